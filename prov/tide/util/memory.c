@@ -1,0 +1,41 @@
+#include "util/memory.h"
+
+#include <stdlib.h>
+
+void *tide_alloc(size_t size)
+{
+	return malloc(size);
+}
+
+void *tide_zalloc(size_t size)
+{
+	return calloc(1, size);
+}
+
+void *tide_realloc(void *memory, size_t size)
+{
+	return realloc(memory, size);
+}
+
+void tide_free(void *memory)
+{
+	free(memory);
+}
+
+void tide_pool_init(struct tide_pool *pool, size_t size, size_t spare_max)
+{
+#if defined(__SANITIZE_ADDRESS__)
+	spare_max = 0; /* a kept object would hide a use after free */
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+	spare_max = 0;
+#endif
+#endif
+	*pool = (struct tide_pool){.size = size, .spare_max = spare_max};
+}
+
+void tide_pool_drain(struct tide_pool *pool)
+{
+	while (pool->spare)
+		tide_free(tide_pool_get(pool));
+}

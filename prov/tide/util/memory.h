@@ -1,0 +1,45 @@
+/* All of tide's heap memory comes through here. */
+#ifndef TIDE_UTIL_MEMORY_H
+#define TIDE_UTIL_MEMORY_H
+
+#include "util/base.h"
+
+void *tide_alloc(size_t size) __attribute__((malloc));
+void *tide_zalloc(size_t size) __attribute__((malloc));
+void *tide_realloc(void *memory, size_t size);
+void tide_free(void *memory);
+
+/* Objects of one size. A few freed ones are kept, so the steady state allocates nothing. */
+struct tide_pool {
+	void *spare; /* chained through each object's first word */
+	size_t spare_count;
+	size_t spare_max;
+	size_t size;
+};
+
+void tide_pool_init(struct tide_pool *pool, size_t size, size_t spare_max);
+void tide_pool_drain(struct tide_pool *pool);
+
+static inline void *tide_pool_get(struct tide_pool *pool)
+{
+	void **object = pool->spare;
+
+	if (tide_unlikely(!object))
+		return tide_alloc(pool->size);
+	pool->spare = *object;
+	pool->spare_count--;
+	return object;
+}
+
+static inline void tide_pool_put(struct tide_pool *pool, void *object)
+{
+	if (tide_unlikely(pool->spare_count == pool->spare_max)) {
+		tide_free(object);
+		return;
+	}
+	*(void **) object = pool->spare;
+	pool->spare = object;
+	pool->spare_count++;
+}
+
+#endif

@@ -1,0 +1,38 @@
+/* The FI_TIDE_* settings. */
+#ifndef TIDE_UTIL_SETTINGS_H
+#define TIDE_UTIL_SETTINGS_H
+
+#include "util/base.h"
+
+#define TIDE_AUTH_KEY_MAX 256
+
+enum tide_transport {
+	TIDE_SHM,
+	TIDE_VERBS,
+	TIDE_TCP,
+	TIDE_TRANSPORTS
+};
+
+struct tide_settings {
+	unsigned transports; /* 1 << enum tide_transport, for each that is allowed */
+	char iface[256];     /* a list with commas; empty allows all */
+	uint32_t ping_ms;
+	uint32_t link_timeout_ms; /* 0 turns it off */
+	uint32_t connect_timeout_ms;
+	uint32_t linger_ms;
+	uint64_t unexpected_max;
+	size_t auth_key_size;
+	uint8_t auth_key[TIDE_AUTH_KEY_MAX];
+	bool auth_key_invalid; /* set but unusable: opening without it would be a silent downgrade
+				*/
+};
+
+/* Tells libfabric of each setting, for `fi_info -e`. */
+void tide_settings_define(void);
+
+/* Reads the environment as it is now. A bad value keeps the default, and is warned of once. */
+void tide_settings_read(struct tide_settings *settings);
+
+const char *tide_transport_name(enum tide_transport transport);
+
+#endif
