@@ -1,0 +1,87 @@
+# One non-recursive makefile. Each folder's Makefile.include names its files by their paths from
+# the top, and appends with += to:
+#
+#   check_PROGRAMS, check_LTLIBRARIES   built by `make check`, and by `make programs` alone
+#   noinst_PROGRAMS                     built by `make`
+#   EXTRA_PROGRAMS                      built on request
+#   TESTS                               run by `make check`; exit status 77 means skipped
+#   thread_tests                        those of TESTS that are run under ThreadSanitizer too
+#   dist_man_MANS, EXTRA_DIST, CLEANFILES, BUILT_SOURCES, .PHONY
+#
+# prov/tide/Makefile.include defines tide_sources, headers included.
+#
+# A program gets AM_CPPFLAGS, AM_CFLAGS and LDADD unless it sets its own, and may list sources of
+# the provider among its own. Criterion tests stand inside `if HAVE_CRITERION` and link with
+# $(criterion_ldadd). The other conditionals are HAVE_VERBS, HAVE_LIBSODIUM and SANITIZED.
+#
+# Tests run in the build folder with FI_PROVIDER_PATH naming the built plugin's folder, and with
+# TIDE_SRCDIR, TIDE_BUILDDIR and TIDE_SANITIZER (address, thread or no). A script that has several
+# cases prints a line for each: "ok - NAME", "not ok - NAME" or "ok - NAME # SKIP REASON".
+
+ACLOCAL_AMFLAGS = -I .autotools
+
+AM_CPPFLAGS = -include $(builddir)/config.h -I$(srcdir)/prov/tide -I$(srcdir)/include \
+	-I$(srcdir)/test $(LIBFABRIC_CFLAGS) $(LIBSODIUM_CFLAGS) $(VERBS_CFLAGS) $(CRITERION_CFLAGS)
+AM_CFLAGS = $(TIDE_CFLAGS)
+LDADD = $(LIBFABRIC_LIBS)
+tide_libs = $(LIBFABRIC_LIBS) $(LIBSODIUM_LIBS) $(VERBS_LIBS)
+criterion_ldadd = $(CRITERION_LIBS) $(tide_libs)
+
+check_PROGRAMS =
+check_LTLIBRARIES =
+noinst_PROGRAMS =
+EXTRA_PROGRAMS =
+TESTS =
+thread_tests =
+dist_man_MANS =
+EXTRA_DIST = test/isolate
+CLEANFILES = $(EXTRA_PROGRAMS)
+BUILT_SOURCES =
+
+include prov/tide/Makefile.include
+include man/Makefile.include
+include test/unit/Makefile.include
+include test/sim/Makefile.include
+include test/contract/Makefile.include
+include test/examples/Makefile.include
+include test/bench/Makefile.include
+include test/verbs/Makefile.include
+include test/clients/Makefile.include
+include test/install/Makefile.include
+
+# The plugin
+
+provider_LTLIBRARIES = libtide-fi.la
+libtide_fi_la_SOURCES = $(tide_sources)
+libtide_fi_la_CFLAGS = $(AM_CFLAGS) $(PLUGIN_CFLAGS)
+libtide_fi_la_LDFLAGS = -module -avoid-version -shared $(PLUGIN_LDFLAGS)
+libtide_fi_la_LIBADD = $(tide_libs)
+built_providerdir = $(abs_builddir)/.libs
+
+rdmaincludedir = $(includedir)/rdma
+rdmainclude_HEADERS = include/rdma/fi_ext_tide.h
+pkgconfig_DATA = tide.pc
+
+# Nothing links with a plugin, so libtool's description of it is of no use.
+install-data-hook:
+	rm -f '$(DESTDIR)$(providerdir)/libtide-fi.la'
+	@test '$(providerdir)' = '$(libfabric_providerdir)' || printf '%s\n' '' \
+		'libfabric does not look in that folder by itself. To use tide, set:' \
+		'    export FI_PROVIDER_PATH=$(providerdir)' ''
+
+uninstall-hook:
+	rm -f '$(DESTDIR)$(providerdir)/libtide-fi.so'
+
+# Tests
+
+AM_TESTS_ENVIRONMENT = \
+	export FI_PROVIDER_PATH='$(built_providerdir)' TIDE_SRCDIR='$(abs_srcdir)' \
+		TIDE_BUILDDIR='$(abs_builddir)' TIDE_SANITIZER='$(SANITIZER)';
+
+programs: all
+	$(MAKE) $(AM_MAKEFLAGS) all-am $(check_PROGRAMS) $(check_LTLIBRARIES)
+
+check-threads:
+	$(MAKE) $(AM_MAKEFLAGS) check TESTS='$(thread_tests)'
+
+.PHONY: programs check-threads
