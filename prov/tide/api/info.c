@@ -1,0 +1,233 @@
+/* fi_getinfo: works out the addresses, and makes an entry for each interface that suits them. */
+#include "api/info.h"
+
+#include "api/info_offer.h"
+#include "transport/verbs.h"
+#include "util/log.h"
+#include "util/memory.h"
+#include "util/netif.h"
+#include "util/settings.h"
+
+/* libfabric's utility providers pass this when they look for a provider to layer over. */
+#define LAYERING_PROBE (1ULL << 59)
+
+/* The addresses that a call asks for. One that it leaves open has family 0. */
+struct request {
+	int family; /* AF_UNSPEC while either will do */
+	struct tide_addr source;
+	struct tide_addr destination;
+};
+
+static int family_of_format(uint32_t format)
+{
+	if (format == FI_SOCKADDR_IN)
+		return AF_INET;
+	return format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_UNSPEC;
+}
+
+static int take_hinted(struct request *request, struct tide_addr *addr, const char *name,
+		       const void *sockaddr, size_t size)
+{
+	if (!sockaddr)
+		return 0;
+	if (tide_addr_from_sockaddr(addr, sockaddr, size) ||
+	    (request->family != AF_UNSPEC && request->family != addr->family)) {
+		tide_info(CORE, "%s is not a whole sockaddr of the family in use\n", name);
+		return -FI_ENODATA;
+	}
+	request->family = addr->family;
+	return 0;
+}
+
+static int take_named(struct request *request, const char *node, const char *service,
+		      uint64_t flags)
+{
+	struct tide_addr *addr = flags & FI_SOURCE ? &request->source : &request->destination;
+	int ret;
+
+	/* As with getaddrinfo, a destination that is only a port is on this host. */
+	if (!node && !(flags & FI_SOURCE))
+		node = request->family == AF_INET6 ? "::1" : "127.0.0.1";
+	ret = tide_addr_resolve(addr, node, service, request->family, flags & FI_NUMERICHOST);
+	if (ret) {
+		tide_info(CORE, "node and service name no address of the family in use\n");
+		return ret == -FI_ENOMEM ? ret : -FI_ENODATA;
+	}
+	if (node)
+		request->family = addr->family;
+	return 0;
+}
+
+/* The node and service stand in for one of the two addresses in the hints. */
+static int read_request(struct request *request, const struct fi_info *hints, const char *node,
+			const char *service, uint64_t flags)
+{
+	bool named = node || service;
+	int ret = 0;
+
+	*request = (struct request){.family = family_of_format(hints->addr_format)};
+	if (!named || !(flags & FI_SOURCE))
+		ret = take_hinted(request, &request->source, "src_addr", hints->src_addr,
+				  hints->src_addrlen);
+	if (!ret && (!named || flags & FI_SOURCE))
+		ret = take_hinted(request, &request->destination, "dest_addr", hints->dest_addr,
+				  hints->dest_addrlen);
+	if (!ret && named)
+		ret = take_named(request, node, service, flags);
+	return ret;
+}
+
+/* The source address of this interface's entry. False if the request rules the interface out. */
+static bool source_on(const struct tide_netif *netif, const struct request *request,
+		      struct tide_addr *source)
+{
+	const struct tide_addr *asked = &request->source;
+
+	if (request->family != AF_UNSPEC && request->family != netif->addr.family)
+		return false;
+	if (!tide_addr_is_wildcard(asked)) {
+		*source = *asked;
+		/* All of 127/8 is local, though the interface lists one address. */
+		return tide_addr_same_ip(asked, &netif->addr) ||
+		       (tide_addr_is_loopback(asked) && tide_addr_is_loopback(&netif->addr));
+	}
+
+	/* A server that names only its port must be reachable through every interface. */
+	if (asked->port)
+		*source = (struct tide_addr){.family = netif->addr.family, .port = asked->port};
+	else
+		*source = netif->addr;
+	return true;
+}
+
+static void put_route_first(struct tide_netif *netifs, int count, const struct tide_addr *to)
+{
+	struct tide_netif routed;
+
+	if (!to->family || tide_netif_route(to, &routed))
+		return;
+	for (int i = 0; i < count; i++) {
+		if (tide_addr_equal(&netifs[i].addr, &routed.addr)) {
+			memmove(netifs + 1, netifs, (size_t) i * sizeof(*netifs));
+			netifs[0] = routed;
+			return;
+		}
+	}
+}
+
+static bool set_address(void **copy, size_t *size, const struct tide_addr *addr)
+{
+	union tide_sockaddr sockaddr;
+
+	if (!addr->family)
+		return true;
+	*size = tide_addr_to_sockaddr(addr, &sockaddr);
+	*copy = tide_offer_copy(&sockaddr, *size);
+	return *copy;
+}
+
+/* Appends one endpoint type's entries to *list. */
+static int add_entries(struct fi_info **list, const struct tide_hints *hints, enum fi_ep_type type,
+		       const struct request *request, const struct tide_netif *netifs, int count)
+{
+	while (*list)
+		list = &(*list)->next;
+
+	for (const struct tide_netif *netif = netifs; netif < netifs + count; netif++) {
+		struct tide_addr source;
+		struct fi_info *info;
+
+		if ((hints->domain.name && strcmp(hints->domain.name, netif->name) != 0) ||
+		    !source_on(netif, request, &source))
+			continue;
+		info = tide_offer(hints, type, netif->name);
+		if (!info)
+			return -FI_ENOMEM;
+		*list = info;
+		list = &info->next;
+
+		info->addr_format = source.family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
+		if (!set_address(&info->src_addr, &info->src_addrlen, &source) ||
+		    !set_address(&info->dest_addr, &info->dest_addrlen, &request->destination))
+			return -FI_ENOMEM;
+	}
+	return 0;
+}
+
+static int list_entries(struct fi_info **list, const struct tide_hints *hints,
+			const enum fi_ep_type *types, size_t type_count,
+			const struct request *request)
+{
+	struct tide_netif *netifs;
+	int count = tide_netif_list(&netifs);
+	int ret = 0;
+
+	if (count < 0) {
+		tide_warn(CORE, "cannot list the network interfaces: %s\n", fi_strerror(-count));
+		return count;
+	}
+	put_route_first(netifs, count, &request->destination);
+	for (size_t i = 0; i < type_count && !ret; i++)
+		ret = add_entries(list, hints, types[i], request, netifs, count);
+	tide_free(netifs);
+
+	if (ret) {
+		fi_freeinfo(*list);
+		*list = NULL;
+	} else if (!*list) {
+		tide_info(CORE, "no allowed interface suits domain %s, source %s, destination %s\n",
+			  hints->domain.name ? hints->domain.name : "(any)",
+			  tide_addr_format(&request->source).text,
+			  tide_addr_format(&request->destination).text);
+		ret = -FI_ENODATA;
+	}
+	return ret;
+}
+
+/* The endpoint types that meet the hints, in the order in which they are offered. */
+static size_t fitting_types(const struct tide_hints *hints, enum fi_ep_type types[static 2])
+{
+	enum fi_ep_type first = hints->ep.type ? hints->ep.type : FI_EP_RDM;
+	size_t count = 0;
+
+	/* FI_EP_MSG has nothing that FI_EP_RDM lacks, so one refusal stands for both. */
+	if (!tide_hints_fit(hints, first))
+		return 0;
+	types[count++] = first;
+	if (!hints->ep.type && tide_hints_fit(hints, FI_EP_MSG))
+		types[count++] = FI_EP_MSG;
+	return count;
+}
+
+static bool has_transport(void)
+{
+	struct tide_settings settings;
+
+	tide_settings_read(&settings);
+	if (settings.transports != 1U << TIDE_VERBS || tide_verbs_available())
+		return true;
+	tide_warn(CORE, "FI_TIDE_TRANSPORTS allows only verbs, and no RDMA device is usable\n");
+	return false;
+}
+
+int tide_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+		 const struct fi_info *hints, struct fi_info **info)
+{
+	enum fi_ep_type types[2];
+	struct request request;
+	struct tide_hints asked;
+	size_t type_count;
+	int ret;
+
+	*info = NULL;
+	/* A layered entry would be listed before tide's own, and keep none of its promises. */
+	if (flags & LAYERING_PROBE)
+		return -FI_ENODATA;
+
+	tide_hints_read(&asked, version, hints);
+	type_count = fitting_types(&asked, types);
+	if (!type_count || !has_transport())
+		return -FI_ENODATA;
+	ret = read_request(&request, &asked.info, node, service, flags);
+	return ret ? ret : list_entries(info, &asked, types, type_count, &request);
+}

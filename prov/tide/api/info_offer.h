@@ -1,0 +1,66 @@
+/* What tide offers, apart from addresses: the two halves of fi_getinfo's work on attributes. */
+#ifndef TIDE_API_INFO_OFFER_H
+#define TIDE_API_INFO_OFFER_H
+
+#include "proto/limits.h"
+#include "util/compat.h"
+
+#define TIDE_FABRIC_NAME "tide"
+#define TIDE_PROTOCOL (1U << 31 | 0x71deU) /* the top bit marks a provider's own */
+#define TIDE_PROTOCOL_VERSION 1
+
+/* Nothing but memory and descriptors bounds a domain's objects, yet a number must be given. */
+#define TIDE_OBJECTS_MAX ((size_t) 1 << 16)
+#define TIDE_REGIONS_MAX ((size_t) 1 << 24)
+
+#define TIDE_CAPS_MESSAGES (FI_MSG | FI_TAGGED)
+#define TIDE_CAPS_MEMORY (FI_RMA | FI_ATOMIC)
+#define TIDE_CAPS_TX                                                                               \
+	(TIDE_CAPS_MESSAGES | TIDE_CAPS_MEMORY | FI_SEND | FI_READ | FI_WRITE | FI_FENCE |         \
+	 FI_NAMED_RX_CTX)
+#define TIDE_CAPS_RX                                                                               \
+	(TIDE_CAPS_MESSAGES | TIDE_CAPS_MEMORY | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE |      \
+	 FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT)
+#define TIDE_CAPS_DOMAIN (FI_LOCAL_COMM | FI_REMOTE_COMM | TIDE_FI_AV_USER_ID)
+
+#define TIDE_ORDER                                                                                 \
+	(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_RAS | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_WAS | \
+	 FI_ORDER_SAR | FI_ORDER_SAW | FI_ORDER_SAS | FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW |        \
+	 FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW |         \
+	 FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW)
+
+/*
+ * An application's fi_info with nothing missing: what it left out, and what its API version does
+ * not have, is zero and so a wildcard. The pointers inside are borrowed.
+ */
+struct tide_hints {
+	uint32_t version;
+	struct fi_info info;
+	struct fi_tx_attr tx;
+	struct fi_rx_attr rx;
+	struct fi_ep_attr ep;
+	struct fi_domain_attr domain;
+	struct tide_domain_attr_tail domain_tail;
+	struct fi_fabric_attr fabric;
+};
+
+/* `info` may be NULL. */
+void tide_hints_read(struct tide_hints *hints, uint32_t version, const struct fi_info *info);
+
+/* Whether an endpoint of that type can be all that the hints ask. Logs why not. */
+bool tide_hints_fit(const struct tide_hints *hints, enum fi_ep_type type);
+
+/* Every capability that an endpoint of that type can have. */
+uint64_t tide_offer_caps(enum fi_ep_type type);
+
+/* How many transmit or receive contexts it can have. */
+size_t tide_offer_contexts(enum fi_ep_type type);
+
+/* The answer to hints that fit, still without addresses. NULL for lack of memory. */
+struct fi_info *tide_offer(const struct tide_hints *hints, enum fi_ep_type type,
+			   const char *domain_name);
+
+/* For what fi_freeinfo will free, which must come from malloc. */
+void *tide_offer_copy(const void *data, size_t size);
+
+#endif
