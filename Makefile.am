@@ -20,8 +20,9 @@
 
 ACLOCAL_AMFLAGS = -I .autotools
 
-AM_CPPFLAGS = -include $(builddir)/config.h -I$(srcdir)/prov/tide -I$(srcdir)/include \
-	-I$(srcdir)/test $(LIBFABRIC_CFLAGS) $(LIBSODIUM_CFLAGS) $(VERBS_CFLAGS) $(CRITERION_CFLAGS)
+AM_CPPFLAGS = -include $(abs_builddir)/config.h \
+	-I$(abs_srcdir)/prov/tide -I$(abs_srcdir)/include -I$(abs_srcdir)/test \
+	$(LIBFABRIC_CFLAGS) $(LIBSODIUM_CFLAGS) $(VERBS_CFLAGS) $(CRITERION_CFLAGS)
 AM_CFLAGS = $(TIDE_CFLAGS)
 LDADD = $(LIBFABRIC_LIBS)
 tide_libs = $(LIBFABRIC_LIBS) $(LIBSODIUM_LIBS) $(VERBS_LIBS)
@@ -34,7 +35,7 @@ EXTRA_PROGRAMS =
 TESTS =
 thread_tests =
 dist_man_MANS =
-EXTRA_DIST = test/isolate
+EXTRA_DIST = quickstart test/cases.sh test/isolate test/summarize
 CLEANFILES = $(EXTRA_PROGRAMS)
 BUILT_SOURCES =
 
@@ -76,7 +77,7 @@ uninstall-hook:
 
 AM_TESTS_ENVIRONMENT = \
 	export FI_PROVIDER_PATH='$(built_providerdir)' TIDE_SRCDIR='$(abs_srcdir)' \
-		TIDE_BUILDDIR='$(abs_builddir)' TIDE_SANITIZER='$(SANITIZER)';
+		TIDE_BUILDDIR='$(abs_builddir)' TIDE_SANITIZER='$(SANITIZER)' CRITERION_OUTPUTS=tap:-;
 
 programs: all
 	$(MAKE) $(AM_MAKEFLAGS) all-am $(check_PROGRAMS) $(check_LTLIBRARIES)
@@ -84,4 +85,12 @@ programs: all
 check-threads:
 	$(MAKE) $(AM_MAKEFLAGS) check TESTS='$(thread_tests)'
 
-.PHONY: programs check-threads
+# The cases of the last `make check`, counted.
+summary:
+	@$(srcdir)/test/summarize $(TEST_LOGS)
+
+# For tools that read the sources as the compiler does.
+compile-flags:
+	@echo $(DEFS) $(AM_CPPFLAGS) $(AM_CFLAGS)
+
+.PHONY: programs check-threads summary compile-flags

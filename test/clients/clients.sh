@@ -1,0 +1,57 @@
+# shellcheck shell=bash
+# What the tests that drive outside programs share: a private network, and the proof of traffic.
+# shellcheck source=test/cases.sh
+. "${TIDE_SRCDIR:?run this through make check or ./quickstart run}/test/cases.sh"
+
+clients=$TIDE_SRCDIR/test/clients
+export FI_PROVIDER=tide
+
+# apart COMMAND...: in private namespaces, or else on the loopback interface; with a deadline.
+apart() {
+	if "$TIDE_SRCDIR/test/isolate" true 2>/dev/null; then
+		set -- "$TIDE_SRCDIR/test/isolate" timeout -k 5 300 "$@"
+	else
+		set -- env FI_TIDE_IFACE=lo timeout -k 5 300 "$@"
+	fi
+	TMPDIR=$scratch "$@"
+}
+
+# carried TRANSPORT PROCESSES BYTES COMMAND...: runs the command, with its output in the file
+# "output". A job can pass without touching the provider, so tide's own log must show that each
+# process sent and received, that they sent at least so many bytes, and over that transport alone.
+# Shared memory is not forced: tide has to choose it.
+carried() {
+	local transport=$1 processes=$2 bytes=$3 status=0
+	local settings=(-u FI_TIDE_TRANSPORTS FI_LOG_LEVEL=info FI_LOG_PROV=tide)
+	shift 3
+
+	[[ $transport == shm ]] || settings+=("FI_TIDE_TRANSPORTS=$transport")
+	apart env "${settings[@]}" "$@" >output 2>errors || status=$?
+	grep -h -v '<info>' output errors || :
+	((status == 0)) || return "$status"
+
+	grep -h -o 'traffic over .*' output errors | tr -d '(:' |
+		awk -v transport="$transport" -v processes="$processes" -v bytes="$bytes" '
+		{ print }
+		$3 != transport { strays++ }
+		$3 == transport && $5 > 0 && $10 > 0 { talkers++; sent += $7 }
+		END {
+			if (!strays && talkers >= processes && sent >= bytes)
+				exit 0
+			print "expected", processes, "processes to send", bytes, "bytes over", transport, "alone"
+			exit 1
+		}'
+}
+
+# pingpong_over TRANSPORT OPTION...: fi_pingpong at every size, with its data checks.
+pingpong_over() {
+	need fi_pingpong
+	carried "$1" 2 1000000 "$clients/run-pingpong" -c -I 3 "${@:2}"
+}
+
+# mpi_check_over TRANSPORT MPI: the self-checking program on four ranks.
+mpi_check_over() {
+	"$clients/with-mpi" "$2" build mpi_check "$clients/mpi_check.c"
+	carried "$1" 4 100000000 "$clients/with-mpi" "$2" run -n 4 ./mpi_check
+	grep -q '^all parts passed on 4 ranks$' output
+}
