@@ -77,7 +77,8 @@ uninstall-hook:
 
 AM_TESTS_ENVIRONMENT = \
 	export FI_PROVIDER_PATH='$(built_providerdir)' TIDE_SRCDIR='$(abs_srcdir)' \
-		TIDE_BUILDDIR='$(abs_builddir)' TIDE_SANITIZER='$(SANITIZER)' CRITERION_OUTPUTS=tap:-;
+		TIDE_BUILDDIR='$(abs_builddir)' TIDE_SANITIZER='$(SANITIZER)' \
+		CRITERION_VERBOSITY_LEVEL=1;
 
 programs: all
 	$(MAKE) $(AM_MAKEFLAGS) all-am $(check_PROGRAMS) $(check_LTLIBRARIES)
