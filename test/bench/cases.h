@@ -1,0 +1,28 @@
+/* The measurements. Each runs on every rank, and reports "ns" for one operation. */
+#ifndef BENCH_CASES_H
+#define BENCH_CASES_H
+
+#include "bench/port.h"
+
+/* transfer.c */
+void case_latency(void);
+void case_stream(void);
+void case_ring(void);
+void case_write(void);
+void case_read(void);
+
+/* floor.c */
+void case_line(void);
+void case_socket(void);
+void case_memcpy(void);
+
+/* scale.c */
+void case_insert(void);
+void case_remove(void);
+void case_unexpected(void);
+
+/* Links options.idle more endpoints, all in rank 1, to rank 0's; and closes them. */
+void idle_peers_open(struct port *port);
+void idle_peers_close(void);
+
+#endif

@@ -1,0 +1,205 @@
+"""Compares tide with libfabric's providers, UCX and the machine's floors.
+
+The distance between two cores of a shared host changes from second to second. So the contestants
+take turns, and a verdict rests on the median of each turn's ratio. A ratio is tide's speed over
+the other's: above 1, tide is faster. The exit status is 1 if a run failed, whatever the speeds.
+"""
+
+import argparse
+import fnmatch
+import os
+import re
+import sys
+from pathlib import Path
+from statistics import median
+
+from contestants import Absent, Failed, Measure, Result, Setup
+from suites import SUITES, Bound, Ratio, Row
+
+# Time may grow this much faster than size from one row to the next before it counts as a cliff.
+CLIFF = 1.3
+
+Turn = dict[str, Result]
+
+
+def parse_sizes(text: str) -> list[int]:
+    sizes = []
+    for word in text.upper().split(","):
+        match = re.fullmatch(r"([1-9]\d*)([KM]?)", word)
+        if not match:
+            raise argparse.ArgumentTypeError(f"{word!r} is not a size such as 8, 64K or 1M")
+        sizes.append(int(match[1]) << {"": 0, "K": 10, "M": 20}[match[2]])
+    return sizes
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__,
+                                     formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} or all (default: table)")
+    add("-c", "--cases", default="*", help="names or patterns with commas, such as 'shm-*'")
+    add("-s", "--sizes", type=parse_sizes, default=[], help="such as 8,64K,1M")
+    add("-n", "--turns", type=positive, help="how often each contestant runs")
+    add("-t", "--ms", type=positive, help="how long each run measures")
+    add("-x", "--without", default="", help="contestants to leave out, such as ucx,libfabric")
+    add("-1", "--one-buffer", action="store_true",
+        help="receive a whole window into one buffer, as ucx_perftest does")
+    add("-l", "--list", action="store_true", help="name the rows, and run nothing")
+    add("-v", "--verbose", action="store_true", help="show every turn")
+    add("--libfabric", default=os.environ.get("BENCH_LIBFABRIC"), metavar="DIR",
+        help="the folder of the libfabric.so to run on (default: $BENCH_LIBFABRIC)")
+    add("--ucx-perftest", default=os.environ.get("UCX_PERFTEST", "ucx_perftest"), metavar="PATH",
+        help="(default: $UCX_PERFTEST, or found on PATH)")
+    arguments = parser.parse_args()
+    arguments.suites = list(SUITES) if arguments.suites == ["all"] else arguments.suites or ["table"]
+    for name in set(arguments.suites) - set(SUITES):
+        parser.error(f"there is no suite {name}")
+    if arguments.libfabric and not Path(arguments.libfabric, "libfabric.so.1").exists():
+        parser.error(f"there is no libfabric.so.1 in {arguments.libfabric}")
+    return arguments
+
+
+def spell_size(size: int) -> str:
+    for shift, suffix in ((20, "M"), (10, "K")):
+        if size % (1 << shift) == 0:
+            return f"{size >> shift}{suffix}"
+    return str(size)
+
+
+def spell_speed(row: Row, ns: float) -> str:
+    if row.unit == "rate":
+        return f"{1e3 / ns:.3g} M/s"
+    if row.unit == "bandwidth":
+        return f"{row.size / ns:.3g} GB/s"
+    if ns < 1e4:
+        return f"{ns:.0f} ns"
+    return f"{ns / 1e3:.1f} us" if ns < 1e7 else f"{ns / 1e6:.1f} ms"
+
+
+def values(turns: list[Turn], name: str, metric: str = "ns") -> list[float]:
+    return [turn[name][metric] for turn in turns if metric in turn.get(name, {})]
+
+
+class Contest:
+    def __init__(self, left_out: set[str], verbose: bool) -> None:
+        self.left_out = left_out
+        self.verbose = verbose
+        self.met = 0
+        self.missed = 0
+        self.failed = 0
+        self.previous: tuple[Row, float] | None = None
+
+    def play(self, row: Row, setup: Setup, count: int) -> list[Turn]:
+        """Each turn starts with another contestant. One that fails is not tried again."""
+        turns: list[Turn] = []
+        names = [name for name in row.jobs if name not in self.left_out]
+        for number in range(count):
+            turn: Turn = {}
+            first = number % max(len(names), 1)
+            for name in names[first:] + names[:first]:
+                try:
+                    turn[name] = row.jobs[name].run(setup)
+                except Absent as reason:
+                    print(f"skipping {name}: {reason}")
+                    self.left_out.add(name)
+                    names.remove(name)
+                except Failed as reason:
+                    print(f"FAILED: {name} in {row.case} {spell_size(row.size)}: {reason}")
+                    self.failed += 1
+                    names.remove(name)
+            if self.verbose:
+                print(f"  turn {number + 1}: {self.speeds(row, [turn])}")
+            turns.append(turn)
+        return turns
+
+    @staticmethod
+    def speeds(row: Row, turns: list[Turn]) -> str:
+        return "  ".join(f"{name} {spell_speed(row, median(times)):<11}"
+                         for name in row.jobs if (times := values(turns, name)))
+
+    def verdict(self, met: bool) -> str:
+        self.met += met
+        self.missed += not met
+        return "met" if met else "MISSED"
+
+    def judge_ratio(self, ratio: Ratio, turns: list[Turn]) -> str | None:
+        rivals = [name for name in ratio.rivals if values(turns, name)]
+        ratios = [min(turn[name]["ns"] for name in rivals) / turn["tide"]["ns"]
+                  for turn in turns if rivals and {"tide", *rivals} <= turn.keys()]
+        if not ratios:
+            return None
+        text = f"{median(ratios):.2f}x {'/'.join(rivals)}"
+        if ratio.at_least is None:
+            return text
+        return f"{text} (target {ratio.at_least:.3g}: " \
+               f"{self.verdict(median(ratios) >= ratio.at_least)})"
+
+    def judge_bound(self, bound: Bound, turns: list[Turn]) -> str | None:
+        found = values(turns, "tide", bound.metric)
+        if not found:
+            return None
+        text = f"{bound.metric} {median(found):.5g}"
+        if bound.at_most is None:
+            return text
+        return f"{text} (at most {bound.at_most:g}: {self.verdict(median(found) <= bound.at_most)})"
+
+    def find_cliff(self, row: Row, turns: list[Turn]) -> str | None:
+        times = values(turns, "tide")
+        before, self.previous = self.previous, (row, median(times)) if times else None
+        if not times or not before or before[0].case != row.case:
+            return None
+        growth = median(times) / before[1]
+        if not before[0].size < row.size <= 2 * before[0].size or \
+                growth <= CLIFF * row.size / before[0].size:
+            return None
+        return f"CLIFF: {growth:.1f} times the time of {spell_size(before[0].size)}"
+
+    def report(self, row: Row, turns: list[Turn]) -> None:
+        remarks = [self.judge_ratio(ratio, turns) for ratio in row.ratios]
+        remarks += [self.judge_bound(bound, turns) for bound in row.bounds]
+        remarks.append(self.find_cliff(row, turns))
+        print(f"{row.case:<20}{spell_size(row.size):>8}  {self.speeds(row, turns)} "
+              f"{'; '.join(filter(None, remarks))}".rstrip(), flush=True)
+
+
+def describe_machine(setup: Setup) -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    version = Measure("version").run(setup)
+    return (f"{model[1] if model else os.uname().machine}, {len(os.sched_getaffinity(0))} CPUs, "
+            f"Linux {os.uname().release}, libfabric {version['major']:.0f}.{version['minor']:.0f}")
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    measure = Path(os.environ.get("TIDE_BUILDDIR", "."), "test/bench/measure").absolute()
+    contest = Contest(set(arguments.without.split(",")), arguments.verbose)
+    chosen = 0
+    for name in arguments.suites:
+        suite = SUITES[name]
+        rows = [row for row in suite.rows(arguments.sizes)
+                if any(fnmatch.fnmatch(row.case, case) for case in arguments.cases.split(","))]
+        chosen += len(rows)
+        if arguments.list:
+            print(f"{name}: {' '.join(dict.fromkeys(row.case for row in rows))}")
+        elif rows:
+            setup = Setup(measure, arguments.libfabric, arguments.ucx_perftest,
+                          arguments.ms or suite.budget_ms, arguments.one_buffer)
+            turns = arguments.turns or suite.turns
+            print(f"# {name}: {turns} turns of {setup.budget_ms} ms; {describe_machine(setup)}")
+            for row in rows:
+                contest.report(row, contest.play(row, setup, turns))
+    if not chosen:
+        sys.exit(f"no case matches {arguments.cases}")
+    if not arguments.list:
+        print(f"# {contest.met} targets met, {contest.missed} missed; {contest.failed} runs failed")
+    return 1 if contest.failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

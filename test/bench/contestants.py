@@ -1,0 +1,178 @@
+"""Runs one measurement on one contestant: a provider, a floor, UCX or Open MPI."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Iterator, Protocol
+
+Result = dict[str, float]
+TIMEOUT_S = 150
+
+
+class Absent(Exception):
+    """The contestant is not installed."""
+
+
+class Failed(Exception):
+    """The contestant ran and gave no result."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    measure: Path
+    libfabric: str | None  # a folder to take libfabric.so from
+    ucx_perftest: str
+    budget_ms: int
+    one_buffer: bool
+
+
+class Job(Protocol):
+    def run(self, setup: Setup) -> Result: ...
+
+
+@contextlib.contextmanager
+def started(command: list[str], variables: dict[str, str]) -> Iterator["subprocess.Popen[str]"]:
+    with subprocess.Popen(command, env=os.environ | variables, text=True, errors="replace",
+                          stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+                          stderr=subprocess.PIPE) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def finish(process: "subprocess.Popen[str]") -> tuple[str, str]:
+    try:
+        output, errors = process.communicate(timeout=TIMEOUT_S)
+    except subprocess.TimeoutExpired as error:
+        raise Failed(f"no result in {TIMEOUT_S} s") from error
+    if process.returncode:
+        raise Failed((errors or output).strip()[-400:] or f"exit status {process.returncode}")
+    return output, errors
+
+
+def execute(command: list[str], variables: dict[str, str]) -> tuple[str, str]:
+    with started(command, variables) as process:
+        return finish(process)
+
+
+def locate(*names: str) -> str:
+    for name in names:
+        if path := shutil.which(name):
+            return path
+    raise Absent(f"{names[0]} was not found")
+
+
+def repeats(setup: Setup, transport: str, size: int) -> int:
+    """About how many messages fill the time allowed, for programs that want a count."""
+    guess_ns = (8000 + size / 2) if transport == "tcp" else (250 + size / 6)
+    return max(4, int(setup.budget_ms * 1e6 / guess_ns))
+
+
+def tide_variables(transport: str) -> dict[str, str]:
+    return {"FI_PROVIDER": "tide", "FI_TIDE_TRANSPORTS": transport, "FI_TIDE_IFACE": "lo"}
+
+
+@dataclass(frozen=True)
+class Measure:
+    """The provider-neutral program. `transport` matters only to tide."""
+
+    arguments: str
+    provider: str = "tide"
+    transport: str = "shm"
+
+    def run(self, setup: Setup) -> Result:
+        variables = tide_variables(self.transport) | {"FI_TCP_IFACE": "lo"}
+        # Before 1.18, tcp has reliable datagrams only under ofi_rxm.
+        variables["FI_PROVIDER"] = "tcp,ofi_rxm" if self.provider == "tcp" else self.provider
+        if setup.libfabric:
+            variables["LD_LIBRARY_PATH"] = setup.libfabric
+        command = [str(setup.measure), "-p", self.provider, "-t", str(setup.budget_ms)]
+        command += ["-1"] * setup.one_buffer + self.arguments.split()
+        output, _ = execute(command, variables)
+        return {metric: float(value) for metric, value in map(str.split, output.splitlines())}
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def await_listener(server: "subprocess.Popen[str]", port: int) -> None:
+    """Watches the kernel's table, because the server would take a probe for its client."""
+    deadline = time.monotonic() + TIMEOUT_S
+    while f":{port:04X} 00000000:0000 0A" not in Path("/proc/net/tcp").read_text():
+        if server.poll() is not None:
+            finish(server)
+        if server.poll() is not None or time.monotonic() > deadline:
+            raise Failed("the server never listened")
+        time.sleep(0.005)
+
+
+@dataclass(frozen=True)
+class Ucx:
+    """ucx_perftest, which checks no payload and receives into one buffer."""
+
+    transport: str
+    size: int
+    window: int | None  # None measures latency
+
+    def run(self, setup: Setup) -> Result:
+        cpus = sorted(os.sched_getaffinity(0))
+        port = free_port()
+        count = repeats(setup, self.transport, self.size)
+        test = f"-t tag_bw -O {self.window}" if self.window else "-t tag_lat"
+        command = [locate(setup.ucx_perftest)]
+        command += f"{test} -s {self.size} -n {count} -w {count // 4} -p {port} -f -v".split()
+        variables = {"UCX_TLS": "posix,sysv,cma" if self.transport == "shm" else "tcp",
+                     "UCX_NET_DEVICES": "lo", "UCX_WARN_UNUSED_ENV_VARS": "n"}
+        with started(command + ["-c", str(cpus[1 % len(cpus)])], variables) as server:
+            await_listener(server, port)
+            output, _ = execute(command + ["-c", str(cpus[0]), "127.0.0.1"], variables)
+            finish(server)
+        try:
+            # The last column is the overall rate, and has more digits than the times.
+            return {"ns": 1e9 / float(output.strip().splitlines()[-1].split(",")[-1])}
+        except (IndexError, ValueError, ZeroDivisionError) as error:
+            raise Failed(f"unexpected output: {output[-200:]}") from error
+
+
+@dataclass(frozen=True)
+class NetPipe:
+    """NetPIPE's ping-pong under the system's Open MPI, on tide or on its own shared memory."""
+
+    on_tide: bool
+    size: int
+
+    def run(self, setup: Setup) -> Result:
+        program = locate("NPopenmpi", "NPmpi")
+        variables = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+                     "OMPI_MCA_oob_tcp_if_include": "lo"}
+        if self.on_tide:
+            variables |= tide_variables("shm") | {"FI_LOG_LEVEL": "info", "FI_LOG_PROV": "tide"}
+            path = "pml cm", "mtl ofi", "btl self", "mtl_ofi_provider_include tide"
+        else:
+            path = "pml ob1", "btl self,vader", "mtl ^ofi", "osc ^ucx"
+        command = [locate("mpirun.openmpi", "mpirun")]
+        command += "-n 2 --use-hwthread-cpus --bind-to hwthread".split()
+        for setting in path:
+            command += ["--mca", *setting.split()]
+        # NetPIPE makes three trials of round trips.
+        count = max(2, repeats(setup, "shm", self.size) // 6)
+        with tempfile.NamedTemporaryFile("r") as table:
+            command += [program, "-o", table.name]
+            command += f"-l {self.size} -u {self.size} -p 0 -n {count}".split()
+            _, log = execute(command, variables)
+            fields = table.read().split()
+        if self.on_tide and "traffic over shm" not in log:
+            raise Failed("tide did not carry the traffic")
+        if len(fields) < 2:
+            raise Failed("NetPIPE wrote no result")
+        return {"ns": int(fields[0]) * 8e9 / (float(fields[1]) * 2**20)}

@@ -1,0 +1,264 @@
+/* How costs grow with the number of addresses, entries and peers. */
+#include <dirent.h>
+#include <netinet/in.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "bench/cases.h"
+
+#define SAMPLES 501
+#define OTHER_PEERS 1000
+#define VICTIM_ENTRIES 100
+#define MATCH_BATCH 10
+
+static double resident_bytes(void)
+{
+	FILE *file = fopen("/proc/self/smaps_rollup", "r");
+	double bytes = -1;
+	char line[256];
+
+	while (file && fgets(line, sizeof(line), file)) {
+		if (!strncmp(line, "Rss:", strlen("Rss:")))
+			bytes = strtod(line + strlen("Rss:"), NULL) * 1024;
+	}
+	if (bytes < 0)
+		die("cannot read the resident size");
+	fclose(file);
+	return bytes;
+}
+
+static double descriptors(void)
+{
+	DIR *folder = opendir("/proc/self/fd");
+	double count = 0;
+
+	if (!folder)
+		die("cannot list the descriptors");
+	while (readdir(folder))
+		count++;
+	closedir(folder);
+	return count;
+}
+
+static int compare_times(const void *a, const void *b)
+{
+	uint64_t x = *(const uint64_t *) a;
+	uint64_t y = *(const uint64_t *) b;
+
+	return (x > y) - (x < y);
+}
+
+static double median(uint64_t times[static SAMPLES])
+{
+	const size_t middle = SAMPLES / 2;
+
+	qsort(times, SAMPLES, sizeof(*times), compare_times);
+	return (double) times[middle];
+}
+
+/* Loopback addresses, on a port that this process holds to its end and never listens on. */
+static struct sockaddr_in *absent_peers(const struct port *port, size_t count)
+{
+	struct sockaddr_in *names = allocate(count * sizeof(*names));
+	struct sockaddr_in name = {.sin_family = AF_INET};
+	socklen_t size = sizeof(name);
+	int fd = socket(AF_INET, SOCK_STREAM, 0);
+
+	if (port->info->addr_format != FI_SOCKADDR_IN || count >= IN_CLASSA_HOST - 1)
+		die("this case needs IPv4 addresses, and no more than loopback has");
+	if (fd < 0 || bind(fd, (struct sockaddr *) &name, size) ||
+	    getsockname(fd, (struct sockaddr *) &name, &size))
+		die("cannot reserve a port");
+	for (size_t i = 0; i < count; i++) {
+		names[i] = name;
+		names[i].sin_addr.s_addr = htonl(INADDR_LOOPBACK + 1 + (uint32_t) i);
+	}
+	return names;
+}
+
+/* Inserting options.count addresses, all together. */
+void case_insert(void)
+{
+	fi_addr_t *indices = allocate(options.count * sizeof(*indices));
+	struct sockaddr_in *names;
+	struct port port;
+	double resident;
+	double open;
+	uint64_t start;
+
+	port_join(&port, 0);
+	names = absent_peers(&port, options.count);
+	open = descriptors();
+	resident = resident_bytes();
+	start = now_ns();
+	if (fi_av_insert(port.av, names, options.count, indices, 0, NULL) != (int) options.count)
+		die("fi_av_insert refused some addresses");
+	team_report("ns", (double) (now_ns() - start));
+	team_report("bytes", (resident_bytes() - resident) / (double) options.count);
+	team_report("descriptors", descriptors() - open);
+	port_leave(&port);
+	free(names);
+	free(indices);
+}
+
+static uint64_t time_removal(struct port *port, const struct sockaddr_in *name)
+{
+	fi_addr_t victim = port_insert(port, name);
+	uint64_t elapsed;
+
+	for (unsigned i = 0; i < VICTIM_ENTRIES; i++)
+		port_park(port, victim, TAG_BACKLOG + i, NULL, 0);
+	elapsed = now_ns();
+	CHECK(fi_av_remove(port->av, &victim, 1, 0));
+	elapsed = now_ns() - elapsed;
+
+	for (unsigned i = 0; i < VICTIM_ENTRIES; i++) {
+		struct fi_cq_err_entry error = {0};
+
+		if (fi_cq_readerr(port->cq, &error, 0) != 1 || error.err != FI_ECANCELED)
+			die("the removal cancelled %u receives of %d", i, VICTIM_ENTRIES);
+	}
+	return elapsed;
+}
+
+/* Removing a peer with 100 posted receives, beside options.count for other peers. */
+void case_remove(void)
+{
+	fi_addr_t others[OTHER_PEERS];
+	uint64_t times[SAMPLES];
+	struct sockaddr_in *names;
+	struct port port;
+
+	port_join(&port, 0);
+	names = absent_peers(&port, OTHER_PEERS + 1);
+	for (size_t i = 0; i < OTHER_PEERS; i++)
+		others[i] = port_insert(&port, &names[i]);
+	for (size_t i = 0; i < options.count; i++)
+		port_park(&port, others[i % OTHER_PEERS], TAG_BACKLOG + i / OTHER_PEERS, NULL, 0);
+	for (size_t i = 0; i < SAMPLES; i++)
+		times[i] = time_removal(&port, &names[OTHER_PEERS]);
+	team_report("ns", median(times));
+	port_leave(&port);
+	free(names);
+}
+
+/* Rank 1 sends the tags from `first` to `end`, and both return once those wait at rank 0. */
+static void deliver_unexpected(struct port *port, uint64_t first, uint64_t end)
+{
+	if (team_rank) {
+		for (uint64_t tag = first; tag < end; tag++)
+			port_send(port, port->ranks[0], tag, &tag, sizeof(tag));
+		port_send(port, port->ranks[0], TAG_ANSWER, &end, 0);
+	} else {
+		port_receive(port, port->ranks[1], TAG_ANSWER, NULL, 0);
+	}
+	port_wait(port, 0);
+	team_barrier();
+}
+
+static uint64_t time_matching(struct port *port, uint64_t first)
+{
+	uint64_t values[MATCH_BATCH] = {0};
+	uint64_t elapsed = now_ns();
+
+	for (size_t i = MATCH_BATCH; i--;)
+		port_receive(port, port->ranks[1], first + i, &values[i], sizeof(*values));
+	port_wait(port, sizeof(values));
+	elapsed = now_ns() - elapsed;
+
+	for (size_t i = 0; i < MATCH_BATCH; i++) {
+		if (values[i] != first + i)
+			die("a receive matched the wrong message");
+	}
+	return elapsed;
+}
+
+/* Receiving one of the ten newest of options.count unexpected messages, each with its own tag. */
+void case_unexpected(void)
+{
+	uint64_t times[SAMPLES] = {0};
+	uint64_t tag = TAG_BACKLOG + options.count - MATCH_BATCH;
+	struct port port;
+
+	if (options.count < MATCH_BATCH)
+		die("this case needs a count of at least %d", MATCH_BATCH);
+	port_join(&port, 0);
+	deliver_unexpected(&port, TAG_BACKLOG, tag);
+	for (size_t i = 0; i < SAMPLES; i++, tag += MATCH_BATCH) {
+		deliver_unexpected(&port, tag, tag + MATCH_BATCH);
+		if (!team_rank)
+			times[i] = time_matching(&port, tag);
+		team_barrier();
+	}
+	team_report("ns", median(times) / MATCH_BATCH);
+	port_leave(&port);
+}
+
+/* The idle endpoints have a domain of their own, so that rank 1's busy one does not drive them. */
+static struct port idle_port;
+static struct fid_ep **idle_endpoints;
+
+static void greet_from_new_endpoints(void)
+{
+	struct port *port = &idle_port;
+	fi_addr_t hub;
+
+	port_open(port, 0);
+	hub = port_insert(port, team_cards[0].name);
+	idle_endpoints = allocate(options.idle * sizeof(*idle_endpoints));
+	for (size_t i = 0; i < options.idle; i++) {
+		char name[sizeof(team_cards->name)] = {0};
+		size_t size = sizeof(name);
+
+		port->ep = idle_endpoints[i] = port_add_endpoint(port);
+		CHECK(fi_getname(&port->ep->fid, name, &size));
+		port_send(port, hub, TAG_GREETING, name, sizeof(name));
+		port_receive(port, hub, TAG_ANSWER, NULL, 0);
+		port_wait(port, 0);
+	}
+}
+
+static void answer_greetings(struct port *port)
+{
+	double resident = resident_bytes();
+	double open = descriptors();
+
+	for (size_t i = 0; i < options.idle; i++) {
+		char name[sizeof(team_cards->name)];
+
+		port_receive(port, FI_ADDR_UNSPEC, TAG_GREETING, name, sizeof(name));
+		port_wait(port, sizeof(name));
+		port_send(port, port_insert(port, name), TAG_ANSWER, name, 0);
+	}
+	team_report("bytes", (resident_bytes() - resident) / (double) options.idle);
+	team_report("descriptors", (descriptors() - open) / (double) options.idle);
+}
+
+void idle_peers_open(struct port *port)
+{
+	struct rlimit files;
+
+	if (!options.idle)
+		return;
+	if (!getrlimit(RLIMIT_NOFILE, &files)) {
+		files.rlim_cur = files.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &files);
+	}
+	if (team_rank)
+		greet_from_new_endpoints();
+	else
+		answer_greetings(port);
+}
+
+void idle_peers_close(void)
+{
+	if (!idle_endpoints)
+		return;
+	for (size_t i = 0; i < options.idle; i++)
+		CHECK(fi_close(&idle_endpoints[i]->fid));
+	port_close(&idle_port);
+	free(idle_endpoints);
+}

@@ -1,0 +1,175 @@
+"""What is measured, against whom, and the targets."""
+
+from dataclasses import dataclass, field
+from typing import Callable, Iterator
+
+from contestants import Job, Measure, NetPipe, Ucx
+
+KIB = 1024
+MIB = 1024 * KIB
+TRANSPORTS = ("shm", "tcp")
+PEERS = ("libfabric", "ucx")
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """tide's speed over the best of `rivals` in the same turn; no target means for interest."""
+
+    rivals: tuple[str, ...]
+    at_least: float | None
+
+
+@dataclass(frozen=True)
+class Bound:
+    metric: str
+    at_most: float | None
+
+
+@dataclass
+class Row:
+    case: str
+    size: int
+    unit: str  # "time", "rate" or "bandwidth"
+    jobs: dict[str, Job]  # the first is tide
+    ratios: list[Ratio] = field(default_factory=list)
+    bounds: list[Bound] = field(default_factory=list)
+
+
+def window_for(size: int) -> int:
+    """64 small messages or 16 large ones, as far as 64 MiB of buffers go."""
+    return 64 if size < 64 * KIB else max(1, min(16, 64 * MIB // size))
+
+
+def providers(transport: str, arguments: str) -> dict[str, Job]:
+    return {"tide": Measure(arguments, "tide", transport),
+            "libfabric": Measure(arguments, transport)}
+
+
+def latency(transport: str, size: int) -> Row:
+    return Row(f"{transport}-latency", size, "time", providers(transport, f"-s {size} latency"))
+
+
+def stream(transport: str, size: int, unit: str = "bandwidth", verb: str = "stream") -> Row:
+    name = unit if verb == "stream" else f"{verb}-{unit}"
+    return Row(f"{transport}-{name}", size, unit,
+               providers(transport, f"-s {size} -w {window_for(size)} {verb}"))
+
+
+def bulk(transport: str, size: int) -> Row:
+    """ucx_perftest receives into one buffer, which stays in cache, so here its rivals do too."""
+    return Row(f"{transport}-bandwidth", size, "bandwidth",
+               providers(transport, f"-1 -s {size} -w {window_for(size)} stream"))
+
+
+def against_all(row: Row, at_least: float, floor: str | None) -> Row:
+    window = None if row.unit == "time" else window_for(row.size)
+    row.jobs["ucx"] = Ucx(row.case[:3], row.size, window)
+    row.ratios.append(Ratio(PEERS, at_least))
+    if floor:
+        row.jobs[floor] = Measure(f"-1 -s {row.size} {floor}")
+        row.ratios.append(Ratio((floor,), None))
+    return row
+
+
+def against_libfabric(row: Row) -> Row:
+    row.ratios.append(Ratio(("libfabric",), 0.9))
+    return row
+
+
+def table(sizes: list[int]) -> Iterator[Row]:
+    for size in sizes or [8]:
+        yield against_all(latency("shm", size), 1, "line")
+        yield against_all(stream("shm", size, "rate"), 1.5, None)
+    for size in sizes or [64 * KIB, MIB]:
+        yield against_all(bulk("shm", size), 1.3 if size < MIB else 1.5, "memcpy")
+    for size in sizes or [8]:
+        jobs = providers("shm", f"-s {size} -r 10000 latency")
+        jobs["none posted"] = Measure(f"-s {size} latency")
+        yield Row("shm-posted", size, "time", jobs,
+                  [Ratio(("libfabric",), 50), Ratio(("none posted",), 1 / 1.2)])
+        yield against_all(latency("tcp", size), 1, "socket")
+        yield against_all(stream("tcp", size, "rate"), 5, None)
+    for size in sizes or [MIB]:
+        yield against_all(bulk("tcp", size), 1, None)
+
+
+def sweep(sizes: list[int]) -> Iterator[Row]:
+    for transport in TRANSPORTS:
+        for make in (latency, stream):
+            for size in sizes or [1 << power for power in range(27)]:
+                yield against_libfabric(make(transport, size))
+
+
+def rma(sizes: list[int]) -> Iterator[Row]:
+    for transport in TRANSPORTS:
+        for verb in ("write", "read"):
+            for size in sizes or [8, 4 * KIB]:
+                yield against_libfabric(Row(f"{transport}-{verb}-latency", size, "time",
+                                            providers(transport, f"-s {size} {verb}")))
+            for size in sizes or [4 * KIB, 64 * KIB, MIB]:
+                yield against_libfabric(stream(transport, size, verb=verb))
+
+
+def mpi(sizes: list[int]) -> Iterator[Row]:
+    for size in sizes or [8, KIB, 64 * KIB, MIB]:
+        yield Row("mpi-netpipe", size, "time",
+                  {"tide": NetPipe(True, size), "open mpi": NetPipe(False, size)},
+                  [Ratio(("open mpi",), 0.9)])
+
+
+def growth(case: str, arguments: str, count: int, base: int, within: float,
+           transport: str = "shm") -> Row:
+    """tide at `count`, at a tenth of it, and at the `base` that it must stay close to."""
+    def at(number: int) -> Job:
+        return Measure(arguments.format(number), "tide", transport)
+
+    return Row(case, count, "time",
+               {"tide": at(count), "a tenth": at(count // 10), f"with {base}": at(base)},
+               [Ratio((f"with {base}",), 1 / within)])
+
+
+def scale(sizes: list[int]) -> Iterator[Row]:
+    """Here a size is the number of addresses, entries, peers or ranks."""
+    for count in sizes or [100_000, 1_000_000]:
+        yield Row("insert", count, "time", {"tide": Measure(f"-c {count} insert")}, [],
+                  [Bound("ns", 1000 * count), Bound("bytes", 100), Bound("descriptors", 0)])
+    for count in sizes or [1_000_000]:
+        yield growth("remove", "-c {} remove", count, 0, 2)
+    for count in sizes or [100_000]:
+        yield growth("unexpected", "-c {} unexpected", count, 10, 2)
+    for transport in TRANSPORTS:
+        for count in sizes or [1000]:
+            row = growth(f"{transport}-idle", "-i {} latency", count, 0, 1.2, transport)
+            row.bounds = [Bound("bytes", 64 * KIB), Bound("descriptors", None)]
+            yield row
+        for count in sizes or [4, 40]:
+            yield Row(f"{transport}-ring", count, "time",
+                      {"tide": Measure(f"-c {count} ring", "tide", transport)})
+
+
+def steady(sizes: list[int]) -> Iterator[Row]:
+    """Events for each message. One in a hundred allows for timers, which are no message's."""
+    for transport in TRANSPORTS:
+        for size in sizes or [8, 64 * KIB, MIB]:
+            for verb, window in (("latency", 1), ("stream", window_for(size))):
+                job = Measure(f"-e -s {size} -w {window} {verb}", "tide", transport)
+                calls = [Bound("system-calls", 0.01)] if transport == "shm" else []
+                yield Row(f"{transport}-{verb}-events", size, "time", {"tide": job}, [],
+                          [Bound("allocations", 0.01), *calls])
+
+
+@dataclass(frozen=True)
+class Suite:
+    rows: Callable[[list[int]], Iterator[Row]]
+    turns: int
+    budget_ms: int
+
+
+SUITES = {
+    "table": Suite(table, 7, 100),
+    "sweep": Suite(sweep, 3, 25),
+    "rma": Suite(rma, 5, 50),
+    "mpi": Suite(mpi, 5, 100),
+    "scale": Suite(scale, 5, 100),
+    "steady": Suite(steady, 1, 200),
+}

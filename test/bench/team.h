@@ -1,0 +1,60 @@
+/* The processes of one measurement: how they start, meet, keep time and report. */
+#ifndef BENCH_TEAM_H
+#define BENCH_TEAM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define TEAM_MAX 256
+
+struct options {
+	const char *provider;
+	size_t size;
+	size_t window;	   /* operations in flight */
+	size_t count;	   /* what a scaling case scales */
+	size_t posted;	   /* receives that never match, ahead of those that do */
+	size_t idle;	   /* linked peers that say nothing */
+	size_t budget_ms;  /* for the timed pass */
+	size_t rounds;	   /* if set, a fixed length for it instead */
+	bool one_buffer;   /* a window's receives all share one, as in ucx_perftest */
+	bool count_events; /* allocations and system calls, which spoils the times */
+};
+
+/* What a rank publishes for the others, who may read it after the next barrier. */
+struct card {
+	_Alignas(128) _Atomic uint64_t line;
+	_Alignas(128) char name[256];
+	uint64_t key;
+	uint64_t address;
+};
+
+extern struct options options;
+extern unsigned team_rank;
+extern unsigned team_size;
+extern bool team_crowded; /* more ranks than processors: whoever waits must yield */
+extern struct card *team_cards;
+
+/* Runs `work` in `ranks` pinned processes, and returns an exit status. */
+int team_run(unsigned ranks, void (*work)(void));
+
+/* Has every barrier call `progress` while it waits. NULL ends that. */
+void team_while_waiting(void (*progress)(void *context), void *context);
+void team_barrier(void);
+
+/*
+ * Every rank calls this. It warms up, runs enough rounds to fill the time allowed, and reports
+ * the time for each of a round's `operations`.
+ */
+void team_time(void (*run)(void *context, uint64_t rounds), void *context, size_t operations);
+
+/* Prints a result, on rank 0 only. */
+void team_report(const char *metric, double value);
+
+uint64_t now_ns(void);
+_Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Page-aligned, zeroed and resident. */
+void *allocate(size_t size);
+
+#endif
