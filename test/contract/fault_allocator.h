@@ -1,0 +1,15 @@
+/* The controls of a copy of the plugin whose allocations can be made to fail. */
+#ifndef FAULT_ALLOCATOR_H
+#define FAULT_ALLOCATOR_H
+
+#include <stdatomic.h>
+
+#define ALLOCATOR_SYMBOL "tide_test_allocator"
+
+struct allocator {
+	atomic_long countdown;	     /* the allocation that takes this to zero fails */
+	void *_Atomic failed_caller; /* null until then */
+	atomic_long live;
+};
+
+#endif

@@ -1,0 +1,63 @@
+/*
+ * Runs a scenario again and again, failing its first allocation, then its second, and so on. The
+ * harness's nodes take any error for a failure, so the scenario has its own, more patient, parts.
+ */
+#ifndef FAULT_SWEEP_H
+#define FAULT_SWEEP_H
+
+#include "link_fixture.h"
+
+/* One side's objects. Both sides are in this process. */
+struct side {
+	struct fid_fabric *fabric;
+	struct fid_domain *domain;
+	struct fid_av *av;
+	struct fid_eq *eq;
+	struct fid_cq *cq;
+	struct fid_cntr *counter;
+	struct fid_mr *mr;
+	struct fid_pep *listener;
+	struct fid_ep *srx, *ep, *rx;
+	union name name;
+	struct fi_info *request;
+	unsigned ups, downs;
+};
+
+/* An operation, with its buffer. */
+struct task {
+	struct fid_ep *ep; /* where it is posted */
+	uint8_t *buffer;
+	size_t size;
+	uint64_t seed; /* if not 0, the payload that it must hold when it succeeds */
+	bool done;
+	int err;
+};
+
+extern struct side sides[2];
+
+/* The scenario opens its objects in `sides`. Afterwards they are closed, and nothing may be left.
+ */
+void sweep(struct config config, void (*scenario)(struct fi_info *info));
+
+/* Loads the copy of the plugin, and makes the `nth` allocation from now fail. */
+void fail_allocation(long nth);
+bool allocation_failed(void);
+
+/* A call that meets the failure must say so and change nothing, so that it works the next time. */
+#define PERSIST(call) for (unsigned tries_ = 0; must_repeat(HERE, #call, (call), tries_); tries_++)
+bool must_repeat(struct site site, const char *call, ssize_t result, unsigned tries);
+
+/* A task that is sent starts with that payload; one that is filled must end with it. */
+struct task *task_out(struct fid_ep *ep, size_t size, uint64_t seed);
+struct task *task_in(struct fid_ep *ep, size_t size, uint64_t seed);
+
+/* Reads both sides' queues. True once the failure has shown as an error, a reset or an overrun. */
+bool troubled(void);
+
+/* While the scenario ends links on purpose, resets and cancellations are no trouble. */
+void allow_endings(bool allowed);
+
+/* Waits for every task. After trouble it cancels them instead, and returns false. */
+bool tasks_finish(void);
+
+#endif
