@@ -1,0 +1,112 @@
+/*
+ * The five messages that open or resume a link, all little-endian and of fixed size:
+ *
+ *   dialler:  greeting            open                           confirm
+ *   listener:           greeting        accept, defer or refuse
+ *
+ * With an authorization key, each ends in a MAC over itself and all before it. The greetings carry
+ * nonces, so each side's later messages answer the other's challenge.
+ */
+#ifndef TIDE_LINK_HANDSHAKE_H
+#define TIDE_LINK_HANDSHAKE_H
+
+#include "util/address.h"
+#include "util/settings.h"
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "tide's wire format is little-endian"
+#endif
+
+/* Covers the handshake, the frames and the shared rings. */
+#define TIDE_WIRE_VERSION 1
+
+#define TIDE_GREETING_ADDRESSES 8
+#define TIDE_HANDSHAKE_DATA_MAX 256
+#define TIDE_HANDSHAKE_PATH_INFO 64
+#define TIDE_MAC_SIZE 32
+
+/* These bytes open a greeting in every version. */
+struct tide_preamble {
+	char magic[4];
+	uint32_t version;
+};
+
+enum tide_greeting_flags {
+	TIDE_GREETING_DIALLER = 1 << 0,
+	TIDE_GREETING_CONNECTED = 1 << 1, /* FI_EP_MSG */
+	TIDE_GREETING_KEYED = 1 << 2
+};
+
+struct tide_greeting {
+	struct tide_preamble preamble;
+	uint16_t flags;
+	uint16_t transports; /* 1 << enum tide_transport */
+	uint32_t address_count;
+	uint64_t incarnation;
+	uint8_t nonce[16];
+	struct tide_addr addresses[TIDE_GREETING_ADDRESSES]; /* the first is the endpoint's name */
+	uint8_t mac[TIDE_MAC_SIZE];
+};
+_Static_assert(sizeof(struct tide_greeting) == 264, "the wire format is fixed");
+
+enum tide_step_type {
+	TIDE_STEP_OPEN = 1,
+	TIDE_STEP_ACCEPT,
+	TIDE_STEP_DEFER,
+	TIDE_STEP_REFUSE,
+	TIDE_STEP_CONFIRM
+};
+
+struct tide_step {
+	uint8_t type;
+	uint8_t transport;
+	uint8_t extra; /* a further link between the same two endpoints: only the dialler sends on it */
+	uint8_t reserved;
+	uint32_t window;
+	uint32_t timeout_ms;
+	uint32_t data_size;
+	uint64_t epoch;
+	uint64_t received; /* of the epoch's stream: where a replay starts */
+	uint8_t path_info[TIDE_HANDSHAKE_PATH_INFO];
+	uint8_t data[TIDE_HANDSHAKE_DATA_MAX]; /* FI_EP_MSG: the application's */
+	uint8_t mac[TIDE_MAC_SIZE];
+};
+_Static_assert(sizeof(struct tide_step) == 384, "the wire format is fixed");
+
+struct tide_key {
+	size_t size; /* 0: none */
+	uint8_t bytes[TIDE_AUTH_KEY_MAX];
+};
+
+/* One call's chain of MACs. */
+struct tide_transcript {
+	struct tide_key key;
+	uint8_t last[TIDE_MAC_SIZE];
+};
+
+enum tide_verdict {
+	TIDE_VERDICT_GOOD,
+	TIDE_VERDICT_NOT_TIDE,
+	TIDE_VERDICT_VERSION,
+	TIDE_VERDICT_MALFORMED,
+	TIDE_VERDICT_ENDPOINT_TYPE,
+	TIDE_VERDICT_KEY
+};
+
+/* Gives -FI_EINVAL for too long a key, and -FI_ENOSYS in a build that cannot prove one. */
+int tide_key_set(struct tide_key *key, const void *bytes, size_t size);
+
+/* Fills in the preamble, the key's flag and the MAC. */
+void tide_greeting_seal(struct tide_transcript *transcript, struct tide_greeting *greeting);
+void tide_step_seal(struct tide_transcript *transcript, struct tide_step *step);
+
+enum tide_verdict tide_preamble_check(const struct tide_preamble *preamble);
+
+/* `flags` are the role and endpoint type that the greeting must have. */
+enum tide_verdict tide_greeting_check(struct tide_transcript *transcript,
+				      const struct tide_greeting *greeting, unsigned flags);
+enum tide_verdict tide_step_check(struct tide_transcript *transcript, const struct tide_step *step);
+
+const char *tide_verdict_text(enum tide_verdict verdict);
+
+#endif

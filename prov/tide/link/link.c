@@ -1,0 +1,322 @@
+#include "link/link.h"
+
+#include <rdma/fi_errno.h>
+
+#define BACKOFF_FIRST_MS 1
+#define BACKOFF_MAX_MS 128
+
+/* How long a peer must insist on a new epoch, with the old one silent, to be believed. */
+#define DOUBT_MS 500
+
+/* Input is not timed, only looked for this often: silence is noticed that much late. */
+#define CHECKS_PER_TIMEOUT 4
+
+void tide_link_init(struct tide_link *link, const struct tide_link_config *config)
+{
+	*link = (struct tide_link){
+		.config = config,
+		.deadline = TIDE_NEVER,
+		.redial_at = TIDE_NEVER,
+		.doubted_at = TIDE_NEVER,
+	};
+}
+
+static bool dialling(const struct tide_link *link)
+{
+	return link->state == TIDE_LINK_OPENING || link->state == TIDE_LINK_RESUMING;
+}
+
+static bool attached(const struct tide_link *link)
+{
+	return link->state == TIDE_LINK_LINKED || link->state == TIDE_LINK_SILENT;
+}
+
+static uint64_t resume_timeout(const struct tide_link_config *config)
+{
+	return config->timeout_ms ? tide_min(config->timeout_ms, config->connect_timeout_ms)
+				  : config->connect_timeout_ms;
+}
+
+static uint64_t silence_deadline(const struct tide_link *link, uint64_t now)
+{
+	return link->config->timeout_ms ? now + link->config->timeout_ms : TIDE_NEVER;
+}
+
+/* Lets go of whatever sockets the present state has. */
+static unsigned leave(struct tide_link *link)
+{
+	link->offered = false;
+	link->redial_at = TIDE_NEVER;
+	if (link->state == TIDE_LINK_IDLE)
+		return 0;
+	return dialling(link) ? TIDE_LINK_HANG_UP : TIDE_LINK_DETACH;
+}
+
+/* An epoch that never started here ends without a word: nothing was sent or received in it. */
+static unsigned to_idle(struct tide_link *link, int cause)
+{
+	unsigned actions = leave(link);
+
+	if (link->live)
+		actions |= TIDE_LINK_END_EPOCH;
+	else if (link->state == TIDE_LINK_OPENING)
+		actions |= TIDE_LINK_GIVE_UP;
+	tide_link_init(link, link->config);
+	link->cause = cause;
+	return actions;
+}
+
+static unsigned to_dialling(struct tide_link *link, enum tide_link_state state, int cause,
+			    uint64_t deadline)
+{
+	unsigned actions = leave(link);
+
+	link->state = state;
+	link->cause = cause;
+	link->deadline = deadline;
+	link->backoff_ms = BACKOFF_FIRST_MS;
+	return actions | TIDE_LINK_DIAL;
+}
+
+static unsigned lose_path(struct tide_link *link, int cause, uint64_t now)
+{
+	if (!link->resumable)
+		return to_idle(link, cause);
+	return to_dialling(link, TIDE_LINK_RESUMING, cause, now + resume_timeout(link->config));
+}
+
+static unsigned to_linked(struct tide_link *link, uint64_t now)
+{
+	unsigned actions = link->live ? 0 : TIDE_LINK_START_EPOCH;
+
+	link->state = TIDE_LINK_LINKED;
+	link->live = true;
+	link->offered = false;
+	link->cause = 0;
+	link->deadline = silence_deadline(link, now);
+	link->redial_at = TIDE_NEVER;
+	link->doubted_at = TIDE_NEVER;
+	link->ping_at = now + link->ping_ms;
+	link->ticked_at = now;
+	return actions | TIDE_LINK_ATTACH;
+}
+
+/* The two ends' settings may differ: each pings often enough for the other's timeout. */
+static void agree_terms(struct tide_link *link, const struct tide_link_event *event)
+{
+	uint64_t ping_ms = link->config->ping_ms;
+
+	if (event->peer_timeout_ms)
+		ping_ms = tide_min(ping_ms, event->peer_timeout_ms / 2);
+	link->ping_ms = (uint32_t) tide_max(ping_ms, 1);
+	link->resumable = event->resumable;
+}
+
+static unsigned on_want(struct tide_link *link, bool patient, uint64_t now)
+{
+	uint64_t deadline = now + link->config->connect_timeout_ms;
+
+	if (link->state == TIDE_LINK_IDLE) {
+		link->patient = patient;
+		return to_dialling(link, TIDE_LINK_OPENING, FI_EHOSTUNREACH, deadline);
+	}
+	if (link->state == TIDE_LINK_OPENING && patient != link->patient) {
+		link->patient = patient;
+		if (patient)
+			link->deadline = deadline;
+	}
+	return 0;
+}
+
+static unsigned on_refused(struct tide_link *link)
+{
+	if (link->state == TIDE_LINK_OPENING)
+		return to_idle(link, FI_ECONNREFUSED);
+	return link->state == TIDE_LINK_RESUMING ? to_idle(link, link->cause) : 0;
+}
+
+static unsigned on_greeted(struct tide_link *link, uint64_t incarnation)
+{
+	if (!dialling(link) || link->offered)
+		return 0;
+	if (link->state == TIDE_LINK_RESUMING && incarnation != link->peer)
+		return on_refused(link);
+	link->peer = incarnation;
+	link->offered = true;
+	return TIDE_LINK_SEND_OPEN;
+}
+
+static unsigned on_dial_failed(struct tide_link *link, int error, uint64_t now)
+{
+	bool opening = link->state == TIDE_LINK_OPENING;
+
+	if (!dialling(link))
+		return 0;
+	if (error == FI_ECONNREFUSED && !(opening && link->patient))
+		return on_refused(link);
+	if (opening) {
+		link->peer = 0;
+		if (error != FI_EAGAIN)
+			link->cause = error;
+		if (error == FI_EHOSTUNREACH && !link->patient)
+			return to_idle(link, error);
+	}
+	link->offered = false;
+	link->redial_at = now + link->backoff_ms;
+	link->backoff_ms = (uint32_t) tide_min(2 * (uint64_t) link->backoff_ms, BACKOFF_MAX_MS);
+	return TIDE_LINK_HANG_UP;
+}
+
+static unsigned on_accepted(struct tide_link *link, const struct tide_link_event *event,
+			    uint64_t now)
+{
+	if (!link->offered)
+		return 0;
+	if (!event->epoch || (link->epoch && event->epoch != link->epoch))
+		return on_refused(link);
+	link->epoch = event->epoch;
+	agree_terms(link, event);
+	return TIDE_LINK_SEND_CONFIRM | to_linked(link, now);
+}
+
+static unsigned accept_open(struct tide_link *link, const struct tide_link_event *event,
+			    uint64_t now)
+{
+	unsigned actions;
+
+	/* Crossed opens: both ends keep the call that the greater incarnation dialled. */
+	if (link->offered && link->config->incarnation > event->incarnation)
+		return TIDE_LINK_SEND_DEFER;
+
+	actions = leave(link);
+	if (!event->epoch) {
+		link->epoch = event->new_epoch;
+		link->peer = event->incarnation;
+		link->deadline = now + link->config->connect_timeout_ms;
+	} else if (attached(link)) {
+		link->deadline = now + resume_timeout(link->config);
+	}
+	if (!event->epoch || !link->cause)
+		link->cause = FI_ECONNRESET;
+	link->state = TIDE_LINK_ACCEPTING;
+	agree_terms(link, event);
+	return actions | TIDE_LINK_SEND_ACCEPT;
+}
+
+/*
+ * A new epoch is asked for while this one stands. The open may be stale, or a stranger's, so it
+ * proves nothing; but if it is right, the path is dead and the peer will refuse a resume.
+ */
+static unsigned doubt(struct tide_link *link, uint64_t now)
+{
+	if (!link->resumable)
+		return TIDE_LINK_SEND_DEFER;
+	if (link->doubted_at == TIDE_NEVER) {
+		link->doubted_at = now;
+		return TIDE_LINK_SEND_DEFER | (attached(link) ? TIDE_LINK_PING : 0);
+	}
+	if (now - link->doubted_at < DOUBT_MS)
+		return TIDE_LINK_SEND_DEFER;
+	link->doubted_at = TIDE_NEVER;
+	if (link->state == TIDE_LINK_RESUMING)
+		return TIDE_LINK_SEND_DEFER | to_idle(link, link->cause);
+	return TIDE_LINK_SEND_DEFER | lose_path(link, FI_ECONNRESET, now);
+}
+
+static unsigned on_open(struct tide_link *link, const struct tide_link_event *event, uint64_t now)
+{
+	if (!event->epoch)
+		return link->epoch ? doubt(link, now) : accept_open(link, event, now);
+	if (event->epoch != link->epoch || event->incarnation != link->peer || !link->resumable ||
+	    !event->resumable)
+		return TIDE_LINK_SEND_REFUSE;
+	return accept_open(link, event, now);
+}
+
+static unsigned tick_attached(struct tide_link *link, bool heard, uint64_t now)
+{
+	link->ticked_at = now;
+	if (heard) {
+		link->state = TIDE_LINK_LINKED;
+		link->cause = 0;
+		link->deadline = silence_deadline(link, now);
+		link->doubted_at = TIDE_NEVER;
+	} else if (now >= link->deadline) {
+		if (link->state == TIDE_LINK_SILENT)
+			return to_idle(link, FI_ETIMEDOUT);
+		if (link->resumable)
+			return lose_path(link, FI_ETIMEDOUT, now);
+		link->state = TIDE_LINK_SILENT;
+		link->cause = FI_ETIMEDOUT;
+		link->deadline = now + resume_timeout(link->config);
+	}
+	if (now < link->ping_at)
+		return 0;
+	link->ping_at = now + link->ping_ms;
+	return TIDE_LINK_PING;
+}
+
+static unsigned on_tick(struct tide_link *link, bool heard, uint64_t now)
+{
+	if (attached(link))
+		return tick_attached(link, heard, now);
+	if (now >= link->deadline)
+		return to_idle(link, link->state == TIDE_LINK_OPENING ? link->cause : FI_ETIMEDOUT);
+	if (now < link->redial_at)
+		return 0;
+	link->redial_at = TIDE_NEVER;
+	return TIDE_LINK_DIAL;
+}
+
+static unsigned on_broken(struct tide_link *link, uint64_t now)
+{
+	if (attached(link))
+		return lose_path(link, FI_ECONNRESET, now);
+	if (link->state != TIDE_LINK_ACCEPTING)
+		return 0;
+	if (!link->resumable)
+		return to_idle(link, link->cause);
+	/* Only the confirmation may have been lost, with the peer already sending. */
+	return to_dialling(link, TIDE_LINK_RESUMING, link->cause, link->deadline);
+}
+
+unsigned tide_link_step(struct tide_link *link, const struct tide_link_event *event, uint64_t now)
+{
+	switch (event->type) {
+	case TIDE_LINK_WANT:
+		return on_want(link, event->patient, now);
+	case TIDE_LINK_GREETED:
+		return on_greeted(link, event->incarnation);
+	case TIDE_LINK_DIAL_FAILED:
+		return on_dial_failed(link, event->error, now);
+	case TIDE_LINK_REFUSED:
+		return on_refused(link);
+	case TIDE_LINK_ACCEPTED:
+		return on_accepted(link, event, now);
+	case TIDE_LINK_OPEN:
+		return on_open(link, event, now);
+	case TIDE_LINK_CONFIRMED:
+		return link->state == TIDE_LINK_ACCEPTING ? to_linked(link, now) : 0;
+	case TIDE_LINK_BROKEN:
+		return on_broken(link, now);
+	case TIDE_LINK_TICK:
+		return on_tick(link, event->heard, now);
+	case TIDE_LINK_END:
+		return to_idle(link, 0);
+	case TIDE_LINK_RESET:
+		return to_idle(link, FI_ECONNRESET);
+	}
+	return 0;
+}
+
+uint64_t tide_link_next_tick(const struct tide_link *link)
+{
+	uint32_t timeout_ms = link->config->timeout_ms;
+	uint64_t next = link->deadline;
+
+	if (!attached(link))
+		return tide_min(next, link->redial_at);
+	if (timeout_ms)
+		next = tide_min(next, link->ticked_at + 1 + timeout_ms / CHECKS_PER_TIMEOUT);
+	return tide_min(next, link->ping_at);
+}

@@ -1,0 +1,154 @@
+/*
+ * Tag matching. The result always equals a linear scan's.
+ *
+ * Both queues are lists, and traffic that arrives in order never gets past their heads. Whatever a
+ * search has to pass over is hashed, once, on its source and its tag's significant bits. There is a
+ * hash for each *pattern* in use, since MPI's receives all carry an ignore mask.
+ */
+#ifndef TIDE_MATCH_MATCH_H
+#define TIDE_MATCH_MATCH_H
+
+#include "util/hash.h"
+
+#define TIDE_MATCH_PATTERNS 6
+
+/* One peer's entries in one receive context, so that a purge touches no others. */
+struct tide_source {
+	struct tide_list posted;
+	struct tide_list waiting;
+};
+
+/* What a receive asks for. */
+struct tide_selector {
+	struct tide_source *source; /* NULL: any */
+	uint64_t tag;
+	uint64_t ignore;
+};
+
+struct tide_pattern {
+	uint64_t ignore;
+	bool directed;
+};
+
+enum {
+	TIDE_POSTED_UNINDEXED = -1,
+	TIDE_POSTED_ODD = TIDE_MATCH_PATTERNS /* indexed while no pattern was free */
+};
+
+struct tide_posted {
+	struct tide_list in_order;
+	struct tide_list of_source;
+	struct tide_selector selector;
+	int pattern;
+	uint64_t rank; /* orders the indexed receives */
+	struct tide_hash_node indexed;
+};
+
+struct tide_waiting {
+	struct tide_list in_order;
+	struct tide_list of_source;
+	struct tide_source *source;
+	uint64_t tag;
+	unsigned patterns; /* a bit for each index that it is in */
+	struct tide_hash_node indexed[TIDE_MATCH_PATTERNS];
+};
+
+struct tide_posted_queue {
+	struct tide_list recent; /* not indexed, and all younger than the rest */
+	uint64_t next_rank;	 /* 0 while none is indexed */
+	struct tide_list indexed;
+	struct tide_list odd;
+	unsigned patterns_used;
+	struct tide_pattern patterns[TIDE_MATCH_PATTERNS];
+	size_t counts[TIDE_MATCH_PATTERNS];
+	struct tide_hash hash;
+};
+
+struct tide_waiting_index {
+	struct tide_pattern pattern;
+	struct tide_list *last; /* the youngest message in it, or the queue's head */
+	uint64_t used_at;
+	struct tide_hash hash;
+};
+
+struct tide_waiting_queue {
+	struct tide_list all;
+	uint64_t searches;
+	struct tide_waiting_index indexes[TIDE_MATCH_PATTERNS];
+};
+
+struct tide_matcher {
+	struct tide_posted_queue posted;
+	struct tide_waiting_queue waiting;
+};
+
+void tide_source_init(struct tide_source *source);
+void tide_matcher_init(struct tide_matcher *matcher);
+
+/* Both queues must be empty. */
+void tide_matcher_destroy(struct tide_matcher *matcher);
+
+static inline bool tide_selects(const struct tide_selector *selector,
+				const struct tide_source *source, uint64_t tag)
+{
+	return !((selector->tag ^ tag) & ~selector->ignore) &&
+	       (!selector->source || selector->source == source);
+}
+
+/* The caller has filled in the selector. */
+TIDE_INLINE void tide_match_post(struct tide_matcher *matcher, struct tide_posted *posted)
+{
+	posted->pattern = TIDE_POSTED_UNINDEXED;
+	tide_list_append(&matcher->posted.recent, &posted->in_order);
+	if (posted->selector.source)
+		tide_list_append(&posted->selector.source->posted, &posted->of_source);
+}
+
+void tide_match_unindex(struct tide_matcher *matcher, struct tide_posted *posted);
+
+TIDE_INLINE void tide_match_unpost(struct tide_matcher *matcher, struct tide_posted *posted)
+{
+	tide_list_unlink(&posted->in_order);
+	if (posted->selector.source)
+		tide_list_unlink(&posted->of_source);
+	if (tide_unlikely(posted->pattern != TIDE_POSTED_UNINDEXED))
+		tide_match_unindex(matcher, posted);
+}
+
+struct tide_posted *tide_match_search_posted(struct tide_matcher *matcher,
+					     const struct tide_source *source, uint64_t tag);
+
+/* The oldest receive for a message. `source` is NULL for a peer that has no entries. */
+TIDE_INLINE struct tide_posted *tide_match_find_posted(struct tide_matcher *matcher,
+						       const struct tide_source *source,
+						       uint64_t tag)
+{
+	struct tide_posted *first =
+		tide_list_first(&matcher->posted.recent, struct tide_posted, in_order);
+
+	if (tide_likely(first && !matcher->posted.next_rank &&
+			tide_selects(&first->selector, source, tag)))
+		return first;
+	return tide_match_search_posted(matcher, source, tag);
+}
+
+/* Walks the receives from the oldest on; start with NULL. */
+struct tide_posted *tide_match_next_posted(struct tide_matcher *matcher, struct tide_posted *posted);
+
+/* The caller has filled in the source and the tag. */
+void tide_match_wait(struct tide_matcher *matcher, struct tide_waiting *waiting);
+void tide_match_unwait(struct tide_matcher *matcher, struct tide_waiting *waiting);
+
+struct tide_waiting *tide_match_search_waiting(struct tide_matcher *matcher,
+					       const struct tide_selector *selector);
+
+/* The oldest message for a receive. */
+TIDE_INLINE struct tide_waiting *tide_match_find_waiting(struct tide_matcher *matcher,
+							 const struct tide_selector *selector)
+{
+	if (tide_list_empty(&matcher->waiting.all))
+		return NULL;
+	return tide_match_search_waiting(matcher, selector);
+}
+
+#endif

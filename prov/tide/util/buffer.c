@@ -1,0 +1,44 @@
+#include "util/buffer.h"
+
+void tide_buffer_slice(const struct tide_buffer *buffer, size_t offset, size_t size,
+		       struct tide_buffer *slice)
+{
+	slice->size = 0;
+	slice->count = 0;
+	for (size_t i = 0; i < buffer->count && slice->size < size; i++) {
+		const struct iovec *part = &buffer->parts[i];
+
+		if (offset >= part->iov_len) {
+			offset -= part->iov_len;
+			continue;
+		}
+		tide_buffer_add(slice, (uint8_t *) part->iov_base + offset,
+				tide_min(part->iov_len - offset, size - slice->size));
+		offset = 0;
+	}
+}
+
+void tide_buffer_read(const struct tide_buffer *buffer, size_t offset, void *to, size_t size)
+{
+	struct tide_buffer slice;
+	uint8_t *out = to;
+
+	tide_buffer_slice(buffer, offset, size, &slice);
+	for (size_t i = 0; i < slice.count; i++) {
+		memcpy(out, slice.parts[i].iov_base, slice.parts[i].iov_len);
+		out += slice.parts[i].iov_len;
+	}
+}
+
+void tide_buffer_write(const struct tide_buffer *buffer, size_t offset, const void *from,
+		       size_t size)
+{
+	struct tide_buffer slice;
+	const uint8_t *in = from;
+
+	tide_buffer_slice(buffer, offset, size, &slice);
+	for (size_t i = 0; i < slice.count; i++) {
+		memcpy(slice.parts[i].iov_base, in, slice.parts[i].iov_len);
+		in += slice.parts[i].iov_len;
+	}
+}

@@ -1,0 +1,62 @@
+/* A short scatter list, and copies into and out of it. */
+#ifndef TIDE_UTIL_BUFFER_H
+#define TIDE_UTIL_BUFFER_H
+
+#include <string.h>
+#include <sys/uio.h>
+
+#include "util/base.h"
+
+#define TIDE_BUFFER_PARTS 4
+
+struct tide_buffer {
+	size_t size;
+	size_t count;
+	struct iovec parts[TIDE_BUFFER_PARTS];
+};
+
+static inline void tide_buffer_set(struct tide_buffer *buffer, const void *base, size_t size)
+{
+	buffer->size = size;
+	buffer->count = 1;
+	buffer->parts[0].iov_base = (void *) base;
+	buffer->parts[0].iov_len = size;
+}
+
+static inline void tide_buffer_add(struct tide_buffer *buffer, const void *base, size_t size)
+{
+	buffer->parts[buffer->count++] = (struct iovec){(void *) base, size};
+	buffer->size += size;
+}
+
+/* Describes up to `size` bytes from `offset` on, with no empty part. */
+void tide_buffer_slice(const struct tide_buffer *buffer, size_t offset, size_t size,
+		       struct tide_buffer *slice);
+
+/* The range must lie within the buffer. */
+void tide_buffer_read(const struct tide_buffer *buffer, size_t offset, void *to, size_t size);
+void tide_buffer_write(const struct tide_buffer *buffer, size_t offset, const void *from,
+		       size_t size);
+
+/* memcpy without the call for the smallest sizes. The pointers may be NULL when `size` is 0. */
+TIDE_INLINE void tide_copy(void *to, const void *from, size_t size)
+{
+	uint8_t *out = to;
+	const uint8_t *in = from;
+
+	if (size - 8 <= 8) {
+		memcpy(out, in, 8);
+		memcpy(out + size - 8, in + size - 8, 8);
+	} else if (size > 16) {
+		memcpy(out, in, size);
+	} else if (size >= 4) {
+		memcpy(out, in, 4);
+		memcpy(out + size - 4, in + size - 4, 4);
+	} else if (size) {
+		out[0] = in[0];
+		out[size / 2] = in[size / 2];
+		out[size - 1] = in[size - 1];
+	}
+}
+
+#endif
