@@ -1,0 +1,149 @@
+/*
+ * What a transport gives to one epoch of a link: frames in order, each exactly once.
+ *
+ * A channel never calls back to report trouble, and is never closed from inside a delivery. It
+ * notes what happened and defers its sink's task, which is free to close it.
+ */
+#ifndef TIDE_TRANSPORT_CHANNEL_H
+#define TIDE_TRANSPORT_CHANNEL_H
+
+#include "transport/ring.h"
+#include "util/buffer.h"
+#include "util/settings.h"
+#include "util/worker.h"
+
+/* The layer above. */
+struct tide_sink {
+	/* A NULL payload is a piece of a DATA frame that went where `place` said. */
+	void (*deliver)(struct tide_sink *sink, const struct tide_frame *frame,
+			const void *payload);
+	/* Where the rest of a DATA frame belongs; false if it is not wanted. */
+	bool (*place)(struct tide_sink *sink, const struct tide_frame *frame,
+		      struct tide_buffer *to);
+	struct tide_task task;
+};
+
+struct tide_channel;
+
+struct tide_channel_ops {
+	void *(*reserve)(struct tide_channel *channel, size_t size);
+	/* Delivers what has reached this host so far, and no more. */
+	void (*drain)(struct tide_channel *channel);
+	void (*ping)(struct tide_channel *channel);
+	/* Whether the peer has shown life since the last call. Unread input counts. */
+	bool (*heard)(struct tide_channel *channel);
+	/* Whether all that was committed has reached the peer's host. */
+	bool (*settled)(struct tide_channel *channel);
+	/* Lets go of the path. A stream can be given another. */
+	void (*detach)(struct tide_channel *channel);
+	void (*close)(struct tide_channel *channel);
+};
+
+struct tide_channel {
+	struct tide_ring_writer writer; /* on shared memory, so that small sends are inlined */
+	uint32_t next_out;
+	uint32_t next_in;
+	uint8_t epoch;
+	bool stopped; /* nothing more is delivered */
+	bool hung_up;
+	enum tide_transport transport;
+	uint32_t eager_max; /* the largest message that goes in one frame */
+	uint32_t head_max;  /* how much of a longer one goes with its request */
+	uint32_t chunk_max; /* the largest DATA frame */
+	const char *fault;  /* why the epoch cannot go on */
+	struct tide_sink *sink;
+	struct tide_worker *worker;
+	const struct tide_channel_ops *ops;
+};
+
+/* A stream keeps output until it is told to write, and can send from the caller's buffers. */
+void tide_stream_commit(struct tide_channel *channel, const struct tide_frame *frame);
+bool tide_stream_lend(struct tide_channel *channel, const struct tide_frame *frame,
+		      const struct tide_buffer *payload);
+void tide_stream_recall(struct tide_channel *channel, const void *base, size_t size);
+void tide_stream_hurry(struct tide_channel *channel);
+void tide_stream_flush(struct tide_channel *channel);
+
+/* Loans made before tide_stream_committed gave some count are over once this reaches it. */
+uint64_t tide_stream_acknowledged(const struct tide_channel *channel);
+uint64_t tide_stream_committed(const struct tide_channel *channel);
+
+static inline bool tide_channel_is_stream(const struct tide_channel *channel)
+{
+	return !channel->writer.ring;
+}
+
+/* Where a frame's payload goes, or NULL while there is no room. A commit must follow. */
+TIDE_INLINE void *tide_channel_reserve(struct tide_channel *channel, size_t size)
+{
+	struct tide_ring_writer *writer = &channel->writer;
+
+	if (tide_likely(size <= TIDE_RING_INLINE_MAX && tide_ring_has_lines(writer)))
+		return tide_ring_inline_payload(writer->ring, writer->line);
+	return channel->ops->reserve(channel, size);
+}
+
+TIDE_INLINE void tide_channel_commit(struct tide_channel *channel, struct tide_frame frame)
+{
+	if (tide_likely(!tide_channel_is_stream(channel))) {
+		frame.sequence = channel->next_out++;
+		frame.epoch = channel->epoch;
+		tide_ring_commit(&channel->writer, &frame);
+	} else {
+		struct tide_frame copy = frame; /* so that the other branch keeps it in registers */
+
+		tide_stream_commit(channel, &copy);
+	}
+}
+
+/* After a send by the application: the first of a burst leaves at once, the rest are gathered. */
+TIDE_INLINE void tide_channel_hurry(struct tide_channel *channel)
+{
+	if (tide_unlikely(tide_channel_is_stream(channel)))
+		tide_stream_hurry(channel);
+}
+
+static inline void tide_channel_flush(struct tide_channel *channel)
+{
+	if (tide_channel_is_stream(channel))
+		tide_stream_flush(channel);
+}
+
+/* Once this returns, the channel neither reads nor writes that memory. */
+static inline void tide_channel_recall(struct tide_channel *channel, const void *base, size_t size)
+{
+	if (tide_channel_is_stream(channel))
+		tide_stream_recall(channel, base, size);
+}
+
+static inline void tide_channel_stop(struct tide_channel *channel)
+{
+	channel->stopped = true;
+	tide_worker_defer(channel->worker, &channel->sink->task);
+}
+
+static inline void tide_channel_fail(struct tide_channel *channel, const char *fault)
+{
+	if (!channel->stopped)
+		channel->fault = fault;
+	tide_channel_stop(channel);
+}
+
+static inline void tide_channel_hang_up(struct tide_channel *channel)
+{
+	channel->hung_up = true;
+	tide_worker_defer(channel->worker, &channel->sink->task);
+}
+
+/* The first check on every frame that comes in. */
+TIDE_INLINE bool tide_channel_admit(struct tide_channel *channel, const struct tide_frame *frame)
+{
+	if (tide_likely(frame->epoch == channel->epoch && frame->sequence == channel->next_in)) {
+		channel->next_in++;
+		return true;
+	}
+	tide_channel_fail(channel, "a frame is from another epoch, or out of sequence");
+	return false;
+}
+
+#endif

@@ -1,0 +1,58 @@
+/* The header that goes before every payload, on every transport. Little-endian. */
+#ifndef TIDE_TRANSPORT_FRAME_H
+#define TIDE_TRANSPORT_FRAME_H
+
+#include "util/base.h"
+
+enum tide_frame_type {
+	TIDE_FRAME_IDLE, /* a stream's own acknowledgement or ping; never delivered */
+
+	/* Requests: these cost credit, and keep their order. */
+	TIDE_FRAME_MESSAGE,
+	TIDE_FRAME_TAGGED,
+	TIDE_FRAME_WRITE,
+	TIDE_FRAME_READ,
+	TIDE_FRAME_ATOMIC,
+
+	/* These name a request by its `id`. */
+	TIDE_FRAME_PULL,  /* matched: send up to byte `data` of the message */
+	TIDE_FRAME_DATA,  /* bytes from offset `data` on; a stream may deliver them in pieces */
+	TIDE_FRAME_DONE,  /* `data` is 0 or an FI_E* code; the payload is what was fetched */
+	TIDE_FRAME_ABORT, /* its sender has cancelled it */
+
+	TIDE_FRAME_CREDIT,
+	TIDE_FRAME_REMOVED, /* `data` of your messages were dropped */
+	TIDE_FRAME_RETIRE,  /* may this link end? */
+	TIDE_FRAME_READY,   /* yes, and no request follows until your STAY or BYE */
+	TIDE_FRAME_STAY,    /* no; with TIDE_FRAME_REPLY it answers RETIRE, else READY */
+	TIDE_FRAME_BYE,	    /* the epoch's last frame; with TIDE_FRAME_REPLY it answers READY */
+	TIDE_FRAME_TYPES
+};
+
+enum tide_frame_flags {
+	TIDE_FRAME_CQ_DATA = 1 << 0,
+	TIDE_FRAME_LONG = 1 << 1, /* a message's payload is its 64-bit size, then its first bytes */
+	TIDE_FRAME_DONE_ON_ARRIVAL = 1 << 2,
+	TIDE_FRAME_DONE_ON_MATCH = 1 << 3,
+	TIDE_FRAME_REPLY = 1 << 4 /* DATA: for a read */
+};
+
+struct tide_frame {
+	uint32_t position; /* a stream: the bytes received so far; a ring: where this record is */
+	uint32_t sequence;
+	uint32_t length; /* of the payload */
+	uint8_t type;
+	uint8_t flags;
+	uint8_t context; /* of a scalable endpoint */
+	uint8_t epoch;	 /* the low byte of its token */
+	uint32_t credit; /* all that has been returned in this epoch */
+	uint32_t id;
+	uint64_t tag;
+	uint64_t data;
+};
+_Static_assert(sizeof(struct tide_frame) == 40, "the wire format is fixed");
+
+#define TIDE_FRAME_PAYLOAD_MAX (64 * TIDE_KIB)
+#define TIDE_FRAME_DATA_MAX (1024 * TIDE_KIB) /* a stream's DATA frames alone may be longer */
+
+#endif

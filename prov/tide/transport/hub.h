@@ -1,0 +1,22 @@
+/* What the channels of one worker have in common. */
+#ifndef TIDE_TRANSPORT_HUB_H
+#define TIDE_TRANSPORT_HUB_H
+
+#include "transport/outbox.h"
+#include "transport/shm.h"
+#include "transport/tcp.h"
+
+struct tide_hub {
+	struct tide_worker *worker;
+	struct tide_shm_hub shm;
+	struct tide_tcp_hub tcp;
+	struct tide_segment_pools segments;
+	struct tide_pool stages;
+};
+
+void tide_hub_init(struct tide_hub *hub, struct tide_worker *worker);
+
+/* Every channel has been closed. */
+void tide_hub_destroy(struct tide_hub *hub);
+
+#endif

@@ -1,0 +1,318 @@
+#include "transport/stream.h"
+
+#include "transport/hub.h"
+#include "util/process.h"
+
+#define HEAD_MAX (16 * TIDE_KIB)
+#define CHUNK_MAX (512 * TIDE_KIB)
+
+/* Gathered frames are written once there are this many bytes of them. */
+#define GATHER_MAX (32 * TIDE_KIB)
+
+/* While the carrier is full, frames wait in the layer above, where replies can go first. */
+#define UNSENT_MAX (128 * TIDE_KIB)
+#define UNACKNOWLEDGED_MAX (4 * TIDE_MIB)
+
+/* With no frame to ride on, an acknowledgement goes after this many bytes, or at the next rest. */
+#define ACKNOWLEDGE_AFTER (512 * TIDE_KIB)
+#define REST_MS 256
+
+/* From one stream in one pass, to be fair to the others. */
+#define BYTES_PER_PASS TIDE_MIB
+
+static size_t unsent(const struct tide_stream *stream)
+{
+	return stream->outbox.committed - stream->outbox.sent;
+}
+
+static bool can_write(const struct tide_stream *stream)
+{
+	return stream->carrier && !stream->channel.hung_up;
+}
+
+void tide_stream_flush(struct tide_channel *channel)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+	struct tide_outbox *outbox = &stream->outbox;
+
+	if (unsent(stream) && can_write(stream)) {
+		const struct tide_segment *segment = tide_outbox_unsent(outbox);
+		ssize_t written = stream->carrier->ops->write(stream->carrier, segment,
+							      outbox->sent - segment->position);
+
+		if (written < 0)
+			tide_channel_hang_up(channel);
+		else
+			outbox->sent += (size_t) written;
+	}
+	if (unsent(stream) && can_write(stream))
+		tide_worker_defer(channel->worker, &stream->writing);
+	else
+		tide_list_remove(&stream->writing.member);
+}
+
+static void write_deferred(struct tide_task *task)
+{
+	tide_stream_flush(&tide_container(task, struct tide_stream, writing)->channel);
+}
+
+void tide_stream_hurry(struct tide_channel *channel)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+	unsigned pass = tide_worker_passes(channel->worker);
+
+	if (stream->hurried_in_pass != pass || unsent(stream) >= GATHER_MAX)
+		tide_stream_flush(channel);
+	stream->hurried_in_pass = pass;
+}
+
+static bool has_room(struct tide_stream *stream)
+{
+	if (unsent(stream) >= UNSENT_MAX)
+		tide_stream_flush(&stream->channel);
+	return unsent(stream) < UNSENT_MAX &&
+	       stream->outbox.committed - stream->outbox.acknowledged < UNACKNOWLEDGED_MAX;
+}
+
+static void *reserve(struct tide_channel *channel, size_t size)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+	uint8_t *frame;
+
+	if (!has_room(stream))
+		return NULL;
+	frame = tide_outbox_reserve(&stream->outbox, sizeof(struct tide_frame) + size);
+	return frame ? frame + sizeof(struct tide_frame) : NULL;
+}
+
+static struct tide_frame stamped(const struct tide_stream *stream, const struct tide_frame *frame)
+{
+	struct tide_frame header = *frame;
+
+	header.position = (uint32_t) stream->inbox.received;
+	header.sequence = stream->channel.next_out;
+	header.epoch = stream->channel.epoch;
+	return header;
+}
+
+static void note_frame_out(struct tide_stream *stream)
+{
+	stream->channel.next_out++;
+	stream->told = stream->inbox.received;
+	stream->owes_acknowledgement = false;
+	tide_worker_defer(stream->channel.worker, &stream->writing);
+}
+
+void tide_stream_commit(struct tide_channel *channel, const struct tide_frame *frame)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+	struct tide_frame header = stamped(stream, frame);
+
+	memcpy(tide_outbox_end(&stream->outbox), &header, sizeof(header));
+	tide_outbox_commit(&stream->outbox, sizeof(header) + frame->length);
+	note_frame_out(stream);
+}
+
+bool tide_stream_lend(struct tide_channel *channel, const struct tide_frame *frame,
+		      const struct tide_buffer *payload)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+	struct tide_frame header = stamped(stream, frame);
+
+	if (!has_room(stream) ||
+	    !tide_outbox_lend(&stream->outbox, &header, sizeof(header), payload))
+		return false;
+	note_frame_out(stream);
+	return true;
+}
+
+static void detach(struct tide_channel *channel)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+
+	if (stream->carrier)
+		stream->carrier->ops->close(stream->carrier);
+	stream->carrier = NULL;
+	channel->hung_up = false;
+}
+
+void tide_stream_recall(struct tide_channel *channel, const void *base, size_t size)
+{
+	struct tide_outbox *outbox = &tide_stream_of(channel)->outbox;
+
+	if (tide_outbox_recall(outbox, base, size))
+		return;
+	/* The stream now has a gap, so nothing more of it may be written. */
+	tide_outbox_clear(outbox);
+	tide_channel_fail(channel, "out of memory");
+	tide_channel_hang_up(channel);
+}
+
+uint64_t tide_stream_committed(const struct tide_channel *channel)
+{
+	return tide_stream_of(channel)->outbox.committed;
+}
+
+/* A frame that is being delivered may acknowledge more than the outbox has been told yet. */
+uint64_t tide_stream_acknowledged(const struct tide_channel *channel)
+{
+	const struct tide_stream *stream = tide_stream_of(channel);
+	const struct tide_outbox *outbox = &stream->outbox;
+	uint32_t more = stream->inbox.peer_received - (uint32_t) outbox->acknowledged;
+
+	/* After a resume, replayed frames acknowledge less than the handshake did. */
+	return outbox->acknowledged + (more <= outbox->sent - outbox->acknowledged ? more : 0);
+}
+
+/* Heeds no limit, or two full streams would wait for each other. */
+static void send_idle_frame(struct tide_stream *stream)
+{
+	if (stream->carrier && tide_outbox_reserve(&stream->outbox, sizeof(struct tide_frame)))
+		tide_stream_commit(&stream->channel, &(struct tide_frame){.type = TIDE_FRAME_IDLE});
+}
+
+static void rest(struct tide_timer *timer)
+{
+	struct tide_stream *stream = tide_container(timer, struct tide_stream, rest);
+
+	if (stream->owes_acknowledgement)
+		send_idle_frame(stream);
+}
+
+static void acknowledge_input(struct tide_stream *stream)
+{
+	stream->owes_acknowledgement |= stream->inbox.news && stream->told < stream->inbox.received;
+	stream->inbox.news = false;
+	if (stream->inbox.received - stream->told >= ACKNOWLEDGE_AFTER)
+		send_idle_frame(stream);
+	else if (stream->owes_acknowledgement && stream->rest.when == TIDE_NEVER)
+		/* Rounded, so that one wake-up serves all streams. */
+		tide_worker_set_timer(stream->channel.worker, &stream->rest,
+				      tide_round_up(tide_now_ms() + 1, REST_MS));
+}
+
+static bool read_up_to(struct tide_stream *stream, size_t budget, bool until_empty)
+{
+	struct tide_channel *channel = &stream->channel;
+	uint64_t start = stream->inbox.received;
+	struct tide_intake intake;
+
+	while (!channel->stopped && stream->inbox.received - start < budget) {
+		ssize_t got;
+
+		if (!tide_inbox_prepare(&stream->inbox, &intake)) {
+			tide_channel_fail(channel, "out of memory");
+			break;
+		}
+		got = stream->carrier->ops->read(stream->carrier, &intake);
+		tide_inbox_fill(&stream->inbox, &intake, got > 0 ? (size_t) got : 0);
+		if (got < 0)
+			tide_channel_hang_up(channel);
+		if (got <= 0 || ((size_t) got < intake.size && !until_empty))
+			break;
+	}
+	if (stream->inbox.received == start)
+		return false;
+	tide_outbox_acknowledge(&stream->outbox, tide_stream_acknowledged(channel));
+	acknowledge_input(stream);
+	return true;
+}
+
+bool tide_stream_read(struct tide_stream *stream)
+{
+	return read_up_to(stream, BYTES_PER_PASS, false);
+}
+
+static void drain(struct tide_channel *channel)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+	struct tide_carrier *carrier = stream->carrier;
+
+	if (carrier)
+		read_up_to(stream, channel->hung_up ? SIZE_MAX : carrier->ops->unread(carrier),
+			   true);
+}
+
+static void ping(struct tide_channel *channel)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+
+	if (!unsent(stream))
+		send_idle_frame(stream);
+}
+
+static bool heard(struct tide_channel *channel)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+	uint64_t before = stream->heard;
+
+	stream->heard = stream->inbox.received;
+	return stream->heard != before ||
+	       (stream->carrier && stream->carrier->ops->unread(stream->carrier));
+}
+
+static bool settled(struct tide_channel *channel)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+
+	return stream->carrier && !unsent(stream) && stream->carrier->ops->settled(stream->carrier);
+}
+
+static void close_channel(struct tide_channel *channel)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+
+	detach(channel);
+	tide_list_remove(&stream->writing.member);
+	tide_worker_set_timer(channel->worker, &stream->rest, TIDE_NEVER);
+	tide_outbox_clear(&stream->outbox);
+	tide_inbox_clear(&stream->inbox);
+	tide_free(stream);
+}
+
+static const struct tide_channel_ops ops = {
+	.reserve = reserve,
+	.drain = drain,
+	.ping = ping,
+	.heard = heard,
+	.settled = settled,
+	.detach = detach,
+	.close = close_channel,
+};
+
+struct tide_stream *tide_stream_create(struct tide_hub *hub)
+{
+	struct tide_stream *stream = tide_alloc(sizeof(*stream));
+
+	if (!stream)
+		return NULL;
+	*stream = (struct tide_stream){
+		.channel = {.eager_max = TIDE_FRAME_PAYLOAD_MAX,
+			    .head_max = HEAD_MAX,
+			    .chunk_max = CHUNK_MAX,
+			    .worker = hub->worker,
+			    .ops = &ops},
+		.outbox.pools = &hub->segments,
+		.inbox = {.channel = &stream->channel, .stages = &hub->stages},
+		.hurried_in_pass = tide_worker_passes(hub->worker) - 1,
+	};
+	tide_task_init(&stream->writing, write_deferred);
+	tide_timer_init(&stream->rest, rest);
+	return stream;
+}
+
+void tide_stream_attach(struct tide_stream *stream, struct tide_carrier *carrier,
+			uint64_t position)
+{
+	struct tide_channel *channel = &stream->channel;
+
+	stream->carrier = carrier;
+	carrier->stream = stream;
+	channel->transport = carrier->transport;
+	if (!tide_outbox_rewind(&stream->outbox, position))
+		tide_channel_fail(channel, "the peer resumed at an impossible position");
+	if (channel->stopped)
+		tide_channel_hang_up(channel);
+	else
+		tide_worker_defer(channel->worker, &stream->writing);
+}

@@ -1,0 +1,66 @@
+/*
+ * A channel over a *carrier* that moves bytes. The stream outlives its carrier: given another, it
+ * goes on from the very byte that the peer has reached.
+ */
+#ifndef TIDE_TRANSPORT_STREAM_H
+#define TIDE_TRANSPORT_STREAM_H
+
+#include <sys/types.h>
+
+#include "transport/inbox.h"
+#include "transport/outbox.h"
+
+struct tide_carrier;
+struct tide_hub;
+
+struct tide_carrier_ops {
+	/*
+	 * Each returns how many bytes it moved, or -1 once the path has ended. A write starts
+	 * `offset` bytes into the chain of segments. Moving fewer than it could means a wait, after
+	 * which the data reactor is ready.
+	 */
+	ssize_t (*write)(struct tide_carrier *carrier, const struct tide_segment *segments,
+			 size_t offset);
+	ssize_t (*read)(struct tide_carrier *carrier, struct tide_intake *intake);
+	/* How many bytes have reached this host and have not been read. */
+	size_t (*unread)(struct tide_carrier *carrier);
+	/* Whether all that was written has reached the peer's host. */
+	bool (*settled)(struct tide_carrier *carrier);
+	void (*close)(struct tide_carrier *carrier);
+};
+
+struct tide_carrier {
+	const struct tide_carrier_ops *ops;
+	enum tide_transport transport;
+	struct tide_stream *stream;
+};
+
+struct tide_stream {
+	struct tide_channel channel;
+	struct tide_carrier *carrier; /* NULL between paths */
+	struct tide_outbox outbox;
+	struct tide_inbox inbox;
+	uint64_t told;	/* as much of the input as the peer knows to have arrived */
+	uint64_t heard; /* the input's size at the last look for life */
+	bool owes_acknowledgement;
+	unsigned hurried_in_pass;
+	struct tide_task writing;
+	struct tide_timer rest;
+};
+
+static inline struct tide_stream *tide_stream_of(const struct tide_channel *channel)
+{
+	return tide_container(channel, struct tide_stream, channel);
+}
+
+/* NULL for lack of memory. */
+struct tide_stream *tide_stream_create(struct tide_hub *hub);
+
+/* Takes over the carrier. `position` is how much the peer says that it has received. */
+void tide_stream_attach(struct tide_stream *stream, struct tide_carrier *carrier,
+			uint64_t position);
+
+/* For the carrier to call when it may have input. Returns whether anything came. */
+bool tide_stream_read(struct tide_stream *stream);
+
+#endif

@@ -1,0 +1,204 @@
+#include "transport/tcp.h"
+
+#include <errno.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include "transport/hub.h"
+#include "util/process.h"
+
+#define PARTS_PER_WRITE 64
+
+/* For this many passes after its last input, a connection is expected to bring more. */
+#define LIVELY_PASSES 256
+
+/* While one connection is lively, the others are asked after once in this many passes. */
+#define PASSES_PER_SURVEY 4
+
+/* A system call takes longer than a message over shared memory, so quiet sockets give way. */
+#define PASSES_PER_SURVEY_BESIDE_SHM 32
+
+struct tide_tcp {
+	struct tide_carrier carrier;
+	struct tide_hub *hub;
+	int socket;
+	struct tide_watch traffic;
+	struct tide_watch hang_up;
+};
+
+static struct tide_tcp *tcp_of(struct tide_carrier *carrier)
+{
+	return tide_container(carrier, struct tide_tcp, carrier);
+}
+
+static ssize_t moved(ssize_t result)
+{
+	return result < 0 && (errno == EAGAIN || errno == EINTR || errno == ENOBUFS) ? 0 : result;
+}
+
+static void watch_traffic(struct tide_tcp *tcp, uint32_t events)
+{
+	tide_reactor_watch(&tcp->hub->worker->data, &tcp->traffic, tcp->socket, events);
+}
+
+static ssize_t write_segments(struct tide_carrier *carrier, const struct tide_segment *segment,
+			      size_t offset)
+{
+	const int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
+	struct tide_tcp *tcp = tcp_of(carrier);
+	struct iovec parts[PARTS_PER_WRITE];
+	struct msghdr message = {.msg_iov = parts};
+	size_t size = 0;
+	ssize_t written;
+
+	do {
+		parts[message.msg_iovlen++] =
+			(struct iovec){segment->bytes + offset, segment->size - offset};
+		size += segment->size - offset;
+		segment = segment->next;
+		offset = 0;
+	} while (segment && message.msg_iovlen < PARTS_PER_WRITE);
+
+	written = moved(message.msg_iovlen == 1 ? send(tcp->socket, parts[0].iov_base, size, flags)
+						: sendmsg(tcp->socket, &message, flags));
+	if ((segment || (size_t) written < size) && tcp->hub->worker->sleepers)
+		watch_traffic(tcp, EPOLLIN | EPOLLOUT);
+	return written;
+}
+
+static ssize_t read_intake(struct tide_carrier *carrier, struct tide_intake *intake)
+{
+	struct msghdr message = {.msg_iov = intake->parts, .msg_iovlen = intake->count};
+	int socket = tcp_of(carrier)->socket;
+	ssize_t got = intake->count == 1
+			      ? recv(socket, intake->parts[0].iov_base, intake->size, MSG_DONTWAIT)
+			      : recvmsg(socket, &message, MSG_DONTWAIT);
+
+	return got ? moved(got) : -1;
+}
+
+static size_t unread(struct tide_carrier *carrier)
+{
+	int size = 0;
+
+	return ioctl(tcp_of(carrier)->socket, SIOCINQ, &size) ? 0 : (size_t) size;
+}
+
+static bool settled(struct tide_carrier *carrier)
+{
+	int size = 0;
+
+	return !ioctl(tcp_of(carrier)->socket, SIOCOUTQ, &size) && !size;
+}
+
+static void close_carrier(struct tide_carrier *carrier)
+{
+	struct tide_tcp *tcp = tcp_of(carrier);
+	struct tide_tcp_hub *hub = &tcp->hub->tcp;
+
+	if (hub->latest == tcp)
+		hub->latest = NULL;
+	if (!--hub->connections)
+		tide_list_remove(&hub->poller.member);
+	tide_reactor_forget(&tcp->hub->worker->data, &tcp->traffic);
+	tide_reactor_forget(&tcp->hub->worker->control, &tcp->hang_up);
+	tide_fd_close(&tcp->socket);
+	tide_free(tcp);
+}
+
+static const struct tide_carrier_ops ops = {
+	.write = write_segments,
+	.read = read_intake,
+	.unread = unread,
+	.settled = settled,
+	.close = close_carrier,
+};
+
+static bool read_connection(struct tide_tcp *tcp)
+{
+	if (!tide_stream_read(tcp->carrier.stream))
+		return false;
+	tcp->hub->tcp.latest = tcp;
+	tcp->hub->tcp.quiet_passes = 0;
+	return true;
+}
+
+static void traffic_ready(struct tide_watch *watch, uint32_t events)
+{
+	struct tide_tcp *tcp = tide_container(watch, struct tide_tcp, traffic);
+
+	/* The stream's own task does the writing. */
+	if (events & EPOLLOUT)
+		watch_traffic(tcp, EPOLLIN);
+	if (events != EPOLLOUT)
+		read_connection(tcp);
+}
+
+static void hung_up(struct tide_watch *watch, uint32_t events)
+{
+	(void) events;
+	tide_channel_hang_up(
+		&tide_container(watch, struct tide_tcp, hang_up)->carrier.stream->channel);
+}
+
+static bool poll_connections(struct tide_poller *poller)
+{
+	struct tide_hub *all = tide_container(poller, struct tide_hub, tcp.poller);
+	struct tide_tcp_hub *hub = &all->tcp;
+	bool lively = hub->latest && hub->quiet_passes < LIVELY_PASSES;
+	bool came = false;
+
+	hub->passes++;
+	hub->quiet_passes += lively;
+	if (!lively && all->shm.hot_count && hub->passes % PASSES_PER_SURVEY_BESIDE_SHM)
+		return false;
+	if (hub->latest && hub->connections == 1)
+		return read_connection(hub->latest);
+	if (lively)
+		came = read_connection(hub->latest);
+	if (!lively || hub->passes % PASSES_PER_SURVEY == 0)
+		came |= tide_reactor_dispatch(&all->worker->data);
+	return came;
+}
+
+/* The sockets are always in the data reactor. */
+static bool arm(struct tide_poller *poller)
+{
+	(void) poller;
+	return true;
+}
+
+void tide_tcp_hub_init(struct tide_tcp_hub *hub)
+{
+	*hub = (struct tide_tcp_hub){.poller = {.poll = poll_connections, .arm = arm}};
+}
+
+int tide_tcp_open(struct tide_hub *hub, int socket, struct tide_carrier **carrier)
+{
+	struct tide_tcp *tcp = tide_alloc(sizeof(*tcp));
+	int ret;
+
+	if (!tcp) {
+		tide_fd_close(&socket);
+		return -ENOMEM;
+	}
+	*tcp = (struct tide_tcp){
+		.carrier = {.ops = &ops, .transport = TIDE_TCP},
+		.hub = hub,
+		.socket = socket,
+		.traffic.ready = traffic_ready,
+		.hang_up.ready = hung_up,
+	};
+	if (!hub->tcp.connections++)
+		tide_list_append(&hub->worker->pollers, &hub->tcp.poller.member);
+
+	ret = tide_reactor_watch(&hub->worker->data, &tcp->traffic, socket, EPOLLIN);
+	if (!ret)
+		ret = tide_reactor_watch(&hub->worker->control, &tcp->hang_up, socket, EPOLLRDHUP);
+	if (ret)
+		close_carrier(&tcp->carrier);
+	else
+		*carrier = &tcp->carrier;
+	return ret;
+}
