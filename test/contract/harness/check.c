@@ -17,12 +17,31 @@
 
 #define YIELDING_MS 3
 #define NAP_NS 50000
+#define EXIT_SKIPPED 77
 
 static bool without_criterion;
+static _Thread_local char case_name[128];
 
 void check_without_criterion(void)
 {
 	without_criterion = true;
+}
+
+void check_case(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	(void) vsnprintf(case_name, sizeof(case_name), format, arguments);
+	va_end(arguments);
+}
+
+void skip_test(const char *reason)
+{
+	(void) fprintf(stderr, "skipped: %s\n", reason);
+	if (!without_criterion)
+		cr_skip_test("%s", reason);
+	_exit(EXIT_SKIPPED);
 }
 
 static _Noreturn void fail_test(const char *message)
@@ -44,8 +63,9 @@ void fail_at(struct site site, const char *format, ...)
 	va_start(arguments, format);
 	(void) vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
-	(void) snprintf(message, sizeof(message), "%s:%d: %s%s", slash ? slash + 1 : site.file,
-			site.line, process_is_test() ? "" : "in a peer: ", text);
+	(void) snprintf(message, sizeof(message), "%s:%d: %s%s%s%s", slash ? slash + 1 : site.file,
+			site.line, case_name, *case_name ? ": " : "",
+			process_is_test() ? "" : "in a peer: ", text);
 
 	if (process_is_test() && gettid() == getpid())
 		fail_test(failure_posted() ? failure_posted() : message);

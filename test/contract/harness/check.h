@@ -25,6 +25,12 @@ void check_equal_at(struct site site, const char *text, int64_t got, int64_t wan
 #define CHECK_EQ(got, wanted) check_equal_at(HERE, #got, (int64_t) (got), (int64_t) (wanted))
 #define CHECK_OK(call) check_equal_at(HERE, #call, (int64_t) (call), 0)
 
+/* In a test that loops over cases, names the one that a later failure belongs to. */
+void check_case(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Ends the test, and has it reported as skipped. */
+_Noreturn void skip_test(const char *reason);
+
 /* Fails the test if a check has failed in a peer or in another thread. */
 void check_others(void);
 

@@ -44,10 +44,11 @@ struct config {
 	enum fi_av_type av_type;
 	enum fi_cq_format format; /* FI_CQ_FORMAT_TAGGED; hold a node that has another */
 	enum fi_wait_obj wait;	  /* of the CQ, the EQ and the counters */
-	int mr_mode;
+	int mr_mode, rx_ctx_bits;
 	size_t tx_size, cq_size, av_count;
 	uint64_t tx_flags, rx_flags; /* op_flags */
-	bool selective;		     /* binds the CQ with FI_SELECTIVE_COMPLETION */
+	uint64_t av_flags;
+	bool selective; /* binds the CQ with FI_SELECTIVE_COMPLETION */
 	bool counters;
 	bool notices;
 	bool srx;	     /* receives through a shared context */
@@ -90,6 +91,7 @@ struct node {
 	struct fid_eq *eq;
 	struct fid_cq *cq;
 	struct fid_cntr *tx_counter, *rx_counter;
+	struct fid_pep *listener;
 	struct fid_ep *srx, *ep;
 	struct fid_ep *rx; /* where receives are posted: srx, or else ep */
 
@@ -107,6 +109,9 @@ struct node {
 	uint64_t completions;
 	bool open, held;
 };
+
+/* Closes an object if it is open. A test may do that to a node's objects before the node ends. */
+#define CLOSE(object) ((object) ? CHECK_OK(fi_close(&(object)->fid)) : (void) 0, (object) = NULL)
 
 const char *test_address(void);
 enum fi_tide_path expected_path(void);
@@ -132,6 +137,9 @@ void node_hold(struct node *node, bool held);
 
 /* Binds the node's table, queues and context to an endpoint, enables it and makes it node->ep. */
 void node_enable(struct node *node, struct fid_ep *ep);
+
+/* Makes that object's address the node's name. */
+void node_name(struct node *node, struct fid *fid);
 
 /*
  * Runs a step in the node's process. The `size` bytes at `argument` are copied there and back.

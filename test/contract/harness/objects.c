@@ -6,8 +6,6 @@
 
 #include "op.h"
 
-#define CLOSE(object) ((object) ? CHECK_OK(fi_close(&(object)->fid)) : (void) 0)
-
 const char *test_address(void)
 {
 	const char *address = getenv("TIDE_TEST_ADDRESS");
@@ -62,7 +60,10 @@ static void get_info(struct node *node)
 static void open_domain(struct node *node)
 {
 	const struct node *host = node->config.beside;
-	struct fi_av_attr table = {.type = node->config.av_type, .count = node->config.av_count};
+	struct fi_av_attr table = {.type = node->config.av_type,
+				   .rx_ctx_bits = node->config.rx_ctx_bits,
+				   .count = node->config.av_count,
+				   .flags = node->config.av_flags};
 
 	if (host) {
 		node->fabric = host->fabric;
@@ -117,6 +118,12 @@ void node_enable(struct node *node, struct fid_ep *ep)
 	node->rx = node->srx ? node->srx : ep;
 }
 
+void node_name(struct node *node, struct fid *fid)
+{
+	node->name_size = sizeof(node->name);
+	CHECK_OK(fi_getname(fid, &node->name, &node->name_size));
+}
+
 void objects_open(struct node *node)
 {
 	struct fid_ep *ep;
@@ -128,15 +135,14 @@ void objects_open(struct node *node)
 		return;
 	CHECK_OK(fi_endpoint(node->domain, node->info, &ep, node));
 	node_enable(node, ep);
-	node->name_size = sizeof(node->name);
-	CHECK_OK(fi_getname(&ep->fid, &node->name, &node->name_size));
+	node_name(node, &ep->fid);
 }
 
-/* A test that closes one of these itself sets its pointer to NULL. */
 void objects_close(struct node *node)
 {
 	regions_release(node);
 	CLOSE(node->ep);
+	CLOSE(node->listener);
 	if (!node->config.beside)
 		CLOSE(node->srx);
 	CLOSE(node->tx_counter);
