@@ -75,6 +75,7 @@ static unsigned to_dialling(struct tide_link *link, enum tide_link_state state, 
 	link->cause = cause;
 	link->deadline = deadline;
 	link->backoff_ms = BACKOFF_FIRST_MS;
+	link->doubted_at = TIDE_NEVER;
 	return actions | TIDE_LINK_DIAL;
 }
 
@@ -217,7 +218,6 @@ static unsigned doubt(struct tide_link *link, uint64_t now)
 	}
 	if (now - link->doubted_at < DOUBT_MS)
 		return TIDE_LINK_SEND_DEFER;
-	link->doubted_at = TIDE_NEVER;
 	if (link->state == TIDE_LINK_RESUMING)
 		return TIDE_LINK_SEND_DEFER | to_idle(link, link->cause);
 	return TIDE_LINK_SEND_DEFER | lose_path(link, FI_ECONNRESET, now);
