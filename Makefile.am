@@ -15,8 +15,8 @@
 # $(criterion_ldadd). The other conditionals are HAVE_VERBS, HAVE_LIBSODIUM and SANITIZED.
 #
 # Tests run in the build folder with FI_PROVIDER_PATH naming the built plugin's folder, and with
-# TIDE_SRCDIR, TIDE_BUILDDIR and TIDE_SANITIZER (address, thread or no). A script that has several
-# cases prints a line for each: "ok - NAME", "not ok - NAME" or "ok - NAME # SKIP REASON".
+# TIDE_SRCDIR, TIDE_BUILDDIR, TIDE_CC and TIDE_SANITIZER (address, thread or no). A script with
+# several cases prints a line for each: "ok - NAME", "not ok - NAME" or "ok - NAME # SKIP REASON".
 
 ACLOCAL_AMFLAGS = -I .autotools
 
@@ -78,7 +78,7 @@ uninstall-hook:
 AM_TESTS_ENVIRONMENT = \
 	export FI_PROVIDER_PATH='$(built_providerdir)' TIDE_SRCDIR='$(abs_srcdir)' \
 		TIDE_BUILDDIR='$(abs_builddir)' TIDE_SANITIZER='$(SANITIZER)' \
-		CRITERION_VERBOSITY_LEVEL=1;
+		TIDE_CC='$(CC) $(LIBFABRIC_CFLAGS)' CRITERION_VERBOSITY_LEVEL=1;
 
 programs: all
 	$(MAKE) $(AM_MAKEFLAGS) all-am $(check_PROGRAMS) $(check_LTLIBRARIES)

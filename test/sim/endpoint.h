@@ -1,0 +1,27 @@
+/* What can happen to one endpoint. It drives the link as the provider does, and checks it. */
+#ifndef SIM_ENDPOINT_H
+#define SIM_ENDPOINT_H
+
+#include "sim/world.h"
+
+#define FIRST_INCARNATION 1000U
+
+void endpoint_init(struct world *world, unsigned side, uint64_t incarnation);
+
+/* The application */
+void endpoint_send(struct world *world, unsigned side);
+void endpoint_match(struct world *world, unsigned side);
+void endpoint_remove(struct world *world, unsigned side);
+void endpoint_reset(struct world *world, unsigned side);
+
+/* The network */
+void endpoint_read(struct world *world, unsigned side, struct call *call);
+void endpoint_lose(struct world *world, unsigned side, struct call *call);
+void endpoint_find_port_closed(struct world *world, unsigned side);
+
+/* Moves the side's clock on to `time`, with every tick that falls due on the way. */
+void endpoint_wait(struct world *world, unsigned side, uint64_t time);
+
+void endpoint_restart(struct world *world, unsigned side, uint64_t incarnation);
+
+#endif

@@ -1,0 +1,177 @@
+#include "sim/moves.h"
+
+#include <stdio.h>
+
+#include "sim/endpoint.h"
+#include "sim/network.h"
+
+/* Long enough for a link to come to doubt its epoch, and far from any timeout. */
+#define PAUSE_MS 600
+
+static bool names_call(unsigned type)
+{
+	return type == MOVE_READ || type == MOVE_NOTICE || type == MOVE_FIND_PORT_CLOSED ||
+	       type == MOVE_CUT;
+}
+
+static bool possible_on_call(const struct world *world, struct move move)
+{
+	const struct call *call = &world->calls[move.call];
+
+	switch (move.type) {
+	case MOVE_READ:
+		return call_readable(call, move.side);
+	case MOVE_NOTICE:
+		return call->cut && call->sockets[move.side];
+	case MOVE_FIND_PORT_CLOSED:
+		return call->sockets[move.side] == SOCKET_RINGING && !call->cut &&
+		       world->endpoints[other(move.side)].unborn;
+	default:
+		return !call->cut && call->dialler == move.side &&
+		       (call->sockets[0] || call->sockets[1]);
+	}
+}
+
+static bool possible(const struct world *world, struct move move)
+{
+	const struct endpoint *self = &world->endpoints[move.side];
+
+	switch (move.type) {
+	case MOVE_SEND:
+		return world->sends_left;
+	case MOVE_MATCH:
+		return self->stream.matched != self->stream.messages_in;
+	case MOVE_REDIAL:
+		return self->link.redial_at < self->link.deadline;
+	default:
+		return self->link.state != TIDE_LINK_IDLE || move.type >= MOVE_RESTART_ABOVE;
+	}
+}
+
+size_t moves_list(const struct world *world, struct move moves[MOVES_MAX])
+{
+	uint8_t types = world->faults_left ? MOVE_TYPES : MOVE_CUT;
+	size_t count = 0;
+
+	for (struct move move = {0}; move.type < types; move.type++) {
+		for (move.side = 0; move.side < SIDES; move.side++) {
+			if (!names_call(move.type)) {
+				if (possible(world, move))
+					moves[count++] = move;
+				continue;
+			}
+			for (move.call = 0; move.call < CALLS_MAX; move.call++) {
+				if (possible_on_call(world, move))
+					moves[count++] = move;
+			}
+			move.call = 0;
+		}
+	}
+	return count;
+}
+
+/* The side reads nothing until its link has given up on its present state. */
+static void time_out(struct world *world, unsigned side)
+{
+	const struct tide_link *link = &world->endpoints[side].link;
+
+	if (world->endpoints[side].heard && link->live)
+		endpoint_wait(world, side, tide_link_next_tick(link));
+	if (link->deadline != TIDE_NEVER)
+		endpoint_wait(world, side, link->deadline);
+}
+
+static void restart(struct world *world, unsigned side, bool above)
+{
+	unsigned distance = ++world->restarts + SIDES;
+
+	endpoint_restart(world, side,
+			 above ? FIRST_INCARNATION + distance : FIRST_INCARNATION - distance);
+}
+
+void move_make(struct world *world, struct move move)
+{
+	const struct endpoint *self = &world->endpoints[move.side];
+	struct call *call = &world->calls[move.call];
+
+	if (move_is_fault(move))
+		world->faults_left--;
+	switch (move.type) {
+	case MOVE_SEND:
+		world->sends_left--;
+		endpoint_send(world, move.side);
+		break;
+	case MOVE_MATCH:
+		endpoint_match(world, move.side);
+		break;
+	case MOVE_READ:
+		endpoint_read(world, move.side, call);
+		break;
+	case MOVE_NOTICE:
+		endpoint_lose(world, move.side, call);
+		break;
+	case MOVE_FIND_PORT_CLOSED:
+		endpoint_find_port_closed(world, move.side);
+		break;
+	case MOVE_REDIAL:
+		endpoint_wait(world, move.side, self->link.redial_at);
+		break;
+	case MOVE_CUT:
+		call->cut = true;
+		break;
+	case MOVE_PAUSE:
+		endpoint_wait(world, move.side, self->now + PAUSE_MS);
+		break;
+	case MOVE_TIME_OUT:
+		time_out(world, move.side);
+		break;
+	case MOVE_REMOVE:
+		endpoint_remove(world, move.side);
+		break;
+	case MOVE_RESET:
+		endpoint_reset(world, move.side);
+		break;
+	default:
+		restart(world, move.side, move.type == MOVE_RESTART_ABOVE);
+	}
+}
+
+static void print_link(const struct tide_link *link)
+{
+	static const char *const states[] = {
+		[TIDE_LINK_IDLE] = "idle",	     [TIDE_LINK_OPENING] = "opening",
+		[TIDE_LINK_ACCEPTING] = "accepting", [TIDE_LINK_LINKED] = "linked",
+		[TIDE_LINK_RESUMING] = "resuming",   [TIDE_LINK_SILENT] = "silent",
+	};
+
+	printf(" | %-9s epoch %3u%c", states[link->state], (unsigned) link->epoch,
+	       link->epoch && !link->live ? '?' : ' ');
+}
+
+void moves_narrate(struct world *world, const struct move *moves, size_t count)
+{
+	static const char *const verbs[MOVE_TYPES] = {
+		[MOVE_SEND] = "sends",
+		[MOVE_MATCH] = "matches a message",
+		[MOVE_READ] = "reads call",
+		[MOVE_NOTICE] = "notices the cut of call",
+		[MOVE_FIND_PORT_CLOSED] = "finds no port for call",
+		[MOVE_REDIAL] = "dials again",
+		[MOVE_CUT] = "is cut off on call",
+		[MOVE_PAUSE] = "pauses",
+		[MOVE_TIME_OUT] = "times out",
+		[MOVE_REMOVE] = "removes its peer",
+		[MOVE_RESET] = "resets",
+		[MOVE_RESTART_ABOVE] = "restarts above its peer",
+		[MOVE_RESTART_BELOW] = "restarts below its peer",
+	};
+
+	for (const struct move *move = moves; move < moves + count; move++) {
+		move_make(world, *move);
+		printf("# %c %-23s %c", 'A' + move->side, verbs[move->type],
+		       names_call(move->type) ? '0' + move->call : ' ');
+		for (unsigned side = 0; side < SIDES; side++)
+			print_link(&world->endpoints[side].link);
+		putchar('\n');
+	}
+}

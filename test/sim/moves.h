@@ -1,0 +1,44 @@
+/* The choices that a schedule is made of. */
+#ifndef SIM_MOVES_H
+#define SIM_MOVES_H
+
+#include "sim/world.h"
+
+enum move_type {
+	MOVE_SEND,
+	MOVE_MATCH,
+	MOVE_READ,
+	MOVE_NOTICE, /* that a call is cut; what is unread on it is lost */
+	MOVE_FIND_PORT_CLOSED,
+	MOVE_REDIAL,
+	MOVE_CUT, /* this and the rest are faults */
+	MOVE_PAUSE,
+	MOVE_TIME_OUT,
+	MOVE_REMOVE,
+	MOVE_RESET,
+	MOVE_RESTART_ABOVE, /* with an incarnation above the peer's, which settles crossed opens */
+	MOVE_RESTART_BELOW,
+	MOVE_TYPES
+};
+
+struct move {
+	uint8_t type;
+	uint8_t side;
+	uint8_t call;
+};
+
+#define MOVES_MAX (SIDES * (MOVE_TYPES + 3 * CALLS_MAX))
+
+static inline bool move_is_fault(struct move move)
+{
+	return move.type >= MOVE_CUT;
+}
+
+/* Lists all that can happen next, the faults last, and returns how many. */
+size_t moves_list(const struct world *world, struct move moves[MOVES_MAX]);
+void move_make(struct world *world, struct move move);
+
+/* Makes the moves, and prints each with the links' states after it. */
+void moves_narrate(struct world *world, const struct move *moves, size_t count);
+
+#endif
