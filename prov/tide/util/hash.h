@@ -28,6 +28,8 @@ static inline uint64_t tide_hash_mix(uint64_t a, uint64_t b)
 {
 	uint64_t mixed = a * 0x9e3779b97f4a7c15U + b;
 
+	/* After one round, values that differ only around bit 35 still cluster. */
+	mixed = (mixed ^ (mixed >> 32)) * 0xd6e8feb86659fd93U;
 	mixed = (mixed ^ (mixed >> 32)) * 0xd6e8feb86659fd93U;
 	return mixed ^ (mixed >> 32);
 }
