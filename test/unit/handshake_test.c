@@ -1,0 +1,301 @@
+/* The handshake's bytes, its checks and its chain of MACs. */
+#include <criterion/criterion.h>
+#include <rdma/fi_errno.h>
+
+#include "link/credit.h"
+#include "link/handshake.h"
+#include "unit/golden.h"
+
+#define KEY "open sesame"
+#define DIALLER TIDE_GREETING_DIALLER
+#define LISTENER 0U
+
+/* All that follows the flags, but for the nonce and the MAC. */
+#define GREETING_HEAD "0500 02000000 0807060504030201 "
+#define GREETING_ADDRESSES " c0000201 @56 00000000 3412 0200 fe80 @79 01 03000000 3412 0a00 @232 "
+
+/* All between the type and the MAC. */
+#define STEP_BODY                                                                                  \
+	" 02 01 00 00000800 60ea0000 02000000 8877665544332211 0e0d0c0b0a000000"                   \
+	" 70617468 @96 6869 @352 "
+
+TestSuite(handshake, .timeout = 60);
+
+static struct tide_transcript keyed(const char *key)
+{
+	struct tide_transcript transcript = {0};
+	int result = tide_key_set(&transcript.key, key, strlen(key));
+
+#ifndef HAVE_LIBSODIUM
+	if (result == -FI_ENOSYS)
+		cr_skip_test("this build has no libsodium");
+#endif
+	cr_assert_eq(result, 0);
+	return transcript;
+}
+
+static struct tide_greeting greet(struct tide_transcript *transcript, unsigned flags, uint8_t nonce)
+{
+	struct tide_greeting greeting = {
+		.flags = (uint16_t) flags,
+		.transports = 1 << TIDE_SHM | 1 << TIDE_TCP,
+		.address_count = 2,
+		.incarnation = 0x0102030405060708,
+		.addresses = {{{192, 0, 2, 1}, 0, 0x1234, AF_INET},
+			      {{0xfe, 0x80, [15] = 1}, 3, 0x1234, AF_INET6}},
+	};
+
+	memset(greeting.nonce, nonce, sizeof(greeting.nonce));
+	tide_greeting_seal(transcript, &greeting);
+	return greeting;
+}
+
+static struct tide_step say(struct tide_transcript *transcript, enum tide_step_type type)
+{
+	struct tide_step step = {
+		.type = (uint8_t) type,
+		.transport = TIDE_TCP,
+		.extra = 1,
+		.window = 512 * 1024,
+		.timeout_ms = 60000,
+		.data_size = 2,
+		.epoch = 0x1122334455667788,
+		.received = 0x0a0b0c0d0e,
+		.path_info = "path",
+		.data = "hi",
+	};
+
+	tide_step_seal(transcript, &step);
+	return step;
+}
+
+/* A call on which the greetings have passed. */
+struct call {
+	struct tide_transcript dialler;
+	struct tide_transcript listener;
+	struct tide_greeting hello;
+	struct tide_greeting reply;
+};
+
+static struct call greeted(const char *key, uint8_t dialler_nonce, uint8_t listener_nonce)
+{
+	struct call call = {.dialler = keyed(key), .listener = keyed(key)};
+
+	call.hello = greet(&call.dialler, DIALLER, dialler_nonce);
+	cr_assert_eq(tide_greeting_check(&call.listener, &call.hello, DIALLER), TIDE_VERDICT_GOOD);
+	call.reply = greet(&call.listener, LISTENER, listener_nonce);
+	cr_assert_eq(tide_greeting_check(&call.dialler, &call.reply, LISTENER), TIDE_VERDICT_GOOD);
+	return call;
+}
+
+static struct tide_step pass(struct tide_transcript *from, struct tide_transcript *to,
+			     enum tide_step_type type)
+{
+	struct tide_step step = say(from, type);
+
+	cr_assert_eq(tide_step_check(to, &step), TIDE_VERDICT_GOOD, "step %d", type);
+	return step;
+}
+
+/* These two leave the caller's transcript as it was. */
+static enum tide_verdict judge_hello(struct tide_transcript transcript, struct tide_greeting hello)
+{
+	return tide_greeting_check(&transcript, &hello, DIALLER);
+}
+
+static enum tide_verdict judge_step(struct tide_transcript transcript, struct tide_step step)
+{
+	return tide_step_check(&transcript, &step);
+}
+
+Test(handshake, golden_bytes_without_a_key)
+{
+	static const char *const steps[] = {
+		[TIDE_STEP_OPEN] = "01" STEP_BODY "@384",
+		[TIDE_STEP_ACCEPT] = "02" STEP_BODY "@384",
+		[TIDE_STEP_DEFER] = "03" STEP_BODY "@384",
+		[TIDE_STEP_REFUSE] = "04" STEP_BODY "@384",
+		[TIDE_STEP_CONFIRM] = "05" STEP_BODY "@384",
+	};
+	struct tide_transcript transcript = {0};
+	struct tide_greeting hello = greet(&transcript, DIALLER | TIDE_GREETING_CONNECTED, 0xa1);
+	struct call call = greeted("", 1, 2);
+
+	expect_golden(&hello, sizeof(hello),
+		      "74696465 01000000 0300 " GREETING_HEAD
+		      "a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1" GREETING_ADDRESSES "@264");
+	for (enum tide_step_type type = TIDE_STEP_OPEN; type <= TIDE_STEP_CONFIRM; type++) {
+		struct tide_step step = pass(&call.dialler, &call.listener, type);
+
+		expect_golden(&step, sizeof(step), steps[type]);
+	}
+}
+
+/* Each MAC is HMAC-SHA256 of the last and the message, as Python's hmac module gives it. */
+Test(handshake, golden_bytes_with_a_key)
+{
+	struct call call = greeted(KEY, 0xa1, 0xb2);
+	struct tide_step open = pass(&call.dialler, &call.listener, TIDE_STEP_OPEN);
+	struct tide_step accept = pass(&call.listener, &call.dialler, TIDE_STEP_ACCEPT);
+	struct tide_step confirm = pass(&call.dialler, &call.listener, TIDE_STEP_CONFIRM);
+
+	expect_golden(&call.hello, sizeof(call.hello),
+		      "74696465 01000000 0500 " GREETING_HEAD
+		      "a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1" GREETING_ADDRESSES
+		      "a73cb0475ad14ec936055191a268473523ef275a767f88f4106342234bef935b");
+	expect_golden(&call.reply, sizeof(call.reply),
+		      "74696465 01000000 0400 " GREETING_HEAD
+		      "b2b2b2b2b2b2b2b2b2b2b2b2b2b2b2b2" GREETING_ADDRESSES
+		      "39339ab4d662dc1efca0ea15ee67adc826f9990b2a461b8cc7a84b95b301284c");
+	expect_golden(&open, sizeof(open),
+		      "01" STEP_BODY
+		      "f44bc352cfa7688c64101011902915af98b9e384a498baf62a07db82c52575be");
+	expect_golden(&accept, sizeof(accept),
+		      "02" STEP_BODY
+		      "ff9b74ca84c6fedf5ed2144e2b8c8829468bcb5bef7d67ce536b98c194ebe7e3");
+	expect_golden(&confirm, sizeof(confirm),
+		      "05" STEP_BODY
+		      "049dfad2d13c47384e30abfcbe458afca6a7a96a40ca73d18c7083f3064b9eaa");
+}
+
+Test(handshake, another_key_or_none_is_refused)
+{
+	static const char *const keys[] = {KEY, "open sesamE", "open", ""};
+
+	for (size_t i = 0; i < tide_count(keys); i++) {
+		struct tide_transcript dialler = keyed(keys[i]);
+		struct tide_greeting hello = greet(&dialler, DIALLER, 1);
+
+		for (size_t j = 0; j < tide_count(keys); j++)
+			cr_expect_eq(judge_hello(keyed(keys[j]), hello),
+				     i == j ? TIDE_VERDICT_GOOD : TIDE_VERDICT_KEY, "'%s' to '%s'",
+				     keys[i], keys[j]);
+	}
+}
+
+Test(handshake, the_mac_covers_every_byte)
+{
+	struct call call = greeted(KEY, 1, 2);
+	struct tide_step open = say(&call.dialler, TIDE_STEP_OPEN);
+	struct tide_transcript fresh = keyed(KEY);
+
+	for (size_t i = 0; i < sizeof(call.hello); i++) {
+		struct tide_greeting changed = call.hello;
+
+		((uint8_t *) &changed)[i] ^= 1U << i % 8;
+		cr_assert_neq(judge_hello(fresh, changed), TIDE_VERDICT_GOOD, "byte %zu", i);
+	}
+	for (size_t i = 0; i < sizeof(open); i++) {
+		struct tide_step changed = open;
+
+		((uint8_t *) &changed)[i] ^= 1U << i % 8;
+		cr_assert_eq(judge_step(call.listener, changed), TIDE_VERDICT_KEY, "byte %zu", i);
+	}
+}
+
+Test(handshake, a_recorded_call_fails_against_a_new_nonce)
+{
+	struct call recorded = greeted(KEY, 1, 2), to_listener = greeted(KEY, 1, 3);
+	struct tide_step open = say(&recorded.dialler, TIDE_STEP_OPEN);
+	struct tide_transcript dialler = keyed(KEY);
+
+	cr_expect_eq(judge_step(recorded.listener, open), TIDE_VERDICT_GOOD);
+	cr_expect_eq(judge_step(to_listener.listener, open), TIDE_VERDICT_KEY);
+	greet(&dialler, DIALLER, 4);
+	cr_expect_eq(tide_greeting_check(&dialler, &recorded.reply, LISTENER), TIDE_VERDICT_KEY);
+}
+
+Test(handshake, a_message_that_is_repeated_reflected_or_early_is_refused)
+{
+	struct call call = greeted(KEY, 1, 2);
+	struct tide_transcript before_open = call.listener, dialler = keyed(KEY);
+	struct tide_step open = pass(&call.dialler, &call.listener, TIDE_STEP_OPEN);
+	struct tide_greeting hello = greet(&dialler, DIALLER, 1);
+
+	cr_expect_eq(judge_step(call.listener, open), TIDE_VERDICT_KEY);
+	cr_expect_eq(judge_step(call.dialler, open), TIDE_VERDICT_KEY);
+	cr_expect_eq(judge_step(before_open, say(&call.dialler, TIDE_STEP_CONFIRM)),
+		     TIDE_VERDICT_KEY);
+	cr_expect_eq(tide_greeting_check(&dialler, &hello, LISTENER), TIDE_VERDICT_MALFORMED);
+}
+
+/* Another version may lay out all but the preamble differently, so nothing else may count. */
+Test(handshake, another_protocol_or_version_is_told_by_the_preamble)
+{
+	struct tide_greeting hello = {.preamble = {{'t', 'i', 'd', 'e'}, TIDE_WIRE_VERSION + 1}};
+
+	cr_expect_eq(tide_preamble_check(&hello.preamble), TIDE_VERDICT_VERSION);
+	cr_expect_eq(judge_hello(keyed(""), hello), TIDE_VERDICT_VERSION);
+	cr_expect_not_null(strstr(tide_verdict_text(TIDE_VERDICT_VERSION), "wire version"));
+	hello.preamble = (struct tide_preamble){{'G', 'E', 'T', ' '}, TIDE_WIRE_VERSION};
+	cr_expect_eq(judge_hello(keyed(""), hello), TIDE_VERDICT_NOT_TIDE);
+}
+
+Test(handshake, another_type_of_endpoint_is_refused)
+{
+	struct tide_transcript open = keyed("");
+	struct tide_greeting hello = greet(&open, DIALLER | TIDE_GREETING_CONNECTED, 1);
+
+	cr_expect_eq(judge_hello(open, hello), TIDE_VERDICT_ENDPOINT_TYPE);
+	cr_expect_eq(tide_greeting_check(&open, &hello, DIALLER | TIDE_GREETING_CONNECTED),
+		     TIDE_VERDICT_GOOD);
+}
+
+Test(handshake, a_malformed_greeting_is_refused)
+{
+	struct tide_transcript open = keyed("");
+	struct tide_greeting hellos[7];
+
+	for (size_t i = 0; i < tide_count(hellos); i++)
+		hellos[i] = greet(&open, DIALLER, 1);
+	hellos[0].incarnation = 0;
+	hellos[1].address_count = 0;
+	hellos[2].address_count = 3;
+	hellos[3].addresses[1].family = AF_UNIX;
+	hellos[4].flags |= 0x8000;
+	hellos[5].flags = LISTENER;
+	for (size_t i = 2; i < TIDE_GREETING_ADDRESSES; i++)
+		hellos[6].addresses[i] = hellos[6].addresses[0];
+	hellos[6].address_count = TIDE_GREETING_ADDRESSES;
+	cr_expect_eq(judge_hello(open, hellos[6]), TIDE_VERDICT_GOOD);
+	hellos[6].address_count++;
+	for (size_t i = 0; i < tide_count(hellos); i++)
+		cr_expect_eq(judge_hello(open, hellos[i]), TIDE_VERDICT_MALFORMED, "case %zu", i);
+}
+
+Test(handshake, a_malformed_step_is_refused)
+{
+	static const struct tide_step good[] = {
+		{.type = TIDE_STEP_OPEN, .window = TIDE_CREDIT_WINDOW_MIN},
+		{.type = TIDE_STEP_ACCEPT, .window = TIDE_CREDIT_WINDOW_MAX},
+		{.type = TIDE_STEP_REFUSE, .data_size = TIDE_HANDSHAKE_DATA_MAX},
+	};
+	static const struct tide_step bad[] = {
+		{.type = 0},
+		{.type = TIDE_STEP_CONFIRM + 1},
+		{.type = TIDE_STEP_CONFIRM, .transport = TIDE_TRANSPORTS},
+		{.type = TIDE_STEP_OPEN, .window = TIDE_CREDIT_WINDOW_MIN - 1},
+		{.type = TIDE_STEP_ACCEPT, .window = TIDE_CREDIT_WINDOW_MAX + 1},
+		{.type = TIDE_STEP_REFUSE, .data_size = TIDE_HANDSHAKE_DATA_MAX + 1},
+	};
+
+	for (size_t i = 0; i < tide_count(good); i++)
+		cr_expect_eq(judge_step(keyed(""), good[i]), TIDE_VERDICT_GOOD, "case %zu", i);
+	for (size_t i = 0; i < tide_count(bad); i++)
+		cr_expect_eq(judge_step(keyed(""), bad[i]), TIDE_VERDICT_MALFORMED, "case %zu", i);
+}
+
+Test(handshake, a_key_that_cannot_be_used_is_an_error)
+{
+	static const uint8_t bytes[TIDE_AUTH_KEY_MAX + 1] = {1};
+	struct tide_key key = {0};
+
+	cr_expect_eq(tide_key_set(&key, bytes, sizeof(bytes)), -FI_EINVAL);
+	cr_expect_eq(tide_key_set(&key, NULL, 1), -FI_EINVAL);
+	cr_expect_eq(key.size, 0);
+#ifdef HAVE_LIBSODIUM
+	cr_expect_eq(tide_key_set(&key, bytes, TIDE_AUTH_KEY_MAX), 0);
+#else
+	cr_expect_eq(tide_key_set(&key, bytes, TIDE_AUTH_KEY_MAX), -FI_ENOSYS);
+#endif
+}
