@@ -11,6 +11,6 @@ void settle(struct world *world);
 const char *check_recovery(const struct world *world);
 
 /* Shows on a copy that pings keep a recovered link up. Returns a violation, or NULL. */
-const char *check_idling(const struct world *world);
+const char *check_idling(const struct world *from);
 
 #endif
