@@ -94,12 +94,17 @@ struct vector vector_scatter(const struct op *op)
 	return vector;
 }
 
-void vector_gather(struct vector *vector, struct op *op)
+void vector_gather(const struct vector *vector, struct op *op)
 {
 	uint8_t *to = op->buffer;
 
-	for (struct iovec *piece = vector->iov; piece < vector->iov + PIECES; piece++) {
-		to = mempcpy(to, piece->iov_base, piece->iov_len);
-		free(piece->iov_base);
-	}
+	for (size_t i = 0; i < PIECES; i++)
+		to = mempcpy(to, vector->iov[i].iov_base, vector->iov[i].iov_len);
+}
+
+void vector_free(struct vector *vector)
+{
+	for (size_t i = 0; i < PIECES; i++)
+		free(vector->iov[i].iov_base);
+	*vector = (struct vector){0};
 }

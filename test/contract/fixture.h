@@ -41,7 +41,7 @@ struct vector {
 };
 struct vector vector_scatter(const struct op *op);
 
-/* Copies the pieces back, and frees them. */
-void vector_gather(struct vector *vector, struct op *op);
+void vector_gather(const struct vector *vector, struct op *op);
+void vector_free(struct vector *vector);
 
 #endif

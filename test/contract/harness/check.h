@@ -10,6 +10,10 @@
 #define MIB ((size_t) 1 << 20)
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
+/* Null without that sanitizer. */
+void thread_sanitizer_init(void) __asm__("__tsan_init") __attribute__((weak));
+#define THREAD_SANITIZER (thread_sanitizer_init != NULL)
+
 struct site {
 	const char *file;
 	int line;

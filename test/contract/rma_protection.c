@@ -1,0 +1,219 @@
+/* When a peer may touch a region, and when it may no longer: keys, closes, removals and resets. */
+#include <string.h>
+
+#include "fixture.h"
+
+enum key {
+	OPEN = 1,
+	READ_ONLY,
+	WRITE_ONLY,
+	LOCAL,
+	CLOSED,
+	UNKNOWN
+};
+
+static void expect_denied(struct op *op)
+{
+	expect_error(op, FI_EACCES);
+	CHECK_TRUE(op->kind == OP_WRITE || op_blank(op, 0, op->xfer.size));
+	op_free(op);
+}
+
+TEST(protection, a_bad_key_range_or_permission_fails_and_touches_nothing)
+{
+	static const uint64_t access[] = {[OPEN] = REMOTE_ACCESS,
+					  [READ_ONLY] = FI_REMOTE_READ,
+					  [WRITE_ONLY] = FI_REMOTE_WRITE,
+					  [LOCAL] = FI_READ | FI_WRITE,
+					  [CLOSED] = REMOTE_ACCESS};
+	static const struct xfer bad[] = {
+		{.key = UNKNOWN, .size = 8},
+		{.key = UNKNOWN, .size = LARGE},
+		{.key = CLOSED, .size = 8},
+		{.key = LOCAL, .size = 8},
+		{.key = OPEN | 1ULL << 32, .size = 8},
+		{.key = OPEN, .size = 8, .offset = LARGE},
+		{.key = OPEN, .size = 16, .offset = LARGE - 8},
+		{.key = OPEN, .size = LARGE, .offset = 1},
+		{.key = OPEN, .size = 8, .offset = 1ULL << 32},
+		{.key = OPEN, .size = 16, .offset = UINT64_MAX - 7},
+	};
+	struct pair pair = pair_apart(CONFIG());
+	struct region *regions[UNKNOWN];
+
+	for (enum key key = OPEN; key < UNKNOWN; key++)
+		regions[key] = region_open(pair.peer, LARGE, access[key], key);
+	region_close(regions[CLOSED]);
+	for (size_t i = 0; i < COUNT_OF(bad); i++) {
+		struct xfer xfer = bad[i];
+
+		check_case("case %zu", i);
+		xfer.data = 1;
+		expect_denied(post_read(pair.self, xfer));
+		if (xfer.size < LARGE)
+			expect_denied(post_fetch_add(pair.self, xfer));
+		xfer.flags = FI_REMOTE_CQ_DATA;
+		expect_denied(post_write(pair.self, xfer));
+	}
+	check_case("permissions");
+	expect_denied(post_write(pair.self, XFER(.key = READ_ONLY, .size = 8)));
+	expect_denied(post_read(pair.self, XFER(.key = WRITE_ONLY, .size = 8)));
+	expect_denied(post_fetch_add(pair.self, XFER(.key = READ_ONLY, .size = 8, .data = 1)));
+	expect_denied(post_fetch_add(pair.self, XFER(.key = WRITE_ONLY, .size = 8, .data = 1)));
+	CHECK_OK(fi_inject_write(pair.self->ep, "", 1, 0, 0, READ_ONLY));
+	expect_stray(pair.self, FI_EACCES);
+
+	for (enum key key = OPEN; key < UNKNOWN; key++)
+		CHECK_TRUE(bytes_are(regions[key]->bytes, LARGE, BLANK));
+	expect_done(post_read(pair.self, XFER(.key = READ_ONLY, .size = LARGE)));
+	expect_done(post_write(pair.self, XFER(.key = WRITE_ONLY, .size = LARGE)));
+	expect_quiet(pair.peer);
+}
+
+TEST(protection, one_bad_part_of_a_vector_denies_the_whole)
+{
+	struct pair pair = pair_apart(CONFIG());
+	struct region *region = region_open(pair.peer, LARGE, REMOTE_ACCESS, OPEN);
+	struct op *write = op_new(pair.self, OP_WRITE, XFER(.size = LARGE));
+	struct iovec iov = {write->buffer, LARGE};
+	struct fi_rma_iov remote[] = {{0, LARGE - 1, OPEN}, {0, 1, UNKNOWN}};
+	struct fi_msg_rma msg = {&iov, NULL, 1, 0, remote, 1, write, 0};
+
+	CHECK_EQ(fi_writemsg(pair.self->ep, &msg, 0), -FI_EINVAL); /* the lengths differ */
+	msg.rma_iov_count = 2;
+	CHECK_OK(fi_writemsg(pair.self->ep, &msg, 0));
+	expect_denied(write);
+	CHECK_TRUE(bytes_are(region->bytes, LARGE, BLANK));
+}
+
+/* A part-done transfer, with an atomic queued behind it. Both nodes are left held. */
+struct midway {
+	struct pair pair;
+	struct region *region;
+	struct op *bulk, *atomic;
+};
+
+static struct midway stop_midway(enum op_kind kind)
+{
+	struct node *initiator = node_spawn(CONFIG(.notices = true));
+	struct pair pair = pair_link(initiator, node_spawn(CONFIG(.notices = true)));
+	struct midway at = {pair, region_open(pair.peer, BULK, REMOTE_ACCESS, OPEN), NULL, NULL};
+
+	payload_fill(at.region->bytes, BULK, 1);
+	pair_hold(pair, true);
+	at.bulk = op_post(op_new(pair.self, kind, XFER(.size = BULK, .seed = 2, .key = OPEN)));
+	at.atomic = post_fetch_add(pair.self,
+				   XFER(.size = 8, .data = 1, .key = OPEN, .flags = FI_FENCE));
+	node_drive(pair.self);
+	if (kind == OP_WRITE)
+		move_a_part(pair.self, pair.peer);
+	else
+		move_a_part(pair.peer, pair.self);
+	CHECK_TRUE(!at.bulk->done && !at.atomic->done);
+	return at;
+}
+
+TEST(protection, a_region_closed_midway_is_touched_no_more)
+{
+	for (enum op_kind kind = OP_WRITE; kind <= OP_READ; kind++) {
+		struct midway at = stop_midway(kind);
+
+		region_close(at.region);
+		memset(at.region->bytes, 0x5a, BULK);
+		pair_hold(at.pair, false);
+		expect_error(at.bulk, FI_EACCES);
+		expect_error(at.atomic, FI_EACCES);
+		expect_working(at.pair);
+		CHECK_TRUE(bytes_are(at.region->bytes, BULK, 0x5a));
+		nodes_close_all();
+	}
+}
+
+enum ending {
+	REMOVAL,
+	RESET,
+	DEATH,
+	ENDINGS
+};
+
+/* Ends the link as the survivor sees it, and returns once the survivor knows. */
+static void end_link(enum ending ending, struct node *survivor, struct node *lost)
+{
+	if (ending == REMOVAL) {
+		CHECK_OK(remove_peer(survivor, 0));
+		return;
+	}
+	ending == RESET ? CHECK_OK(reset_peer(survivor, 0)) : node_kill(lost);
+	node_hold(survivor, false);
+	expect_down(survivor, FI_ECONNRESET);
+}
+
+static void let_the_rest_arrive(enum ending ending, struct node *survivor, struct node *lost)
+{
+	node_hold(survivor, false);
+	if (ending == DEATH) {
+		drive_for(QUIET_MS);
+		return;
+	}
+	node_hold(lost, false);
+	expect_event(lost, ending == RESET ? FI_TIDE_EVENT_LINK_DOWN : FI_TIDE_EVENT_REMOVED);
+	exchange(lost, 0, survivor, SMALL);
+}
+
+TEST(midway, P4_L4_losing_the_target_ends_each_access_once_and_frees_its_buffer)
+{
+	for (unsigned way = 0; way < 2 * ENDINGS; way++) {
+		struct midway at = stop_midway(way % 2 ? OP_READ : OP_WRITE);
+		enum ending ending = way / 2;
+
+		check_case("%s, ending %d", way % 2 ? "read" : "write", ending);
+		end_link(ending, at.pair.self, at.pair.peer);
+		op_erase(at.bulk);
+		node_drive(at.pair.self);
+		expect_error(at.bulk, ending == REMOVAL ? FI_ECANCELED : FI_ECONNRESET);
+		expect_error(at.atomic, at.bulk->result.entry.err);
+		let_the_rest_arrive(ending, at.pair.self, at.pair.peer);
+		CHECK_TRUE(op_blank(at.bulk, 0, BULK) && op_blank(at.atomic, 0, 8));
+		nodes_close_all();
+	}
+}
+
+TEST(midway, P5_C4_losing_the_initiator_leaves_the_region_alone)
+{
+	for (unsigned way = 0; way < 2 * ENDINGS; way++) {
+		struct midway at = stop_midway(way % 2 ? OP_READ : OP_WRITE);
+		enum ending ending = way / 2;
+
+		check_case("%s, ending %d", way % 2 ? "read" : "write", ending);
+		end_link(ending, at.pair.peer, at.pair.self);
+		memset(at.region->bytes, 0x5a, BULK);
+		let_the_rest_arrive(ending, at.pair.peer, at.pair.self);
+		if (ending != DEATH) {
+			expect_error(at.bulk, FI_ECONNRESET);
+			op_wait(at.atomic);
+		}
+		/* The atomic had not been sent, so a removal need not drop it. */
+		CHECK_TRUE(bytes_are(at.region->bytes + 8, BULK - 8, 0x5a));
+		CHECK_TRUE(ending == REMOVAL || bytes_are(at.region->bytes, 8, 0x5a));
+		nodes_close_all();
+	}
+}
+
+TEST(midway, P5_accesses_that_had_arrived_unseen_are_dropped_by_a_removal)
+{
+	struct pair pair = pair_apart(CONFIG());
+	struct region *region = region_open(pair.self, SMALL, REMOTE_ACCESS, OPEN);
+	struct xfer xfer = {.size = 8, .data = 1, .key = OPEN};
+	struct op *ops[OP_FETCH_ADD + 1];
+
+	node_hold(pair.self, true);
+	for (enum op_kind kind = OP_WRITE; kind <= OP_FETCH_ADD; kind++)
+		ops[kind] = op_post(op_new(pair.peer, kind, xfer));
+	node_drive(pair.peer);
+	CHECK_OK(remove_peer(pair.self, 0));
+	node_hold(pair.self, false);
+	for (enum op_kind kind = OP_WRITE; kind <= OP_FETCH_ADD; kind++)
+		expect_error(ops[kind], FI_ECONNRESET);
+	CHECK_TRUE(bytes_are(region->bytes, SMALL, BLANK));
+	expect_done(post_write(pair.peer, xfer));
+}
