@@ -1,0 +1,166 @@
+/* Shared transmit and receive contexts, and scalable endpoints. */
+#include "fixture.h"
+
+#define CONTEXTS 3
+#define CONTEXT_BITS 2
+
+TEST(shared_contexts, a_receive_completes_on_the_endpoint_that_the_message_came_to)
+{
+	struct node *first = node_open(CONFIG(.srx = true)), *peer = node_spawn(CONFIG());
+	struct node *nodes[] = {first, node_open(CONFIG(.srx = true, .beside = first))};
+
+	for (uint64_t way = 0; way < 8; way++) {
+		struct node *target = nodes[way & 1];
+		struct xfer xfer = {.addr = insert_peer(peer, target),
+				    .size = way & 2 ? LARGE : SMALL,
+				    .seed = way};
+		uint64_t completions = target->completions;
+		struct op *receive = op_new(first, OP_RECV, XFER(.addr = ANY, .size = xfer.size));
+
+		if (way & 4)
+			op_post(receive);
+		post_send(peer, xfer);
+		deliver(peer, XFER(.addr = xfer.addr, .tag = 1));
+		expect_payload(way & 4 ? receive : op_post(receive), xfer.size, way);
+		CHECK_EQ(target->completions, completions + 1);
+	}
+}
+
+static void share_transmit(struct fi_info *hints)
+{
+	hints->ep_attr->tx_ctx_cnt = FI_SHARED_CONTEXT;
+}
+
+TEST(shared_contexts, endpoints_on_one_transmit_context_keep_their_names_and_cqs)
+{
+	struct config config = CONFIG(.bare = true, .adjust = share_transmit);
+	struct node *host = node_open(config), *peer = node_spawn(CONFIG()), *nodes[2];
+	struct fid_stx *stx;
+	struct fid_ep *ep;
+
+	CHECK_OK(fi_stx_context(host->domain, host->info->tx_attr, &stx, NULL));
+	config.beside = host;
+	for (size_t i = 0; i < COUNT_OF(nodes); i++) {
+		nodes[i] = node_open(config);
+		CHECK_OK(fi_endpoint(host->domain, host->info, &ep, NULL));
+		CHECK_OK(fi_ep_bind(ep, &stx->fid, 0));
+		node_enable(nodes[i], ep);
+		node_name(nodes[i], &ep->fid);
+		link_up(nodes[i], peer);
+	}
+	for (size_t i = 0; i < COUNT_OF(nodes); i++) {
+		struct op *send = post_send(nodes[i], XFER(.size = LARGE, .seed = i));
+
+		expect_payload(post_recv(peer, XFER(.addr = i, .size = LARGE)), LARGE, i);
+		expect_done(send);
+		CHECK_EQ(nodes[i]->completions, 3);
+		CHECK_EQ(fi_close(&stx->fid), -FI_EBUSY);
+		node_close(nodes[i]);
+	}
+	CLOSE(stx);
+}
+
+/* Each lane is a node made of one transmit context, one receive context and their CQ. */
+struct scalable {
+	struct node *host, *lanes[CONTEXTS];
+};
+
+static void ask_for_contexts(struct fi_info *hints)
+{
+	hints->caps |= FI_NAMED_RX_CTX;
+	hints->ep_attr->tx_ctx_cnt = hints->ep_attr->rx_ctx_cnt = CONTEXTS;
+}
+
+static struct scalable scalable_open(void)
+{
+	struct node *host = node_open(
+		CONFIG(.bare = true, .adjust = ask_for_contexts, .rx_ctx_bits = CONTEXT_BITS));
+	struct scalable scalable = {.host = host};
+
+	CHECK_OK(fi_scalable_ep(host->domain, host->info, &host->ep, NULL));
+	CHECK_OK(fi_scalable_ep_bind(host->ep, &host->av->fid, 0));
+	for (int i = 0; i < CONTEXTS; i++) {
+		struct node *lane = scalable.lanes[i] =
+			node_open(CONFIG(.bare = true, .beside = host));
+
+		CHECK_OK(fi_tx_context(host->ep, i, NULL, &lane->ep, NULL));
+		CHECK_OK(fi_rx_context(host->ep, i, NULL, &lane->rx, NULL));
+		CHECK_OK(fi_ep_bind(lane->ep, &lane->cq->fid, FI_TRANSMIT));
+		CHECK_OK(fi_ep_bind(lane->rx, &lane->cq->fid, FI_RECV));
+		CHECK_OK(fi_enable(lane->ep));
+		CHECK_OK(fi_enable(lane->rx));
+	}
+	CHECK_OK(fi_enable(host->ep));
+	node_name(host, &host->ep->fid);
+	return scalable;
+}
+
+static void scalable_close(struct scalable scalable)
+{
+	for (int i = 0; i < CONTEXTS; i++) {
+		CHECK_EQ(fi_close(&scalable.host->ep->fid), -FI_EBUSY);
+		CLOSE(scalable.lanes[i]->rx);
+		node_close(scalable.lanes[i]);
+	}
+}
+
+static fi_addr_t lane_addr(int lane)
+{
+	return fi_rx_addr(0, lane, CONTEXT_BITS);
+}
+
+TEST(scalable, each_transmit_context_reaches_each_receive_context)
+{
+	struct scalable from = scalable_open(), to = scalable_open();
+	struct region *region = region_open(to.host, LARGE, REMOTE_ACCESS, 1);
+	struct fid_ep *extra;
+
+	insert_peer(from.host, to.host);
+	insert_peer(to.host, from.host);
+	for (int way = 0; way < 2 * CONTEXTS * CONTEXTS; way++) {
+		struct node *sender = from.lanes[way / 2 / CONTEXTS];
+		struct xfer xfer = {.addr = lane_addr(way / 2 % CONTEXTS),
+				    .size = way % 2 ? LARGE : SMALL,
+				    .seed = (uint64_t) way,
+				    .key = 1};
+		struct op *send = post_send(sender, xfer);
+		struct op *receive =
+			post_recv(to.lanes[way / 2 % CONTEXTS], XFER(.size = xfer.size));
+
+		CHECK_EQ(expect_payload(receive, xfer.size, xfer.seed)->source, 0);
+		expect_done(send);
+		expect_done(post_write(sender, xfer));
+		CHECK_TRUE(payload_matches(region->bytes, xfer.size, xfer.seed));
+	}
+	for (int i = 0; i < CONTEXTS; i++) {
+		CHECK_EQ(from.lanes[i]->completions, 4 * CONTEXTS);
+		CHECK_EQ(to.lanes[i]->completions, 2 * CONTEXTS);
+	}
+	CHECK_EQ(fi_tx_context(from.host->ep, CONTEXTS, NULL, &extra, NULL), -FI_EINVAL);
+	CHECK_EQ(fi_rx_context(from.host->ep, -1, NULL, &extra, NULL), -FI_EINVAL);
+	CHECK_TRUE(fi_tx_context(from.host->ep, 0, NULL, &extra, NULL) < 0);
+	scalable_close(from);
+	scalable_close(to);
+}
+
+TEST(scalable, a_removal_purges_every_context)
+{
+	struct scalable self = scalable_open();
+	struct node *peer = node_spawn(CONFIG(.rx_ctx_bits = CONTEXT_BITS));
+	struct op *sends[CONTEXTS], *receives[CONTEXTS];
+
+	insert_peer(self.host, peer);
+	insert_peer(peer, self.host);
+	for (int i = 0; i < CONTEXTS; i++) {
+		deliver(peer, XFER(.addr = lane_addr(i), .tag = 1));
+		receives[i] = post_recv(self.lanes[i], XFER(.tag = 2));
+		sends[i] = post_send(self.lanes[i], XFER(.size = LARGE));
+	}
+	CHECK_OK(remove_peer(self.host, 0));
+	for (int i = 0; i < CONTEXTS; i++) {
+		expect_cancelled(receives[i]);
+		expect_cancelled(sends[i]);
+		expect_no_message(self.lanes[i], 1);
+	}
+	scalable_close(self);
+}
