@@ -192,8 +192,9 @@ static void close_step(struct node *node, void *unused)
 	struct node **link = &local_nodes;
 
 	(void) unused;
-	while (*link != node)
+	while (*link && *link != node)
 		link = &(*link)->next;
+	CHECK(*link, "the node is not open");
 	*link = node->next;
 	objects_close(node);
 	node->open = false;
