@@ -37,6 +37,9 @@ enum tide_frame_flags {
 	TIDE_FRAME_REPLY = 1 << 4 /* DATA: for a read */
 };
 
+/* A message with any of these has a sender that waits for an answer. */
+#define TIDE_FRAME_AWAITED (TIDE_FRAME_LONG | TIDE_FRAME_DONE_ON_ARRIVAL | TIDE_FRAME_DONE_ON_MATCH)
+
 struct tide_frame {
 	uint32_t position; /* a stream: the bytes received so far; a ring: where this record is */
 	uint32_t sequence;

@@ -1,0 +1,322 @@
+/* A connection's life: the link's actions, its timer and its task. */
+#include "proto/conn.h"
+
+#include "proto/epoch.h"
+#include "proto/output.h"
+#include "proto/port.h"
+#include "util/log.h"
+#include "util/process.h"
+
+static void run(struct tide_task *task);
+static void tick(struct tide_timer *timer);
+
+struct tide_conn *tide_conn_create(struct tide_port *port, struct tide_peer *peer, bool secondary)
+{
+	struct tide_conn *conn = tide_alloc(sizeof(*conn));
+
+	if (!conn)
+		return NULL;
+	*conn = (struct tide_conn){
+		.port = port,
+		.secondary = secondary,
+		.dropping = port->closing,
+		.peer = tide_peer_hold(peer),
+		.engine = port->engine,
+		.sink = {.deliver = tide_conn_deliver, .place = tide_conn_place},
+		.transport = TIDE_TRANSPORTS,
+		.parting.look_at = TIDE_NEVER,
+	};
+	tide_task_init(&conn->sink.task, run);
+	tide_list_init(&conn->queued);
+	tide_list_init(&conn->waiting);
+	tide_list_init(&conn->streaming);
+	tide_list_init(&conn->replies);
+	tide_list_init(&conn->inflows);
+	tide_list_init(&conn->exposed);
+	tide_link_init(&conn->link, &port->identity.link);
+	tide_timer_init(&conn->timer, tick);
+	tide_dial_init(&conn->dial);
+	tide_list_append(&peer->conns, &conn->of_peer);
+	tide_list_append(&port->conns, &conn->of_port);
+	tide_conn_defer(conn);
+	return conn;
+}
+
+void tide_conn_destroy(struct tide_conn *conn)
+{
+	tide_list_remove(&conn->sink.task.member);
+	tide_worker_set_timer(&conn->engine->worker, &conn->timer, TIDE_NEVER);
+	tide_list_unlink(&conn->of_port);
+	tide_list_unlink(&conn->of_peer);
+	tide_peer_release(conn->peer);
+	tide_free(conn);
+}
+
+void tide_conn_set_timer(struct tide_conn *conn)
+{
+	tide_worker_set_timer(&conn->engine->worker, &conn->timer,
+			      tide_min(tide_link_next_tick(&conn->link), conn->parting.look_at));
+}
+
+static void index_by_incarnation(struct tide_conn *conn)
+{
+	struct tide_hash *hash = &conn->port->by_incarnation;
+
+	if (conn->hashed_incarnation == conn->link.peer)
+		return;
+	if (conn->hashed_incarnation)
+		tide_hash_remove(hash, &conn->by_incarnation);
+	conn->hashed_incarnation = conn->link.peer;
+	if (conn->hashed_incarnation)
+		tide_hash_insert(hash, &conn->by_incarnation, conn->hashed_incarnation);
+}
+
+static const char *cause_text(const struct tide_conn *conn, bool was_live)
+{
+	if (conn->link.state == TIDE_LINK_LINKED)
+		return was_live ? "resumed" : "a new epoch";
+	if (conn->link.state == TIDE_LINK_OPENING)
+		return "a new epoch is wanted";
+	if (conn->link.state == TIDE_LINK_ACCEPTING)
+		return "the peer called";
+	return conn->link.cause ? fi_strerror(conn->link.cause) : "an orderly end";
+}
+
+static void log_change(const struct tide_conn *conn, const char *cause)
+{
+	static const char *const states[] = {
+		[TIDE_LINK_IDLE] = "down",	     [TIDE_LINK_OPENING] = "connecting",
+		[TIDE_LINK_ACCEPTING] = "accepting", [TIDE_LINK_LINKED] = "up",
+		[TIDE_LINK_RESUMING] = "resuming",   [TIDE_LINK_SILENT] = "silent",
+	};
+
+	tide_info(EP_CTRL, "link to %s over %s: %s (%s)\n",
+		  tide_addr_format(&conn->peer->name.addr).text,
+		  tide_transport_name(conn->transport), states[conn->link.state], cause);
+}
+
+static void detach(struct tide_conn *conn)
+{
+	if (conn->answered)
+		tide_call_end(conn->answered);
+	conn->answered = NULL;
+	if (conn->channel)
+		conn->channel->ops->detach(conn->channel);
+}
+
+static void send_step(struct tide_conn *conn, struct tide_call *call, enum tide_step_type type)
+{
+	struct tide_step step = {
+		.type = (uint8_t) type,
+		.extra = conn->extra && !conn->secondary,
+		.window = TIDE_CREDIT_WINDOW,
+		.timeout_ms = conn->link.config->timeout_ms,
+		.epoch = conn->link.epoch,
+		.received = tide_path_received(conn->channel),
+	};
+
+	if (type != TIDE_STEP_CONFIRM) {
+		step.data_size = (uint32_t) conn->port->private_size;
+		memcpy(step.data, conn->port->private_data, step.data_size);
+	}
+	tide_call_send(call, &step);
+}
+
+static int attach(struct tide_conn *conn, struct tide_call *call)
+{
+	struct tide_attachment attachment = {
+		.socket = tide_call_take_socket(call),
+		.sink = &conn->sink,
+		.epoch = (uint8_t) conn->link.epoch,
+		.peer_received = call->step.received,
+	};
+	int ret = tide_path_attach(&call->path, &conn->engine->hub, &attachment, &conn->channel);
+
+	tide_epoch_book_traffic(conn);
+	conn->transport = call->path.transport;
+	tide_peer_learn(conn->peer, call->greeting.addresses, call->greeting.address_count);
+	tide_dial_succeeded(conn, call);
+	conn->answered = NULL;
+	return ret;
+}
+
+static void answer(struct tide_conn *conn, unsigned actions, struct tide_call *call)
+{
+	if (actions & TIDE_LINK_SEND_OPEN)
+		send_step(conn, call, TIDE_STEP_OPEN);
+	if (actions & TIDE_LINK_SEND_CONFIRM)
+		send_step(conn, call, TIDE_STEP_CONFIRM);
+	if (actions & TIDE_LINK_SEND_ACCEPT) {
+		conn->answered = call;
+		send_step(conn, call, TIDE_STEP_ACCEPT);
+	}
+	if (actions & (TIDE_LINK_SEND_DEFER | TIDE_LINK_SEND_REFUSE))
+		tide_call_turn_down(call,
+				    actions & TIDE_LINK_SEND_DEFER ? TIDE_STEP_DEFER
+								   : TIDE_STEP_REFUSE,
+				    NULL, 0);
+}
+
+/* False if the link came up, but its path could not be attached. */
+static bool step(struct tide_conn *conn, const struct tide_link_event *event,
+		 struct tide_call *call, const char *why)
+{
+	enum tide_link_state before = conn->link.state;
+	bool was_live = conn->link.live, attached = true;
+	unsigned actions = tide_link_step(&conn->link, event, tide_now_ms());
+	struct tide_news news = {0};
+
+	/* The peer ended the epoch on our word, and so could not resume it. */
+	if (actions & TIDE_LINK_END_EPOCH && conn->parting.said_bye && conn->parting.retired)
+		conn->link.cause = 0;
+	if (call && (event->type == TIDE_LINK_ACCEPTED || event->type == TIDE_LINK_REFUSED)) {
+		news.data_size = call->step.data_size;
+		memcpy(news.data, call->step.data, news.data_size);
+	}
+	tide_conn_update(conn);
+	if (actions & TIDE_LINK_HANG_UP)
+		tide_dial_stop(conn);
+	if (actions & TIDE_LINK_DETACH)
+		detach(conn);
+	if (actions & TIDE_LINK_END_EPOCH)
+		tide_epoch_end(conn, &news);
+	else if (conn->link.state == TIDE_LINK_IDLE && before != TIDE_LINK_IDLE)
+		tide_epoch_never_began(conn, actions & TIDE_LINK_GIVE_UP, &news);
+	if (actions & TIDE_LINK_START_EPOCH)
+		tide_epoch_start(conn, call->peer_window, &news);
+	answer(conn, actions, call);
+	if (actions & TIDE_LINK_ATTACH) {
+		conn->resumes += was_live;
+		attached = !attach(conn, call);
+	}
+	if (actions & TIDE_LINK_DIAL)
+		tide_dial_start(conn);
+	if (actions & TIDE_LINK_PING && conn->open)
+		conn->channel->ops->ping(conn->channel);
+
+	if (conn->link.state != before) {
+		log_change(conn, why ? why : cause_text(conn, was_live));
+		tide_conn_defer(conn);
+	}
+	index_by_incarnation(conn);
+	tide_conn_update(conn);
+	tide_conn_set_timer(conn);
+	return attached;
+}
+
+static void step_on(struct tide_conn *conn, enum tide_link_event_type type, const char *why)
+{
+	step(conn, &(struct tide_link_event){.type = type}, NULL, why);
+}
+
+void tide_conn_step(struct tide_conn *conn, const struct tide_link_event *event,
+		    struct tide_call *call)
+{
+	if (!step(conn, event, call, NULL))
+		step_on(conn, TIDE_LINK_RESET, "out of memory or descriptors");
+}
+
+static void want(struct tide_conn *conn, bool patient)
+{
+	if (conn->link.state == TIDE_LINK_IDLE ||
+	    (conn->link.state == TIDE_LINK_OPENING && conn->link.patient != patient))
+		tide_conn_step(conn,
+			       &(struct tide_link_event){.type = TIDE_LINK_WANT, .patient = patient},
+			       NULL);
+}
+
+/* A closing endpoint does not wait for a peer to start, and a connected one gets a prompt no. */
+void tide_conn_want(struct tide_conn *conn)
+{
+	want(conn, !conn->port->closing && conn->port->table);
+}
+
+/* Acts on what the channel has noted. */
+static void heed_channel(struct tide_conn *conn)
+{
+	struct tide_channel *channel = conn->channel;
+
+	if (channel->hung_up)
+		channel->ops->drain(channel);
+	if (channel->fault) {
+		tide_warn(EP_DATA, "resetting the link to %s: %s\n",
+			  tide_addr_format(&conn->peer->name.addr).text, channel->fault);
+		step_on(conn, TIDE_LINK_RESET, channel->fault);
+	} else if (conn->parting.heard_bye ||
+		   (conn->parting.said_bye && channel->ops->settled(channel))) {
+		step_on(conn, TIDE_LINK_END, NULL);
+	} else if (channel->hung_up) {
+		step_on(conn, TIDE_LINK_BROKEN, NULL);
+	}
+}
+
+void tide_conn_reset(struct tide_conn *conn, const char *why)
+{
+	if (conn->channel)
+		conn->channel->ops->drain(conn->channel);
+	if (conn->parting.heard_bye)
+		step_on(conn, TIDE_LINK_END, NULL);
+	else
+		step_on(conn, TIDE_LINK_RESET, why);
+}
+
+static void tick(struct tide_timer *timer)
+{
+	struct tide_conn *conn = tide_container(timer, struct tide_conn, timer);
+	struct tide_link_event event = {.type = TIDE_LINK_TICK};
+	uint64_t now = tide_now_ms();
+
+	if (now >= conn->parting.look_at) {
+		conn->parting.look_at = TIDE_NEVER;
+		if (conn->channel)
+			conn->channel->ops->drain(conn->channel);
+		tide_conn_defer(conn);
+	}
+	if (now < tide_link_next_tick(&conn->link)) {
+		tide_conn_set_timer(conn);
+		return;
+	}
+	event.heard = conn->channel && conn->channel->ops->heard(conn->channel);
+	tide_conn_step(conn, &event, NULL);
+}
+
+static bool is_needed(const struct tide_conn *conn)
+{
+	return !conn->secondary && !conn->port->closing && tide_peer_in_table(conn->peer);
+}
+
+/* With no epoch, and no call of the peer's under way. */
+static void seek_or_leave(struct tide_conn *conn)
+{
+	bool rejoin = conn->rejoin;
+
+	conn->rejoin = false;
+	if (!tide_list_empty(&conn->queued)) {
+		tide_conn_want(conn);
+	} else if (is_needed(conn)) {
+		if (rejoin)
+			want(conn, false);
+	} else if (conn->link.state == TIDE_LINK_IDLE) {
+		tide_conn_destroy(conn);
+	} else if (conn->port->closing || (conn->port->table && !conn->link.offered)) {
+		step_on(conn, TIDE_LINK_END, "no longer wanted");
+	}
+}
+
+static void run(struct tide_task *task)
+{
+	struct tide_conn *conn = tide_container(task, struct tide_conn, sink.task);
+
+	if (conn->channel)
+		heed_channel(conn);
+	if (conn->link.state == TIDE_LINK_IDLE || conn->link.state == TIDE_LINK_OPENING) {
+		seek_or_leave(conn);
+		return;
+	}
+	if (conn->open)
+		tide_output_pump(conn);
+	if (conn->channel) {
+		tide_conn_advance_parting(conn);
+		tide_channel_flush(conn->channel);
+	}
+}

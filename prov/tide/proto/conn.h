@@ -1,0 +1,181 @@
+/*
+ * A connection: one endpoint's side of a link, with all that is under way on it. It carries out
+ * what the link's state machine decides. Only its own task frees it.
+ */
+#ifndef TIDE_PROTO_CONN_H
+#define TIDE_PROTO_CONN_H
+
+#include "link/credit.h"
+#include "link/link.h"
+#include "proto/dial.h"
+#include "proto/limits.h"
+#include "proto/recv.h"
+
+struct tide_traffic {
+	uint64_t messages_out;
+	uint64_t bytes_out;
+	uint64_t messages_in;
+	uint64_t bytes_in;
+};
+
+/* How far the link has come towards an orderly end. */
+struct tide_parting {
+	bool wanted;	/* the peer was removed, so we are to ask */
+	bool asked;	/* TIDE_FRAME_RETIRE is out */
+	bool agreed;	/* we have sent TIDE_FRAME_READY, and hold our requests back */
+	bool retired;	/* it ends by agreement, so what is queued is for the next epoch */
+	bool said_bye;
+	bool heard_bye;
+	uint32_t look_in_ms;
+	uint64_t look_at; /* the caller may be away, and the peer is waiting for us */
+};
+
+struct tide_conn {
+	struct tide_list of_peer;
+	struct tide_port *port;
+	struct tide_channel *channel; /* while an epoch is live */
+	bool open;		      /* frames can be sent */
+	bool clear;		      /* so can a request, with none before it */
+	bool secondary;		      /* another connection carries our requests to this peer */
+	bool extra;		      /* it is not the two endpoints' main link */
+	bool dropping;		      /* requests, for `dropping_for` or else for all */
+	bool rejoin;		      /* a reset has yet to be followed by one attempt */
+	struct tide_credits credits;
+	struct tide_traffic traffic; /* in this epoch */
+	struct tide_peer *peer;
+	struct tide_engine *engine;
+	struct tide_sink sink;
+
+	struct tide_list queued;    /* requests, in order; only the first can be partly sent */
+	struct tide_list waiting;   /* requests that are out, and wait for an answer */
+	struct tide_list streaming; /* pulled messages and replies to reads */
+	struct tide_list replies;   /* small frames that found no room */
+	size_t backlog;		    /* queued requests, and unanswered RMA and atomics */
+	size_t unfinished;	    /* all requests */
+	uint64_t lent_until;
+	struct tide_list inflows;
+	struct tide_list exposed;
+
+	const struct tide_srx *dropping_for;
+	uint64_t dropped;
+	uint64_t epoch_number;
+	uint64_t resumes;
+	enum tide_transport transport; /* the last that it had */
+	struct tide_traffic booked;    /* as much of `traffic` as the endpoint's totals have */
+	struct tide_parting parting;
+	struct tide_link link;
+	struct tide_timer timer;
+	struct tide_dial dial;
+	struct tide_call *answered; /* their call, from our accept to their confirmation */
+	struct tide_list of_port;
+	struct tide_hash_node by_incarnation;
+	uint64_t hashed_incarnation;
+};
+
+/* NULL for lack of memory. An idle connection that nothing needs frees itself. */
+struct tide_conn *tide_conn_create(struct tide_port *port, struct tide_peer *peer, bool secondary);
+
+/* Frees it at once. Its link must be idle, and nothing queued. */
+void tide_conn_destroy(struct tide_conn *conn);
+
+/* `call` is the one that the event came on, if any. It may be freed. */
+void tide_conn_step(struct tide_conn *conn, const struct tide_link_event *event,
+		    struct tide_call *call);
+
+/* Sees to it that a link is up or being opened. */
+void tide_conn_want(struct tide_conn *conn);
+
+/* Ends the epoch abruptly, after what has arrived. */
+void tide_conn_reset(struct tide_conn *conn, const char *why);
+
+void tide_conn_set_timer(struct tide_conn *conn);
+
+/* In conn_input.c. */
+void tide_conn_deliver(struct tide_sink *sink, const struct tide_frame *frame, const void *payload);
+bool tide_conn_place(struct tide_sink *sink, const struct tide_frame *frame, struct tide_buffer *to);
+
+/* In conn_parting.c. */
+void tide_conn_on_parting_frame(struct tide_conn *conn, const struct tide_frame *frame);
+void tide_conn_advance_parting(struct tide_conn *conn);
+
+static inline void tide_conn_defer(struct tide_conn *conn)
+{
+	tide_worker_defer(&conn->engine->worker, &conn->sink.task);
+}
+
+static inline void tide_conn_update(struct tide_conn *conn)
+{
+	conn->open = (conn->link.state == TIDE_LINK_LINKED || conn->link.state == TIDE_LINK_SILENT) &&
+		     conn->channel && !conn->parting.said_bye;
+	conn->clear = conn->open && !conn->parting.agreed && tide_list_empty(&conn->queued);
+}
+
+/* Commits a frame whose payload is in place. */
+TIDE_INLINE void tide_conn_emit(struct tide_conn *conn, struct tide_frame frame)
+{
+	frame.credit = conn->credits.released;
+	tide_credits_returned(&conn->credits);
+	tide_channel_commit(conn->channel, frame);
+}
+
+static inline void tide_conn_release_credit(struct tide_conn *conn, uint32_t credit)
+{
+	tide_credits_release(&conn->credits, credit);
+	if (tide_credits_due(&conn->credits))
+		tide_conn_defer(conn);
+}
+
+TIDE_INLINE void tide_conn_count_out(struct tide_conn *conn, uint64_t size)
+{
+	conn->traffic.messages_out++;
+	conn->traffic.bytes_out += size;
+}
+
+TIDE_INLINE void tide_conn_count_in(struct tide_conn *conn, uint64_t size)
+{
+	conn->traffic.messages_in++;
+	conn->traffic.bytes_in += size;
+}
+
+static inline uint64_t tide_conn_hash(const struct tide_conn *conn, uint32_t id)
+{
+	return tide_hash_mix((uintptr_t) conn, id);
+}
+
+static inline bool tide_conn_loans_over(const struct tide_conn *conn, uint64_t lent_until)
+{
+	return !lent_until || !conn->channel ||
+	       tide_stream_acknowledged(conn->channel) >= lent_until;
+}
+
+static inline void tide_conn_recall(struct tide_conn *conn, const struct tide_buffer *buffer)
+{
+	for (size_t i = 0; conn->channel && i < buffer->count; i++)
+		tide_channel_recall(conn->channel, buffer->parts[i].iov_base,
+				    buffer->parts[i].iov_len);
+}
+
+/* Notes that closing a region has to look at this connection. */
+static inline void tide_conn_expose(struct tide_conn *conn)
+{
+	if (!tide_list_linked(&conn->exposed))
+		tide_list_append(&conn->engine->exposed, &conn->exposed);
+}
+
+static inline struct tide_envelope tide_envelope_of(struct tide_conn *conn,
+						    struct tide_receiver *receiver,
+						    const struct tide_frame *frame)
+{
+	return (struct tide_envelope){
+		.conn = conn,
+		.peer = conn->peer,
+		.receiver = receiver,
+		.tag = frame->tag,
+		.data = frame->data,
+		.id = frame->id,
+		.flags = frame->flags,
+		.tagged = frame->type == TIDE_FRAME_TAGGED,
+	};
+}
+
+#endif

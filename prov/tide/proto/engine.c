@@ -1,0 +1,45 @@
+#include "proto/engine.h"
+
+#include "proto/inflow.h"
+#include "proto/message.h"
+#include "proto/op.h"
+
+#define SPARE_OBJECTS 2048
+#define SPARE_BYTES_PER_SIZE TIDE_MIB
+
+int tide_engine_open(struct tide_engine *engine, bool callers_serialised, bool automatic)
+{
+	tide_pool_init(&engine->recvs, sizeof(struct tide_recv), SPARE_OBJECTS);
+	tide_pool_init(&engine->ops, sizeof(struct tide_op), SPARE_OBJECTS);
+	tide_pool_init(&engine->inflows, sizeof(struct tide_inflow), SPARE_OBJECTS);
+	for (size_t i = 0; i < TIDE_SIZE_CLASSES; i++) {
+		size_t size = sizeof(struct tide_message) + ((size_t) 64 << i);
+
+		tide_pool_init(&engine->by_size[i], size, SPARE_BYTES_PER_SIZE / size + 1);
+	}
+	tide_hash_init(&engine->ops_by_id);
+	tide_hash_init(&engine->messages_by_id);
+	tide_hash_init(&engine->inflows_by_id);
+	tide_hash_init(&engine->regions);
+	tide_list_init(&engine->cqs);
+	tide_list_init(&engine->srxs);
+	tide_list_init(&engine->exposed);
+	tide_hub_init(&engine->hub, &engine->worker);
+	tide_settings_read(&engine->settings);
+	return tide_worker_open(&engine->worker, callers_serialised, automatic);
+}
+
+void tide_engine_close(struct tide_engine *engine)
+{
+	tide_worker_close(&engine->worker);
+	tide_hub_destroy(&engine->hub);
+	tide_hash_destroy(&engine->regions);
+	tide_hash_destroy(&engine->inflows_by_id);
+	tide_hash_destroy(&engine->messages_by_id);
+	tide_hash_destroy(&engine->ops_by_id);
+	for (size_t i = 0; i < TIDE_SIZE_CLASSES; i++)
+		tide_pool_drain(&engine->by_size[i]);
+	tide_pool_drain(&engine->inflows);
+	tide_pool_drain(&engine->ops);
+	tide_pool_drain(&engine->recvs);
+}

@@ -1,0 +1,104 @@
+#include "proto/inflow.h"
+
+#include "proto/reply.h"
+#include "proto/target.h"
+
+static struct tide_inflow *start(const struct tide_envelope *envelope, size_t filled)
+{
+	struct tide_conn *conn = envelope->conn;
+	struct tide_inflow *inflow = tide_pool_get(&conn->engine->inflows);
+
+	if (!inflow)
+		return NULL;
+	inflow->envelope = *envelope;
+	inflow->filled = filled;
+	tide_list_append(&conn->inflows, &inflow->member);
+	tide_hash_insert(&conn->engine->inflows_by_id, &inflow->by_id,
+			 tide_conn_hash(conn, envelope->id));
+	return inflow;
+}
+
+static void free_inflow(struct tide_inflow *inflow)
+{
+	struct tide_engine *engine = inflow->envelope.conn->engine;
+
+	tide_list_unlink(&inflow->member);
+	tide_hash_remove(&engine->inflows_by_id, &inflow->by_id);
+	tide_pool_put(&engine->inflows, inflow);
+}
+
+void tide_inflow_pull(const struct tide_envelope *envelope, const struct tide_slice *slice,
+		      const uint8_t *bytes, size_t length)
+{
+	struct tide_inflow *inflow = start(envelope, length);
+
+	if (!inflow) {
+		tide_reply_done(envelope->conn, envelope->id, FI_ECONNRESET);
+		tide_recv_complete(envelope, slice, FI_ENOMEM);
+		return;
+	}
+	inflow->slice = *slice;
+	inflow->regions.count = 0;
+	/* First, so that the sender works while we copy. */
+	tide_reply(envelope->conn, (struct tide_frame){.type = TIDE_FRAME_PULL,
+						       .id = envelope->id,
+						       .data = slice->buffer.size});
+	tide_buffer_write(&slice->buffer, 0, bytes, length);
+}
+
+bool tide_inflow_expect_write(const struct tide_envelope *envelope,
+			      const struct tide_buffer *memory, const struct tide_regions *regions,
+			      size_t filled)
+{
+	struct tide_inflow *inflow = start(envelope, filled);
+
+	if (!inflow)
+		return false;
+	inflow->slice = (struct tide_slice){.buffer = *memory};
+	inflow->regions = *regions;
+	tide_conn_expose(envelope->conn);
+	return true;
+}
+
+struct tide_inflow *tide_inflow_find(struct tide_conn *conn, uint32_t id)
+{
+	uint64_t hash = tide_conn_hash(conn, id);
+
+	tide_hash_each(struct tide_inflow, inflow, &conn->engine->inflows_by_id, hash, by_id) {
+		if (inflow->envelope.conn == conn && inflow->envelope.id == id)
+			return inflow;
+	}
+	return NULL;
+}
+
+void tide_inflow_advance(struct tide_inflow *inflow, size_t size)
+{
+	const struct tide_envelope *envelope = &inflow->envelope;
+
+	inflow->filled += size;
+	if (inflow->filled < inflow->slice.buffer.size)
+		return;
+	if (inflow->slice.recv) {
+		if (envelope->flags & (TIDE_FRAME_DONE_ON_ARRIVAL | TIDE_FRAME_DONE_ON_MATCH))
+			tide_reply_done(envelope->conn, envelope->id, 0);
+		tide_recv_complete(envelope, &inflow->slice, 0);
+	} else {
+		tide_target_written(envelope, &inflow->regions);
+		tide_reply_done(envelope->conn, envelope->id, 0);
+	}
+	free_inflow(inflow);
+}
+
+void tide_inflow_fail(struct tide_inflow *inflow, int error)
+{
+	tide_conn_recall(inflow->envelope.conn, &inflow->slice.buffer);
+	if (inflow->slice.recv)
+		tide_recv_complete(&inflow->envelope, &inflow->slice, error);
+	free_inflow(inflow);
+}
+
+void tide_inflow_refuse(struct tide_inflow *inflow, int error, int their_error)
+{
+	tide_reply_done(inflow->envelope.conn, inflow->envelope.id, their_error);
+	tide_inflow_fail(inflow, error);
+}

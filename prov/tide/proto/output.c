@@ -1,0 +1,201 @@
+#include "proto/output.h"
+
+#include "proto/reply.h"
+
+/* Bulk data for one connection in one pass, so that the caller gets its thread back. */
+#define BYTES_PER_PASS (2 * TIDE_MIB)
+
+/* Enough for any prefix, and whole cache lines so that the chunks after it stay aligned. */
+#define PREFIX_ROOM 128
+
+/* The first frame of a request: spans or a size, then as much of the payload as goes along. */
+struct head {
+	const void *prefix;
+	size_t prefix_size;
+	size_t carried;
+	uint8_t flags;
+};
+
+static struct head head_of(const struct tide_op *op, const struct tide_channel *channel)
+{
+	struct head head = {.carried = op->payload.size};
+
+	if (!tide_op_is_message(op)) {
+		head.prefix = op->spans;
+		head.prefix_size = ((union tide_access_tag){.tag = op->frame.tag}).span_count *
+				   sizeof(struct tide_span);
+	}
+	if (head.prefix_size + head.carried <= channel->eager_max)
+		return head;
+	if (tide_op_is_message(op)) {
+		head.prefix = &op->payload.size;
+		head.prefix_size = sizeof(uint64_t);
+		/* A stream borrows the buffer until the peer has it all. */
+		head.flags = TIDE_FRAME_LONG |
+			     (tide_channel_is_stream(channel) ? TIDE_FRAME_DONE_ON_ARRIVAL : 0);
+	}
+	head.carried = channel->head_max - PREFIX_ROOM;
+	return head;
+}
+
+static bool fenced_off(const struct tide_op *op)
+{
+	const struct tide_conn *conn = op->conn;
+
+	if (!(op->flags & FI_FENCE))
+		return false;
+	tide_list_each(struct tide_op, earlier, &conn->streaming, member) {
+		if (earlier->sender)
+			return true;
+	}
+	return !tide_list_empty(&conn->waiting);
+}
+
+bool tide_output_begin(struct tide_op *op)
+{
+	struct tide_conn *conn = op->conn;
+	struct head head = head_of(op, conn->channel);
+	size_t length = head.prefix_size + head.carried;
+	uint8_t *payload;
+
+	if (tide_credit_cost(length) > tide_credits_tx_left(&conn->credits) || fenced_off(op))
+		return false;
+	payload = tide_channel_reserve(conn->channel, length);
+	if (!payload)
+		return false;
+	tide_copy(payload, head.prefix, head.prefix_size);
+	tide_buffer_read(&op->payload, 0, payload + head.prefix_size, head.carried);
+
+	op->frame.length = (uint32_t) length;
+	op->frame.flags |= head.flags;
+	if (!tide_op_is_message(op) || op->frame.flags & TIDE_FRAME_AWAITED)
+		tide_op_identify(op);
+	tide_conn_emit(conn, op->frame);
+	tide_credits_spend(&conn->credits, tide_credit_cost(length));
+	tide_conn_count_out(conn, op->frame.type == TIDE_FRAME_ATOMIC && op->result.size
+					  ? op->result.size
+					  : op->payload.size + op->result.size);
+	op->begun = true;
+	op->sent = head.carried;
+	op->wanted = tide_op_is_message(op) ? op->sent : op->payload.size;
+	return true;
+}
+
+static bool lend_chunk(struct tide_op *op, struct tide_frame *frame)
+{
+	struct tide_conn *conn = op->conn;
+	struct tide_buffer chunk;
+
+	frame->credit = conn->credits.released;
+	tide_buffer_slice(&op->payload, op->sent, frame->length, &chunk);
+	if (!tide_stream_lend(conn->channel, frame, &chunk))
+		return false;
+	tide_credits_returned(&conn->credits);
+	conn->lent_until = op->lent_until = tide_stream_committed(conn->channel);
+	return true;
+}
+
+static bool copy_chunk(struct tide_op *op, const struct tide_frame *frame)
+{
+	void *payload = tide_channel_reserve(op->conn->channel, frame->length);
+
+	if (!payload)
+		return false;
+	tide_buffer_read(&op->payload, op->sent, payload, frame->length);
+	tide_conn_emit(op->conn, *frame);
+	return true;
+}
+
+/* Returns whether all that is wanted of the payload is out. */
+static bool send_data(struct tide_op *op, size_t *budget)
+{
+	struct tide_channel *channel = op->conn->channel;
+	struct tide_worker *worker = channel->worker;
+
+	while (op->sent < op->wanted && !worker->spare_bulk) {
+		struct tide_frame frame = {
+			.length = (uint32_t) tide_min(op->wanted - op->sent, channel->chunk_max),
+			.type = TIDE_FRAME_DATA,
+			.flags = op->sender ? 0 : TIDE_FRAME_REPLY,
+			.id = op->frame.id,
+			.data = op->sent,
+		};
+
+		if (!*budget) {
+			worker->busy = true;
+			break;
+		}
+		if (!(tide_channel_is_stream(channel) ? lend_chunk(op, &frame)
+						      : copy_chunk(op, &frame)))
+			break;
+		op->sent += frame.length;
+		*budget -= tide_min(*budget, frame.length);
+	}
+	return op->sent == op->wanted;
+}
+
+static void await_answer(struct tide_op *op)
+{
+	tide_list_unlink(&op->member);
+	tide_list_append(&op->conn->waiting, &op->member);
+}
+
+/* A write's data keeps its place in the queue, so that no later request overtakes it. */
+void tide_output_requests(struct tide_conn *conn)
+{
+	size_t budget = BYTES_PER_PASS;
+
+	tide_list_each(struct tide_op, op, &conn->queued, member) {
+		if (conn->parting.agreed || (!op->begun && !tide_output_begin(op)) ||
+		    !send_data(op, &budget)) {
+			tide_conn_defer(conn);
+			break;
+		}
+		if (!op->frame.id) {
+			tide_op_finish(op, 0);
+			continue;
+		}
+		await_answer(op);
+		if (tide_op_is_message(op)) {
+			op->in_backlog = false;
+			conn->backlog--;
+		}
+	}
+	tide_conn_update(conn);
+}
+
+static void send_streams(struct tide_conn *conn)
+{
+	size_t budget = BYTES_PER_PASS;
+
+	tide_list_each(struct tide_op, op, &conn->streaming, member) {
+		if (!send_data(op, &budget)) {
+			tide_conn_defer(conn);
+			break;
+		}
+		if (!op->sender)
+			tide_reply_end_read(op, 0);
+		else if (op->frame.flags & (TIDE_FRAME_DONE_ON_ARRIVAL | TIDE_FRAME_DONE_ON_MATCH))
+			await_answer(op);
+		else
+			tide_op_finish(op, 0);
+	}
+}
+
+static void send_credit(struct tide_conn *conn)
+{
+	if (tide_channel_reserve(conn->channel, 0))
+		tide_conn_emit(conn, (struct tide_frame){.type = TIDE_FRAME_CREDIT});
+	else
+		tide_conn_defer(conn);
+}
+
+void tide_output_pump(struct tide_conn *conn)
+{
+	tide_reply_send_queued(conn);
+	if (!tide_list_empty(&conn->queued))
+		tide_output_requests(conn);
+	send_streams(conn);
+	if (tide_credits_due(&conn->credits))
+		send_credit(conn);
+}

@@ -1,0 +1,38 @@
+/* Frames that answer or accompany requests. They never wait for credit, and cannot fail to be queued. */
+#ifndef TIDE_PROTO_REPLY_H
+#define TIDE_PROTO_REPLY_H
+
+#include "proto/op.h"
+
+/* Sends a frame with no payload, now or as soon as there is room. Without memory the link resets. */
+void tide_reply(struct tide_conn *conn, struct tide_frame frame);
+
+static inline void tide_reply_done(struct tide_conn *conn, uint32_t id, int error)
+{
+	tide_reply(conn, (struct tide_frame){
+				 .type = TIDE_FRAME_DONE, .id = id, .data = (uint64_t) error});
+}
+
+static inline void tide_reply_if_awaited(const struct tide_envelope *envelope, int error)
+{
+	if (envelope->flags & TIDE_FRAME_AWAITED && envelope->conn)
+		tide_reply_done(envelope->conn, envelope->id, error);
+}
+
+/* A TIDE_FRAME_DONE with a copy of up to TIDE_ATOMIC_MAX bytes. */
+void tide_reply_fetched(struct tide_conn *conn, uint32_t id, const struct tide_buffer *fetched);
+
+void tide_reply_read(const struct tide_envelope *envelope, const struct tide_buffer *memory,
+		     const struct tide_regions *regions);
+void tide_reply_end_read(struct tide_op *op, int error);
+
+/* Ends the replies to reads: of a region, of any if that is NULL, or with that id. */
+void tide_reply_stop_reading(struct tide_conn *conn, const struct tide_region *region);
+void tide_reply_abort(struct tide_conn *conn, uint32_t id);
+
+void tide_reply_send_queued(struct tide_conn *conn);
+
+/* The epoch has ended. */
+void tide_reply_forget_all(struct tide_conn *conn);
+
+#endif
