@@ -107,7 +107,8 @@ static inline void tide_conn_update(struct tide_conn *conn)
 {
 	conn->open = (conn->link.state == TIDE_LINK_LINKED || conn->link.state == TIDE_LINK_SILENT) &&
 		     conn->channel && !conn->parting.said_bye;
-	conn->clear = conn->open && !conn->parting.agreed && tide_list_empty(&conn->queued);
+	conn->clear = conn->open && !conn->parting.agreed && !conn->dropping &&
+		      tide_list_empty(&conn->queued);
 }
 
 /* Commits a frame whose payload is in place. */

@@ -62,19 +62,10 @@ static void part_with(struct tide_message *message, void *argument)
 	}
 }
 
-static bool feeds(const struct tide_port *port, const struct tide_srx *srx)
-{
-	for (size_t i = 0; i < port->receiver_count; i++) {
-		if (port->receivers[i].srx == srx)
-			return true;
-	}
-	return false;
-}
-
 static bool has_live_link(const struct tide_origin *origin)
 {
 	tide_list_each(struct tide_conn, conn, &origin->peer->conns, of_peer) {
-		if (conn->link.live && feeds(conn->port, origin->srx))
+		if (conn->link.live && tide_port_feeds(conn->port, origin->srx))
 			return true;
 	}
 	return false;
@@ -89,7 +80,7 @@ static void end_receiving(struct tide_conn *conn, int error)
 		tide_inflow_fail(inflow, error);
 	}
 	tide_list_each(struct tide_origin, origin, &conn->peer->origins, of_peer) {
-		if (!feeds(conn->port, origin->srx))
+		if (!tide_port_feeds(conn->port, origin->srx))
 			continue;
 		tide_message_visit(origin, part_with, conn);
 		if (cause && !conn->port->closing && !has_live_link(origin))

@@ -1,0 +1,43 @@
+/* An endpoint's port and its abstract socket, with the calls that have not yet said what they want. */
+#ifndef TIDE_PROTO_LISTENER_H
+#define TIDE_PROTO_LISTENER_H
+
+#include "proto/call.h"
+
+struct tide_door {
+	int socket;
+	struct tide_watch watch;
+	struct tide_listener *listener;
+};
+
+struct tide_listener {
+	struct tide_worker *worker;
+	struct tide_identity *identity;
+	/* Takes over a call whose open has come and is valid. */
+	void (*opened)(struct tide_listener *listener, struct tide_call *call);
+	struct tide_door tcp;
+	struct tide_door local;
+	struct tide_list calls; /* oldest first */
+	size_t call_count;
+	bool starved; /* of descriptors, and has said so */
+	struct tide_timer expiry;
+	struct tide_timer pause;
+};
+
+void tide_listener_init(struct tide_listener *listener, struct tide_worker *worker,
+			struct tide_identity *identity,
+			void (*opened)(struct tide_listener *, struct tide_call *));
+
+/* Takes an address as in tide_identity_locate, in place of any other. A failure changes nothing. */
+int tide_listener_bind(struct tide_listener *listener, const struct tide_addr *source,
+		       const char *interface);
+
+/* From now on calls wait for us, and no other socket can have the address. */
+int tide_listener_listen(struct tide_listener *listener);
+
+/* From now on the service thread takes them. */
+int tide_listener_start(struct tide_listener *listener);
+
+void tide_listener_close(struct tide_listener *listener);
+
+#endif
