@@ -18,11 +18,22 @@ struct request {
 	struct tide_addr destination;
 };
 
-static int family_of_format(uint32_t format)
+int tide_family_of_format(uint32_t format)
 {
 	if (format == FI_SOCKADDR_IN)
 		return AF_INET;
 	return format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_UNSPEC;
+}
+
+int tide_info_source(const struct tide_hints *asked, int family, struct tide_addr *source)
+{
+	int named = tide_family_of_format(asked->info.addr_format);
+
+	if (asked->info.src_addr)
+		return tide_addr_from_sockaddr(source, asked->info.src_addr,
+					       asked->info.src_addrlen);
+	*source = (struct tide_addr){.family = (uint16_t) (named ? named : family)};
+	return 0;
 }
 
 static int take_hinted(struct request *request, struct tide_addr *addr, const char *name,
@@ -65,7 +76,7 @@ static int read_request(struct request *request, const struct fi_info *hints, co
 	bool named = node || service;
 	int ret = 0;
 
-	*request = (struct request){.family = family_of_format(hints->addr_format)};
+	*request = (struct request){.family = tide_family_of_format(hints->addr_format)};
 	if (!named || !(flags & FI_SOURCE))
 		ret = take_hinted(request, &request->source, "src_addr", hints->src_addr,
 				  hints->src_addrlen);
@@ -92,12 +103,19 @@ static bool source_on(const struct tide_netif *netif, const struct request *requ
 		       (tide_addr_is_loopback(asked) && tide_addr_is_loopback(&netif->addr));
 	}
 
-	/* A server that names only its port must be reachable through every interface. */
-	if (asked->port)
-		*source = (struct tide_addr){.family = netif->addr.family, .port = asked->port};
-	else
-		*source = netif->addr;
+	/* An endpoint that names no address listens on every interface, and is named after this
+	 * one. */
+	*source = (struct tide_addr){.family = netif->addr.family, .port = asked->port};
 	return true;
+}
+
+static bool repeats_an_entry(const struct tide_netif *first, const struct tide_netif *netif)
+{
+	for (; first < netif; first++) {
+		if (first->addr.family == netif->addr.family && !strcmp(first->name, netif->name))
+			return true;
+	}
+	return false;
 }
 
 static void put_route_first(struct tide_netif *netifs, int count, const struct tide_addr *to)
@@ -115,7 +133,7 @@ static void put_route_first(struct tide_netif *netifs, int count, const struct t
 	}
 }
 
-static bool set_address(void **copy, size_t *size, const struct tide_addr *addr)
+bool tide_info_set_address(void **copy, size_t *size, const struct tide_addr *addr)
 {
 	union tide_sockaddr sockaddr;
 
@@ -138,7 +156,8 @@ static int add_entries(struct fi_info **list, const struct tide_hints *hints, en
 		struct fi_info *info;
 
 		if ((hints->domain.name && strcmp(hints->domain.name, netif->name) != 0) ||
-		    !source_on(netif, request, &source))
+		    !source_on(netif, request, &source) ||
+		    (tide_addr_is_wildcard(&source) && repeats_an_entry(netifs, netif)))
 			continue;
 		info = tide_offer(hints, type, netif->name);
 		if (!info)
@@ -147,8 +166,9 @@ static int add_entries(struct fi_info **list, const struct tide_hints *hints, en
 		list = &info->next;
 
 		info->addr_format = source.family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
-		if (!set_address(&info->src_addr, &info->src_addrlen, &source) ||
-		    !set_address(&info->dest_addr, &info->dest_addrlen, &request->destination))
+		if (!tide_info_set_address(&info->src_addr, &info->src_addrlen, &source) ||
+		    !tide_info_set_address(&info->dest_addr, &info->dest_addrlen,
+					   &request->destination))
 			return -FI_ENOMEM;
 	}
 	return 0;

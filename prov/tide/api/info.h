@@ -2,12 +2,22 @@
 #ifndef TIDE_API_INFO_H
 #define TIDE_API_INFO_H
 
-#include <rdma/fabric.h>
+#include "api/info_offer.h"
+#include "util/address.h"
 
 int tide_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
 		 const struct fi_info *hints, struct fi_info **info);
 
-/* Whether an fi_info given to fi_domain or an endpoint's open asks only for what tide has. */
-int tide_info_check(uint32_t version, const struct fi_info *info);
+/* Reads the fi_info that an object is opened with, if it asks only for what tide has. */
+int tide_info_read(struct tide_hints *asked, uint32_t version, const struct fi_info *info);
+
+/* Its source address, or else the wildcard of its format, or of `family` if that allows either. */
+int tide_info_source(const struct tide_hints *asked, int family, struct tide_addr *source);
+
+/* AF_UNSPEC for a format that allows either. */
+int tide_family_of_format(uint32_t format);
+
+/* Gives an fi_info one of its addresses. False for lack of memory. */
+bool tide_info_set_address(void **copy, size_t *size, const struct tide_addr *addr);
 
 #endif

@@ -7,11 +7,6 @@
 #include "util/log.h"
 #include "util/settings.h"
 
-#define TX_OP_FLAGS                                                                                \
-	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE |                   \
-	 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_FENCE)
-#define RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
-
 /* Copies the members before `end`, which is all that an older application's structure has. */
 #define COPY_UNTIL(to, from, end) memcpy(&(to), (from), offsetof(__typeof__(to), end))
 
@@ -80,8 +75,8 @@ static bool bits_fit(const struct tide_hints *hints, enum fi_ep_type type)
 		{"tx_attr->caps", hints->tx.caps, caps, FI_TYPE_CAPS},
 		{"rx_attr->caps", hints->rx.caps, caps, FI_TYPE_CAPS},
 		{"domain_attr->caps", hints->domain.caps, caps, FI_TYPE_CAPS},
-		{"tx_attr->op_flags", hints->tx.op_flags, TX_OP_FLAGS, FI_TYPE_OP_FLAGS},
-		{"rx_attr->op_flags", hints->rx.op_flags, RX_OP_FLAGS, FI_TYPE_OP_FLAGS},
+		{"tx_attr->op_flags", hints->tx.op_flags, TIDE_TX_OP_FLAGS, FI_TYPE_OP_FLAGS},
+		{"rx_attr->op_flags", hints->rx.op_flags, TIDE_RX_OP_FLAGS, FI_TYPE_OP_FLAGS},
 		{"tx_attr->msg_order", hints->tx.msg_order, TIDE_ORDER, FI_TYPE_MSG_ORDER},
 		{"rx_attr->msg_order", hints->rx.msg_order, TIDE_ORDER, FI_TYPE_MSG_ORDER},
 		{"tx_attr->comp_order", hints->tx.comp_order, 0, FI_TYPE_MSG_ORDER},
@@ -199,19 +194,17 @@ bool tide_hints_fit(const struct tide_hints *hints, enum fi_ep_type type)
 	       key_fits("domain_attr", hints->domain.auth_key_size);
 }
 
-int tide_info_check(uint32_t version, const struct fi_info *info)
+int tide_info_read(struct tide_hints *asked, uint32_t version, const struct fi_info *info)
 {
-	struct tide_hints hints;
-
 	if (!info)
 		return -FI_EINVAL;
-	tide_hints_read(&hints, version, info);
-	if (!tide_hints_fit(&hints, hints.ep.type ? hints.ep.type : FI_EP_RDM))
+	tide_hints_read(asked, version, info);
+	if (!tide_hints_fit(asked, asked->ep.type ? asked->ep.type : FI_EP_RDM))
 		return -FI_EINVAL;
 
 	/* Hints may give a size alone, to ask whether keys work. An object needs the key itself. */
-	if ((hints.ep.auth_key_size && !hints.ep.auth_key) ||
-	    (hints.domain.auth_key_size && !hints.domain.auth_key)) {
+	if ((asked->ep.auth_key_size && !asked->ep.auth_key) ||
+	    (asked->domain.auth_key_size && !asked->domain.auth_key)) {
 		tide_warn(CORE, "auth_key_size is set, but auth_key is NULL\n");
 		return -FI_EINVAL;
 	}

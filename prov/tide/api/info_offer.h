@@ -23,6 +23,11 @@
 	 FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT)
 #define TIDE_CAPS_DOMAIN (FI_LOCAL_COMM | FI_REMOTE_COMM | TIDE_FI_AV_USER_ID)
 
+#define TIDE_TX_OP_FLAGS                                                                           \
+	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE |                   \
+	 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_FENCE)
+#define TIDE_RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
+
 #define TIDE_ORDER                                                                                 \
 	(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_RAS | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_WAS | \
 	 FI_ORDER_SAR | FI_ORDER_SAW | FI_ORDER_SAS | FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW |        \

@@ -60,7 +60,8 @@ enum tide_step_type {
 struct tide_step {
 	uint8_t type;
 	uint8_t transport;
-	uint8_t extra; /* a further link between the same two endpoints: only the dialler sends on it */
+	uint8_t extra; /* a further link between the same two endpoints: only the dialler sends on
+			  it */
 	uint8_t reserved;
 	uint32_t window;
 	uint32_t timeout_ms;

@@ -119,9 +119,8 @@ struct tide_posted *tide_match_search_posted(struct tide_matcher *matcher,
 					     const struct tide_source *source, uint64_t tag);
 
 /* The oldest receive for a message. `source` is NULL for a peer that has no entries. */
-TIDE_INLINE struct tide_posted *tide_match_find_posted(struct tide_matcher *matcher,
-						       const struct tide_source *source,
-						       uint64_t tag)
+TIDE_INLINE struct tide_posted *
+tide_match_find_posted(struct tide_matcher *matcher, const struct tide_source *source, uint64_t tag)
 {
 	struct tide_posted *first =
 		tide_list_first(&matcher->posted.recent, struct tide_posted, in_order);
@@ -133,7 +132,8 @@ TIDE_INLINE struct tide_posted *tide_match_find_posted(struct tide_matcher *matc
 }
 
 /* Walks the receives from the oldest on; start with NULL. */
-struct tide_posted *tide_match_next_posted(struct tide_matcher *matcher, struct tide_posted *posted);
+struct tide_posted *tide_match_next_posted(struct tide_matcher *matcher,
+					   struct tide_posted *posted);
 
 /* The caller has filled in the source and the tag. */
 void tide_match_wait(struct tide_matcher *matcher, struct tide_waiting *waiting);

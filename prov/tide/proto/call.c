@@ -34,7 +34,8 @@ static void send_greeting(struct tide_call *call, struct tide_transcript *transc
 			greeting.addresses[greeting.address_count++] = identity->addresses[i];
 	}
 	if (!greeting.address_count) {
-		tide_socket_ends(call->socket, &greeting.addresses[greeting.address_count++], &theirs);
+		tide_socket_ends(call->socket, &greeting.addresses[greeting.address_count++],
+				 &theirs);
 		greeting.addresses[0].port = identity->bound.port;
 	}
 	tide_random(greeting.nonce, sizeof(greeting.nonce));
@@ -70,7 +71,8 @@ static void reject(struct tide_call *call, enum tide_verdict verdict)
 	/* With no valid MAC: it only lets the dialler say what is wrong. */
 	if (!call->dialled && call->state == TIDE_CALL_AWAITS_GREETING &&
 	    verdict != TIDE_VERDICT_NOT_TIDE)
-		send_greeting(call, &(struct tide_transcript){.key.size = !!call->identity->key.size});
+		send_greeting(call,
+			      &(struct tide_transcript){.key.size = !!call->identity->key.size});
 	call->ops->failed(call, 0);
 }
 
@@ -194,10 +196,10 @@ struct tide_call *tide_call_start(struct tide_worker *worker, const struct tide_
 		.identity = identity,
 		.dialled = dialled,
 		.unix_socket = unix_socket,
-		.remote = dialled ? *dialled : (struct tide_addr){0},
+		.remote = dialled ? *dialled : (struct tide_addr){.family = 0},
 		.socket = socket,
 		.watch.ready = ready,
-		.transcript.key = identity->key,
+		.transcript = {.key = identity->key},
 		.theirs.fds = {-1, -1},
 	};
 	tide_list_init(&call->member);

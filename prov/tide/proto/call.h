@@ -39,7 +39,7 @@ struct tide_call {
 	struct tide_watch watch;
 	struct tide_transcript transcript;
 
-	size_t have; /* of the message that is being read */
+	size_t have;		       /* of the message that is being read */
 	struct tide_greeting greeting; /* theirs, less the addresses that mean nothing here */
 	struct tide_step step;	       /* their latest */
 	uint32_t peer_window;
@@ -49,8 +49,8 @@ struct tide_call {
 };
 
 /*
- * Takes over the socket, even if it fails and returns NULL. `dialled` is the address that we called,
- * or NULL for their call.
+ * Takes over the socket, even if it fails and returns NULL. `dialled` is the address that we
+ * called, or NULL for their call.
  */
 struct tide_call *tide_call_start(struct tide_worker *worker, const struct tide_identity *identity,
 				  int socket, bool unix_socket, const struct tide_addr *dialled);

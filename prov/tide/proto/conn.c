@@ -151,10 +151,9 @@ static void answer(struct tide_conn *conn, unsigned actions, struct tide_call *c
 		send_step(conn, call, TIDE_STEP_ACCEPT);
 	}
 	if (actions & (TIDE_LINK_SEND_DEFER | TIDE_LINK_SEND_REFUSE))
-		tide_call_turn_down(call,
-				    actions & TIDE_LINK_SEND_DEFER ? TIDE_STEP_DEFER
-								   : TIDE_STEP_REFUSE,
-				    NULL, 0);
+		tide_call_turn_down(
+			call, actions & TIDE_LINK_SEND_DEFER ? TIDE_STEP_DEFER : TIDE_STEP_REFUSE,
+			NULL, 0);
 }
 
 /* False if the link came up, but its path could not be attached. */
@@ -220,9 +219,9 @@ static void want(struct tide_conn *conn, bool patient)
 {
 	if (conn->link.state == TIDE_LINK_IDLE ||
 	    (conn->link.state == TIDE_LINK_OPENING && conn->link.patient != patient))
-		tide_conn_step(conn,
-			       &(struct tide_link_event){.type = TIDE_LINK_WANT, .patient = patient},
-			       NULL);
+		tide_conn_step(
+			conn, &(struct tide_link_event){.type = TIDE_LINK_WANT, .patient = patient},
+			NULL);
 }
 
 /* A closing endpoint does not wait for a peer to start, and a connected one gets a prompt no. */

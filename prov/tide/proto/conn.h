@@ -20,10 +20,10 @@ struct tide_traffic {
 
 /* How far the link has come towards an orderly end. */
 struct tide_parting {
-	bool wanted;	/* the peer was removed, so we are to ask */
-	bool asked;	/* TIDE_FRAME_RETIRE is out */
-	bool agreed;	/* we have sent TIDE_FRAME_READY, and hold our requests back */
-	bool retired;	/* it ends by agreement, so what is queued is for the next epoch */
+	bool wanted;  /* the peer was removed, so we are to ask */
+	bool asked;   /* TIDE_FRAME_RETIRE is out */
+	bool agreed;  /* we have sent TIDE_FRAME_READY, and hold our requests back */
+	bool retired; /* it ends by agreement, so what is queued is for the next epoch */
 	bool said_bye;
 	bool heard_bye;
 	uint32_t look_in_ms;
@@ -92,7 +92,8 @@ void tide_conn_set_timer(struct tide_conn *conn);
 
 /* In conn_input.c. */
 void tide_conn_deliver(struct tide_sink *sink, const struct tide_frame *frame, const void *payload);
-bool tide_conn_place(struct tide_sink *sink, const struct tide_frame *frame, struct tide_buffer *to);
+bool tide_conn_place(struct tide_sink *sink, const struct tide_frame *frame,
+		     struct tide_buffer *to);
 
 /* In conn_parting.c. */
 void tide_conn_on_parting_frame(struct tide_conn *conn, const struct tide_frame *frame);
@@ -105,8 +106,9 @@ static inline void tide_conn_defer(struct tide_conn *conn)
 
 static inline void tide_conn_update(struct tide_conn *conn)
 {
-	conn->open = (conn->link.state == TIDE_LINK_LINKED || conn->link.state == TIDE_LINK_SILENT) &&
-		     conn->channel && !conn->parting.said_bye;
+	conn->open =
+		(conn->link.state == TIDE_LINK_LINKED || conn->link.state == TIDE_LINK_SILENT) &&
+		conn->channel && !conn->parting.said_bye;
 	conn->clear = conn->open && !conn->parting.agreed && !conn->dropping &&
 		      tide_list_empty(&conn->queued);
 }

@@ -30,9 +30,9 @@ static void say_bye(struct tide_conn *conn)
 		tide_conn_defer(conn);
 		return;
 	}
-	tide_conn_emit(conn, (struct tide_frame){
-				     .type = TIDE_FRAME_BYE,
-				     .flags = conn->parting.retired ? TIDE_FRAME_REPLY : 0});
+	tide_conn_emit(conn,
+		       (struct tide_frame){.type = TIDE_FRAME_BYE,
+					   .flags = conn->parting.retired ? TIDE_FRAME_REPLY : 0});
 	conn->parting.said_bye = true;
 	conn->parting.look_in_ms = 0;
 	tide_conn_update(conn);

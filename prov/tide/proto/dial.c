@@ -24,7 +24,7 @@ static void set_timer(struct tide_conn *conn, uint64_t when)
 
 void tide_dial_stop(struct tide_conn *conn)
 {
-	tide_list_each(struct tide_call, call, &conn->dial.calls, member)
+	tide_list_each (struct tide_call, call, &conn->dial.calls, member)
 		tide_call_end(call);
 	set_timer(conn, TIDE_NEVER);
 }
@@ -32,7 +32,8 @@ void tide_dial_stop(struct tide_conn *conn)
 void tide_dial_succeeded(struct tide_conn *conn, struct tide_call *call)
 {
 	conn->dial.in_use = call->remote;
-	conn->dial.in_use.port = call->dialled ? call->remote.port : call->greeting.addresses[0].port;
+	conn->dial.in_use.port =
+		call->dialled ? call->remote.port : call->greeting.addresses[0].port;
 	conn->dial.shm_setbacks = 0;
 	tide_call_end(call);
 	tide_dial_stop(conn);
@@ -40,7 +41,8 @@ void tide_dial_succeeded(struct tide_conn *conn, struct tide_call *call)
 
 static void report(struct tide_conn *conn, int error)
 {
-	tide_conn_step(conn, &(struct tide_link_event){.type = TIDE_LINK_DIAL_FAILED, .error = error},
+	tide_conn_step(conn,
+		       &(struct tide_link_event){.type = TIDE_LINK_DIAL_FAILED, .error = error},
 		       NULL);
 }
 
@@ -56,7 +58,8 @@ static bool wants_shm(const struct tide_conn *conn)
 static bool is_authoritative(const struct tide_conn *conn, const struct tide_addr *addr)
 {
 	return tide_addr_equal(addr, &conn->peer->name.addr) ||
-	       (conn->link.state == TIDE_LINK_RESUMING && tide_addr_equal(addr, &conn->dial.in_use));
+	       (conn->link.state == TIDE_LINK_RESUMING &&
+		tide_addr_equal(addr, &conn->dial.in_use));
 }
 
 static void note_failure(struct tide_conn *conn, const struct tide_addr *addr, int error)
@@ -141,7 +144,7 @@ static void advance(struct tide_conn *conn)
 
 static bool has_connected_call(const struct tide_dial *dial)
 {
-	tide_list_each(struct tide_call, call, &dial->calls, member) {
+	tide_list_each (struct tide_call, call, &dial->calls, member) {
 		if (call->state != TIDE_CALL_CONNECTING)
 			return true;
 	}
@@ -153,8 +156,7 @@ static void time_is_up(struct tide_timer *timer)
 	struct tide_conn *conn = tide_container(timer, struct tide_conn, dial.timer);
 	struct tide_dial *dial = &conn->dial;
 
-	if (tide_now_ms() < dial->gives_up_at &&
-	    !tide_list_empty(&dial->calls))
+	if (tide_now_ms() < dial->gives_up_at && !tide_list_empty(&dial->calls))
 		advance(conn);
 	else if (dial->error == FI_ECONNREFUSED || !has_connected_call(dial))
 		report(conn, dial->error);
@@ -230,7 +232,7 @@ static bool passes_over_shm(struct tide_conn *conn, struct tide_call *call)
 	    !(call->greeting.transports & 1U << TIDE_SHM))
 		return false;
 	tide_call_end(call);
-	tide_list_each(struct tide_call, other, &conn->dial.calls, member) {
+	tide_list_each (struct tide_call, other, &conn->dial.calls, member) {
 		if (other->unix_socket)
 			return true;
 	}
@@ -257,9 +259,10 @@ static void open_on(struct tide_conn *conn, struct tide_call *call)
 	if (conn->link.state == TIDE_LINK_OPENING)
 		conn->extra = incarnation == conn->link.config->incarnation ||
 			      tide_port_main_conn(conn->port, incarnation);
-	tide_conn_step(conn,
-		       &(struct tide_link_event){.type = TIDE_LINK_GREETED, .incarnation = incarnation},
-		       call);
+	tide_conn_step(
+		conn,
+		&(struct tide_link_event){.type = TIDE_LINK_GREETED, .incarnation = incarnation},
+		call);
 }
 
 static void greeted(struct tide_call *call)

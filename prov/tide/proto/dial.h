@@ -12,10 +12,10 @@ struct tide_conn;
 struct tide_dial {
 	struct tide_list calls;
 	struct tide_timer timer;
-	size_t next;		/* of the addresses, with 0 for shared memory */
-	int error;		/* what the round comes to if nothing better does */
-	uint64_t gives_up_at;	/* on calls that have not connected, or on all after a refusal */
-	unsigned shm_setbacks;	/* since the last link came up */
+	size_t next;		 /* of the addresses, with 0 for shared memory */
+	int error;		 /* what the round comes to if nothing better does */
+	uint64_t gives_up_at;	 /* on calls that have not connected, or on all after a refusal */
+	unsigned shm_setbacks;	 /* since the last link came up */
 	struct tide_addr in_use; /* the address of the epoch's latest path */
 };
 

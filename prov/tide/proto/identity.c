@@ -25,8 +25,8 @@ int tide_identity_init(struct tide_identity *identity, const struct tide_setting
 
 static void add_address(struct tide_identity *identity, const struct tide_addr *addr)
 {
-	if (identity->address_count && (addr->family != identity->addresses[0].family ||
-					tide_identity_has_ip(identity, addr)))
+	if (identity->address_count &&
+	    (addr->family != identity->addresses[0].family || tide_identity_has_ip(identity, addr)))
 		return;
 	/* The last place goes to the last offered: loopback, by which local peers may know us. */
 	if (identity->address_count == TIDE_GREETING_ADDRESSES)

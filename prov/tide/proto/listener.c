@@ -22,7 +22,7 @@ static void expire(struct tide_timer *timer)
 	struct tide_listener *listener = tide_container(timer, struct tide_listener, expiry);
 	uint64_t now = tide_now_ms();
 
-	tide_list_each(struct tide_call, call, &listener->calls, member) {
+	tide_list_each (struct tide_call, call, &listener->calls, member) {
 		if (call->deadline > now) {
 			tide_worker_set_timer(listener->worker, timer, call->deadline);
 			return;
@@ -128,7 +128,8 @@ static void knocked(struct tide_watch *watch, uint32_t events)
 	for (int i = 0; i < ACCEPTS_PER_ROUND; i++) {
 		int socket = tide_socket_accept(door->socket, local);
 
-		if (socket == -EMFILE || socket == -ENFILE || socket == -ENOMEM || socket == -ENOBUFS)
+		if (socket == -EMFILE || socket == -ENFILE || socket == -ENOMEM ||
+		    socket == -ENOBUFS)
 			pause_doors(listener, -socket);
 		if (socket < 0)
 			return;
@@ -141,7 +142,8 @@ void tide_listener_init(struct tide_listener *listener, struct tide_worker *work
 			struct tide_identity *identity,
 			void (*opened)(struct tide_listener *, struct tide_call *))
 {
-	const struct tide_door closed = {.socket = -1, .watch.ready = knocked, .listener = listener};
+	const struct tide_door closed = {
+		.socket = -1, .watch.ready = knocked, .listener = listener};
 
 	*listener = (struct tide_listener){
 		.worker = worker,
@@ -212,7 +214,7 @@ int tide_listener_start(struct tide_listener *listener)
 
 void tide_listener_close(struct tide_listener *listener)
 {
-	tide_list_each(struct tide_call, call, &listener->calls, member)
+	tide_list_each (struct tide_call, call, &listener->calls, member)
 		drop_call(listener, call);
 	tide_worker_set_timer(listener->worker, &listener->expiry, TIDE_NEVER);
 	tide_worker_set_timer(listener->worker, &listener->pause, TIDE_NEVER);

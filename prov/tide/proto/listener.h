@@ -1,4 +1,5 @@
-/* An endpoint's port and its abstract socket, with the calls that have not yet said what they want. */
+/* An endpoint's port and its abstract socket, with the calls that have not yet said what they want.
+ */
 #ifndef TIDE_PROTO_LISTENER_H
 #define TIDE_PROTO_LISTENER_H
 

@@ -48,6 +48,7 @@ void tide_message_free_claims(struct tide_srx *srx);
 
 /* Visits the waiting and the claimed. The visitor may drop the one that it is given. */
 void tide_message_visit(struct tide_origin *origin,
-			void (*visit)(struct tide_message *message, void *argument), void *argument);
+			void (*visit)(struct tide_message *message, void *argument),
+			void *argument);
 
 #endif

@@ -78,7 +78,8 @@ void tide_op_on_done(struct tide_conn *conn, const struct tide_frame *frame, con
 /* The epoch has ended. */
 void tide_op_fail_all(struct tide_conn *conn, int error, bool report_injects);
 
-/* Cancels the requests of one sender, or of all if that is NULL. Injects go on, unreported if `quietly`. */
+/* Cancels the requests of one sender, or of all if that is NULL. Injects go on, unreported if
+ * `quietly`. */
 void tide_op_cancel_all(struct tide_conn *conn, const struct tide_sender *sender, bool quietly);
 
 /* Returns whether the sender had a request with that context. */
@@ -93,9 +94,9 @@ TIDE_INLINE void tide_sender_report(const struct tide_sender *sender, struct tid
 				    void *context, uint64_t flags)
 {
 	if (flags & FI_COMPLETION && tide_likely(sender->cq))
-		tide_cq_add(sender->cq, (struct tide_completion){
-						.entry = {.op_context = context,
-							  .flags = flags & TIDE_OP_KINDS}});
+		tide_cq_add(sender->cq,
+			    (struct tide_completion){.entry = {.op_context = context,
+							       .flags = flags & TIDE_OP_KINDS}});
 	tide_counter_note(counter, false);
 }
 

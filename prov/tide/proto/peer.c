@@ -35,7 +35,7 @@ static struct tide_alias *find_stranger(struct tide_table *table, const struct t
 	if (!table->strangers.count)
 		return NULL;
 	hash = tide_addr_hash(addr);
-	tide_hash_each(struct tide_alias, alias, &table->strangers, hash, node) {
+	tide_hash_each (struct tide_alias, alias, &table->strangers, hash, node) {
 		if (tide_addr_equal(&alias->addr, addr))
 			return alias;
 	}
@@ -60,7 +60,7 @@ void tide_peer_release(struct tide_peer *peer)
 {
 	if (--peer->references)
 		return;
-	tide_list_each(struct tide_origin, origin, &peer->origins, of_peer)
+	tide_list_each (struct tide_origin, origin, &peer->origins, of_peer)
 		tide_origin_destroy(origin);
 	unlist_stranger(peer);
 	tide_free(peer->others);
@@ -72,7 +72,8 @@ static void seat(struct tide_peer *peer, struct tide_entry *entry)
 	struct tide_table *table = peer->table;
 
 	unlist_stranger(peer);
-	peer->ticket = (struct tide_ticket){table, tide_table_index(table, entry), entry->generation};
+	peer->ticket =
+		(struct tide_ticket){table, tide_table_index(table, entry), entry->generation};
 	entry->peer = peer;
 }
 
@@ -94,7 +95,8 @@ struct tide_peer *tide_peer_identify(struct tide_table *table, const struct tide
 		struct tide_entry *entry = tide_table_find(table, &addresses[i]);
 
 		if (entry)
-			return tide_peer_of_entry(table, entry) ? tide_peer_hold(entry->peer) : NULL;
+			return tide_peer_of_entry(table, entry) ? tide_peer_hold(entry->peer)
+								: NULL;
 	}
 	for (size_t i = 0; i < count; i++) {
 		struct tide_alias *alias = find_stranger(table, &addresses[i]);

@@ -69,7 +69,7 @@ static inline void tide_port_tell(const struct tide_conn *conn, const struct tid
 TIDE_INLINE struct tide_conn *tide_port_conn_to(const struct tide_port *port,
 						struct tide_peer *peer)
 {
-	tide_list_each(struct tide_conn, conn, &peer->conns, of_peer) {
+	tide_list_each (struct tide_conn, conn, &peer->conns, of_peer) {
 		if (tide_likely(conn->port == port && !conn->secondary))
 			return conn;
 	}

@@ -7,7 +7,7 @@
 static void stop_inflows(struct tide_conn *conn, const struct tide_srx *srx,
 			 struct tide_purged *purged)
 {
-	tide_list_each(struct tide_inflow, inflow, &conn->inflows, member) {
+	tide_list_each (struct tide_inflow, inflow, &conn->inflows, member) {
 		bool matched = inflow->slice.recv;
 
 		if (srx && (!matched || inflow->envelope.receiver->srx != srx))
@@ -42,18 +42,18 @@ static bool concerns(const struct tide_conn *conn, const struct tide_srx *srx)
 /* A NULL `srx` stands for all, and for the peer's RMA too. */
 static void purge(struct tide_peer *peer, const struct tide_srx *srx, struct tide_purged *purged)
 {
-	tide_list_each(struct tide_conn, conn, &peer->conns, of_peer) {
+	tide_list_each (struct tide_conn, conn, &peer->conns, of_peer) {
 		/* The peer sends as soon as it has confirmed, which we may not have read yet. */
 		if (conn->answered)
 			tide_call_poll(conn->answered);
 		conn->dropped = 0;
 		stop_inflows(conn, srx, purged);
 	}
-	tide_list_each(struct tide_origin, origin, &peer->origins, of_peer) {
+	tide_list_each (struct tide_origin, origin, &peer->origins, of_peer) {
 		if (!srx || origin->srx == srx)
 			tide_origin_purge(origin, purged);
 	}
-	tide_list_each(struct tide_conn, conn, &peer->conns, of_peer) {
+	tide_list_each (struct tide_conn, conn, &peer->conns, of_peer) {
 		if (!concerns(conn, srx))
 			continue;
 		drop_arrivals(conn, srx, purged);
@@ -75,7 +75,7 @@ void tide_purge_entry(struct tide_table *table, struct tide_entry *entry)
 	if (peer) {
 		tide_peer_hold(peer);
 		tide_peer_estrange(entry);
-		tide_list_each(struct tide_conn, conn, &peer->conns, of_peer) {
+		tide_list_each (struct tide_conn, conn, &peer->conns, of_peer) {
 			tide_op_cancel_all(conn, NULL, false);
 			conn->parting.wanted = true;
 		}
@@ -87,7 +87,7 @@ void tide_purge_entry(struct tide_table *table, struct tide_entry *entry)
 
 void tide_purge_table(struct tide_table *table)
 {
-	tide_list_each(struct tide_srx, srx, &table->engine->srxs, member) {
+	tide_list_each (struct tide_srx, srx, &table->engine->srxs, member) {
 		if (srx->table == table)
 			tide_srx_drop_table(srx);
 	}

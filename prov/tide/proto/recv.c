@@ -320,7 +320,8 @@ static TIDE_NOINLINE void take_message(struct tide_conn *conn, struct tide_origi
 	}
 	tide_conn_count_in(conn, envelope.size);
 	if (!recv) {
-		tide_message_keep(origin, &envelope, payload, length, tide_credit_cost(frame->length));
+		tide_message_keep(origin, &envelope, payload, length,
+				  tide_credit_cost(frame->length));
 		return;
 	}
 	tide_credits_release(&conn->credits, tide_credit_cost(frame->length));
@@ -373,7 +374,8 @@ void tide_recv_on_message(struct tide_conn *conn, struct tide_receiver *receiver
 			return;
 		}
 	}
-	posted = tide_match_find_posted(&srx->matchers[tagged], &origin->sources[tagged], frame->tag);
+	posted = tide_match_find_posted(&srx->matchers[tagged], &origin->sources[tagged],
+					frame->tag);
 	recv = posted ? tide_container(posted, struct tide_recv, posted) : NULL;
 	if (tide_likely(recv && is_plain(receiver, recv, frame))) {
 		tide_match_unpost(&srx->matchers[tagged], posted);

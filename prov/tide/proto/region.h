@@ -47,7 +47,8 @@ void tide_region_remove(struct tide_engine *engine, struct tide_region *region);
 
 /* False unless every span lies in a region that allows all of `access`. */
 bool tide_regions_resolve(struct tide_engine *engine, const struct tide_span *spans, size_t count,
-			  uint64_t access, struct tide_regions *regions, struct tide_buffer *memory);
+			  uint64_t access, struct tide_regions *regions,
+			  struct tide_buffer *memory);
 
 static inline bool tide_regions_include(const struct tide_regions *regions,
 					const struct tide_region *region)

@@ -1,10 +1,12 @@
-/* Frames that answer or accompany requests. They never wait for credit, and cannot fail to be queued. */
+/* Frames that answer or accompany requests. They never wait for credit, and cannot fail to be
+ * queued. */
 #ifndef TIDE_PROTO_REPLY_H
 #define TIDE_PROTO_REPLY_H
 
 #include "proto/op.h"
 
-/* Sends a frame with no payload, now or as soon as there is room. Without memory the link resets. */
+/* Sends a frame with no payload, now or as soon as there is room. Without memory the link resets.
+ */
 void tide_reply(struct tide_conn *conn, struct tide_frame frame);
 
 static inline void tide_reply_done(struct tide_conn *conn, uint32_t id, int error)

@@ -70,7 +70,7 @@ static void drop_if_from(struct tide_message *message, void *receiver)
 
 void tide_srx_remove_receiver(struct tide_receiver *receiver)
 {
-	tide_list_each(struct tide_origin, origin, &receiver->srx->origins, of_srx)
+	tide_list_each (struct tide_origin, origin, &receiver->srx->origins, of_srx)
 		tide_message_visit(origin, drop_if_from, receiver);
 	tide_list_unlink(&receiver->of_srx);
 	receiver->srx = NULL;
@@ -78,7 +78,8 @@ void tide_srx_remove_receiver(struct tide_receiver *receiver)
 
 struct tide_receiver *tide_srx_reporter(struct tide_srx *srx)
 {
-	struct tide_receiver *oldest = tide_list_first(&srx->receivers, struct tide_receiver, of_srx);
+	struct tide_receiver *oldest =
+		tide_list_first(&srx->receivers, struct tide_receiver, of_srx);
 
 	return oldest && !srx->own.cq ? oldest : &srx->own;
 }
@@ -118,7 +119,7 @@ uint64_t tide_origin_end_posted(struct tide_origin *origin, int error)
 	uint64_t count = 0;
 
 	for (size_t i = 0; i < tide_count(origin->sources); i++) {
-		tide_list_each(struct tide_posted, posted, &origin->sources[i].posted, of_source) {
+		tide_list_each (struct tide_posted, posted, &origin->sources[i].posted, of_source) {
 			tide_recv_withdraw(origin->srx, recv_of(posted), error);
 			count++;
 		}

@@ -12,7 +12,7 @@ struct tide_receiver {
 	struct tide_srx *srx;
 	struct tide_cq *cq;
 	struct tide_counter *counter;
-	uint64_t completion; /* FI_COMPLETION, unless each receive has to ask for it */
+	uint64_t completion;  /* FI_COMPLETION, unless each receive has to ask for it */
 	bool names_strangers; /* FI_SOURCE_ERR */
 	struct tide_counter *remote_reads;
 	struct tide_counter *remote_writes;

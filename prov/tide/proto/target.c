@@ -120,7 +120,8 @@ static void apply(const struct request *request, size_t element, uint8_t *result
 		const uint8_t *operand = operands ? request->bytes + done : NULL;
 
 		tide_arithmetic_apply(request->form.op, request->form.datatype, part->iov_base,
-				      operand, operands == 2 ? operand + request->memory.size : NULL,
+				      operand,
+				      operands == 2 ? operand + request->memory.size : NULL,
 				      results ? results + done : NULL, part->iov_len / element);
 		done += part->iov_len;
 	}

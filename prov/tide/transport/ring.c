@@ -61,7 +61,8 @@ void tide_ring_the_bell(struct tide_ring_writer *writer)
 
 void tide_ring_alert(struct tide_ring_writer *writer)
 {
-	/* A read-modify-write orders the stamp before it, as the reader's does for its last look. */
+	/* A read-modify-write orders the stamp before it, as the reader's does for its last look.
+	 */
 	if (atomic_fetch_add(&writer->ring->attention, 0) == TIDE_RING_COLD)
 		tide_ring_the_bell(writer);
 }

@@ -301,8 +301,7 @@ struct tide_stream *tide_stream_create(struct tide_hub *hub)
 	return stream;
 }
 
-void tide_stream_attach(struct tide_stream *stream, struct tide_carrier *carrier,
-			uint64_t position)
+void tide_stream_attach(struct tide_stream *stream, struct tide_carrier *carrier, uint64_t position)
 {
 	struct tide_channel *channel = &stream->channel;
 

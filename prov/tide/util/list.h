@@ -72,17 +72,17 @@ static inline void *tide_list_item(const struct tide_list *list, struct tide_lis
 }
 
 /* NULL for an empty list. */
-#define tide_list_first(list, type, member) \
+#define tide_list_first(list, type, member)                                                        \
 	((type *) tide_list_item(list, (list)->next, offsetof(type, member)))
 
-#define tide_list_after(list, item, type, member) \
+#define tide_list_after(list, item, type, member)                                                  \
 	((type *) tide_list_item(list, (item)->member.next, offsetof(type, member)))
 
 /* The body may remove or free `item`, but no other. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): `type` and `item` form a declaration */
-#define tide_list_each(type, item, list, member) \
-	for (type *item = tide_list_first(list, type, member), *item##_next = NULL; \
-	     item && (item##_next = tide_list_after(list, item, type, member), true); \
+#define tide_list_each(type, item, list, member)                                                   \
+	for (type *item = tide_list_first(list, type, member), *item##_next = NULL;                \
+	     item && (item##_next = tide_list_after(list, item, type, member), true);              \
 	     item = item##_next)
 /* NOLINTEND(bugprone-macro-parentheses) */
 

@@ -12,7 +12,8 @@
 
 static int include(int set, int fd)
 {
-	return epoll_ctl(set, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) ? -errno : 0;
+	return epoll_ctl(set, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) ? -errno
+											   : 0;
 }
 
 static int open_fd(struct tide_waitable *waitable)
@@ -70,7 +71,7 @@ void tide_waitable_close(struct tide_waitable *waitable)
 
 void tide_waitable_wake_all(struct tide_waitable *waitable)
 {
-	tide_list_each(struct tide_sleeper, sleeper, &waitable->sleepers, member) {
+	tide_list_each (struct tide_sleeper, sleeper, &waitable->sleepers, member) {
 		withdraw(waitable, sleeper);
 		sleeper->raised = true;
 		tide_flag_raise(sleeper->flag_fd);
@@ -111,7 +112,8 @@ static int take_sleeper(struct tide_worker *worker, struct tide_sleeper **taken)
 static void sleep_once(struct tide_waitable *waitable, int timeout_ms)
 {
 	struct tide_worker *worker = waitable->worker;
-	struct pollfd fds[] = {{.fd = worker->data.fd, .events = POLLIN}, {.fd = -1, .events = POLLIN}};
+	struct pollfd fds[] = {{.fd = worker->data.fd, .events = POLLIN},
+			       {.fd = -1, .events = POLLIN}};
 	struct tide_sleeper *sleeper = NULL;
 
 	if (take_sleeper(worker, &sleeper)) {
@@ -134,8 +136,8 @@ static void sleep_once(struct tide_waitable *waitable, int timeout_ms)
 		tide_reactor_dispatch(&worker->data);
 }
 
-int tide_waitable_wait(struct tide_waitable *waitable, bool (*done)(void *argument),
-		       void *argument, int timeout_ms)
+int tide_waitable_wait(struct tide_waitable *waitable, bool (*done)(void *argument), void *argument,
+		       int timeout_ms)
 {
 	struct tide_worker *worker = waitable->worker;
 	uint64_t deadline = tide_deadline_after(timeout_ms);
@@ -164,7 +166,7 @@ void tide_idle_yield(void)
 
 void tide_sleepers_free_spare(struct tide_worker *worker)
 {
-	tide_list_each(struct tide_sleeper, sleeper, &worker->spare_sleepers, member) {
+	tide_list_each (struct tide_sleeper, sleeper, &worker->spare_sleepers, member) {
 		tide_fd_close(&sleeper->flag_fd);
 		tide_free(sleeper);
 	}

@@ -36,8 +36,8 @@ bool tide_waitable_arm_fd(struct tide_waitable *waitable);
  * Drives progress until `done` says so, asleep and without the lock when there is nothing to do.
  * The lock is held as a caller. Gives 0 or -FI_ETIMEDOUT.
  */
-int tide_waitable_wait(struct tide_waitable *waitable, bool (*done)(void *argument),
-		       void *argument, int timeout_ms);
+int tide_waitable_wait(struct tide_waitable *waitable, bool (*done)(void *argument), void *argument,
+		       int timeout_ms);
 
 /* Gives the core away now and then, so that jobs with more ranks than cores move. Call unlocked. */
 void tide_idle_yield(void);

@@ -1,0 +1,320 @@
+#include "api/atomic.h"
+
+#include "api/context.h"
+#include "proto/arithmetic.h"
+
+struct vector {
+	const struct fi_ioc *parts;
+	size_t count;
+};
+
+/* What a call adds to its struct fi_msg_atomic. */
+struct extras {
+	enum tide_atomic_class kind;
+	uint64_t flags;
+	struct vector results;
+	struct vector compares;
+};
+
+/* A call's local memory, in bytes. */
+struct operands {
+	size_t element;
+	size_t size;
+	struct tide_buffer values;
+	struct tide_buffer compares;
+	struct tide_buffer results;
+};
+
+/* Any count beyond the limit gives a size that is too, and none overflows. */
+static size_t size_of(size_t count, size_t element)
+{
+	return tide_min(count, TIDE_ATOMIC_MAX + 1) * element;
+}
+
+static int gather(struct tide_buffer *buffer, struct vector vector, const struct operands *operands)
+{
+	if (vector.count > TIDE_IOV_MAX || (vector.count && !vector.parts))
+		return -FI_EINVAL;
+	for (size_t i = 0; i < vector.count; i++)
+		tide_buffer_add(buffer, vector.parts[i].addr,
+				size_of(vector.parts[i].count, operands->element));
+	return buffer->size == operands->size ? 0 : -FI_EINVAL;
+}
+
+static int measure(struct operands *operands, const struct fi_msg_atomic *msg,
+		   const struct extras *extras)
+{
+	int ret = 0;
+
+	*operands = (struct operands){
+		.element = tide_arithmetic_size(extras->kind, msg->op, msg->datatype)};
+	if (!operands->element)
+		return -FI_EOPNOTSUPP;
+	if (!msg->rma_iov_count || msg->rma_iov_count > TIDE_IOV_MAX || !msg->rma_iov)
+		return -FI_EINVAL;
+	for (size_t i = 0; i < msg->rma_iov_count; i++)
+		operands->size += size_of(msg->rma_iov[i].count, operands->element);
+	if (operands->size > TIDE_ATOMIC_MAX)
+		return -FI_EMSGSIZE;
+
+	if (msg->op != FI_ATOMIC_READ)
+		ret = gather(&operands->values, (struct vector){msg->msg_iov, msg->iov_count},
+			     operands);
+	if (!ret && extras->kind == TIDE_ATOMIC_COMPARE)
+		ret = gather(&operands->compares, extras->compares, operands);
+	if (!ret && extras->kind != TIDE_ATOMIC_WRITE)
+		ret = gather(&operands->results, extras->results, operands);
+	return ret;
+}
+
+static int submit(struct tide_op *op, const struct fi_msg_atomic *msg, enum tide_atomic_class kind,
+		  const struct operands *operands)
+{
+	uint8_t *payload = tide_op_own_payload(op, operands->values.size + operands->compares.size);
+	union tide_access_tag form = {.tag = 0};
+
+	if (!payload) {
+		tide_op_free(op);
+		return -FI_ENOMEM;
+	}
+	tide_buffer_read(&operands->values, 0, payload, operands->values.size);
+	tide_buffer_read(&operands->compares, 0, payload + operands->values.size,
+			 operands->compares.size);
+	op->result = operands->results;
+	for (size_t i = 0; i < msg->rma_iov_count; i++)
+		op->spans[i] = (struct tide_span){msg->rma_iov[i].addr,
+						  msg->rma_iov[i].count * operands->element,
+						  msg->rma_iov[i].key};
+	form.span_count = (uint8_t) msg->rma_iov_count;
+	form.kind = (uint8_t) kind;
+	form.op = (uint8_t) msg->op;
+	form.datatype = (uint8_t) msg->datatype;
+	op->frame.type = TIDE_FRAME_ATOMIC;
+	op->frame.tag = form.tag;
+	op->frame.data = op->flags & FI_REMOTE_CQ_DATA ? msg->data : 0;
+	return tide_op_submit(op);
+}
+
+static ssize_t perform(struct fid_ep *fid, const struct fi_msg_atomic *msg, struct extras extras)
+{
+	struct tide_context *context = tide_context_of(&fid->fid);
+	uint64_t flags = extras.flags | FI_ATOMIC;
+	struct operands operands;
+	struct tide_op *op;
+	int ret = measure(&operands, msg, &extras);
+
+	if (!ret)
+		ret = tide_check_request(context, operands.size, flags);
+	if (ret)
+		return ret;
+	/* Operands are always copied. A result is the caller's, so it cannot outlive a removal. */
+	flags = extras.kind == TIDE_ATOMIC_WRITE ? flags | FI_WRITE
+						 : (flags & ~FI_INJECT) | FI_READ;
+
+	tide_worker_enter(context->worker);
+	ret = tide_op_prepare(context->sender, msg->addr,
+			      tide_effective_flags(context->sender, flags), msg->context, &op);
+	if (!ret)
+		ret = submit(op, msg, extras.kind, &operands);
+	tide_worker_leave(context->worker);
+	return ret;
+}
+
+static ssize_t perform_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
+			   struct extras extras)
+{
+	if (extras.flags & ~(TIDE_TX_FLAGS | FI_ATOMIC))
+		return -FI_EBADFLAGS;
+	return msg ? perform(fid, msg, extras) : -FI_EINVAL;
+}
+
+/* The arguments of the calls that name one remote range. */
+struct target {
+	fi_addr_t peer;
+	uint64_t address;
+	uint64_t key;
+	enum fi_datatype datatype;
+	enum fi_op op;
+	void *context;
+};
+
+static ssize_t perform_on(struct fid_ep *fid, struct vector values, struct target target,
+			  struct extras extras)
+{
+	struct vector counted = target.op == FI_ATOMIC_READ ? extras.results : values;
+	struct fi_rma_ioc span = {target.address, 0, target.key};
+	struct fi_msg_atomic msg = {
+		.msg_iov = values.parts,
+		.iov_count = values.count,
+		.addr = target.peer,
+		.rma_iov = &span,
+		.rma_iov_count = 1,
+		.datatype = target.datatype,
+		.op = target.op,
+		.context = target.context,
+	};
+
+	for (size_t i = 0; counted.parts && i < tide_min(counted.count, TIDE_IOV_MAX); i++)
+		span.count += size_of(counted.parts[i].count, 1);
+	return perform(fid, &msg, extras);
+}
+
+#define ONE(bytes, count) ((struct vector){&(struct fi_ioc){(void *) (bytes), count}, 1})
+#define TARGET ((struct target){peer, address, key, datatype, op, context})
+
+#pragma GCC diagnostic ignored "-Wunused-parameter" /* no local buffer needs a descriptor */
+/* NOLINTBEGIN(misc-unused-parameters) */
+
+static ssize_t writev_values(struct fid_ep *fid, const struct fi_ioc *values, void **desc,
+			     size_t count, fi_addr_t peer, uint64_t address, uint64_t key,
+			     enum fi_datatype datatype, enum fi_op op, void *context)
+{
+	return perform_on(fid, (struct vector){values, count}, TARGET,
+			  (struct extras){TIDE_ATOMIC_WRITE, .flags = tide_default_flags(fid)});
+}
+
+static ssize_t write_values(struct fid_ep *fid, const void *values, size_t count, void *desc,
+			    fi_addr_t peer, uint64_t address, uint64_t key,
+			    enum fi_datatype datatype, enum fi_op op, void *context)
+{
+	return perform_on(fid, ONE(values, count), TARGET,
+			  (struct extras){TIDE_ATOMIC_WRITE, .flags = tide_default_flags(fid)});
+}
+
+static ssize_t write_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg, uint64_t flags)
+{
+	return perform_msg(fid, msg, (struct extras){TIDE_ATOMIC_WRITE, .flags = flags});
+}
+
+static ssize_t inject(struct fid_ep *fid, const void *values, size_t count, fi_addr_t peer,
+		      uint64_t address, uint64_t key, enum fi_datatype datatype, enum fi_op op)
+{
+	return perform_on(fid, ONE(values, count),
+			  (struct target){peer, address, key, datatype, op, NULL},
+			  (struct extras){TIDE_ATOMIC_WRITE, .flags = TIDE_INJECT_FLAGS});
+}
+
+static ssize_t fetch(struct fid_ep *fid, const void *values, size_t count, void *desc,
+		     void *results, void *result_desc, fi_addr_t peer, uint64_t address,
+		     uint64_t key, enum fi_datatype datatype, enum fi_op op, void *context)
+{
+	return perform_on(fid, ONE(values, count), TARGET,
+			  (struct extras){TIDE_ATOMIC_FETCH, tide_default_flags(fid),
+					  .results = ONE(results, count)});
+}
+
+static ssize_t fetchv(struct fid_ep *fid, const struct fi_ioc *values, void **desc, size_t count,
+		      struct fi_ioc *results, void **result_desc, size_t result_count,
+		      fi_addr_t peer, uint64_t address, uint64_t key, enum fi_datatype datatype,
+		      enum fi_op op, void *context)
+{
+	return perform_on(fid, (struct vector){values, count}, TARGET,
+			  (struct extras){TIDE_ATOMIC_FETCH, tide_default_flags(fid),
+					  .results = {results, result_count}});
+}
+
+static ssize_t fetch_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
+			 struct fi_ioc *results, void **result_desc, size_t result_count,
+			 uint64_t flags)
+{
+	return perform_msg(
+		fid, msg,
+		(struct extras){TIDE_ATOMIC_FETCH, flags, .results = {results, result_count}});
+}
+
+static ssize_t compare(struct fid_ep *fid, const void *values, size_t count, void *desc,
+		       const void *compares, void *compare_desc, void *results, void *result_desc,
+		       fi_addr_t peer, uint64_t address, uint64_t key, enum fi_datatype datatype,
+		       enum fi_op op, void *context)
+{
+	return perform_on(fid, ONE(values, count), TARGET,
+			  (struct extras){TIDE_ATOMIC_COMPARE, tide_default_flags(fid),
+					  ONE(results, count), ONE(compares, count)});
+}
+
+static ssize_t comparev(struct fid_ep *fid, const struct fi_ioc *values, void **desc, size_t count,
+			const struct fi_ioc *compares, void **compare_desc, size_t compare_count,
+			struct fi_ioc *results, void **result_desc, size_t result_count,
+			fi_addr_t peer, uint64_t address, uint64_t key, enum fi_datatype datatype,
+			enum fi_op op, void *context)
+{
+	return perform_on(fid, (struct vector){values, count}, TARGET,
+			  (struct extras){TIDE_ATOMIC_COMPARE,
+					  tide_default_flags(fid),
+					  {results, result_count},
+					  {compares, compare_count}});
+}
+
+static ssize_t compare_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
+			   const struct fi_ioc *compares, void **compare_desc, size_t compare_count,
+			   struct fi_ioc *results, void **result_desc, size_t result_count,
+			   uint64_t flags)
+{
+	return perform_msg(fid, msg,
+			   (struct extras){TIDE_ATOMIC_COMPARE,
+					   flags,
+					   {results, result_count},
+					   {compares, compare_count}});
+}
+
+static int largest_count(enum tide_atomic_class kind, enum fi_datatype datatype, enum fi_op op,
+			 size_t *count)
+{
+	size_t element = tide_arithmetic_size(kind, op, datatype);
+
+	if (element && count)
+		*count = TIDE_ATOMIC_MAX / element;
+	return element ? 0 : -FI_EOPNOTSUPP;
+}
+
+static int write_valid(struct fid_ep *fid, enum fi_datatype datatype, enum fi_op op, size_t *count)
+{
+	return largest_count(TIDE_ATOMIC_WRITE, datatype, op, count);
+}
+
+static int fetch_valid(struct fid_ep *fid, enum fi_datatype datatype, enum fi_op op, size_t *count)
+{
+	return largest_count(TIDE_ATOMIC_FETCH, datatype, op, count);
+}
+
+static int compare_valid(struct fid_ep *fid, enum fi_datatype datatype, enum fi_op op,
+			 size_t *count)
+{
+	return largest_count(TIDE_ATOMIC_COMPARE, datatype, op, count);
+}
+
+int tide_atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
+		      struct fi_atomic_attr *attr, uint64_t flags)
+{
+	enum tide_atomic_class kind = TIDE_ATOMIC_WRITE;
+
+	if (flags == FI_FETCH_ATOMIC)
+		kind = TIDE_ATOMIC_FETCH;
+	else if (flags == FI_COMPARE_ATOMIC)
+		kind = TIDE_ATOMIC_COMPARE;
+	else if (flags)
+		return flags & FI_TAGGED ? -FI_EOPNOTSUPP : -FI_EBADFLAGS;
+	if (!attr)
+		return -FI_EINVAL;
+	attr->size = tide_arithmetic_size(kind, op, datatype);
+	return largest_count(kind, datatype, op, &attr->count);
+}
+
+/* NOLINTEND(misc-unused-parameters) */
+
+struct fi_ops_atomic tide_atomic_ops = {
+	.size = sizeof(tide_atomic_ops),
+	.write = write_values,
+	.writev = writev_values,
+	.writemsg = write_msg,
+	.inject = inject,
+	.readwrite = fetch,
+	.readwritev = fetchv,
+	.readwritemsg = fetch_msg,
+	.compwrite = compare,
+	.compwritev = comparev,
+	.compwritemsg = compare_msg,
+	.writevalid = write_valid,
+	.readwritevalid = fetch_valid,
+	.compwritevalid = compare_valid,
+};

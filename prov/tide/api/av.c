@@ -1,0 +1,150 @@
+#include "api/av.h"
+
+#include <stdio.h>
+
+#include "proto/purge.h"
+
+#define CONTEXT_BITS_MAX 32
+
+/* Whether each mention has a reference to drop. Leaves the table as it was. */
+static bool can_remove(struct tide_table *table, const fi_addr_t *indices, size_t count)
+{
+	size_t valid = 0;
+
+	for (struct tide_entry *entry;
+	     valid < count && (entry = tide_table_at(table, indices[valid])); valid++)
+		entry->references--;
+	for (size_t i = 0; i < valid; i++)
+		table->entries[indices[i] & table->index_mask].references++;
+	return valid == count;
+}
+
+static int remove_addresses(struct fid_av *fid, fi_addr_t *indices, size_t count, uint64_t flags)
+{
+	struct tide_av *av = tide_av_of(fid);
+	bool valid;
+
+	if (flags)
+		return -FI_EBADFLAGS;
+	if (count && !indices)
+		return -FI_EINVAL;
+	tide_domain_lock(av->domain);
+	valid = can_remove(&av->table, indices, count);
+	for (size_t i = 0; valid && i < count; i++) {
+		struct tide_entry *entry = tide_table_at(&av->table, indices[i]);
+
+		if (!--entry->references)
+			tide_purge_entry(&av->table, entry);
+	}
+	tide_worker_flush(&av->domain->engine.worker);
+	tide_domain_unlock(av->domain);
+	return valid ? 0 : -FI_EINVAL;
+}
+
+static int lookup(struct fid_av *fid, fi_addr_t index, void *address, size_t *size)
+{
+	struct tide_av *av = tide_av_of(fid);
+	const struct tide_entry *entry;
+
+	if (!size || (*size && !address))
+		return -FI_EINVAL;
+	tide_domain_lock(av->domain);
+	entry = tide_table_at(&av->table, index);
+	if (entry)
+		tide_addr_export(&entry->addr, address, size);
+	tide_domain_unlock(av->domain);
+	return entry ? 0 : -FI_EINVAL;
+}
+
+static const char *straddr(struct fid_av *fid, const void *address, char *buffer, size_t *size)
+{
+	struct tide_addr addr;
+
+	(void) fid;
+	if (!address || !size || (*size && !buffer) ||
+	    tide_addr_from_sockaddr(&addr, address, sizeof(union tide_sockaddr)))
+		return NULL;
+	*size = (size_t) snprintf(buffer, *size, "%s", tide_addr_format(&addr).text) + 1;
+	return buffer;
+}
+
+static int set_user_id(struct fid_av *fid, fi_addr_t index, fi_addr_t user_id, uint64_t flags)
+{
+	struct tide_av *av = tide_av_of(fid);
+	struct tide_entry *entry;
+
+	if (flags)
+		return -FI_EBADFLAGS;
+	tide_domain_lock(av->domain);
+	entry = av->has_user_ids ? tide_table_at(&av->table, index) : NULL;
+	if (entry)
+		entry->user_id = user_id;
+	tide_domain_unlock(av->domain);
+	return entry ? 0 : -FI_EINVAL;
+}
+
+static int close_av(struct fid *fid)
+{
+	struct tide_av *av = tide_container(fid, struct tide_av, fid.fid);
+	bool busy;
+
+	if (tide_domain_inherited(av->domain))
+		return 0;
+	tide_domain_lock(av->domain);
+	busy = av->users;
+	if (!busy)
+		tide_purge_table(&av->table);
+	tide_domain_unlock(av->domain);
+	if (busy)
+		return -FI_EBUSY;
+	tide_domain_free_object(av->domain, av);
+	return 0;
+}
+
+static struct fi_ops fid_ops =
+	TIDE_FID_OPS(close_av, tide_no_bind, tide_no_control, tide_no_ops_open);
+
+static struct tide_ops_av ops = {
+	.size = sizeof(ops),
+	.insert = tide_av_insert,
+	.insertsvc = tide_av_insertsvc,
+	.insertsym = tide_av_insertsym,
+	.remove = remove_addresses,
+	.lookup = lookup,
+	.straddr = straddr,
+	.av_set = tide_no_av_set,
+	.insert_auth_key = tide_no_insert_auth_key,
+	.lookup_auth_key = tide_no_lookup_auth_key,
+	.set_user_id = set_user_id,
+};
+
+struct tide_av *tide_av_in(const struct tide_domain *domain, struct fid *fid)
+{
+	struct tide_av *av = tide_container(fid, struct tide_av, fid.fid);
+
+	return fid->ops == &fid_ops && av->domain == domain ? av : NULL;
+}
+
+int tide_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **fid,
+		 void *context)
+{
+	struct tide_av *av;
+
+	if (!attr || !fid || attr->type > FI_AV_TABLE || attr->rx_ctx_bits < 0 ||
+	    attr->rx_ctx_bits > CONTEXT_BITS_MAX)
+		return -FI_EINVAL;
+	if (attr->name || attr->flags & ~(FI_SYMMETRIC | TIDE_FI_AV_USER_ID))
+		return -FI_ENOSYS;
+	av = tide_zalloc(sizeof(*av));
+	if (!av)
+		return -FI_ENOMEM;
+	av->fid = (struct fid_av){{FI_CLASS_AV, context, &fid_ops}, (struct fi_ops_av *) &ops};
+	av->domain = tide_domain_of(domain);
+	av->has_user_ids = attr->flags & TIDE_FI_AV_USER_ID;
+	tide_table_init(&av->table, &av->domain->engine, (unsigned) attr->rx_ctx_bits);
+	if (attr->type == FI_AV_UNSPEC)
+		attr->type = FI_AV_TABLE;
+	atomic_fetch_add(&av->domain->users, 1);
+	*fid = &av->fid;
+	return 0;
+}

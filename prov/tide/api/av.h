@@ -1,0 +1,35 @@
+/* The address vector. */
+#ifndef TIDE_API_AV_H
+#define TIDE_API_AV_H
+
+#include "api/domain.h"
+#include "proto/table.h"
+
+struct tide_av {
+	struct fid_av fid;
+	struct tide_table table;
+	struct tide_domain *domain;
+	size_t users;
+	bool has_user_ids; /* opened with FI_AV_USER_ID: they come through fi_av_set_user_id */
+};
+
+int tide_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **fid,
+		 void *context);
+
+/* NULL unless the object is an address vector of that domain. */
+struct tide_av *tide_av_in(const struct tide_domain *domain, struct fid *fid);
+
+/* In av_insert.c. */
+int tide_av_insert(struct fid_av *fid, const void *addresses, size_t count, fi_addr_t *indices,
+		   uint64_t flags, void *context);
+int tide_av_insertsvc(struct fid_av *fid, const char *node, const char *service, fi_addr_t *index,
+		      uint64_t flags, void *context);
+int tide_av_insertsym(struct fid_av *fid, const char *node, size_t nodes, const char *service,
+		      size_t services, fi_addr_t *indices, uint64_t flags, void *context);
+
+static inline struct tide_av *tide_av_of(struct fid_av *fid)
+{
+	return tide_container(fid, struct tide_av, fid);
+}
+
+#endif

@@ -1,0 +1,255 @@
+#include "api/cm.h"
+
+#include "api/eq.h"
+#include "api/pep.h"
+#include "api/request.h"
+#include "proto/answer.h"
+
+_Static_assert(TIDE_CM_DATA_MAX == TIDE_HANDSHAKE_DATA_MAX, "a handshake carries the data");
+
+static void post(struct tide_endpoint *endpoint, struct tide_event **event)
+{
+	tide_eq_post(endpoint->eq, *event);
+	*event = NULL;
+}
+
+/* A shared context's receives are there for its other endpoints. */
+static void end_own_receives(struct tide_endpoint *endpoint, int error)
+{
+	tide_srx_end_posted(endpoint->srxs, error);
+}
+
+static void tell_shutdown(struct tide_endpoint *endpoint)
+{
+	endpoint->cm.state = TIDE_CM_ENDED;
+	tide_event_fill_cm(endpoint->cm.last_event, FI_SHUTDOWN, NULL, NULL, 0);
+	post(endpoint, &endpoint->cm.last_event);
+}
+
+static void tell_failure(struct tide_endpoint *endpoint, const struct tide_news *news)
+{
+	struct tide_event *event = endpoint->cm.first_event;
+
+	endpoint->cm.state = TIDE_CM_IDLE;
+	event->error = news->cause ? news->cause : FI_ECONNABORTED;
+	event->size = news->data_size;
+	memcpy(event->bytes, news->data, news->data_size);
+	end_own_receives(endpoint, event->error);
+	post(endpoint, &endpoint->cm.first_event);
+}
+
+void tide_cm_tell(struct tide_port *port, const struct tide_conn *conn,
+		  const struct tide_news *news)
+{
+	struct tide_endpoint *endpoint = tide_container(port, struct tide_endpoint, port);
+	struct tide_cm *cm = &endpoint->cm;
+
+	(void) conn;
+	if (news->type == TIDE_NEWS_UP && cm->state == TIDE_CM_CONNECTING) {
+		cm->state = TIDE_CM_CONNECTED;
+		tide_event_fill_cm(cm->first_event, FI_CONNECTED, NULL, news->data,
+				   news->data_size);
+		post(endpoint, &cm->first_event);
+	} else if (news->type == TIDE_NEWS_FAILED && cm->state == TIDE_CM_CONNECTING) {
+		tell_failure(endpoint, news);
+	} else if (news->type == TIDE_NEWS_DOWN && cm->state == TIDE_CM_CONNECTED) {
+		if (news->cause)
+			end_own_receives(endpoint, news->cause);
+		tell_shutdown(endpoint);
+	}
+}
+
+/* All that can fail before a connect or an accept, and none of it shows. */
+static int prepare(struct tide_endpoint *endpoint, const void *data, size_t size)
+{
+	struct tide_cm *cm = &endpoint->cm;
+	struct fid *fid = &endpoint->context.fid.fid;
+
+	if (cm->state != TIDE_CM_IDLE)
+		return -FI_EOPBADSTATE;
+	if (!cm->first_event)
+		cm->first_event = tide_event_new_cm(fid);
+	if (!cm->last_event)
+		cm->last_event = tide_event_new_cm(fid);
+	if (!cm->first_event || !cm->last_event)
+		return -FI_ENOMEM;
+	tide_worker_flush(endpoint->context.worker); /* frees what a failed attempt left */
+	endpoint->port.private_size = size;
+	tide_copy(endpoint->port.private_data, data, size);
+	return tide_endpoint_enable(endpoint);
+}
+
+static struct tide_endpoint *connected_endpoint(struct fid_ep *fid)
+{
+	struct tide_endpoint *endpoint = tide_context_of(&fid->fid)->endpoint;
+
+	return endpoint && tide_endpoint_is_connected(endpoint) ? endpoint : NULL;
+}
+
+static int dial(struct tide_endpoint *endpoint, const struct tide_addr *addr)
+{
+	struct tide_conn *conn = tide_port_partner(&endpoint->port, addr);
+
+	if (!conn)
+		return -FI_ENOMEM;
+	endpoint->cm.state = TIDE_CM_CONNECTING;
+	endpoint->cm.partner = *addr;
+	tide_conn_want(conn);
+	return 0;
+}
+
+static int connect_to(struct fid_ep *fid, const void *address, const void *data, size_t size)
+{
+	struct tide_endpoint *endpoint = connected_endpoint(fid);
+	struct tide_addr addr;
+	int ret;
+
+	if (!endpoint)
+		return -FI_ENOSYS;
+	if (!address || !tide_cm_data_is_valid(data, size) ||
+	    tide_addr_from_sockaddr(&addr, address, sizeof(union tide_sockaddr)))
+		return -FI_EINVAL;
+	tide_domain_lock(endpoint->context.domain);
+	ret = prepare(endpoint, data, size);
+	if (!ret)
+		ret = dial(endpoint, &addr);
+	tide_domain_unlock(endpoint->context.domain);
+	return ret;
+}
+
+static int answer(struct tide_endpoint *endpoint, struct tide_call *call)
+{
+	int ret = tide_answer_request(&endpoint->port, call);
+
+	if (!ret)
+		endpoint->cm.state = TIDE_CM_CONNECTING;
+	return ret;
+}
+
+static int accept_request(struct fid_ep *fid, const void *data, size_t size)
+{
+	struct tide_endpoint *endpoint = connected_endpoint(fid);
+	int ret;
+
+	if (!endpoint)
+		return -FI_ENOSYS;
+	if (!tide_cm_data_is_valid(data, size))
+		return -FI_EINVAL;
+	tide_domain_lock(endpoint->context.domain);
+	ret = prepare(endpoint, data, size);
+	if (!ret)
+		ret = tide_request_accept(endpoint->context.domain->fabric, endpoint, answer);
+	tide_domain_unlock(endpoint->context.domain);
+	return ret;
+}
+
+static int shut_down_locked(struct tide_endpoint *endpoint)
+{
+	struct tide_port *port = &endpoint->port;
+	enum tide_cm_state state = endpoint->cm.state;
+
+	if (state == TIDE_CM_IDLE)
+		return -FI_ENOTCONN;
+	endpoint->cm.state = TIDE_CM_ENDED;
+	tide_port_wind_down(port, false);
+	end_own_receives(endpoint, FI_ECANCELED);
+	if (state == TIDE_CM_CONNECTED)
+		tell_shutdown(endpoint);
+	tide_worker_flush(endpoint->context.worker);
+	return 0;
+}
+
+static int shut_down(struct fid_ep *fid, uint64_t flags)
+{
+	struct tide_endpoint *endpoint = connected_endpoint(fid);
+	int ret;
+
+	if (!endpoint)
+		return -FI_ENOSYS;
+	if (flags)
+		return -FI_EBADFLAGS;
+	tide_domain_lock(endpoint->context.domain);
+	ret = endpoint->cm.state == TIDE_CM_ENDED ? 0 : shut_down_locked(endpoint);
+	tide_domain_unlock(endpoint->context.domain);
+	return ret;
+}
+
+int tide_give_name(const struct tide_addr *addr, void *name, size_t *size)
+{
+	size_t room;
+
+	if (!size)
+		return -FI_EINVAL;
+	if (!name)
+		*size = 0;
+	room = *size;
+	tide_addr_export(addr, name, size);
+	return *size <= room ? 0 : -FI_ETOOSMALL;
+}
+
+static int get_name(fid_t fid, void *name, size_t *size)
+{
+	struct tide_endpoint *endpoint;
+
+	if (fid->fclass == FI_CLASS_PEP)
+		return tide_pep_get_name(fid, name, size);
+	endpoint = tide_context_of(fid)->endpoint;
+	return endpoint ? tide_give_name(endpoint->port.identity.addresses, name, size)
+			: -FI_ENOSYS;
+}
+
+static int rebind(struct tide_endpoint *endpoint, const struct tide_addr *addr)
+{
+	struct tide_listener *listener = &endpoint->port.listener;
+	int ret;
+
+	if (endpoint->enabled)
+		return -FI_EOPBADSTATE;
+	if (tide_addr_equal(addr, listener->identity->addresses))
+		return 0;
+	ret = tide_listener_bind(listener, addr, endpoint->context.domain->interface);
+	return ret || tide_endpoint_is_connected(endpoint) ? ret : tide_listener_listen(listener);
+}
+
+static int set_name(fid_t fid, void *name, size_t size)
+{
+	struct tide_endpoint *endpoint;
+	struct tide_addr addr;
+	int ret;
+
+	if (!name || tide_addr_from_sockaddr(&addr, name, size))
+		return -FI_EINVAL;
+	if (fid->fclass == FI_CLASS_PEP)
+		return tide_pep_set_name(fid, &addr);
+	endpoint = tide_context_of(fid)->endpoint;
+	if (!endpoint)
+		return -FI_ENOSYS;
+	tide_domain_lock(endpoint->context.domain);
+	ret = rebind(endpoint, &addr);
+	tide_domain_unlock(endpoint->context.domain);
+	return ret;
+}
+
+static int get_peer(struct fid_ep *fid, void *name, size_t *size)
+{
+	struct tide_endpoint *endpoint = connected_endpoint(fid);
+
+	if (!endpoint)
+		return -FI_ENOSYS;
+	return endpoint->cm.partner.family ? tide_give_name(&endpoint->cm.partner, name, size)
+					   : -FI_ENOTCONN;
+}
+
+/* Passive endpoints have this table too: libfabric's types keep the two kinds of call apart. */
+struct fi_ops_cm tide_cm_ops = {
+	.size = sizeof(tide_cm_ops),
+	.setname = set_name,
+	.getname = get_name,
+	.getpeer = get_peer,
+	.connect = connect_to,
+	.listen = tide_pep_listen,
+	.accept = accept_request,
+	.reject = tide_pep_reject,
+	.shutdown = shut_down,
+	.join = tide_no_join,
+};

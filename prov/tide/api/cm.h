@@ -1,0 +1,21 @@
+/* An active endpoint's name, and a connected one's life from connect or accept to shutdown. */
+#ifndef TIDE_API_CM_H
+#define TIDE_API_CM_H
+
+#include "api/endpoint.h"
+
+extern struct fi_ops_cm tide_cm_ops;
+
+/* Turns a link's news into FI_CONNECTED, FI_SHUTDOWN or an error event. */
+void tide_cm_tell(struct tide_port *port, const struct tide_conn *conn,
+		  const struct tide_news *news);
+
+/* As fi_getname: what fits, and -FI_ETOOSMALL if that is not all. */
+int tide_give_name(const struct tide_addr *addr, void *name, size_t *size);
+
+static inline bool tide_cm_data_is_valid(const void *data, size_t size)
+{
+	return size <= TIDE_CM_DATA_MAX && (data || !size);
+}
+
+#endif

@@ -1,0 +1,196 @@
+/* Counters. */
+#include "api/cq.h"
+
+struct tide_cntr {
+	struct fid_cntr fid;
+	struct tide_counter counter;
+	uint64_t value_seen; /* by the application, for fi_trywait */
+	uint64_t errors_seen;
+	enum fi_wait_obj wait_obj;
+	struct tide_domain *domain;
+};
+
+static struct tide_cntr *cntr_of(struct fid *fid)
+{
+	return tide_container(fid, struct tide_cntr, fid.fid);
+}
+
+static uint64_t look_at(struct tide_cntr *cntr, const uint64_t *count, uint64_t *seen)
+{
+	struct tide_worker *worker = cntr->counter.waitable.worker;
+	uint64_t value;
+	bool moved;
+
+	tide_worker_enter(worker);
+	moved = tide_worker_progress(worker) || worker->busy || *count != *seen;
+	value = *seen = *count;
+	tide_leave_polling(worker, moved);
+	return value;
+}
+
+static uint64_t read_value(struct fid_cntr *fid)
+{
+	struct tide_cntr *cntr = cntr_of(&fid->fid);
+
+	return look_at(cntr, &cntr->counter.value, &cntr->value_seen);
+}
+
+static uint64_t read_errors(struct fid_cntr *fid)
+{
+	struct tide_cntr *cntr = cntr_of(&fid->fid);
+
+	return look_at(cntr, &cntr->counter.errors, &cntr->errors_seen);
+}
+
+/* As a guest, since its purpose may be to wake another thread. */
+static int change(struct fid_cntr *fid, bool errors, bool adds, uint64_t value)
+{
+	struct tide_cntr *cntr = cntr_of(&fid->fid);
+	uint64_t *count = errors ? &cntr->counter.errors : &cntr->counter.value;
+
+	tide_domain_lock(cntr->domain);
+	*count = adds ? *count + value : value;
+	tide_waitable_wake(&cntr->counter.waitable);
+	tide_domain_unlock(cntr->domain);
+	return 0;
+}
+
+static int add_value(struct fid_cntr *fid, uint64_t value)
+{
+	return change(fid, false, true, value);
+}
+
+static int set_value(struct fid_cntr *fid, uint64_t value)
+{
+	return change(fid, false, false, value);
+}
+
+static int add_errors(struct fid_cntr *fid, uint64_t value)
+{
+	return change(fid, true, true, value);
+}
+
+static int set_errors(struct fid_cntr *fid, uint64_t value)
+{
+	return change(fid, true, false, value);
+}
+
+struct waiter {
+	const struct tide_counter *counter;
+	uint64_t threshold;
+	uint64_t errors;
+};
+
+static bool wait_is_over(void *argument)
+{
+	const struct waiter *waiter = argument;
+
+	return waiter->counter->value >= waiter->threshold ||
+	       waiter->counter->errors != waiter->errors;
+}
+
+static int wait_for(struct fid_cntr *fid, uint64_t threshold, int timeout_ms)
+{
+	struct tide_counter *counter = &cntr_of(&fid->fid)->counter;
+	int ret;
+
+	tide_worker_enter(counter->waitable.worker);
+	ret = tide_waitable_wait(&counter->waitable, wait_is_over,
+				 &(struct waiter){counter, threshold, counter->errors}, timeout_ms);
+	if (!ret && counter->value < threshold)
+		ret = -FI_EAVAIL;
+	tide_worker_leave(counter->waitable.worker);
+	return ret;
+}
+
+int tide_cntr_trywait(struct fid *fid)
+{
+	struct tide_cntr *cntr = cntr_of(fid);
+	struct tide_counter *counter = &cntr->counter;
+	bool may_sleep;
+
+	if (counter->waitable.fd < 0)
+		return -FI_EINVAL;
+	tide_worker_enter(counter->waitable.worker);
+	may_sleep = counter->value == cntr->value_seen && counter->errors == cntr->errors_seen &&
+		    tide_waitable_arm_fd(&counter->waitable);
+	cntr->value_seen = counter->value;
+	cntr->errors_seen = counter->errors;
+	tide_worker_leave(counter->waitable.worker);
+	return may_sleep ? 0 : -FI_EAGAIN;
+}
+
+static int control(struct fid *fid, int command, void *argument)
+{
+	return tide_wait_control(command, argument, cntr_of(fid)->wait_obj,
+				 cntr_of(fid)->counter.waitable.fd);
+}
+
+static int close_counter(struct fid *fid)
+{
+	struct tide_cntr *cntr = cntr_of(fid);
+	bool busy;
+
+	if (tide_domain_inherited(cntr->domain))
+		return 0;
+	tide_domain_lock(cntr->domain);
+	busy = cntr->counter.users;
+	if (!busy)
+		tide_waitable_close(&cntr->counter.waitable);
+	tide_domain_unlock(cntr->domain);
+	if (busy)
+		return -FI_EBUSY;
+	tide_domain_free_object(cntr->domain, cntr);
+	return 0;
+}
+
+static struct fi_ops fid_ops = TIDE_FID_OPS(close_counter, tide_no_bind, control, tide_no_ops_open);
+
+static struct fi_ops_cntr ops = {
+	.size = sizeof(ops),
+	.read = read_value,
+	.readerr = read_errors,
+	.add = add_value,
+	.set = set_value,
+	.wait = wait_for,
+	.adderr = add_errors,
+	.seterr = set_errors,
+};
+
+struct tide_counter *tide_counter_in(const struct tide_domain *domain, struct fid *fid)
+{
+	return fid->ops == &fid_ops && cntr_of(fid)->domain == domain ? &cntr_of(fid)->counter
+								      : NULL;
+}
+
+int tide_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **fid,
+		   void *context)
+{
+	struct tide_cntr *cntr;
+	int ret;
+
+	if (!attr || !fid || attr->flags)
+		return -FI_EINVAL;
+	ret = attr->events == FI_CNTR_EVENTS_COMP ? tide_wait_obj_check(attr->wait_obj)
+						  : -FI_ENOSYS;
+	if (ret)
+		return ret;
+	cntr = tide_zalloc(sizeof(*cntr));
+	if (!cntr)
+		return -FI_ENOMEM;
+	cntr->fid = (struct fid_cntr){{FI_CLASS_CNTR, context, &fid_ops}, &ops};
+	cntr->wait_obj = attr->wait_obj;
+	cntr->domain = tide_domain_of(domain);
+
+	tide_domain_lock(cntr->domain);
+	ret = tide_waitable_open(&cntr->counter.waitable, &cntr->domain->engine.worker,
+				 attr->wait_obj == FI_WAIT_FD);
+	tide_domain_unlock(cntr->domain);
+	if (ret) {
+		tide_free(cntr);
+		return ret;
+	}
+	atomic_fetch_add(&cntr->domain->users, 1);
+	*fid = &cntr->fid;
+	return 0;
+}

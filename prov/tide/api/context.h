@@ -1,0 +1,69 @@
+/*
+ * What transfers are posted on: an endpoint, one context of a scalable endpoint, or a shared
+ * receive context. All have the same operation tables.
+ */
+#ifndef TIDE_API_CONTEXT_H
+#define TIDE_API_CONTEXT_H
+
+#include "api/domain.h"
+#include "proto/op.h"
+
+struct tide_context {
+	struct fid_ep fid;
+	struct tide_worker *worker;
+	struct tide_sender *sender; /* NULL while it cannot transmit */
+	struct tide_srx *srx;	    /* NULL while it cannot receive */
+	uint64_t tx_flags;	    /* for the calls that take none */
+	uint64_t rx_flags;
+	struct tide_srx *options;	/* where receive options go, from the start; may be NULL */
+	struct tide_endpoint *endpoint; /* NULL for a shared receive context */
+	struct tide_domain *domain;
+};
+
+void tide_context_init(struct tide_context *context, struct tide_domain *domain, struct fid fid);
+
+/* FI_GETOPSFLAG and FI_SETOPSFLAG. */
+int tide_context_control(struct tide_context *context, int command, void *argument);
+
+extern struct fi_ops_ep tide_ep_ops; /* passive endpoints have it too, for their options */
+extern struct fi_ops_msg tide_msg_ops;
+extern struct fi_ops_tagged tide_tagged_ops;
+extern struct fi_ops_rma tide_rma_ops;
+
+/* What any request may carry. FI_MORE is a hint that gathering has no need of. */
+#define TIDE_TX_FLAGS                                                                              \
+	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE |                   \
+	 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_FENCE | FI_MORE | FI_REMOTE_CQ_DATA)
+
+static inline struct tide_context *tide_context_of(struct fid *fid)
+{
+	return tide_container(fid, struct tide_context, fid.fid);
+}
+
+/* The flags of a call that takes none, and is not an inject. */
+TIDE_INLINE uint64_t tide_default_flags(struct fid_ep *fid)
+{
+	return tide_context_of(&fid->fid)->tx_flags;
+}
+
+/* Not one of libfabric's: the call was fi_inject or its like, which never completes. */
+#define TIDE_SILENT (1ULL << 62)
+#define TIDE_INJECT_FLAGS (FI_INJECT | TIDE_SILENT)
+
+TIDE_INLINE uint64_t tide_effective_flags(const struct tide_sender *sender, uint64_t flags)
+{
+	return flags & TIDE_SILENT ? flags : flags | sender->completion;
+}
+
+/* Gives -FI_EINVAL for too many parts, and -FI_EMSGSIZE for too many bytes. */
+int tide_buffer_from_iov(struct tide_buffer *buffer, const struct iovec *iov, size_t count);
+
+static inline int tide_check_request(const struct tide_context *context, size_t size,
+				     uint64_t flags)
+{
+	if (tide_unlikely(!context->sender))
+		return -FI_EOPBADSTATE;
+	return size > (flags & FI_INJECT ? TIDE_INJECT_MAX : TIDE_MESSAGE_MAX) ? -FI_EMSGSIZE : 0;
+}
+
+#endif

@@ -1,0 +1,310 @@
+#include "api/cq.h"
+
+#include "proto/srx.h"
+
+/* A caller that always finds completions waiting must still take input now and then. */
+#define READS_PER_PROGRESS 16
+
+struct tide_fid_cq {
+	struct fid_cq fid;
+	struct tide_cq cq;
+	size_t entry_size;
+	unsigned reads;
+	bool signalled; /* and no wait has ended for it yet */
+	unsigned signals;
+	enum fi_wait_obj wait_obj;
+	struct tide_domain *domain;
+	union tide_sockaddr err_data;
+};
+
+static struct tide_fid_cq *queue_of(struct fid *fid)
+{
+	return tide_container(fid, struct tide_fid_cq, fid.fid);
+}
+
+static bool has_failed(const struct tide_completion *completion)
+{
+	return completion->entry.flags & TIDE_CQ_FAILED;
+}
+
+TIDE_INLINE ssize_t take(struct tide_fid_cq *queue, void *buffer, size_t count, fi_addr_t *sources)
+{
+	struct tide_cq *cq = &queue->cq;
+	size_t taken = 0;
+
+	if (tide_cq_empty(cq))
+		return tide_unlikely(cq->overrun) ? -FI_EAVAIL : -FI_EAGAIN;
+	for (; taken < count && !tide_cq_empty(cq); taken++, cq->head++) {
+		const struct tide_completion *completion = &tide_cq_slot(cq, cq->head)->completion;
+
+		if (tide_unlikely(has_failed(completion)))
+			return taken ? (ssize_t) taken : -FI_EAVAIL;
+		if (tide_likely(queue->entry_size == sizeof(completion->entry)))
+			((struct fi_cq_tagged_entry *) buffer)[taken] = completion->entry;
+		else
+			memcpy((char *) buffer + taken * queue->entry_size, &completion->entry,
+			       queue->entry_size);
+		if (sources)
+			sources[taken] = tide_ticket_source(&completion->source);
+	}
+	if (tide_cq_empty(cq))
+		tide_cq_shrink(cq);
+	return (ssize_t) taken;
+}
+
+TIDE_INLINE ssize_t poll_queue(struct fid_cq *fid, void *buffer, size_t count, fi_addr_t *sources)
+{
+	struct tide_fid_cq *queue = queue_of(&fid->fid);
+	struct tide_worker *worker = queue->cq.waitable.worker;
+	bool came = false;
+	ssize_t ret;
+
+	if (tide_unlikely(!buffer && count))
+		return -FI_EINVAL;
+	tide_worker_enter(worker);
+	if (tide_cq_empty(&queue->cq) || !count || ++queue->reads % READS_PER_PROGRESS == 0)
+		came = tide_worker_progress(worker);
+	else
+		tide_worker_flush(worker);
+	ret = take(queue, buffer, count, sources);
+	tide_leave_polling(worker, came || ret != -FI_EAGAIN || worker->busy);
+	return ret;
+}
+
+static ssize_t read_queue(struct fid_cq *fid, void *buffer, size_t count)
+{
+	return poll_queue(fid, buffer, count, NULL);
+}
+
+static ssize_t read_from(struct fid_cq *fid, void *buffer, size_t count, fi_addr_t *sources)
+{
+	return poll_queue(fid, buffer, count, sources);
+}
+
+static void give_failure(struct tide_fid_cq *queue, const struct fi_cq_tagged_entry *entry,
+			 const struct tide_failure *failure, struct fi_cq_err_entry *to)
+{
+	uint32_t version = queue->domain->fabric->version;
+	size_t size = 0;
+
+	to->op_context = entry->op_context;
+	to->flags = entry->flags & ~TIDE_CQ_FAILED;
+	to->len = entry->len;
+	to->buf = entry->buf;
+	to->data = entry->data;
+	to->tag = entry->tag;
+	to->olen = failure->overflow;
+	to->err = to->prov_errno = failure->error;
+	if (failure->sender.family) {
+		size = tide_addr_to_sockaddr(&failure->sender, &queue->err_data);
+		/* Only here: a program may name a newer version than its headers have. */
+		if (version >= FI_VERSION(1, 20))
+			memcpy((char *) to + offsetof(struct tide_cq_err_entry, src_addr),
+			       &(fi_addr_t){FI_ADDR_NOTAVAIL}, sizeof(fi_addr_t));
+	}
+	tide_give_err_data(version, &to->err_data, &to->err_data_size, &queue->err_data, size);
+}
+
+static ssize_t read_error(struct fid_cq *fid, struct fi_cq_err_entry *to, uint64_t flags)
+{
+	struct tide_fid_cq *queue = queue_of(&fid->fid);
+	struct tide_cq *cq = &queue->cq;
+	ssize_t ret = 1;
+
+	(void) flags;
+	if (!to)
+		return -FI_EINVAL;
+	tide_worker_enter(cq->waitable.worker);
+	if (!tide_cq_empty(cq) && has_failed(&tide_cq_slot(cq, cq->head)->completion)) {
+		give_failure(queue, &tide_cq_slot(cq, cq->head)->completion.entry,
+			     &tide_cq_slot(cq, cq->head + 1)->failure, to);
+		cq->head += 2;
+		if (tide_cq_empty(cq))
+			tide_cq_shrink(cq);
+	} else if (tide_cq_empty(cq) && cq->overrun) {
+		give_failure(queue, &(struct fi_cq_tagged_entry){0},
+			     &(struct tide_failure){.error = FI_EOVERRUN}, to);
+		cq->overrun = false;
+	} else {
+		ret = -FI_EAGAIN;
+	}
+	tide_worker_leave(cq->waitable.worker);
+	return ret;
+}
+
+struct waiter {
+	const struct tide_fid_cq *queue;
+	unsigned signals;
+};
+
+static bool is_ready(const struct tide_fid_cq *queue)
+{
+	return !tide_cq_empty(&queue->cq) || queue->cq.overrun || queue->signalled;
+}
+
+static bool wait_is_over(void *argument)
+{
+	const struct waiter *waiter = argument;
+
+	return is_ready(waiter->queue) || waiter->queue->signals != waiter->signals;
+}
+
+static ssize_t wait_and_read_from(struct fid_cq *fid, void *buffer, size_t count,
+				  fi_addr_t *sources, const void *condition, int timeout_ms)
+{
+	struct tide_fid_cq *queue = queue_of(&fid->fid);
+	struct tide_waitable *waitable = &queue->cq.waitable;
+	ssize_t ret;
+
+	(void) condition; /* a threshold is only a hint */
+	if (!buffer && count)
+		return -FI_EINVAL;
+	tide_worker_enter(waitable->worker);
+	tide_waitable_wait(waitable, wait_is_over, &(struct waiter){queue, queue->signals},
+			   timeout_ms);
+	ret = take(queue, buffer, count, sources);
+	if (ret == -FI_EAGAIN)
+		queue->signalled = false;
+	tide_worker_leave(waitable->worker);
+	return ret;
+}
+
+static ssize_t wait_and_read(struct fid_cq *fid, void *buffer, size_t count, const void *condition,
+			     int timeout_ms)
+{
+	return wait_and_read_from(fid, buffer, count, NULL, condition, timeout_ms);
+}
+
+static int signal_queue(struct fid_cq *fid)
+{
+	struct tide_fid_cq *queue = queue_of(&fid->fid);
+
+	tide_domain_lock(queue->domain);
+	queue->signalled = true;
+	queue->signals++;
+	tide_waitable_wake(&queue->cq.waitable);
+	tide_domain_unlock(queue->domain);
+	return 0;
+}
+
+int tide_cq_trywait(struct fid *fid)
+{
+	struct tide_fid_cq *queue = queue_of(fid);
+	struct tide_waitable *waitable = &queue->cq.waitable;
+	bool may_sleep;
+
+	if (waitable->fd < 0)
+		return -FI_EINVAL;
+	tide_worker_enter(waitable->worker);
+	may_sleep = !is_ready(queue) && tide_waitable_arm_fd(waitable);
+	queue->signalled = false;
+	tide_worker_leave(waitable->worker);
+	return may_sleep ? 0 : -FI_EAGAIN;
+}
+
+static const char *describe(struct fid_cq *fid, int prov_errno, const void *err_data, char *buffer,
+			    size_t size)
+{
+	(void) fid;
+	(void) err_data;
+	return tide_strerror(prov_errno, buffer, size);
+}
+
+static int control(struct fid *fid, int command, void *argument)
+{
+	return tide_wait_control(command, argument, queue_of(fid)->wait_obj,
+				 queue_of(fid)->cq.waitable.fd);
+}
+
+/* A shared receive context holds its own queue only through open endpoints. */
+static bool release(struct tide_fid_cq *queue)
+{
+	struct tide_list *srxs = &queue->domain->engine.srxs;
+
+	tide_list_each (struct tide_srx, srx, srxs, member) {
+		if (srx->own.cq == &queue->cq && !tide_list_empty(&srx->receivers))
+			return false;
+	}
+	if (queue->cq.users)
+		return false;
+	tide_list_each (struct tide_srx, srx, srxs, member) {
+		if (srx->own.cq == &queue->cq)
+			srx->own.cq = NULL;
+	}
+	tide_cq_close(&queue->cq);
+	return true;
+}
+
+static int close_queue(struct fid *fid)
+{
+	struct tide_fid_cq *queue = queue_of(fid);
+	bool released;
+
+	if (tide_domain_inherited(queue->domain))
+		return 0;
+	tide_domain_lock(queue->domain);
+	released = release(queue);
+	tide_domain_unlock(queue->domain);
+	if (!released)
+		return -FI_EBUSY;
+	tide_domain_free_object(queue->domain, queue);
+	return 0;
+}
+
+static struct fi_ops fid_ops = TIDE_FID_OPS(close_queue, tide_no_bind, control, tide_no_ops_open);
+
+static struct fi_ops_cq ops = {
+	.size = sizeof(ops),
+	.read = read_queue,
+	.readfrom = read_from,
+	.readerr = read_error,
+	.sread = wait_and_read,
+	.sreadfrom = wait_and_read_from,
+	.signal = signal_queue,
+	.strerror = describe,
+};
+
+struct tide_cq *tide_cq_in(const struct tide_domain *domain, struct fid *fid)
+{
+	return fid->ops == &fid_ops && queue_of(fid)->domain == domain ? &queue_of(fid)->cq : NULL;
+}
+
+int tide_fid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **fid,
+		     void *context)
+{
+	static const size_t entry_sizes[] = {
+		[FI_CQ_FORMAT_UNSPEC] = sizeof(struct fi_cq_entry),
+		[FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
+		[FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),
+		[FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
+		[FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
+	};
+	struct tide_fid_cq *queue;
+	int ret;
+
+	if (!attr || !fid || attr->format >= tide_count(entry_sizes) || attr->flags & ~FI_AFFINITY)
+		return -FI_EINVAL;
+	ret = tide_wait_obj_check(attr->wait_obj);
+	if (ret)
+		return ret;
+	queue = tide_zalloc(sizeof(*queue));
+	if (!queue)
+		return -FI_ENOMEM;
+	queue->fid = (struct fid_cq){{FI_CLASS_CQ, context, &fid_ops}, &ops};
+	queue->entry_size = entry_sizes[attr->format];
+	queue->wait_obj = attr->wait_obj;
+	queue->domain = tide_domain_of(domain);
+
+	tide_domain_lock(queue->domain);
+	ret = tide_cq_open(&queue->cq, &queue->domain->engine, attr->wait_obj == FI_WAIT_FD);
+	tide_domain_unlock(queue->domain);
+	if (ret) {
+		tide_free(queue);
+		return ret;
+	}
+	if (attr->format == FI_CQ_FORMAT_UNSPEC)
+		attr->format = FI_CQ_FORMAT_CONTEXT;
+	atomic_fetch_add(&queue->domain->users, 1);
+	*fid = &queue->fid;
+	return 0;
+}

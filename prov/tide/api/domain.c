@@ -1,0 +1,101 @@
+#include "api/domain.h"
+
+#include <stdio.h>
+
+#include "api/atomic.h"
+#include "api/av.h"
+#include "api/cq.h"
+#include "api/endpoint.h"
+#include "api/eq.h"
+#include "api/info.h"
+#include "api/mr.h"
+#include "api/shared.h"
+
+static int close_domain(struct fid *fid)
+{
+	struct tide_domain *domain = tide_container(fid, struct tide_domain, fid.fid);
+
+	if (tide_domain_inherited(domain))
+		return 0;
+	if (atomic_load(&domain->users))
+		return -FI_EBUSY;
+	tide_engine_close(&domain->engine);
+	tide_eq_unbind(&domain->eq, fid);
+	atomic_fetch_sub(&domain->fabric->users, 1);
+	tide_free(domain);
+	return 0;
+}
+
+static int bind_domain(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct tide_domain *domain = tide_container(fid, struct tide_domain, fid.fid);
+
+	/* The one flag asks for registrations to complete on the queue. */
+	return flags ? -FI_ENOSYS : tide_eq_bind(&domain->eq, other);
+}
+
+static int open_endpoint_with_flags(struct fid_domain *domain, struct fi_info *info,
+				    struct fid_ep **ep, uint64_t flags, void *context)
+{
+	return flags ? -FI_EBADFLAGS : tide_endpoint_open(domain, info, ep, context);
+}
+
+static struct fi_ops fid_ops =
+	TIDE_FID_OPS(close_domain, bind_domain, tide_no_control, tide_no_ops_open);
+
+static struct fi_ops_domain ops = {
+	.size = sizeof(ops),
+	.av_open = tide_av_open,
+	.cq_open = tide_fid_cq_open,
+	.endpoint = tide_endpoint_open,
+	.scalable_ep = tide_endpoint_open_scalable,
+	.cntr_open = tide_cntr_open,
+	.poll_open = tide_no_poll_set,
+	.stx_ctx = tide_stx_open,
+	.srx_ctx = tide_shared_rx_open,
+	.query_atomic = tide_atomic_query,
+	.query_collective = tide_no_collective,
+	.endpoint2 = open_endpoint_with_flags,
+};
+
+static int read_attributes(struct tide_domain *domain, const struct tide_hints *asked)
+{
+	int mr_mode = asked->domain.mr_mode;
+
+	snprintf(domain->interface, sizeof(domain->interface), "%s",
+		 asked->domain.name ? asked->domain.name : "");
+	domain->family = tide_family_of_format(asked->info.addr_format);
+	domain->caps = asked->info.caps;
+	domain->connected = asked->ep.type == FI_EP_MSG;
+	domain->virtual_addresses = mr_mode == TIDE_FI_MR_BASIC || mr_mode & FI_MR_VIRT_ADDR;
+	domain->chooses_keys = mr_mode == TIDE_FI_MR_BASIC || mr_mode & FI_MR_PROV_KEY;
+	return tide_key_set(&domain->key, asked->domain.auth_key, asked->domain.auth_key_size);
+}
+
+int tide_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid_domain **fid,
+		     void *context)
+{
+	struct tide_fabric *fabric = tide_fabric_of(fabric_fid);
+	struct tide_domain *domain;
+	struct tide_hints asked;
+	int ret = fid ? tide_info_read(&asked, fabric->version, info) : -FI_EINVAL;
+
+	if (ret)
+		return ret;
+	domain = tide_zalloc(sizeof(*domain));
+	if (!domain)
+		return -FI_ENOMEM;
+	ret = read_attributes(domain, &asked);
+	if (!ret)
+		ret = tide_engine_open(&domain->engine, asked.domain.threading == FI_THREAD_DOMAIN,
+				       asked.domain.data_progress == FI_PROGRESS_AUTO);
+	if (ret) {
+		tide_free(domain);
+		return ret;
+	}
+	domain->fid = (struct fid_domain){{FI_CLASS_DOMAIN, context, &fid_ops}, &ops, &tide_mr_ops};
+	domain->fabric = fabric;
+	atomic_fetch_add(&fabric->users, 1);
+	*fid = &domain->fid;
+	return 0;
+}

@@ -1,0 +1,59 @@
+/* Active endpoints. An ordinary one is a scalable one with a single context of each kind. */
+#ifndef TIDE_API_ENDPOINT_H
+#define TIDE_API_ENDPOINT_H
+
+#include "api/context.h"
+#include "proto/port.h"
+
+enum tide_cm_state {
+	TIDE_CM_IDLE,
+	TIDE_CM_CONNECTING,
+	TIDE_CM_CONNECTED,
+	TIDE_CM_ENDED /* by a shutdown of either side, or a failure, once connected */
+};
+
+/* FI_EP_MSG only. */
+struct tide_cm {
+	enum tide_cm_state state;
+	struct tide_addr partner;
+	/* Made in advance, so that no outcome can go untold for lack of memory. */
+	struct tide_event *first_event;
+	struct tide_event *last_event;
+};
+
+struct tide_endpoint {
+	struct tide_context context;
+	struct tide_port port; /* with the receivers */
+	struct tide_sender *senders;
+	size_t sender_count;
+	struct tide_srx *srxs; /* one for each receiver, unless a shared one is bound */
+	uint64_t senders_open; /* a bit for each context of a scalable endpoint */
+	uint64_t receivers_open;
+	bool enabled;
+	bool notices;
+	struct tide_av *av;
+	struct tide_eq *eq;
+	struct tide_stx *stx;
+	struct tide_cm cm;
+};
+
+int tide_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **fid,
+		       void *context);
+int tide_endpoint_open_scalable(struct fid_domain *domain, struct fi_info *info,
+				struct fid_ep **fid, void *context);
+
+/* With the domain's lock held. Enabling twice is harmless. */
+int tide_endpoint_enable(struct tide_endpoint *endpoint);
+
+/* In scalable.c. */
+int tide_scalable_tx_open(struct fid_ep *scalable, int index, struct fi_tx_attr *attr,
+			  struct fid_ep **fid, void *context);
+int tide_scalable_rx_open(struct fid_ep *scalable, int index, struct fi_rx_attr *attr,
+			  struct fid_ep **fid, void *context);
+
+static inline bool tide_endpoint_is_connected(const struct tide_endpoint *endpoint)
+{
+	return endpoint->port.identity.connected;
+}
+
+#endif

@@ -1,0 +1,159 @@
+#include "api/extension.h"
+
+#include <rdma/fi_ext_tide.h>
+
+#include "api/av.h"
+#include "api/eq.h"
+#include "proto/purge.h"
+
+void tide_extension_tell(struct tide_port *port, const struct tide_conn *conn,
+			 const struct tide_news *news)
+{
+	static const uint32_t types[] = {
+		[TIDE_NEWS_UP] = FI_TIDE_EVENT_LINK_UP,
+		[TIDE_NEWS_DOWN] = FI_TIDE_EVENT_LINK_DOWN,
+		[TIDE_NEWS_REMOVED] = FI_TIDE_EVENT_REMOVED,
+	};
+	struct tide_endpoint *endpoint = tide_container(port, struct tide_endpoint, port);
+	struct fid *fid = &endpoint->context.fid.fid;
+	struct fi_tide_notice notice = {
+		.fid = fid,
+		.context = fid->context,
+		.addr = tide_peer_in_table(conn->peer) ? conn->peer->ticket.index
+						       : FI_ADDR_NOTAVAIL,
+		.epoch = conn->epoch_number,
+		.dropped = news->dropped,
+		.cause = news->cause,
+	};
+	size_t size = sizeof(notice.name);
+	struct tide_event *event;
+
+	if (!endpoint->notices || news->type == TIDE_NEWS_FAILED)
+		return;
+	tide_addr_export(&conn->peer->name.addr, notice.name, &size);
+	notice.namelen = (uint32_t) size;
+	event = tide_event_new(types[news->type], fid, sizeof(notice));
+	if (event)
+		memcpy(event->bytes, &notice, sizeof(notice));
+	tide_eq_post(endpoint->eq, event);
+}
+
+static struct tide_endpoint *endpoint_behind(struct fid *fid)
+{
+	struct tide_endpoint *endpoint =
+		tide_is_snapshot(fid) ? NULL : tide_context_of(fid)->endpoint;
+
+	return endpoint && !tide_endpoint_is_connected(endpoint) ? endpoint : NULL;
+}
+
+static struct tide_entry *entry_in(const struct tide_table *table, fi_addr_t addr)
+{
+	return table ? tide_table_at(table, addr) : NULL;
+}
+
+/* Every revision so far has the same struct fi_tide_purged. */
+static int srx_remove_peer(struct fid *fid, fi_addr_t addr, uint64_t flags,
+			   struct fi_tide_purged *report, uint32_t revision)
+{
+	struct tide_srx *srx = tide_is_snapshot(fid) ? NULL : tide_context_of(fid)->options;
+	struct tide_purged purged = {0};
+	struct tide_entry *entry;
+
+	if (flags)
+		return -FI_EBADFLAGS;
+	if (!srx || !revision)
+		return -FI_EINVAL;
+	tide_worker_control_enter(&srx->engine->worker);
+	entry = entry_in(srx->table, addr);
+	if (entry && entry->peer)
+		tide_purge_from_srx(entry->peer, srx, &purged);
+	tide_worker_flush(&srx->engine->worker);
+	tide_worker_control_leave(&srx->engine->worker);
+	if (!entry)
+		return -FI_EINVAL;
+	if (report) {
+		report->posted = purged.posted;
+		report->unexpected = purged.waiting;
+		report->matched = purged.matched;
+	}
+	return 0;
+}
+
+static int peer_query(struct fid *fid, fi_addr_t addr, uint64_t flags, struct fid **snapshot)
+{
+	struct tide_endpoint *endpoint = endpoint_behind(fid);
+	struct tide_entry *entry;
+	int ret;
+
+	if (flags)
+		return -FI_EBADFLAGS;
+	if (!endpoint || !snapshot)
+		return -FI_EINVAL;
+	tide_domain_lock(endpoint->context.domain);
+	entry = entry_in(endpoint->port.table, addr);
+	ret = entry ? tide_snapshot_take(&endpoint->port, entry->peer, snapshot) : -FI_EINVAL;
+	tide_domain_unlock(endpoint->context.domain);
+	return ret;
+}
+
+static int peer_reset(struct fid *fid, fi_addr_t addr, uint64_t flags)
+{
+	struct tide_endpoint *endpoint = endpoint_behind(fid);
+	struct tide_entry *entry;
+
+	if (flags)
+		return -FI_EBADFLAGS;
+	if (!endpoint)
+		return -FI_EINVAL;
+	tide_domain_lock(endpoint->context.domain);
+	entry = entry_in(endpoint->port.table, addr);
+	if (entry && entry->peer) {
+		tide_list_each (struct tide_conn, conn, &entry->peer->conns, of_peer) {
+			if (conn->port == &endpoint->port)
+				tide_conn_reset(conn, "the application asked for a reset");
+		}
+	}
+	tide_worker_flush(endpoint->context.worker);
+	tide_domain_unlock(endpoint->context.domain);
+	return entry ? 0 : -FI_EINVAL;
+}
+
+static int notices(struct fid *fid, int enable, uint64_t flags)
+{
+	struct tide_endpoint *endpoint = endpoint_behind(fid);
+	bool has_eq;
+
+	if (flags)
+		return -FI_EBADFLAGS;
+	if (!endpoint)
+		return -FI_EINVAL;
+	tide_domain_lock(endpoint->context.domain);
+	has_eq = endpoint->eq;
+	endpoint->notices = enable && has_eq;
+	tide_domain_unlock(endpoint->context.domain);
+	return has_eq ? 0 : -FI_ENOEQ;
+}
+
+static const struct fi_tide_ops table = {
+	.size = sizeof(table),
+	.srx_remove_peer = srx_remove_peer,
+	.peer_query = peer_query,
+	.peer_get = tide_snapshot_get,
+	.peer_reset = peer_reset,
+	.notices = notices,
+};
+
+int tide_extension_open(struct fid *fid, const char *name, uint64_t flags, void **ops,
+			void *context)
+{
+	(void) fid;
+	(void) context;
+	if (!name || strcmp(name, FI_TIDE_OPS) != 0)
+		return -FI_ENOSYS;
+	if (flags)
+		return -FI_EBADFLAGS;
+	if (!ops)
+		return -FI_EINVAL;
+	*ops = (void *) &table;
+	return 0;
+}

@@ -1,0 +1,20 @@
+/* The provider's side of rdma/fi_ext_tide.h. */
+#ifndef TIDE_API_EXTENSION_H
+#define TIDE_API_EXTENSION_H
+
+#include "api/endpoint.h"
+
+/* fi_open_ops, for every object that the extension's calls take. */
+int tide_extension_open(struct fid *fid, const char *name, uint64_t flags, void **ops,
+			void *context);
+
+/* Turns a link's news into a notice, if the application has asked for those. */
+void tide_extension_tell(struct tide_port *port, const struct tide_conn *conn,
+			 const struct tide_news *news);
+
+/* In snapshot.c. */
+int tide_snapshot_take(struct tide_port *port, struct tide_peer *peer, struct fid **fid);
+int tide_snapshot_get(struct fid *fid, uint32_t key, uint64_t *value);
+bool tide_is_snapshot(const struct fid *fid);
+
+#endif

@@ -1,0 +1,84 @@
+#include "api/fabric.h"
+
+#include "api/cq.h"
+#include "api/eq.h"
+#include "api/info_offer.h"
+#include "api/pep.h"
+#include "api/request.h"
+#include "util/process.h"
+
+static int close_fabric(struct fid *fid)
+{
+	struct tide_fabric *fabric = tide_container(fid, struct tide_fabric, fid.fid);
+
+	if (fabric->generation != tide_process_generation())
+		return 0;
+	if (atomic_load(&fabric->users))
+		return -FI_EBUSY;
+	tide_request_free_all(fabric);
+	pthread_mutex_destroy(&fabric->mutex);
+	tide_free(fabric);
+	return 0;
+}
+
+static int try_one(struct fid *fid)
+{
+	switch (fid ? fid->fclass : FI_CLASS_UNSPEC) {
+	case FI_CLASS_CQ:
+		return tide_cq_trywait(fid);
+	case FI_CLASS_CNTR:
+		return tide_cntr_trywait(fid);
+	case FI_CLASS_EQ:
+		return tide_eq_trywait(fid);
+	default:
+		return -FI_EINVAL;
+	}
+}
+
+static int trywait(struct fid_fabric *fabric, struct fid **fids, int count)
+{
+	int ret = count && !fids ? -FI_EINVAL : 0;
+
+	(void) fabric;
+	for (int i = 0; i < count && !ret; i++)
+		ret = try_one(fids[i]);
+	return ret;
+}
+
+static int open_domain_with_flags(struct fid_fabric *fabric, struct fi_info *info,
+				  struct fid_domain **domain, uint64_t flags, void *context)
+{
+	return flags ? -FI_EBADFLAGS : tide_domain_open(fabric, info, domain, context);
+}
+
+static struct fi_ops fid_ops =
+	TIDE_FID_OPS(close_fabric, tide_no_bind, tide_no_control, tide_no_ops_open);
+
+static struct fi_ops_fabric ops = {
+	.size = sizeof(ops),
+	.domain = tide_domain_open,
+	.passive_ep = tide_pep_open,
+	.eq_open = tide_eq_open,
+	.wait_open = tide_no_wait_set,
+	.trywait = trywait,
+	.domain2 = open_domain_with_flags,
+};
+
+int tide_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void *context)
+{
+	struct tide_fabric *fabric;
+
+	if (attr->name && strcmp(attr->name, TIDE_FABRIC_NAME) != 0)
+		return -FI_ENODATA;
+	fabric = tide_zalloc(sizeof(*fabric));
+	if (!fabric)
+		return -FI_ENOMEM;
+	fabric->fid = (struct fid_fabric){.fid = {FI_CLASS_FABRIC, context, &fid_ops}, .ops = &ops};
+	fabric->version = attr->api_version;
+	fabric->generation = tide_process_generation();
+	pthread_mutex_init(&fabric->mutex, NULL);
+	tide_list_init(&fabric->peps);
+	tide_list_init(&fabric->requests);
+	*fid = &fabric->fid;
+	return 0;
+}

@@ -1,0 +1,28 @@
+/* The fabric: the parent of domains, event queues and passive endpoints. */
+#ifndef TIDE_API_FABRIC_H
+#define TIDE_API_FABRIC_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "api/fid.h"
+#include "util/list.h"
+
+struct tide_fabric {
+	struct fid_fabric fid;
+	uint32_t version; /* of the API, as the application asked for it */
+	unsigned generation;
+	atomic_size_t users;
+	pthread_mutex_t mutex; /* guards the lists and the requests; taken after a worker's lock */
+	struct tide_list peps;
+	struct tide_list requests;
+};
+
+int tide_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void *context);
+
+static inline struct tide_fabric *tide_fabric_of(struct fid_fabric *fid)
+{
+	return tide_container(fid, struct tide_fabric, fid);
+}
+
+#endif

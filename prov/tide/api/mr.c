@@ -1,0 +1,143 @@
+#include "api/mr.h"
+
+#include "api/bindings.h"
+#include "api/cq.h"
+#include "proto/region.h"
+#include "util/process.h"
+
+#define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define ANY_ACCESS (REMOTE_ACCESS | FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_COLLECTIVE)
+
+struct tide_mr {
+	struct fid_mr fid;
+	struct tide_region region; /* known to the engine only if it allows remote access */
+	struct tide_domain *domain;
+};
+
+static struct tide_mr *mr_of(struct fid *fid)
+{
+	return tide_container(fid, struct tide_mr, fid.fid);
+}
+
+static int close_mr(struct fid *fid)
+{
+	struct tide_mr *mr = mr_of(fid);
+
+	if (tide_domain_inherited(mr->domain))
+		return 0;
+	if (mr->region.access & REMOTE_ACCESS || mr->region.writes) {
+		tide_domain_lock(mr->domain);
+		if (mr->region.access & REMOTE_ACCESS)
+			tide_region_remove(&mr->domain->engine, &mr->region);
+		tide_unbind_counter(&mr->region.writes);
+		tide_domain_unlock(mr->domain);
+	}
+	tide_domain_free_object(mr->domain, mr);
+	return 0;
+}
+
+static int bind_mr(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct tide_mr *mr = mr_of(fid);
+	struct tide_counter *counter = other ? tide_counter_in(mr->domain, other) : NULL;
+	int ret = -FI_EINVAL;
+
+	/* A region serves all the domain's endpoints, so binding it to one changes nothing. */
+	if (other && (other->fclass == FI_CLASS_EP || other->fclass == FI_CLASS_SEP))
+		return 0;
+	if (counter && flags != FI_REMOTE_WRITE)
+		return -FI_EBADFLAGS;
+	tide_domain_lock(mr->domain);
+	if (counter && !mr->region.writes) {
+		mr->region.writes = counter;
+		counter->users++;
+		ret = 0;
+	}
+	tide_domain_unlock(mr->domain);
+	return ret;
+}
+
+/* A region is enabled from the start, and follows whatever is mapped at its addresses. */
+static int control(struct fid *fid, int command, void *argument)
+{
+	(void) fid;
+	(void) argument;
+	return command == FI_ENABLE || command == FI_REFRESH ? 0 : -FI_ENOSYS;
+}
+
+static struct fi_ops fid_ops = TIDE_FID_OPS(close_mr, bind_mr, control, tide_no_ops_open);
+
+static int expose(struct tide_mr *mr)
+{
+	struct tide_domain *domain = mr->domain;
+	int ret;
+
+	tide_domain_lock(domain);
+	do {
+		if (domain->chooses_keys)
+			mr->region.key = tide_random_nonzero() >> 1; /* never FI_KEY_NOTAVAIL */
+		ret = tide_region_add(&domain->engine, &mr->region);
+	} while (ret && domain->chooses_keys);
+	tide_domain_unlock(domain);
+	return ret;
+}
+
+static int register_vector(struct fid *domain_fid, const struct iovec *iov, size_t count,
+			   uint64_t access, uint64_t offset, uint64_t key, uint64_t flags,
+			   struct fid_mr **fid, void *context)
+{
+	struct tide_domain *domain = tide_container(domain_fid, struct tide_domain, fid.fid);
+	struct tide_mr *mr;
+	int ret;
+
+	if (flags & ~(FI_RMA_EVENT | FI_HMEM_HOST_ALLOC))
+		return -FI_EBADFLAGS;
+	if (!fid || count > 1 || (count && !iov) || access & ~ANY_ACCESS)
+		return -FI_EINVAL;
+	mr = tide_zalloc(sizeof(*mr));
+	if (!mr)
+		return -FI_ENOMEM;
+	mr->domain = domain;
+	mr->region = (struct tide_region){.key = key, .first_address = offset, .access = access};
+	if (count) {
+		mr->region.base = iov->iov_base;
+		mr->region.size = iov->iov_len;
+	}
+	if (domain->virtual_addresses)
+		mr->region.first_address = (uintptr_t) mr->region.base;
+
+	ret = access & REMOTE_ACCESS ? expose(mr) : 0;
+	if (ret) {
+		tide_free(mr);
+		return ret;
+	}
+	mr->fid = (struct fid_mr){{FI_CLASS_MR, context, &fid_ops}, mr, mr->region.key};
+	atomic_fetch_add(&domain->users, 1);
+	*fid = &mr->fid;
+	return 0;
+}
+
+static int register_buffer(struct fid *domain, const void *buffer, size_t size, uint64_t access,
+			   uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **fid,
+			   void *context)
+{
+	return register_vector(domain, &(struct iovec){(void *) buffer, size}, 1, access, offset,
+			       key, flags, fid, context);
+}
+
+/* Reads only the members that every version of the structure has. */
+static int register_by_attr(struct fid *domain, const struct fi_mr_attr *attr, uint64_t flags,
+			    struct fid_mr **fid)
+{
+	if (!attr)
+		return -FI_EINVAL;
+	return register_vector(domain, attr->mr_iov, attr->iov_count, attr->access, attr->offset,
+			       attr->requested_key, flags, fid, attr->context);
+}
+
+struct fi_ops_mr tide_mr_ops = {
+	.size = sizeof(tide_mr_ops),
+	.reg = register_buffer,
+	.regv = register_vector,
+	.regattr = register_by_attr,
+};

@@ -1,0 +1,342 @@
+/* Untagged and tagged sends and receives. An untagged message has the tag 0. */
+#include "api/context.h"
+#include "proto/port.h"
+
+/* A send with any of these waits for something, and so needs an operation of its own. */
+#define WAITS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_FENCE)
+
+/* Applications pass these on receives too, though they say nothing there. */
+#define RX_FLAGS (FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA)
+#define PROBE_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
+
+struct send {
+	fi_addr_t dest;
+	uint64_t tag;
+	uint64_t data;
+	void *context;
+	uint64_t flags; /* with FI_MSG or FI_TAGGED */
+};
+
+TIDE_INLINE uint8_t frame_type(uint64_t flags)
+{
+	return flags & FI_TAGGED ? TIDE_FRAME_TAGGED : TIDE_FRAME_MESSAGE;
+}
+
+static TIDE_NOINLINE ssize_t queue_send(struct tide_sender *sender,
+					const struct tide_buffer *payload, const struct send *send)
+{
+	struct tide_op *op;
+	int ret = tide_op_prepare(sender, send->dest, send->flags, send->context, &op);
+
+	if (ret)
+		return ret;
+	op->frame.type = frame_type(send->flags);
+	op->frame.tag = send->tag;
+	op->frame.data = send->data;
+	op->payload = *payload;
+	return tide_op_submit(op);
+}
+
+TIDE_INLINE ssize_t send_buffer(struct fid_ep *fid, const void *bytes, size_t size,
+				struct send send)
+{
+	struct tide_context *context = tide_context_of(&fid->fid);
+	struct tide_sender *sender = context->sender;
+	struct tide_worker *worker = context->worker;
+	ssize_t ret = tide_check_request(context, size, send.flags);
+	struct tide_frame frame = {
+		.type = frame_type(send.flags),
+		.flags = send.flags & FI_REMOTE_CQ_DATA ? TIDE_FRAME_CQ_DATA : 0,
+		.tag = send.tag,
+		.data = send.data,
+	};
+	struct tide_conn *conn;
+
+	if (tide_unlikely(ret))
+		return ret;
+	send.flags = tide_effective_flags(sender, send.flags) | FI_SEND;
+	tide_worker_enter(worker);
+	conn = tide_port_route_at_once(sender->port, send.dest);
+	if (tide_likely(conn && !(send.flags & WAITS) &&
+			tide_send_at_once(conn, frame, bytes, size))) {
+		tide_sender_report(sender, sender->sends, send.context, send.flags);
+	} else {
+		struct send copy = send; /* so that the other branch keeps it in registers */
+		struct tide_buffer payload;
+
+		tide_buffer_set(&payload, bytes, size);
+		ret = queue_send(sender, &payload, &copy);
+	}
+	tide_worker_leave(worker);
+	return ret;
+}
+
+static ssize_t send_vector(struct fid_ep *fid, const struct iovec *iov, size_t count,
+			   struct send send)
+{
+	struct tide_context *context = tide_context_of(&fid->fid);
+	struct tide_buffer payload;
+	ssize_t ret;
+
+	if (count == 1 && iov)
+		return send_buffer(fid, iov->iov_base, iov->iov_len, send);
+	ret = tide_buffer_from_iov(&payload, iov, count);
+	if (!ret)
+		ret = tide_check_request(context, payload.size, send.flags);
+	if (ret)
+		return ret;
+	send.flags = tide_effective_flags(context->sender, send.flags) | FI_SEND;
+	tide_worker_enter(context->worker);
+	ret = queue_send(context->sender, &payload, &send);
+	tide_worker_leave(context->worker);
+	return ret;
+}
+
+struct receive {
+	fi_addr_t source;
+	uint64_t tag;
+	uint64_t ignore;
+	void *context;
+	uint64_t flags; /* with FI_MSG or FI_TAGGED */
+};
+
+/* `vector` is NULL for a single buffer. */
+TIDE_INLINE ssize_t post(struct fid_ep *fid, void *bytes, size_t size,
+			 const struct tide_buffer *vector, struct receive receive)
+{
+	struct tide_context *context = tide_context_of(&fid->fid);
+	struct tide_worker *worker = context->worker;
+	struct tide_srx *srx = context->srx;
+	struct tide_recv *recv;
+	ssize_t ret = -FI_ENOMEM;
+
+	if (tide_unlikely(!srx))
+		return -FI_EOPBADSTATE;
+	tide_worker_enter(worker);
+	if (receive.flags & FI_PEEK)
+		tide_worker_progress(worker);
+	recv = tide_recv_new(srx);
+	if (tide_likely(recv)) {
+		recv->posted.selector.tag = receive.tag;
+		recv->posted.selector.ignore = receive.ignore;
+		recv->context = receive.context;
+		recv->flags = receive.flags;
+		if (vector)
+			recv->buffer = *vector;
+		else
+			tide_buffer_set(&recv->buffer, bytes, size);
+		ret = receive.flags & PROBE_FLAGS
+			      ? tide_recv_probe(srx, recv, receive.source, receive.flags)
+			      : tide_recv_post(srx, recv, receive.source);
+	}
+	tide_worker_leave(worker);
+	return ret;
+}
+
+static ssize_t post_vector(struct fid_ep *fid, const struct iovec *iov, size_t count,
+			   struct receive receive)
+{
+	struct tide_buffer vector;
+
+	if (count == 1 && iov)
+		return post(fid, iov->iov_base, iov->iov_len, NULL, receive);
+	/* No message can be too long for a buffer that is. */
+	if (tide_buffer_from_iov(&vector, iov, count) == -FI_EINVAL ||
+	    receive.flags & FI_MULTI_RECV)
+		return -FI_EINVAL;
+	return post(fid, NULL, 0, &vector, receive);
+}
+
+TIDE_INLINE uint64_t untagged_rx_flags(struct fid_ep *fid)
+{
+	return (tide_context_of(&fid->fid)->rx_flags & (FI_COMPLETION | FI_MULTI_RECV)) | FI_MSG;
+}
+
+TIDE_INLINE uint64_t tagged_rx_flags(struct fid_ep *fid)
+{
+	return (tide_context_of(&fid->fid)->rx_flags & FI_COMPLETION) | FI_TAGGED;
+}
+
+#pragma GCC diagnostic ignored "-Wunused-parameter" /* no local buffer needs a descriptor */
+/* NOLINTBEGIN(misc-unused-parameters) */
+
+static ssize_t msg_recv(struct fid_ep *fid, void *bytes, size_t size, void *desc, fi_addr_t source,
+			void *context)
+{
+	return post(fid, bytes, size, NULL,
+		    (struct receive){source, 0, 0, context, untagged_rx_flags(fid)});
+}
+
+static ssize_t msg_recvv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
+			 fi_addr_t source, void *context)
+{
+	return post_vector(fid, iov, count,
+			   (struct receive){source, 0, 0, context, untagged_rx_flags(fid)});
+}
+
+static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
+{
+	if (!msg)
+		return -FI_EINVAL;
+	if (flags & ~(RX_FLAGS | FI_MULTI_RECV | FI_MSG | FI_RECV))
+		return -FI_EBADFLAGS;
+	return post_vector(fid, msg->msg_iov, msg->iov_count,
+			   (struct receive){msg->addr, 0, 0, msg->context, flags | FI_MSG});
+}
+
+static ssize_t msg_send(struct fid_ep *fid, const void *bytes, size_t size, void *desc,
+			fi_addr_t dest, void *context)
+{
+	return send_buffer(fid, bytes, size,
+			   (struct send){dest, 0, 0, context, tide_default_flags(fid) | FI_MSG});
+}
+
+static ssize_t msg_sendv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
+			 fi_addr_t dest, void *context)
+{
+	return send_vector(fid, iov, count,
+			   (struct send){dest, 0, 0, context, tide_default_flags(fid) | FI_MSG});
+}
+
+static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
+{
+	if (!msg)
+		return -FI_EINVAL;
+	if (flags & ~(TIDE_TX_FLAGS | FI_MSG | FI_SEND))
+		return -FI_EBADFLAGS;
+	return send_vector(fid, msg->msg_iov, msg->iov_count,
+			   (struct send){msg->addr, 0, flags & FI_REMOTE_CQ_DATA ? msg->data : 0,
+					 msg->context, flags | FI_MSG});
+}
+
+static ssize_t msg_inject(struct fid_ep *fid, const void *bytes, size_t size, fi_addr_t dest)
+{
+	return send_buffer(fid, bytes, size,
+			   (struct send){dest, 0, 0, NULL, TIDE_INJECT_FLAGS | FI_MSG});
+}
+
+static ssize_t msg_senddata(struct fid_ep *fid, const void *bytes, size_t size, void *desc,
+			    uint64_t data, fi_addr_t dest, void *context)
+{
+	return send_buffer(fid, bytes, size,
+			   (struct send){dest, 0, data, context,
+					 tide_default_flags(fid) | FI_MSG | FI_REMOTE_CQ_DATA});
+}
+
+static ssize_t msg_injectdata(struct fid_ep *fid, const void *bytes, size_t size, uint64_t data,
+			      fi_addr_t dest)
+{
+	return send_buffer(
+		fid, bytes, size,
+		(struct send){dest, 0, data, NULL, TIDE_INJECT_FLAGS | FI_MSG | FI_REMOTE_CQ_DATA});
+}
+
+static ssize_t tagged_recv(struct fid_ep *fid, void *bytes, size_t size, void *desc,
+			   fi_addr_t source, uint64_t tag, uint64_t ignore, void *context)
+{
+	return post(fid, bytes, size, NULL,
+		    (struct receive){source, tag, ignore, context, tagged_rx_flags(fid)});
+}
+
+static ssize_t tagged_recvv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
+			    fi_addr_t source, uint64_t tag, uint64_t ignore, void *context)
+{
+	return post_vector(fid, iov, count,
+			   (struct receive){source, tag, ignore, context, tagged_rx_flags(fid)});
+}
+
+static bool probe_is_valid(uint64_t probe, const void *context)
+{
+	return probe != FI_DISCARD && probe != PROBE_FLAGS && (context || !(probe & FI_CLAIM));
+}
+
+static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
+{
+	if (flags & ~(RX_FLAGS | PROBE_FLAGS | FI_TAGGED | FI_RECV))
+		return -FI_EBADFLAGS;
+	if (!msg || !probe_is_valid(flags & PROBE_FLAGS, msg->context))
+		return -FI_EINVAL;
+	/* A peek or a discard has no use for a buffer, and callers leave it unset. */
+	return post_vector(fid, msg->msg_iov, flags & (FI_PEEK | FI_DISCARD) ? 0 : msg->iov_count,
+			   (struct receive){msg->addr, msg->tag, msg->ignore, msg->context,
+					    flags | FI_TAGGED});
+}
+
+static ssize_t tagged_send(struct fid_ep *fid, const void *bytes, size_t size, void *desc,
+			   fi_addr_t dest, uint64_t tag, void *context)
+{
+	return send_buffer(
+		fid, bytes, size,
+		(struct send){dest, tag, 0, context, tide_default_flags(fid) | FI_TAGGED});
+}
+
+static ssize_t tagged_sendv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
+			    fi_addr_t dest, uint64_t tag, void *context)
+{
+	return send_vector(
+		fid, iov, count,
+		(struct send){dest, tag, 0, context, tide_default_flags(fid) | FI_TAGGED});
+}
+
+static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
+{
+	if (!msg)
+		return -FI_EINVAL;
+	if (flags & ~(TIDE_TX_FLAGS | FI_TAGGED | FI_SEND))
+		return -FI_EBADFLAGS;
+	return send_vector(fid, msg->msg_iov, msg->iov_count,
+			   (struct send){msg->addr, msg->tag,
+					 flags & FI_REMOTE_CQ_DATA ? msg->data : 0, msg->context,
+					 flags | FI_TAGGED});
+}
+
+static ssize_t tagged_inject(struct fid_ep *fid, const void *bytes, size_t size, fi_addr_t dest,
+			     uint64_t tag)
+{
+	return send_buffer(fid, bytes, size,
+			   (struct send){dest, tag, 0, NULL, TIDE_INJECT_FLAGS | FI_TAGGED});
+}
+
+static ssize_t tagged_senddata(struct fid_ep *fid, const void *bytes, size_t size, void *desc,
+			       uint64_t data, fi_addr_t dest, uint64_t tag, void *context)
+{
+	return send_buffer(fid, bytes, size,
+			   (struct send){dest, tag, data, context,
+					 tide_default_flags(fid) | FI_TAGGED | FI_REMOTE_CQ_DATA});
+}
+
+static ssize_t tagged_injectdata(struct fid_ep *fid, const void *bytes, size_t size, uint64_t data,
+				 fi_addr_t dest, uint64_t tag)
+{
+	return send_buffer(fid, bytes, size,
+			   (struct send){dest, tag, data, NULL,
+					 TIDE_INJECT_FLAGS | FI_TAGGED | FI_REMOTE_CQ_DATA});
+}
+
+/* NOLINTEND(misc-unused-parameters) */
+
+struct fi_ops_msg tide_msg_ops = {
+	.size = sizeof(tide_msg_ops),
+	.recv = msg_recv,
+	.recvv = msg_recvv,
+	.recvmsg = msg_recvmsg,
+	.send = msg_send,
+	.sendv = msg_sendv,
+	.sendmsg = msg_sendmsg,
+	.inject = msg_inject,
+	.senddata = msg_senddata,
+	.injectdata = msg_injectdata,
+};
+
+struct fi_ops_tagged tide_tagged_ops = {
+	.size = sizeof(tide_tagged_ops),
+	.recv = tagged_recv,
+	.recvv = tagged_recvv,
+	.recvmsg = tagged_recvmsg,
+	.send = tagged_send,
+	.sendv = tagged_sendv,
+	.sendmsg = tagged_sendmsg,
+	.inject = tagged_inject,
+	.senddata = tagged_senddata,
+	.injectdata = tagged_injectdata,
+};

@@ -1,0 +1,239 @@
+#include "api/pep.h"
+
+#include <stdlib.h>
+
+#include "api/cm.h"
+#include "api/eq.h"
+#include "api/info.h"
+#include "api/request.h"
+
+struct tide_pep {
+	struct fid_pep fid;
+	struct tide_fabric *fabric;
+	struct tide_list member;
+	struct fi_info *info;
+	struct tide_eq *eq;
+	bool listening;
+	struct tide_worker worker;
+	struct tide_identity identity;
+	struct tide_listener listener;
+};
+
+static struct tide_pep *pep_of(struct fid *fid)
+{
+	return tide_container(fid, struct tide_pep, fid.fid);
+}
+
+static const char *interface_of(const struct tide_pep *pep)
+{
+	return pep->info->domain_attr ? pep->info->domain_attr->name : NULL;
+}
+
+static bool replace_address(void **copy, size_t *size, const struct tide_addr *addr)
+{
+	free(*copy); /* as fi_freeinfo would */
+	*copy = NULL;
+	return tide_info_set_address(copy, size, addr);
+}
+
+static struct fi_info *describe_request(const struct tide_pep *pep, const struct tide_call *call)
+{
+	struct fi_info *info = fi_dupinfo(pep->info);
+
+	if (!info)
+		return NULL;
+	info->addr_format =
+		pep->identity.bound.family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
+	if (replace_address(&info->src_addr, &info->src_addrlen, pep->identity.addresses) &&
+	    replace_address(&info->dest_addr, &info->dest_addrlen, call->greeting.addresses))
+		return info;
+	fi_freeinfo(info);
+	return NULL;
+}
+
+static void opened(struct tide_listener *listener, struct tide_call *call)
+{
+	struct tide_pep *pep = tide_container(listener, struct tide_pep, listener);
+	struct tide_event *event = tide_event_new_cm(&pep->fid.fid);
+	struct fi_info *info = event && !call->step.epoch ? describe_request(pep, call) : NULL;
+
+	tide_call_park(call);
+	if (info) {
+		tide_event_fill_cm(event, FI_CONNREQ, info, call->step.data, call->step.data_size);
+		info->handle = tide_request_create(pep->fabric, pep, call, pep->identity.addresses);
+	}
+	if (info && info->handle) {
+		tide_eq_post(pep->eq, event);
+		return;
+	}
+	tide_call_turn_down(call, TIDE_STEP_REFUSE, NULL, 0);
+	fi_freeinfo(info);
+	tide_free(event);
+}
+
+static int start_listening(struct tide_pep *pep)
+{
+	int ret = 0;
+
+	if (!pep->eq)
+		return -FI_ENOEQ;
+	if (pep->listener.tcp.socket < 0)
+		return -FI_EOPBADSTATE;
+	ret = tide_listener_listen(&pep->listener);
+	if (!ret)
+		ret = tide_listener_start(&pep->listener);
+	pep->listening = !ret;
+	return ret;
+}
+
+int tide_pep_listen(struct fid_pep *fid)
+{
+	struct tide_pep *pep = pep_of(&fid->fid);
+	int ret;
+
+	tide_worker_control_enter(&pep->worker);
+	ret = start_listening(pep);
+	tide_worker_control_leave(&pep->worker);
+	return ret;
+}
+
+int tide_pep_reject(struct fid_pep *fid, fid_t handle, const void *data, size_t size)
+{
+	if (!handle || !tide_cm_data_is_valid(data, size))
+		return -FI_EINVAL;
+	return tide_request_reject(pep_of(&fid->fid)->fabric, handle, data, size);
+}
+
+int tide_pep_get_name(fid_t fid, void *name, size_t *size)
+{
+	return tide_give_name(pep_of(fid)->identity.addresses, name, size);
+}
+
+int tide_pep_set_name(fid_t fid, const struct tide_addr *addr)
+{
+	struct tide_pep *pep = pep_of(fid);
+	int ret;
+
+	tide_worker_control_enter(&pep->worker);
+	ret = pep->listening ? -FI_EOPBADSTATE
+			     : tide_listener_bind(&pep->listener, addr, interface_of(pep));
+	tide_worker_control_leave(&pep->worker);
+	return ret;
+}
+
+static int hand_over(struct tide_pep *pep, struct tide_port *port)
+{
+	if (pep->listening || pep->listener.tcp.socket < 0)
+		return -FI_EOPBADSTATE;
+	port->listener.tcp.socket = pep->listener.tcp.socket;
+	pep->listener.tcp.socket = -1;
+	return tide_identity_locate(&port->identity, pep->identity.addresses, NULL);
+}
+
+int tide_pep_hand_over_address(struct tide_fabric *fabric, fid_t handle, struct tide_port *port)
+{
+	int ret = -FI_EINVAL;
+
+	/* One that is not listening has no thread, so its worker's lock is not needed. */
+	pthread_mutex_lock(&fabric->mutex);
+	tide_list_each (struct tide_pep, pep, &fabric->peps, member) {
+		if (&pep->fid.fid == handle)
+			ret = hand_over(pep, port);
+	}
+	pthread_mutex_unlock(&fabric->mutex);
+	return ret;
+}
+
+static int close_pep(struct fid *fid)
+{
+	struct tide_pep *pep = pep_of(fid);
+	struct tide_fabric *fabric = pep->fabric;
+
+	if (tide_worker_inherited(&pep->worker))
+		return 0;
+	pthread_mutex_lock(&fabric->mutex);
+	tide_list_unlink(&pep->member);
+	pthread_mutex_unlock(&fabric->mutex);
+
+	tide_worker_control_enter(&pep->worker);
+	tide_listener_close(&pep->listener);
+	tide_worker_control_leave(&pep->worker);
+	tide_worker_close(&pep->worker);
+	tide_request_reject_all_of(fabric, pep);
+	tide_eq_unbind(&pep->eq, fid);
+	fi_freeinfo(pep->info);
+	tide_free(pep);
+	atomic_fetch_sub(&fabric->users, 1);
+	return 0;
+}
+
+static int bind_pep(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	return flags ? -FI_EBADFLAGS : tide_eq_bind(&pep_of(fid)->eq, other);
+}
+
+/* The backlog is always the largest that the kernel allows. */
+static int control(struct fid *fid, int command, void *argument)
+{
+	(void) fid;
+	(void) argument;
+	return command == FI_BACKLOG ? 0 : -FI_ENOSYS;
+}
+
+static struct fi_ops fid_ops = TIDE_FID_OPS(close_pep, bind_pep, control, tide_no_ops_open);
+
+static int set_up(struct tide_pep *pep, const struct fi_info *info, const struct tide_hints *asked)
+{
+	bool own_key = asked->ep.auth_key_size;
+	struct tide_settings settings;
+	struct tide_addr source;
+	struct tide_key key;
+	int ret = tide_key_set(&key, own_key ? asked->ep.auth_key : asked->domain.auth_key,
+			       own_key ? asked->ep.auth_key_size : asked->domain.auth_key_size);
+
+	pep->info = fi_dupinfo(info);
+	if (!pep->info)
+		return -FI_ENOMEM;
+	tide_settings_read(&settings);
+	if (!ret)
+		ret = tide_identity_init(&pep->identity, &settings, true, &key);
+	if (!ret)
+		ret = tide_info_source(asked, AF_UNSPEC, &source);
+	return ret ? ret : tide_listener_bind(&pep->listener, &source, interface_of(pep));
+}
+
+int tide_pep_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fid_pep **fid,
+		  void *context)
+{
+	struct tide_fabric *fabric = tide_fabric_of(fabric_fid);
+	struct tide_hints asked;
+	struct tide_pep *pep;
+	int ret = fid ? tide_info_read(&asked, fabric->version, info) : -FI_EINVAL;
+
+	if (ret || asked.ep.type == FI_EP_RDM)
+		return -FI_EINVAL;
+	pep = tide_zalloc(sizeof(*pep));
+	if (!pep)
+		return -FI_ENOMEM;
+	ret = tide_worker_open(&pep->worker, false, false);
+	if (ret) {
+		tide_free(pep);
+		return ret;
+	}
+	pep->fid = (struct fid_pep){{FI_CLASS_PEP, context, &fid_ops}, &tide_ep_ops, &tide_cm_ops};
+	pep->fabric = fabric;
+	tide_list_init(&pep->member);
+	tide_listener_init(&pep->listener, &pep->worker, &pep->identity, opened);
+	atomic_fetch_add(&fabric->users, 1);
+
+	ret = set_up(pep, info, &asked);
+	if (ret) {
+		close_pep(&pep->fid.fid);
+		return ret;
+	}
+	pthread_mutex_lock(&fabric->mutex);
+	tide_list_append(&fabric->peps, &pep->member);
+	pthread_mutex_unlock(&fabric->mutex);
+	*fid = &pep->fid;
+	return 0;
+}

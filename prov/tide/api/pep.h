@@ -1,0 +1,18 @@
+/* Passive endpoints. Each has a worker of its own, since it belongs to no domain. */
+#ifndef TIDE_API_PEP_H
+#define TIDE_API_PEP_H
+
+#include "api/fabric.h"
+#include "proto/port.h"
+
+int tide_pep_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **fid,
+		  void *context);
+int tide_pep_listen(struct fid_pep *fid);
+int tide_pep_reject(struct fid_pep *fid, fid_t handle, const void *data, size_t size);
+int tide_pep_get_name(fid_t fid, void *name, size_t *size);
+int tide_pep_set_name(fid_t fid, const struct tide_addr *addr);
+
+/* Moves the address of one that is not listening to an active endpoint's new port. */
+int tide_pep_hand_over_address(struct tide_fabric *fabric, fid_t handle, struct tide_port *port);
+
+#endif

@@ -1,0 +1,24 @@
+/* The plugin's entry point. */
+#include "api/fabric.h"
+#include "api/info.h"
+#include "util/log.h"
+#include "util/service.h"
+#include "util/settings.h"
+
+struct fi_provider tide_provider = {
+	.version = FI_VERSION(1, 0),
+	.fi_version = TIDE_FI_VERSION,
+	.name = "tide",
+	.getinfo = tide_getinfo,
+	.fabric = tide_fabric_open,
+	.cleanup = tide_service_stop_all,
+};
+
+__attribute__((visibility("default"))) struct fi_provider *fi_prov_ini(void);
+
+/* libfabric calls this whether or not tide is wanted, so it does next to nothing. */
+struct fi_provider *fi_prov_ini(void)
+{
+	tide_settings_define();
+	return &tide_provider;
+}

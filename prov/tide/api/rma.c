@@ -1,0 +1,182 @@
+/* Reads and writes of remote memory. */
+#include "api/context.h"
+
+static int check_spans(const struct fi_msg_rma *msg, size_t size)
+{
+	if (!msg->rma_iov_count || msg->rma_iov_count > TIDE_IOV_MAX || !msg->rma_iov)
+		return -FI_EINVAL;
+	for (size_t i = 0; i < msg->rma_iov_count; i++) {
+		if (msg->rma_iov[i].len > size)
+			return -FI_EINVAL;
+		size -= msg->rma_iov[i].len;
+	}
+	return size ? -FI_EINVAL : 0;
+}
+
+static void describe(struct tide_op *op, const struct fi_msg_rma *msg,
+		     const struct tide_buffer *local)
+{
+	if (op->flags & FI_READ) {
+		op->frame.type = TIDE_FRAME_READ;
+		op->result = *local;
+	} else {
+		op->frame.type = TIDE_FRAME_WRITE;
+		op->frame.data = op->flags & FI_REMOTE_CQ_DATA ? msg->data : 0;
+		op->payload = *local;
+	}
+	op->frame.tag = msg->rma_iov_count; /* union tide_access_tag */
+	for (size_t i = 0; i < msg->rma_iov_count; i++)
+		op->spans[i] = (struct tide_span){msg->rma_iov[i].addr, msg->rma_iov[i].len,
+						  msg->rma_iov[i].key};
+}
+
+/* `flags` have FI_READ or FI_WRITE. */
+static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
+{
+	struct tide_context *context = tide_context_of(&fid->fid);
+	struct tide_buffer local;
+	struct tide_op *op;
+	int ret = tide_buffer_from_iov(&local, msg->msg_iov, msg->iov_count);
+
+	if (flags & FI_READ)
+		flags &= ~(FI_INJECT | FI_REMOTE_CQ_DATA);
+	if (!ret)
+		ret = tide_check_request(context, local.size, flags);
+	if (!ret)
+		ret = check_spans(msg, local.size);
+	if (ret)
+		return ret;
+
+	tide_worker_enter(context->worker);
+	ret = tide_op_prepare(context->sender, msg->addr,
+			      tide_effective_flags(context->sender, flags) | FI_RMA, msg->context,
+			      &op);
+	if (!ret) {
+		describe(op, msg, &local);
+		ret = tide_op_submit(op);
+	}
+	tide_worker_leave(context->worker);
+	return ret;
+}
+
+/* The arguments of the calls that name one remote range. */
+struct access {
+	fi_addr_t peer;
+	uint64_t address;
+	uint64_t key;
+	uint64_t data;
+	void *context;
+	uint64_t flags;
+};
+
+static ssize_t transfer_vector(struct fid_ep *fid, const struct iovec *iov, size_t count,
+			       struct access access)
+{
+	struct fi_rma_iov span = {access.address, 0, access.key};
+	struct fi_msg_rma msg = {iov,	NULL, count,	      access.peer,
+				 &span, 1,    access.context, access.data};
+
+	for (size_t i = 0; iov && i < tide_min(count, TIDE_IOV_MAX); i++)
+		span.len += iov[i].iov_len;
+	return transfer(fid, &msg, access.flags);
+}
+
+static ssize_t transfer_buffer(struct fid_ep *fid, const void *bytes, size_t size,
+			       struct access access)
+{
+	return transfer_vector(fid, &(struct iovec){(void *) bytes, size}, 1, access);
+}
+
+static ssize_t transfer_msg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags,
+			    uint64_t direction)
+{
+	if (flags & ~(TIDE_TX_FLAGS | FI_RMA | direction))
+		return -FI_EBADFLAGS;
+	return msg ? transfer(fid, msg, flags | direction) : -FI_EINVAL;
+}
+
+#pragma GCC diagnostic ignored "-Wunused-parameter" /* no local buffer needs a descriptor */
+/* NOLINTBEGIN(misc-unused-parameters) */
+
+static ssize_t rma_read(struct fid_ep *fid, void *bytes, size_t size, void *desc, fi_addr_t peer,
+			uint64_t address, uint64_t key, void *context)
+{
+	return transfer_buffer(
+		fid, bytes, size,
+		(struct access){peer, address, key, 0, context, tide_default_flags(fid) | FI_READ});
+}
+
+static ssize_t rma_readv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
+			 fi_addr_t peer, uint64_t address, uint64_t key, void *context)
+{
+	return transfer_vector(
+		fid, iov, count,
+		(struct access){peer, address, key, 0, context, tide_default_flags(fid) | FI_READ});
+}
+
+static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
+{
+	return transfer_msg(fid, msg, flags, FI_READ);
+}
+
+static ssize_t rma_write(struct fid_ep *fid, const void *bytes, size_t size, void *desc,
+			 fi_addr_t peer, uint64_t address, uint64_t key, void *context)
+{
+	return transfer_buffer(fid, bytes, size,
+			       (struct access){peer, address, key, 0, context,
+					       tide_default_flags(fid) | FI_WRITE});
+}
+
+static ssize_t rma_writev(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
+			  fi_addr_t peer, uint64_t address, uint64_t key, void *context)
+{
+	return transfer_vector(fid, iov, count,
+			       (struct access){peer, address, key, 0, context,
+					       tide_default_flags(fid) | FI_WRITE});
+}
+
+static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
+{
+	return transfer_msg(fid, msg, flags, FI_WRITE);
+}
+
+static ssize_t rma_inject(struct fid_ep *fid, const void *bytes, size_t size, fi_addr_t peer,
+			  uint64_t address, uint64_t key)
+{
+	return transfer_buffer(
+		fid, bytes, size,
+		(struct access){peer, address, key, 0, NULL, TIDE_INJECT_FLAGS | FI_WRITE});
+}
+
+static ssize_t rma_writedata(struct fid_ep *fid, const void *bytes, size_t size, void *desc,
+			     uint64_t data, fi_addr_t peer, uint64_t address, uint64_t key,
+			     void *context)
+{
+	return transfer_buffer(
+		fid, bytes, size,
+		(struct access){peer, address, key, data, context,
+				tide_default_flags(fid) | FI_WRITE | FI_REMOTE_CQ_DATA});
+}
+
+static ssize_t rma_injectdata(struct fid_ep *fid, const void *bytes, size_t size, uint64_t data,
+			      fi_addr_t peer, uint64_t address, uint64_t key)
+{
+	return transfer_buffer(fid, bytes, size,
+			       (struct access){peer, address, key, data, NULL,
+					       TIDE_INJECT_FLAGS | FI_WRITE | FI_REMOTE_CQ_DATA});
+}
+
+/* NOLINTEND(misc-unused-parameters) */
+
+struct fi_ops_rma tide_rma_ops = {
+	.size = sizeof(tide_rma_ops),
+	.read = rma_read,
+	.readv = rma_readv,
+	.readmsg = rma_readmsg,
+	.write = rma_write,
+	.writev = rma_writev,
+	.writemsg = rma_writemsg,
+	.inject = rma_inject,
+	.writedata = rma_writedata,
+	.injectdata = rma_injectdata,
+};

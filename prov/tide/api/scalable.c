@@ -1,0 +1,163 @@
+/* The transmit and receive contexts of a scalable endpoint. They share its links. */
+#include "api/bindings.h"
+#include "api/endpoint.h"
+#include "api/extension.h"
+#include "api/info_offer.h"
+#include "proto/inflow.h"
+
+struct lane {
+	struct tide_context context;
+	struct tide_sender *sender; /* one of these two is NULL */
+	struct tide_receiver *receiver;
+	uint64_t *open;
+	uint64_t bit;
+};
+
+static struct lane *lane_of(struct fid *fid)
+{
+	return tide_container(fid, struct lane, context.fid.fid);
+}
+
+static void silence(struct lane *lane)
+{
+	tide_list_each (struct tide_conn, conn, &lane->context.endpoint->port.conns, of_port) {
+		if (lane->sender)
+			tide_op_cancel_all(conn, lane->sender, true);
+		tide_list_each (struct tide_inflow, inflow, &conn->inflows, member) {
+			if (inflow->slice.recv && inflow->envelope.receiver == lane->receiver)
+				tide_inflow_refuse(inflow, FI_ECANCELED, FI_ECONNRESET);
+		}
+	}
+}
+
+static int close_lane(struct fid *fid)
+{
+	struct lane *lane = lane_of(fid);
+	struct tide_domain *domain = lane->context.domain;
+
+	if (tide_domain_inherited(domain))
+		return 0;
+	tide_domain_lock(domain);
+	if (lane->sender) {
+		tide_unbind_sender(lane->sender);
+	} else {
+		tide_unbind_receiver(lane->receiver);
+		tide_srx_end_posted(lane->receiver->srx, 0);
+	}
+	silence(lane);
+	*lane->open &= ~lane->bit;
+	tide_domain_unlock(domain);
+	tide_free(lane);
+	return 0;
+}
+
+static int bind_lane(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct lane *lane = lane_of(fid);
+	int ret = -FI_EOPBADSTATE;
+
+	tide_domain_lock(lane->context.domain);
+	if (!lane->context.sender && !lane->context.srx)
+		ret = tide_bind_reporting(lane->context.domain, lane->sender, lane->receiver, other,
+					  flags);
+	tide_domain_unlock(lane->context.domain);
+	return ret;
+}
+
+static int enable(struct lane *lane)
+{
+	int ret = tide_endpoint_enable(lane->context.endpoint);
+
+	if (ret)
+		return ret;
+	lane->context.sender = lane->sender;
+	lane->context.srx = lane->context.options;
+	return 0;
+}
+
+static int control(struct fid *fid, int command, void *argument)
+{
+	struct lane *lane = lane_of(fid);
+	int ret;
+
+	tide_domain_lock(lane->context.domain);
+	ret = command == FI_ENABLE ? enable(lane)
+				   : tide_context_control(&lane->context, command, argument);
+	tide_domain_unlock(lane->context.domain);
+	return ret;
+}
+
+static struct fi_ops fid_ops = TIDE_FID_OPS(close_lane, bind_lane, control, tide_extension_open);
+
+static int seat(struct lane *lane, struct tide_endpoint *endpoint, int index)
+{
+	bool transmits = lane->context.fid.fid.fclass == FI_CLASS_TX_CTX;
+
+	if (index < 0 ||
+	    (size_t) index >= (transmits ? endpoint->sender_count : endpoint->port.receiver_count))
+		return -FI_EINVAL;
+	lane->open = transmits ? &endpoint->senders_open : &endpoint->receivers_open;
+	lane->bit = 1ULL << index;
+	if (*lane->open & lane->bit)
+		return -FI_EBUSY;
+	*lane->open |= lane->bit;
+	lane->context.endpoint = endpoint;
+	if (transmits) {
+		lane->sender = &endpoint->senders[index];
+	} else {
+		lane->receiver = &endpoint->port.receivers[index];
+		lane->context.options = lane->receiver->srx;
+	}
+	return 0;
+}
+
+static int open_lane(struct fid_ep *scalable, int index, struct fid header, struct fid_ep **fid)
+{
+	struct tide_context *parent = tide_context_of(&scalable->fid);
+	struct lane *lane;
+	int ret;
+
+	if (scalable->fid.fclass != FI_CLASS_SEP || !fid)
+		return -FI_EINVAL;
+	lane = tide_zalloc(sizeof(*lane));
+	if (!lane)
+		return -FI_ENOMEM;
+	tide_context_init(&lane->context, parent->domain, header);
+	lane->context.tx_flags = parent->tx_flags;
+	lane->context.rx_flags = parent->rx_flags;
+
+	tide_domain_lock(parent->domain);
+	ret = seat(lane, parent->endpoint, index);
+	tide_domain_unlock(parent->domain);
+	if (ret)
+		tide_free(lane);
+	else
+		*fid = &lane->context.fid;
+	return ret;
+}
+
+int tide_scalable_tx_open(struct fid_ep *scalable, int index, struct fi_tx_attr *attr,
+			  struct fid_ep **fid, void *context)
+{
+	int ret = attr && attr->op_flags & ~TIDE_TX_OP_FLAGS
+			  ? -FI_EINVAL
+			  : open_lane(scalable, index,
+				      (struct fid){FI_CLASS_TX_CTX, context, &fid_ops}, fid);
+
+	if (!ret && attr)
+		tide_context_of(&(*fid)->fid)->tx_flags = attr->op_flags;
+	return ret;
+}
+
+int tide_scalable_rx_open(struct fid_ep *scalable, int index, struct fi_rx_attr *attr,
+			  struct fid_ep **fid, void *context)
+{
+	int ret = attr && attr->op_flags & ~TIDE_RX_OP_FLAGS
+			  ? -FI_EINVAL
+			  : open_lane(scalable, index,
+				      (struct fid){FI_CLASS_RX_CTX, context, &fid_ops}, fid);
+
+	if (!ret && attr)
+		tide_context_of(&(*fid)->fid)->rx_flags = attr->op_flags;
+	return ret;
+}
