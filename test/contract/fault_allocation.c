@@ -118,12 +118,12 @@ static void receive_each_kind(void)
 }
 
 /* Returns once all that the client has sent is with the server. */
-static bool arrived(void)
+static bool arrived(struct side *from, struct side *at)
 {
-	struct task *marker = task_out(client->ep, 0, 0), *receive = task_in(server->rx, 0, 0);
+	struct task *marker = task_out(from->ep, 0, 0), *receive = task_in(at->rx, 0, 0);
 
-	PERSIST(fi_recv(server->rx, NULL, 0, NULL, FI_ADDR_UNSPEC, receive));
-	PERSIST(fi_send(client->ep, NULL, 0, NULL, 0, marker));
+	PERSIST(fi_recv(at->rx, NULL, 0, NULL, FI_ADDR_UNSPEC, receive));
+	PERSIST(fi_send(from->ep, NULL, 0, NULL, 0, marker));
 	SPIN_UNTIL(troubled() || receive->done);
 	return !troubled() || tasks_finish();
 }
@@ -139,7 +139,7 @@ static bool pass_expected(void)
 static bool pass_unexpected(bool stranger)
 {
 	send_each_kind();
-	if (!arrived())
+	if (!arrived(client, server))
 		return false;
 	if (stranger)
 		insert(server, client);
@@ -152,7 +152,7 @@ static bool pass_claimed(void)
 	struct task *claim;
 
 	send_tagged(client, 9, REGION_SIZE, 0);
-	if (!arrived())
+	if (!arrived(client, server))
 		return false;
 	claim = task_in(server->rx, REGION_SIZE, 0);
 	PERSIST(try_tagged(claim, false, 9, 0, FI_PEEK | FI_CLAIM));
@@ -211,7 +211,7 @@ static bool leave_unfinished(void)
 	send_tagged(client, 21, REGION_SIZE, 0);
 	send_tagged(server, 22, REGION_SIZE, 0);
 	SPIN_UNTIL(troubled() || (client->ups && server->ups));
-	if (!arrived())
+	if (!arrived(client, server) || !arrived(server, client))
 		return false;
 	allow_endings(true);
 	return true;

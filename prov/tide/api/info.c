@@ -133,7 +133,7 @@ static void put_route_first(struct tide_netif *netifs, int count, const struct t
 	}
 }
 
-bool tide_info_set_address(void **copy, size_t *size, const struct tide_addr *addr)
+static bool set_address(void **copy, size_t *size, const struct tide_addr *addr)
 {
 	union tide_sockaddr sockaddr;
 
@@ -166,9 +166,8 @@ static int add_entries(struct fi_info **list, const struct tide_hints *hints, en
 		list = &info->next;
 
 		info->addr_format = source.family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
-		if (!tide_info_set_address(&info->src_addr, &info->src_addrlen, &source) ||
-		    !tide_info_set_address(&info->dest_addr, &info->dest_addrlen,
-					   &request->destination))
+		if (!set_address(&info->src_addr, &info->src_addrlen, &source) ||
+		    !set_address(&info->dest_addr, &info->dest_addrlen, &request->destination))
 			return -FI_ENOMEM;
 	}
 	return 0;

@@ -17,7 +17,4 @@ int tide_info_source(const struct tide_hints *asked, int family, struct tide_add
 /* AF_UNSPEC for a format that allows either. */
 int tide_family_of_format(uint32_t format);
 
-/* Gives an fi_info one of its addresses. False for lack of memory. */
-bool tide_info_set_address(void **copy, size_t *size, const struct tide_addr *addr);
-
 #endif

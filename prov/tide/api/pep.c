@@ -1,7 +1,5 @@
 #include "api/pep.h"
 
-#include <stdlib.h>
-
 #include "api/cm.h"
 #include "api/eq.h"
 #include "api/info.h"
@@ -29,26 +27,17 @@ static const char *interface_of(const struct tide_pep *pep)
 	return pep->info->domain_attr ? pep->info->domain_attr->name : NULL;
 }
 
-static bool replace_address(void **copy, size_t *size, const struct tide_addr *addr)
-{
-	free(*copy); /* as fi_freeinfo would */
-	*copy = NULL;
-	return tide_info_set_address(copy, size, addr);
-}
-
 static struct fi_info *describe_request(const struct tide_pep *pep, const struct tide_call *call)
 {
-	struct fi_info *info = fi_dupinfo(pep->info);
+	struct fi_info info = *pep->info;
+	union tide_sockaddr ours, theirs;
 
-	if (!info)
-		return NULL;
-	info->addr_format =
-		pep->identity.bound.family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
-	if (replace_address(&info->src_addr, &info->src_addrlen, pep->identity.addresses) &&
-	    replace_address(&info->dest_addr, &info->dest_addrlen, call->greeting.addresses))
-		return info;
-	fi_freeinfo(info);
-	return NULL;
+	info.addr_format = pep->identity.bound.family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
+	info.src_addr = &ours;
+	info.src_addrlen = tide_addr_to_sockaddr(pep->identity.addresses, &ours);
+	info.dest_addr = &theirs;
+	info.dest_addrlen = tide_addr_to_sockaddr(call->greeting.addresses, &theirs);
+	return fi_dupinfo(&info);
 }
 
 static void opened(struct tide_listener *listener, struct tide_call *call)
