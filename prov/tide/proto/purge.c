@@ -48,6 +48,8 @@ static void purge(struct tide_peer *peer, const struct tide_srx *srx, struct tid
 			tide_call_poll(conn->answered);
 		conn->dropped = 0;
 		stop_inflows(conn, srx, purged);
+		if (!srx)
+			tide_reply_stop_reading(conn, NULL);
 	}
 	tide_list_each (struct tide_origin, origin, &peer->origins, of_peer) {
 		if (!srx || origin->srx == srx)
