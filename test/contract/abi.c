@@ -101,7 +101,7 @@ TEST(abi, an_object_of_the_wrong_class_is_refused)
 	CHECK_TRUE(fi_tide_srx_remove_peer((struct fid_ep *) self->cq, 0, 0, NULL) < 0);
 	CHECK_TRUE(fi_tide_peer_reset(self->srx, 0, 0) < 0);
 	CHECK_TRUE(fi_tide_peer_get(&self->ep->fid, FI_TIDE_PEER_STATE, &value) < 0);
-	CHECK_EQ(fi_tide_srx_remove_peer(self->srx, 0, 1, NULL), -FI_EINVAL);
+	CHECK_EQ(fi_tide_srx_remove_peer(self->srx, 0, 1, NULL), -FI_EBADFLAGS);
 }
 
 TEST(abi, X1_a_snapshot_is_the_providers_own_and_outlives_the_endpoint)

@@ -191,7 +191,8 @@ TEST(table, names_and_ranges_are_inserted_as_their_addresses)
 
 	CHECK_TRUE(fi_av_insertsvc(self->av, "127.0.0.1", "65536", addrs, 0, NULL) <= 0);
 	CHECK_TRUE(fi_av_insertsvc(self->av, NULL, NULL, addrs, 0, NULL) <= 0);
-	CHECK_TRUE(fi_av_insertsym(self->av, "localhost", 2, "6000", 1, addrs, 0, NULL) <= 0);
+	CHECK_EQ(fi_av_insertsym(self->av, "localhost", 2, "5000", 1, addrs, 0, NULL), 1);
+	CHECK_EQ(addrs[1], FI_ADDR_NOTAVAIL); /* a name without a number has no successor */
 	expect_free(self, 7);
 }
 

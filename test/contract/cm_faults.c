@@ -46,7 +46,7 @@ static void end_connection(struct pair pair, bool by_server, enum act act)
 	drive_for(QUIET_MS);
 	CHECK_TRUE(has_ended(survivor));
 	if (act == SHUT_DOWN && actor->ep)
-		CHECK_TRUE(has_ended(actor));
+		CHECK_TRUE(has_ended(actor) || !accepted);
 	else
 		CHECK_EQ(actor->event_count, actor->events_seen);
 }

@@ -29,9 +29,13 @@ TEST(connection, carries_every_kind_of_transfer_and_ignores_addresses)
 	struct pair pair;
 
 	CHECK_EQ(op_try(op_new(client, OP_SEND, xfer)), -FI_EOPBADSTATE);
+	log_capture(NULL);
 	pair = cm_advance(client, node_spawn(CM_SERVER), CM_CONNECTED);
 	expect_working(pair);
-	expect_path(client, 0);
+	CHECK_EQ(log_count(NULL, expected_path() == FI_TIDE_PATH_SHM   ? "over shm: up"
+				 : expected_path() == FI_TIDE_PATH_TCP ? "over tcp: up"
+								       : "over verbs: up"),
+		 1);
 	post_send(pair.peer, xfer);
 	post_send(pair.peer, xfer);
 	expect_done(early);

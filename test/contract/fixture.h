@@ -23,7 +23,7 @@ void expect_cancelled_at(struct site site, struct op *op);
 void expect_no_message_at(struct site site, struct node *node, uint64_t tag);
 #define expect_no_message(node, tag) expect_no_message_at(HERE, node, tag)
 
-/* Holds both nodes, and moves a part of a BULK transfer between them, leaving more in the path. */
+/* Holds both nodes, and moves a part of a long transfer between them, leaving more in the path. */
 void move_a_part(struct node *from, struct node *to);
 
 /* Leaves the receive part-filled by a send of BULK bytes, and both nodes held. Returns the send. */

@@ -3,6 +3,8 @@
 
 #include "fixture.h"
 
+#define MIDWAY_SIZE (16 * MIB)
+
 enum key {
 	OPEN = 1,
 	READ_ONLY,
@@ -93,15 +95,17 @@ struct midway {
 	struct op *bulk, *atomic;
 };
 
-static struct midway stop_midway(enum op_kind kind)
+static struct midway stop_midway(enum op_kind kind, bool initiator_here)
 {
-	struct node *initiator = node_spawn(CONFIG(.notices = true));
-	struct pair pair = pair_link(initiator, node_spawn(CONFIG(.notices = true)));
-	struct midway at = {pair, region_open(pair.peer, BULK, REMOTE_ACCESS, OPEN), NULL, NULL};
+	struct pair both = pair_up();
+	struct pair pair = initiator_here ? both : (struct pair){both.peer, both.self};
+	struct midway at = {pair, region_open(pair.peer, MIDWAY_SIZE, REMOTE_ACCESS, OPEN), NULL,
+			    NULL};
 
-	payload_fill(at.region->bytes, BULK, 1);
+	memset(at.region->bytes, 1, MIDWAY_SIZE);
 	pair_hold(pair, true);
-	at.bulk = op_post(op_new(pair.self, kind, XFER(.size = BULK, .seed = 2, .key = OPEN)));
+	at.bulk =
+		op_post(op_new(pair.self, kind, XFER(.size = MIDWAY_SIZE, .seed = 2, .key = OPEN)));
 	at.atomic = post_fetch_add(pair.self,
 				   XFER(.size = 8, .data = 1, .key = OPEN, .flags = FI_FENCE));
 	node_drive(pair.self);
@@ -116,15 +120,15 @@ static struct midway stop_midway(enum op_kind kind)
 TEST(protection, a_region_closed_midway_is_touched_no_more)
 {
 	for (enum op_kind kind = OP_WRITE; kind <= OP_READ; kind++) {
-		struct midway at = stop_midway(kind);
+		struct midway at = stop_midway(kind, true);
 
 		region_close(at.region);
-		memset(at.region->bytes, 0x5a, BULK);
+		memset(at.region->bytes, 0x5a, MIDWAY_SIZE);
 		pair_hold(at.pair, false);
 		expect_error(at.bulk, FI_EACCES);
 		expect_error(at.atomic, FI_EACCES);
 		expect_working(at.pair);
-		CHECK_TRUE(bytes_are(at.region->bytes, BULK, 0x5a));
+		CHECK_TRUE(bytes_are(at.region->bytes, MIDWAY_SIZE, 0x5a));
 		nodes_close_all();
 	}
 }
@@ -163,7 +167,7 @@ static void let_the_rest_arrive(enum ending ending, struct node *survivor, struc
 TEST(midway, P4_L4_losing_the_target_ends_each_access_once_and_frees_its_buffer)
 {
 	for (unsigned way = 0; way < 2 * ENDINGS; way++) {
-		struct midway at = stop_midway(way % 2 ? OP_READ : OP_WRITE);
+		struct midway at = stop_midway(way % 2 ? OP_READ : OP_WRITE, true);
 		enum ending ending = way / 2;
 
 		check_case("%s, ending %d", way % 2 ? "read" : "write", ending);
@@ -173,7 +177,7 @@ TEST(midway, P4_L4_losing_the_target_ends_each_access_once_and_frees_its_buffer)
 		expect_error(at.bulk, ending == REMOVAL ? FI_ECANCELED : FI_ECONNRESET);
 		expect_error(at.atomic, at.bulk->result.entry.err);
 		let_the_rest_arrive(ending, at.pair.self, at.pair.peer);
-		CHECK_TRUE(op_blank(at.bulk, 0, BULK) && op_blank(at.atomic, 0, 8));
+		CHECK_TRUE(op_blank(at.bulk, 0, MIDWAY_SIZE) && op_blank(at.atomic, 0, 8));
 		nodes_close_all();
 	}
 }
@@ -181,19 +185,19 @@ TEST(midway, P4_L4_losing_the_target_ends_each_access_once_and_frees_its_buffer)
 TEST(midway, P5_C4_losing_the_initiator_leaves_the_region_alone)
 {
 	for (unsigned way = 0; way < 2 * ENDINGS; way++) {
-		struct midway at = stop_midway(way % 2 ? OP_READ : OP_WRITE);
+		struct midway at = stop_midway(way % 2 ? OP_READ : OP_WRITE, false);
 		enum ending ending = way / 2;
 
 		check_case("%s, ending %d", way % 2 ? "read" : "write", ending);
 		end_link(ending, at.pair.peer, at.pair.self);
-		memset(at.region->bytes, 0x5a, BULK);
+		memset(at.region->bytes, 0x5a, MIDWAY_SIZE);
 		let_the_rest_arrive(ending, at.pair.peer, at.pair.self);
 		if (ending != DEATH) {
 			expect_error(at.bulk, FI_ECONNRESET);
 			op_wait(at.atomic);
 		}
 		/* The atomic had not been sent, so a removal need not drop it. */
-		CHECK_TRUE(bytes_are(at.region->bytes + 8, BULK - 8, 0x5a));
+		CHECK_TRUE(bytes_are(at.region->bytes + 8, MIDWAY_SIZE - 8, 0x5a));
 		CHECK_TRUE(ending == REMOVAL || bytes_are(at.region->bytes, 8, 0x5a));
 		nodes_close_all();
 	}
