@@ -43,6 +43,7 @@ include prov/tide/Makefile.include
 include man/Makefile.include
 include test/unit/Makefile.include
 include test/sim/Makefile.include
+include test/fuzz/Makefile.include
 include test/contract/Makefile.include
 include test/examples/Makefile.include
 include test/bench/Makefile.include

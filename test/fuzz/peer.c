@@ -1,0 +1,327 @@
+#include "fuzz/peer.h"
+
+#include <unistd.h>
+
+#include "fuzz/host.h"
+#include "link/credit.h"
+#include "link/handshake.h"
+#include "proto/region.h"
+#include "transport/frame.h"
+
+#define INCARNATION 0x80
+#define PAYLOAD_MAX (2 * TIDE_FRAME_PAYLOAD_MAX + 1)
+#define SPANS_MAX (TIDE_IOV_MAX + 1)
+
+/* One socket. The endpoint's greeting and steps come first, and the epoch's stream after them. */
+struct line {
+	int socket;
+	bool ours; /* we dialled it */
+	size_t heard;
+	struct {
+		struct tide_greeting greeting;
+		struct tide_step steps[2];
+	} handshake;
+};
+
+static struct {
+	struct line lines[2];
+	struct line *line; /* the one that we speak on */
+	uint64_t epoch;
+	uint64_t received;
+	uint32_t sequence;
+	uint32_t credit;
+	size_t hold_back; /* of the next message */
+	const uint8_t *unsent;
+	size_t unsent_size;
+} peer;
+
+static uint8_t output[sizeof(struct tide_frame) + PAYLOAD_MAX];
+
+static void replace_line(struct line *line, int socket)
+{
+	if (line->socket >= 0)
+		close(line->socket);
+	line->socket = socket;
+	line->heard = 0;
+	memset(&line->handshake, 0, sizeof(line->handshake));
+}
+
+void peer_start(void)
+{
+	memset(&peer, 0, sizeof(peer));
+	memset(output, 0, sizeof(struct tide_frame) + sizeof(struct tide_step));
+	peer.lines[0] = (struct line){.socket = -1, .ours = true};
+	peer.lines[1] = (struct line){.socket = -1};
+	peer.line = &peer.lines[0];
+}
+
+void peer_stop(void)
+{
+	for (size_t i = 0; i < tide_count(peer.lines); i++)
+		replace_line(&peer.lines[i], -1);
+}
+
+static void listen_on(struct line *line)
+{
+	static uint8_t scratch[256 * TIDE_KIB];
+	size_t expected = sizeof(line->handshake) - (line->ours ? sizeof(struct tide_step) : 0);
+	ssize_t got;
+	size_t noted;
+
+	if (line->socket < 0 || (got = read(line->socket, scratch, sizeof(scratch))) <= 0)
+		return;
+	noted = tide_min((size_t) got, expected - line->heard);
+	memcpy((uint8_t *) &line->handshake + line->heard, scratch, noted);
+	line->heard += noted;
+	peer.received += (size_t) got - noted;
+}
+
+void peer_wait(uint64_t elapsed_ms)
+{
+	int socket;
+
+	host_run(elapsed_ms);
+	socket = host_take_call();
+	if (socket >= 0)
+		replace_line(&peer.lines[1], socket);
+	for (size_t i = 0; i < tide_count(peer.lines); i++)
+		listen_on(&peer.lines[i]);
+}
+
+static void send_unsent(size_t size)
+{
+	while (size && peer.line->socket >= 0) {
+		ssize_t sent = send(peer.line->socket, peer.unsent, size, MSG_NOSIGNAL);
+
+		if (sent <= 0)
+			break;
+		peer.unsent += sent;
+		peer.unsent_size -= (size_t) sent;
+		size -= (size_t) sent;
+		peer_wait(0);
+	}
+}
+
+/* The buffer for the next message, once the last is out of it. */
+static uint8_t *begin_message(void)
+{
+	send_unsent(peer.unsent_size);
+	peer.unsent_size = 0;
+	return output;
+}
+
+/* Whatever is held back goes with the next message, so anything can happen in the middle of one. */
+static void end_message(size_t size)
+{
+	peer.unsent = output;
+	peer.unsent_size = size;
+	send_unsent(size - tide_min(size, peer.hold_back));
+	peer.hold_back = 0;
+}
+
+static void send_damaged(const void *message, size_t size, struct input *input)
+{
+	take_damage(input, memcpy(begin_message(), message, size), size);
+	end_message(size);
+}
+
+static void call(void)
+{
+	peer.line = &peer.lines[0];
+	replace_line(peer.line, host_call());
+	peer_wait(0);
+}
+
+static void greet(struct input *input)
+{
+	struct tide_greeting greeting = {
+		.flags = peer.line->ours ? TIDE_GREETING_DIALLER : 0,
+		.transports = 1 << TIDE_TCP,
+		.address_count = 1 + take_byte(input) % 3U,
+		.incarnation = INCARNATION + take_byte(input) % 3U * INCARNATION,
+		.addresses = {peer_address, peer_address, peer_address},
+	};
+
+	greeting.addresses[1].port++;
+	greeting.addresses[2].ip[3]++;
+	tide_greeting_seal(&(struct tide_transcript){0}, &greeting);
+	send_damaged(&greeting, sizeof(greeting), input);
+}
+
+static void enter_epoch(uint64_t epoch)
+{
+	if (epoch == peer.epoch)
+		return;
+	peer.epoch = epoch;
+	peer.received = peer.sequence = peer.credit = 0;
+}
+
+static void step(enum tide_step_type type, bool resume, struct input *input)
+{
+	uint64_t their_epoch = peer.line->handshake.steps[0].epoch;
+	struct tide_step message = {
+		.type = (uint8_t) type, .transport = TIDE_TCP, .window = TIDE_CREDIT_WINDOW_MIN};
+
+	if (type == TIDE_STEP_ACCEPT)
+		enter_epoch(their_epoch ? their_epoch : peer.epoch + 1);
+	else if (type == TIDE_STEP_CONFIRM)
+		enter_epoch(their_epoch);
+	message.epoch = type != TIDE_STEP_OPEN || resume ? peer.epoch : 0;
+	message.received = peer.received;
+	send_damaged(&message, sizeof(message), input);
+}
+
+/* What is held back of a frame is kept for the new path, as in a real resume. */
+static void shake_hands(bool ours, bool resume, struct input *input)
+{
+	static uint8_t tail[sizeof(output)];
+	size_t tail_size = resume ? peer.unsent_size : 0;
+
+	if (tail_size)
+		memmove(tail, peer.unsent, tail_size);
+	peer.unsent_size = 0;
+	if (ours) {
+		call();
+		greet(input);
+		step(TIDE_STEP_OPEN, resume, input);
+		step(TIDE_STEP_CONFIRM, resume, input);
+	} else {
+		peer.line = &peer.lines[1];
+		peer_wait(0);
+		greet(input);
+		step(TIDE_STEP_ACCEPT, resume, input);
+	}
+	if (tail_size) {
+		peer.unsent = memcpy(begin_message(), tail, tail_size);
+		peer.unsent_size = tail_size;
+	}
+}
+
+void peer_link(bool resume)
+{
+	shake_hands(true, resume, &(struct input){0});
+}
+
+/* Writes the spans of a request for remote memory, and returns their size. */
+static size_t write_spans(struct tide_frame *frame, uint8_t *payload, struct input *input)
+{
+	union tide_access_tag form = {.span_count = take_byte(input) % (SPANS_MAX + 1)};
+
+	if (frame->type == TIDE_FRAME_ATOMIC) {
+		form.kind = take_byte(input) % 4;
+		form.op = take_byte(input) % 32;
+		form.datatype = take_byte(input) % 32;
+	}
+	frame->tag = form.tag;
+	for (size_t i = 0; i < form.span_count; i++) {
+		struct tide_span span = {.key = take_byte(input) % 4};
+
+		span.address = take_number(input);
+		span.size = take_number(input);
+		memcpy(payload + i * sizeof(span), &span, sizeof(span));
+	}
+	return form.span_count * sizeof(struct tide_span);
+}
+
+static size_t write_prefix(struct tide_frame *frame, uint8_t *payload, struct input *input)
+{
+	uint64_t size;
+
+	if (frame->type >= TIDE_FRAME_WRITE && frame->type <= TIDE_FRAME_ATOMIC)
+		return write_spans(frame, payload, input);
+	if (frame->type == TIDE_FRAME_TAGGED)
+		frame->tag = take_byte(input) % 4;
+	if (frame->type > TIDE_FRAME_TAGGED || !(frame->flags & TIDE_FRAME_LONG))
+		return 0;
+	size = take_number(input);
+	memcpy(payload, &size, sizeof(size));
+	return sizeof(size);
+}
+
+static void send_frame(struct input *input)
+{
+	uint8_t *bytes = begin_message();
+	struct tide_frame frame = {
+		.position = (uint32_t) peer.received,
+		.sequence = peer.sequence++,
+		.type = take_byte(input) % TIDE_FRAME_TYPES,
+		.epoch = (uint8_t) peer.epoch,
+		.credit = peer.credit,
+	};
+	size_t length;
+
+	frame.flags = take_byte(input);
+	frame.id = take_byte(input) % 4;
+	frame.data = take_number(input);
+	length = write_prefix(&frame, bytes + sizeof(frame), input);
+	length = tide_min(length + take_number(input), PAYLOAD_MAX);
+	frame.length = (uint32_t) length;
+	take_damage(input, &frame, sizeof(frame));
+	memcpy(bytes, &frame, sizeof(frame));
+	end_message(sizeof(frame) + length);
+}
+
+static void send_raw(struct input *input)
+{
+	uint8_t *bytes = begin_message();
+	size_t size = tide_min(take_number(input), input->left);
+
+	size = tide_min(size, sizeof(struct tide_step));
+	for (size_t i = 0; i < size; i++)
+		bytes[i] = take_byte(input);
+	end_message(size);
+}
+
+enum {
+	CALL,
+	GREET,
+	STEP,
+	SHAKE_HANDS,
+	CHANGE_LINE,
+	HANG_UP,
+	RAW,
+	HOLD_BACK,
+	GRANT_CREDIT,
+	WAIT
+};
+
+void peer_move(unsigned move, struct input *input)
+{
+	uint8_t choice = move == STEP || move == SHAKE_HANDS ? take_byte(input) : 0;
+
+	switch (move) {
+	case CALL:
+		call();
+		break;
+	case GREET:
+		greet(input);
+		break;
+	case STEP:
+		step(TIDE_STEP_OPEN + choice / 2 % TIDE_STEP_CONFIRM, choice & 1, input);
+		break;
+	case SHAKE_HANDS:
+		shake_hands(choice & 2, choice & 1, input);
+		break;
+	case CHANGE_LINE:
+		peer.line = &peer.lines[peer.line->ours];
+		break;
+	case HANG_UP:
+		replace_line(peer.line, -1);
+		peer_wait(0);
+		break;
+	case RAW:
+		send_raw(input);
+		break;
+	case HOLD_BACK:
+		peer.hold_back = take_number(input);
+		break;
+	case GRANT_CREDIT:
+		peer.credit += (uint32_t) take_number(input);
+		break;
+	case WAIT:
+		peer_wait(take_number(input) % (4 * TIDE_FRAME_PAYLOAD_MAX));
+		break;
+	default:
+		send_frame(input);
+	}
+}
