@@ -61,7 +61,7 @@ void tide_conn_on_parting_frame(struct tide_conn *conn, const struct tide_frame 
 
 	if (frame->type == TIDE_FRAME_BYE) {
 		parting->heard_bye = true;
-		parting->retired |= frame->flags & TIDE_FRAME_REPLY;
+		parting->retired |= parting->agreed && frame->flags & TIDE_FRAME_REPLY;
 		tide_channel_stop(conn->channel);
 	} else if (parting->said_bye) {
 		return;
