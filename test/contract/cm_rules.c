@@ -66,6 +66,20 @@ TEST(connection, an_endpoint_takes_over_a_passive_endpoints_address)
 	CHECK_OK(memcmp(&client->name, &reserved, client->name_size));
 }
 
+/* Otherwise the client's next request could be reported first, which fabtests takes for a fault. */
+TEST(connection, the_server_hears_of_a_connection_before_its_client_can)
+{
+	struct pair pair =
+		cm_advance(node_spawn(CM_CLIENT), node_open(CM_SERVER), CM_ENDPOINT_MADE);
+
+	node_stop(pair.self);
+	CHECK_OK(cm_accept(pair.peer, 0));
+	expect_cm(pair.peer, FI_CONNECTED, 0);
+	node_continue(pair.self);
+	expect_cm(pair.self, FI_CONNECTED, 0);
+	expect_working(pair);
+}
+
 TEST(connection, M1_a_connect_or_accept_that_fails_at_once_changes_nothing)
 {
 	for (int rejects = 0; rejects < 2; rejects++) {

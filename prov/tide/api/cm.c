@@ -19,6 +19,13 @@ static void end_own_receives(struct tide_endpoint *endpoint, int error)
 	tide_srx_end_posted(endpoint->srxs, error);
 }
 
+static void tell_connected(struct tide_endpoint *endpoint, const void *data, size_t size)
+{
+	endpoint->cm.state = TIDE_CM_CONNECTED;
+	tide_event_fill_cm(endpoint->cm.first_event, FI_CONNECTED, NULL, data, size);
+	post(endpoint, &endpoint->cm.first_event);
+}
+
 static void tell_shutdown(struct tide_endpoint *endpoint)
 {
 	endpoint->cm.state = TIDE_CM_ENDED;
@@ -43,16 +50,14 @@ void tide_cm_tell(struct tide_port *port, const struct tide_conn *conn,
 {
 	struct tide_endpoint *endpoint = tide_container(port, struct tide_endpoint, port);
 	struct tide_cm *cm = &endpoint->cm;
+	bool ended = news->type == TIDE_NEWS_DOWN || news->type == TIDE_NEWS_FAILED;
 
 	(void) conn;
 	if (news->type == TIDE_NEWS_UP && cm->state == TIDE_CM_CONNECTING) {
-		cm->state = TIDE_CM_CONNECTED;
-		tide_event_fill_cm(cm->first_event, FI_CONNECTED, NULL, news->data,
-				   news->data_size);
-		post(endpoint, &cm->first_event);
+		tell_connected(endpoint, news->data, news->data_size);
 	} else if (news->type == TIDE_NEWS_FAILED && cm->state == TIDE_CM_CONNECTING) {
 		tell_failure(endpoint, news);
-	} else if (news->type == TIDE_NEWS_DOWN && cm->state == TIDE_CM_CONNECTED) {
+	} else if (ended && cm->state == TIDE_CM_CONNECTED) {
 		if (news->cause)
 			end_own_receives(endpoint, news->cause);
 		tell_shutdown(endpoint);
@@ -117,12 +122,16 @@ static int connect_to(struct fid_ep *fid, const void *address, const void *data,
 	return ret;
 }
 
+/*
+ * FI_CONNECTED does not wait for the caller's confirmation: its next request could overtake that,
+ * and servers count on the order. No request is made until this returns.
+ */
 static int answer(struct tide_endpoint *endpoint, struct tide_call *call)
 {
 	int ret = tide_answer_request(&endpoint->port, call);
 
 	if (!ret)
-		endpoint->cm.state = TIDE_CM_CONNECTING;
+		tell_connected(endpoint, NULL, 0);
 	return ret;
 }
 
