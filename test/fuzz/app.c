@@ -151,13 +151,17 @@ void app_start(uint8_t options)
 	post_tagged(begin(BUFFER_MAX, FI_RECV), FI_ADDR_UNSPEC, 1, 0);
 }
 
-static void claim(struct operation *operation, uint64_t size, bool discard)
+static void claim_all(uint64_t size, bool discard)
 {
-	if (!operation->claims || operation->unfinished)
-		return;
-	operation->claims = false;
-	give_buffer(operation, size);
-	post_tagged(operation, FI_ADDR_UNSPEC, 0, FI_CLAIM | (discard ? FI_DISCARD : 0));
+	for (size_t i = 0; i < app.count; i++) {
+		struct operation *operation = &app.operations[i];
+
+		if (!operation->claims || operation->unfinished)
+			continue;
+		operation->claims = false;
+		give_buffer(operation, size);
+		post_tagged(operation, FI_ADDR_UNSPEC, 0, FI_CLAIM | (discard ? FI_DISCARD : 0));
+	}
 }
 
 static void peek(fi_addr_t source, uint64_t tag, bool claims)
@@ -187,6 +191,7 @@ enum {
 	CANCEL,
 	TOGGLE_PEER,
 	TOGGLE_REGION,
+	PURGE,
 	RESET
 };
 
@@ -198,7 +203,7 @@ void app_move(unsigned move, struct input *input)
 	fi_addr_t source = choice & 1 ? PEER : FI_ADDR_UNSPEC;
 	struct operation *earlier = &app.operations[choice % tide_max(app.count, 1)];
 
-	if (app.count == OPERATIONS_MAX || (!app.count && (move == CLAIM || move == CANCEL)))
+	if (app.count == OPERATIONS_MAX)
 		return;
 	switch (move) {
 	case RECEIVE:
@@ -211,7 +216,7 @@ void app_move(unsigned move, struct input *input)
 		peek(source, tag, choice & 2);
 		break;
 	case CLAIM:
-		claim(earlier, size, choice & 0x80);
+		claim_all(size, choice & 1);
 		break;
 	case READ:
 	case WRITE:
@@ -231,6 +236,9 @@ void app_move(unsigned move, struct input *input)
 		break;
 	case TOGGLE_REGION:
 		objects_toggle_region(&app.objects, choice % REGIONS);
+		break;
+	case PURGE:
+		fi_tide_srx_remove_peer(app.objects.ep, PEER, 0, NULL);
 		break;
 	case RESET:
 		fi_tide_peer_reset(app.objects.ep, PEER, 0);

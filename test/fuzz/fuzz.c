@@ -42,9 +42,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 			peer_move(move, &input);
 		} else {
 			app_move(move - PEER_MOVES, &input);
+			app_reap();
 			peer_wait(0);
+			app_reap();
 		}
-		app_reap();
 	}
 	if (!(options & CLOSE_ABRUPTLY))
 		wind_down();

@@ -10,7 +10,8 @@
 
 #define INCARNATION 0x80
 #define PAYLOAD_MAX (2 * TIDE_FRAME_PAYLOAD_MAX + 1)
-#define SPANS_MAX (TIDE_IOV_MAX + 1)
+#define IDS 4
+#define ELEMENT_MAX 32
 
 /* One socket. The endpoint's greeting and steps come first, and the epoch's stream after them. */
 struct line {
@@ -30,7 +31,10 @@ static struct {
 	uint64_t received;
 	uint32_t sequence;
 	uint32_t credit;
-	size_t hold_back; /* of the next message */
+	uint64_t offsets[2][IDS]; /* where the data of each request, and of each reply, goes on */
+	bool hasty;		  /* frames pile up, with no progress between them */
+	bool deaf;		  /* the endpoint's output piles up */
+	size_t hold_back;	  /* of the next message */
 	const uint8_t *unsent;
 	size_t unsent_size;
 } peer;
@@ -68,7 +72,10 @@ static void listen_on(struct line *line)
 	ssize_t got;
 	size_t noted;
 
-	if (line->socket < 0 || (got = read(line->socket, scratch, sizeof(scratch))) <= 0)
+	if (line->socket < 0 || (peer.deaf && line->heard == expected))
+		return;
+	got = read(line->socket, scratch, sizeof(scratch));
+	if (got <= 0)
 		return;
 	noted = tide_min((size_t) got, expected - line->heard);
 	memcpy((uint8_t *) &line->handshake + line->heard, scratch, noted);
@@ -98,7 +105,8 @@ static void send_unsent(size_t size)
 		peer.unsent += sent;
 		peer.unsent_size -= (size_t) sent;
 		size -= (size_t) sent;
-		peer_wait(0);
+		if (size || !peer.hasty)
+			peer_wait(0);
 	}
 }
 
@@ -123,6 +131,8 @@ static void send_damaged(const void *message, size_t size, struct input *input)
 {
 	take_damage(input, memcpy(begin_message(), message, size), size);
 	end_message(size);
+	if (peer.hasty)
+		peer_wait(0);
 }
 
 static void call(void)
@@ -202,40 +212,66 @@ void peer_link(bool resume)
 	shake_hands(true, resume, &(struct input){0});
 }
 
-/* Writes the spans of a request for remote memory, and returns their size. */
-static size_t write_spans(struct tide_frame *frame, uint8_t *payload, struct input *input)
+/* Writes the spans of a request for remote memory. Returns how many bytes they cover. */
+static uint64_t write_spans(struct tide_frame *frame, uint8_t *payload, struct input *input)
 {
-	union tide_access_tag form = {.span_count = take_byte(input) % (SPANS_MAX + 1)};
+	static const uint8_t counts[] = {1, 1, 1, 2, 2, 0, TIDE_IOV_MAX, TIDE_IOV_MAX + 1};
+	union tide_access_tag form = {.span_count = counts[take_byte(input) % tide_count(counts)]};
+	bool atomic = frame->type == TIDE_FRAME_ATOMIC;
+	uint64_t covered = 0;
 
-	if (frame->type == TIDE_FRAME_ATOMIC) {
+	if (atomic) {
 		form.kind = take_byte(input) % 4;
-		form.op = take_byte(input) % 32;
-		form.datatype = take_byte(input) % 32;
+		form.op = take_byte(input) % 20;
+		form.datatype = take_byte(input) % 18;
 	}
 	frame->tag = form.tag;
 	for (size_t i = 0; i < form.span_count; i++) {
-		struct tide_span span = {.key = take_byte(input) % 4};
+		uint8_t choice = take_byte(input);
+		struct tide_span span = {.key = choice % 4};
 
 		span.address = take_number(input);
-		span.size = take_number(input);
-		memcpy(payload + i * sizeof(span), &span, sizeof(span));
+		span.size = take_number(input) * (atomic && choice & 0xc ? ELEMENT_MAX : 1);
+		memcpy(payload + frame->length, &span, sizeof(span));
+		frame->length += sizeof(span);
+		covered += span.size;
 	}
-	return form.span_count * sizeof(struct tide_span);
+	return covered;
 }
 
-static size_t write_prefix(struct tide_frame *frame, uint8_t *payload, struct input *input)
+/* Writes what comes first in the payload, and returns how many bytes are to follow it. */
+static uint64_t write_prefix(struct tide_frame *frame, uint8_t *payload, struct input *input)
 {
 	uint64_t size;
 
-	if (frame->type >= TIDE_FRAME_WRITE && frame->type <= TIDE_FRAME_ATOMIC)
-		return write_spans(frame, payload, input);
+	if (frame->type >= TIDE_FRAME_WRITE && frame->type <= TIDE_FRAME_ATOMIC) {
+		uint8_t copies = take_byte(input) % 4;
+
+		size = write_spans(frame, payload, input);
+		return copies < 3 ? copies * size : take_number(input);
+	}
 	if (frame->type == TIDE_FRAME_TAGGED)
 		frame->tag = take_byte(input) % 4;
-	if (frame->type > TIDE_FRAME_TAGGED || !(frame->flags & TIDE_FRAME_LONG))
-		return 0;
-	size = take_number(input);
-	memcpy(payload, &size, sizeof(size));
-	return sizeof(size);
+	if (frame->type <= TIDE_FRAME_TAGGED && frame->flags & TIDE_FRAME_LONG) {
+		size = take_number(input);
+		memcpy(payload, &size, sizeof(size));
+		frame->length = sizeof(size);
+	}
+	return take_number(input);
+}
+
+static void note_offset(struct tide_frame *frame, uint32_t carried)
+{
+	uint64_t *request = &peer.offsets[0][frame->id], *reply = &peer.offsets[1][frame->id];
+
+	if (frame->type == TIDE_FRAME_DATA) {
+		uint64_t *offset = frame->flags & TIDE_FRAME_REPLY ? reply : request;
+
+		frame->data = *offset;
+		*offset += carried;
+	} else if (frame->type <= TIDE_FRAME_WRITE) {
+		*request = carried;
+	}
 }
 
 static void send_frame(struct input *input)
@@ -248,14 +284,17 @@ static void send_frame(struct input *input)
 		.epoch = (uint8_t) peer.epoch,
 		.credit = peer.credit,
 	};
+	uint64_t carried;
 	size_t length;
 
 	frame.flags = take_byte(input);
-	frame.id = take_byte(input) % 4;
+	frame.context = frame.flags >= 0xf0;
+	frame.id = take_byte(input) % IDS;
 	frame.data = take_number(input);
-	length = write_prefix(&frame, bytes + sizeof(frame), input);
-	length = tide_min(length + take_number(input), PAYLOAD_MAX);
-	frame.length = (uint32_t) length;
+	carried = write_prefix(&frame, bytes + sizeof(frame), input);
+	carried = tide_min(carried, PAYLOAD_MAX - frame.length);
+	note_offset(&frame, (uint32_t) carried);
+	length = frame.length += (uint32_t) carried;
 	take_damage(input, &frame, sizeof(frame));
 	memcpy(bytes, &frame, sizeof(frame));
 	end_message(sizeof(frame) + length);
@@ -282,12 +321,14 @@ enum {
 	RAW,
 	HOLD_BACK,
 	GRANT_CREDIT,
+	CHANGE_PACE,
 	WAIT
 };
 
 void peer_move(unsigned move, struct input *input)
 {
-	uint8_t choice = move == STEP || move == SHAKE_HANDS ? take_byte(input) : 0;
+	uint8_t choice =
+		move == STEP || move == SHAKE_HANDS || move == CHANGE_PACE ? take_byte(input) : 0;
 
 	switch (move) {
 	case CALL:
@@ -317,6 +358,10 @@ void peer_move(unsigned move, struct input *input)
 		break;
 	case GRANT_CREDIT:
 		peer.credit += (uint32_t) take_number(input);
+		break;
+	case CHANGE_PACE:
+		peer.hasty = choice & 1;
+		peer.deaf = choice & 2;
 		break;
 	case WAIT:
 		peer_wait(take_number(input) % (4 * TIDE_FRAME_PAYLOAD_MAX));

@@ -7,7 +7,7 @@
 
 #include "fuzz/input.h"
 
-#define PEER_MOVES 16
+#define PEER_MOVES 24 /* more than half of them send a frame */
 
 void peer_start(void);
 void peer_stop(void);
