@@ -53,7 +53,7 @@ TEST(abi, X3_every_table_gives_its_size_and_has_no_empty_slot)
 
 static void expect_no_extension(struct fid_ep *ep)
 {
-	struct fi_tide_purged purged = {1, 1, 1};
+	struct fi_tide_purged purged = {1, 1, 1, 1};
 	struct fid *snapshot;
 	uint64_t value;
 
@@ -63,6 +63,8 @@ static void expect_no_extension(struct fid_ep *ep)
 	CHECK_EQ(fi_tide_peer_get(&ep->fid, FI_TIDE_PEER_STATE, &value), -FI_ENOSYS);
 	CHECK_EQ(fi_tide_peer_reset(ep, 0, 0), -FI_ENOSYS);
 	CHECK_EQ(fi_tide_notices(ep, 1, 0), -FI_ENOSYS);
+	CHECK_EQ(fi_tide_srx_export(ep, NULL, 0, NULL, NULL), -FI_ENOSYS);
+	CHECK_EQ(fi_tide_srx_peer_id(ep, 0, 0, &value), -FI_ENOSYS);
 }
 
 TEST(abi, X3_another_providers_object_has_no_extension)

@@ -1,9 +1,8 @@
 #include "api/extension.h"
 
-#include <rdma/fi_ext_tide.h>
-
 #include "api/av.h"
 #include "api/eq.h"
+#include "proto/foreign.h"
 #include "proto/purge.h"
 
 void tide_extension_tell(struct tide_port *port, const struct tide_conn *conn,
@@ -51,11 +50,15 @@ static struct tide_entry *entry_in(const struct tide_table *table, fi_addr_t add
 	return table ? tide_table_at(table, addr) : NULL;
 }
 
-/* Every revision so far has the same struct fi_tide_purged. */
+static struct tide_srx *srx_behind(struct fid *fid)
+{
+	return tide_is_snapshot(fid) ? NULL : tide_context_of(fid)->options;
+}
+
 static int srx_remove_peer(struct fid *fid, fi_addr_t addr, uint64_t flags,
 			   struct fi_tide_purged *report, uint32_t revision)
 {
-	struct tide_srx *srx = tide_is_snapshot(fid) ? NULL : tide_context_of(fid)->options;
+	struct tide_srx *srx = srx_behind(fid);
 	struct tide_purged purged = {0};
 	struct tide_entry *entry;
 
@@ -75,8 +78,27 @@ static int srx_remove_peer(struct fid *fid, fi_addr_t addr, uint64_t flags,
 		report->posted = purged.posted;
 		report->unexpected = purged.waiting;
 		report->matched = purged.matched;
+		if (revision >= 2)
+			report->deferred = purged.deferred;
 	}
 	return 0;
+}
+
+static int srx_peer_id(struct fid *fid, fi_addr_t addr, uint64_t flags, fi_addr_t *id)
+{
+	struct tide_srx *srx = srx_behind(fid);
+	const struct tide_entry *entry;
+
+	if (flags)
+		return -FI_EBADFLAGS;
+	if (!srx || !id)
+		return -FI_EINVAL;
+	tide_worker_control_enter(&srx->engine->worker);
+	entry = entry_in(srx->table, addr);
+	if (entry)
+		*id = tide_foreign_id(srx->table, entry);
+	tide_worker_control_leave(&srx->engine->worker);
+	return entry ? 0 : -FI_EINVAL;
 }
 
 static int peer_query(struct fid *fid, fi_addr_t addr, uint64_t flags, struct fid **snapshot)
@@ -141,6 +163,8 @@ static const struct fi_tide_ops table = {
 	.peer_get = tide_snapshot_get,
 	.peer_reset = peer_reset,
 	.notices = notices,
+	.srx_export = tide_export_open,
+	.srx_peer_id = srx_peer_id,
 };
 
 int tide_extension_open(struct fid *fid, const char *name, uint64_t flags, void **ops,

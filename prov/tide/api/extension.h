@@ -2,6 +2,8 @@
 #ifndef TIDE_API_EXTENSION_H
 #define TIDE_API_EXTENSION_H
 
+#include <rdma/fi_ext_tide.h>
+
 #include "api/endpoint.h"
 
 /* fi_open_ops, for every object that the extension's calls take. */
@@ -11,6 +13,10 @@ int tide_extension_open(struct fid *fid, const char *name, uint64_t flags, void 
 /* Turns a link's news into a notice, if the application has asked for those. */
 void tide_extension_tell(struct tide_port *port, const struct tide_conn *conn,
 			 const struct tide_news *news);
+
+/* In export.c. */
+int tide_export_open(struct fid *srx, struct fid *cq_fid, uint64_t flags,
+		     struct fid_peer_srx **peer_srx, struct fid_peer_cq **peer_cq);
 
 /* In snapshot.c. */
 int tide_snapshot_take(struct tide_port *port, struct tide_peer *peer, struct fid **fid);

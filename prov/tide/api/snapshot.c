@@ -2,6 +2,7 @@
 #include <rdma/fi_ext_tide.h>
 
 #include "api/extension.h"
+#include "proto/foreign.h"
 #include "proto/inflow.h"
 
 struct snapshot {
@@ -69,7 +70,8 @@ static void add_entries(uint64_t *values, const struct tide_origin *origin)
 		values[FI_TIDE_PEER_RX_POSTED] += tide_list_length(&origin->sources[i].posted);
 		values[FI_TIDE_PEER_RX_UNEXPECTED] += tide_list_length(&origin->sources[i].waiting);
 	}
-	values[FI_TIDE_PEER_RX_MATCHED] += tide_list_length(&origin->claimed);
+	values[FI_TIDE_PEER_RX_MATCHED] +=
+		tide_list_length(&origin->claimed) + tide_foreign_count_matched(origin);
 }
 
 static void look_at(uint64_t *values, const struct tide_port *port, struct tide_peer *peer)

@@ -57,32 +57,54 @@ static void leave_pool(struct tide_srx *srx, struct tide_message *message)
 	}
 }
 
-void tide_message_keep(struct tide_origin *origin, const struct tide_envelope *envelope,
-		       const uint8_t *bytes, size_t length, uint32_t credit)
+struct tide_message *tide_message_new(struct tide_srx *srx, const void *bytes, size_t length)
+{
+	struct tide_message *message = tide_pool_get(tide_engine_pool_for(srx->engine, length));
+
+	if (message) {
+		message->length = (uint32_t) length;
+		tide_copy(message->bytes, bytes, length);
+	}
+	return message;
+}
+
+void tide_message_delete(struct tide_srx *srx, struct tide_message *message)
+{
+	tide_pool_put(pool_of(srx, message), message);
+}
+
+void tide_message_file(struct tide_message *message, struct tide_origin *origin,
+		       const struct tide_envelope *envelope, uint32_t credit)
 {
 	struct tide_srx *srx = origin->srx;
-	struct tide_message *message = tide_pool_get(tide_engine_pool_for(srx->engine, length));
-	struct tide_conn *conn = envelope->conn;
 
-	if (!message) {
-		tide_channel_fail(conn->channel, "out of memory");
-		return;
-	}
 	message->waiting.source = &origin->sources[envelope->tagged];
 	message->waiting.tag = envelope->tag;
 	message->envelope = *envelope;
 	message->origin = origin;
-	message->length = (uint32_t) length;
 	message->credit = credit;
 	message->error = 0;
-	message->claimed = message->stale = false;
-	tide_copy(message->bytes, bytes, length);
+	message->claimed = message->foreign = message->stale = false;
 	tide_peer_hold(origin->peer);
 	tide_match_wait(&srx->matchers[envelope->tagged], &message->waiting);
 
 	tide_list_init(&message->held);
 	if (!tide_list_empty(&srx->held) || !move_to_pool(srx, message))
 		hold(srx, message);
+}
+
+void tide_message_keep(struct tide_origin *origin, const struct tide_envelope *envelope,
+		       const uint8_t *bytes, size_t length, uint32_t credit)
+{
+	struct tide_srx *srx = origin->srx;
+	struct tide_message *message = tide_message_new(srx, bytes, length);
+	struct tide_conn *conn = envelope->conn;
+
+	if (!message) {
+		tide_channel_fail(conn->channel, "out of memory");
+		return;
+	}
+	tide_message_file(message, origin, envelope, credit);
 
 	if ((envelope->flags & TIDE_FRAME_AWAITED) == TIDE_FRAME_DONE_ON_ARRIVAL) {
 		tide_reply_done(conn, envelope->id, 0);
@@ -140,6 +162,15 @@ void tide_message_drop(struct tide_message *message, int error)
 	} else {
 		tide_message_free(message);
 	}
+}
+
+void tide_message_purge(struct tide_message *message, struct tide_purged *purged)
+{
+	if (message->claimed)
+		purged->matched++;
+	else
+		purged->waiting++;
+	tide_message_drop(message, FI_ECANCELED);
 }
 
 void tide_message_orphan(struct tide_message *message, bool stale)

@@ -18,7 +18,8 @@ struct tide_message {
 	uint32_t credit; /* not yet released */
 	int error;	 /* a *tombstone*: claimed and then dropped, so its claim gets this */
 	bool claimed;
-	bool stale; /* it goes when its sender's next epoch starts */
+	bool foreign; /* another provider has the bytes: see foreign.h */
+	bool stale;   /* it goes when its sender's next epoch starts */
 	uint8_t bytes[];
 };
 
@@ -26,12 +27,21 @@ struct tide_message {
 void tide_message_keep(struct tide_origin *origin, const struct tide_envelope *envelope,
 		       const uint8_t *bytes, size_t length, uint32_t credit);
 
+/* The same in two steps. A message that has not been filed is freed by tide_message_delete. */
+struct tide_message *tide_message_new(struct tide_srx *srx, const void *bytes, size_t length);
+void tide_message_file(struct tide_message *message, struct tide_origin *origin,
+		       const struct tide_envelope *envelope, uint32_t credit);
+void tide_message_delete(struct tide_srx *srx, struct tide_message *message);
+
 /* Takes it out of every queue. tide_message_free must follow. */
 void tide_message_unlink(struct tide_message *message);
 void tide_message_free(struct tide_message *message);
 
 /* Tells a sender that is waiting on it. If it was claimed, the claim will fail with `error`. */
 void tide_message_drop(struct tide_message *message, int error);
+
+/* Drops it because its sender is being removed, and counts it. */
+void tide_message_purge(struct tide_message *message, struct tide_purged *purged);
 
 /* Its epoch has ended. */
 void tide_message_orphan(struct tide_message *message, bool stale);

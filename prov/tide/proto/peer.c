@@ -159,6 +159,7 @@ struct tide_origin *tide_origin_get(struct tide_peer *peer, struct tide_srx *srx
 	for (size_t i = 0; i < tide_count(origin->sources); i++)
 		tide_source_init(&origin->sources[i]);
 	tide_list_init(&origin->claimed);
+	tide_list_init(&origin->loans);
 	tide_list_append(&peer->origins, &origin->of_peer);
 	tide_list_append(&srx->origins, &origin->of_srx);
 	return origin;

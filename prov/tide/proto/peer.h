@@ -34,7 +34,8 @@ struct tide_origin {
 	struct tide_list of_peer;
 	struct tide_list of_srx;
 	struct tide_list claimed;
-	size_t stale; /* messages from an epoch that was reset */
+	struct tide_list loans; /* its messages that other providers carry */
+	size_t stale;		/* messages from an epoch that was reset */
 };
 
 /* A stranger with one reference. NULL for lack of memory. */

@@ -1,5 +1,6 @@
 #include "proto/recv.h"
 
+#include "proto/foreign.h"
 #include "proto/inflow.h"
 #include "proto/message.h"
 #include "proto/reply.h"
@@ -135,6 +136,19 @@ static bool cut_slice(const struct tide_srx *srx, struct tide_recv *recv, uint64
 	return recv->unposted;
 }
 
+bool tide_recv_take(struct tide_origin *origin, const struct tide_envelope *envelope,
+		    struct tide_slice *slice)
+{
+	struct tide_matcher *matcher = &origin->srx->matchers[envelope->tagged];
+	struct tide_posted *posted =
+		tide_match_find_posted(matcher, &origin->sources[envelope->tagged], envelope->tag);
+
+	if (posted && cut_slice(origin->srx, tide_container(posted, struct tide_recv, posted),
+				envelope->size, slice))
+		tide_match_unpost(matcher, posted);
+	return posted;
+}
+
 /* `bytes` are the message's first `length`. */
 static void fill(const struct tide_envelope *envelope, const struct tide_slice *slice,
 		 const uint8_t *bytes, size_t length)
@@ -154,6 +168,10 @@ static bool take_waiting(struct tide_srx *srx, struct tide_recv *recv, struct ti
 	bool used_up = cut_slice(srx, recv, message->envelope.size, &slice);
 
 	tide_message_unlink(message);
+	if (tide_unlikely(message->foreign)) {
+		tide_foreign_start(message, &slice);
+		return used_up;
+	}
 	fill(&message->envelope, &slice, message->bytes, message->length);
 	tide_message_free(message);
 	return used_up;
@@ -244,7 +262,10 @@ static void discard(struct tide_message *message)
 {
 	tide_message_unlink(message);
 	tide_reply_if_awaited(&message->envelope, 0);
-	tide_message_free(message);
+	if (message->foreign)
+		tide_foreign_discard(message);
+	else
+		tide_message_free(message);
 }
 
 static int peek(struct tide_srx *srx, struct tide_recv *recv, fi_addr_t source, uint64_t flags)

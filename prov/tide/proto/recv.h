@@ -55,6 +55,10 @@ void tide_recv_withdraw(struct tide_srx *srx, struct tide_recv *recv, int error)
 void tide_recv_on_message(struct tide_conn *conn, struct tide_receiver *receiver,
 			  const struct tide_frame *frame, const uint8_t *payload);
 
+/* Finds the receive for a message that comes by no connection, and cuts its slice. */
+bool tide_recv_take(struct tide_origin *origin, const struct tide_envelope *envelope,
+		    struct tide_slice *slice);
+
 /* An `error` of 0 means that the slice has been filled. */
 void tide_recv_complete(const struct tide_envelope *envelope, const struct tide_slice *slice,
 			int error);

@@ -1,6 +1,6 @@
 #include "proto/srx.h"
 
-#include "proto/message.h"
+#include "proto/foreign.h"
 
 #define MIN_MULTI_RECV_DEFAULT 64
 
@@ -127,19 +127,14 @@ uint64_t tide_origin_end_posted(struct tide_origin *origin, int error)
 	return count;
 }
 
-static void purge_message(struct tide_message *message, void *argument)
+static void purge_message(struct tide_message *message, void *purged)
 {
-	struct tide_purged *purged = argument;
-
-	if (message->claimed)
-		purged->matched++;
-	else
-		purged->waiting++;
-	tide_message_drop(message, FI_ECANCELED);
+	tide_message_purge(message, purged);
 }
 
 void tide_origin_purge(struct tide_origin *origin, struct tide_purged *purged)
 {
 	purged->posted += tide_origin_end_posted(origin, FI_ECANCELED);
+	tide_foreign_purge(origin, purged);
 	tide_message_visit(origin, purge_message, purged);
 }

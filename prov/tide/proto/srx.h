@@ -41,6 +41,7 @@ struct tide_purged {
 	uint64_t posted;
 	uint64_t waiting;
 	uint64_t matched;
+	uint64_t deferred; /* of the matched, those that another provider has yet to let go of */
 };
 
 void tide_srx_init(struct tide_srx *srx, struct tide_engine *engine, bool directed);

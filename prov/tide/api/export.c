@@ -1,0 +1,244 @@
+/* A shared receive context and a completion queue, as objects that another provider imports. */
+#include "api/cq.h"
+#include "api/extension.h"
+#include "proto/foreign.h"
+#include "util/log.h"
+
+struct tide_export {
+	struct tide_foreign foreign;
+	struct tide_fid_peer_cq cq;
+	struct tide_context *shared;
+	unsigned open; /* of its two objects */
+};
+
+static struct tide_export *export_of_srx(struct fid *fid)
+{
+	return tide_container(fid, struct tide_export, foreign.fid.ep_fid.fid);
+}
+
+static struct tide_export *export_of_cq(struct fid *fid)
+{
+	return tide_container(fid, struct tide_export, cq.fid);
+}
+
+static int get(struct tide_fid_peer_srx *srx, const struct tide_peer_match_attr *attr, bool tagged,
+	       void **entry)
+{
+	struct tide_foreign *foreign = &export_of_srx(&srx->ep_fid.fid)->foreign;
+	int ret;
+
+	tide_foreign_enter(foreign);
+	ret = tide_foreign_get(foreign, attr, tagged, entry);
+	tide_foreign_leave(foreign);
+	return ret;
+}
+
+static int get_untagged(struct tide_fid_peer_srx *srx, struct tide_peer_match_attr *attr,
+			void **entry)
+{
+	return get(srx, attr, false, entry);
+}
+
+static int get_tagged(struct tide_fid_peer_srx *srx, struct tide_peer_match_attr *attr,
+		      void **entry)
+{
+	return get(srx, attr, true, entry);
+}
+
+static int queue(void *entry)
+{
+	struct tide_loan *loan = tide_loan_of(entry);
+	struct tide_foreign *foreign = tide_loan_foreign(loan);
+	int ret;
+
+	tide_foreign_enter(foreign);
+	ret = tide_foreign_queue(loan);
+	tide_foreign_leave(foreign);
+	return ret;
+}
+
+static void name_senders(struct tide_fid_peer_srx *srx, fi_addr_t (*get_addr)(void *entry))
+{
+	struct tide_foreign *foreign = &export_of_srx(&srx->ep_fid.fid)->foreign;
+
+	tide_foreign_enter(foreign);
+	tide_foreign_name_senders(foreign, get_addr);
+	tide_foreign_leave(foreign);
+}
+
+static void free_entry(void *entry)
+{
+	struct tide_loan *loan = tide_loan_of(entry);
+	struct tide_foreign *foreign = tide_loan_foreign(loan);
+
+	tide_foreign_enter(foreign);
+	tide_foreign_free(loan);
+	tide_foreign_leave(foreign);
+}
+
+static struct tide_ops_srx_owner srx_owner_ops = {
+	.size = sizeof(srx_owner_ops),
+	.get_msg = get_untagged,
+	.get_tag = get_tagged,
+	.queue_msg = queue,
+	.queue_tag = queue,
+	.foreach_unspec_addr = name_senders,
+	.free_entry = free_entry,
+};
+
+/* Receives are tide's to complete. The provider's sends and RMA go to the queue as they are. */
+static ssize_t complete(struct tide_fid_peer_cq *cq, struct fi_cq_tagged_entry entry,
+			fi_addr_t source, const struct tide_failure *failure)
+{
+	struct tide_foreign *foreign = &export_of_cq(&cq->fid)->foreign;
+	struct tide_completion completion = {.entry = entry};
+
+	tide_foreign_enter(foreign);
+	completion.entry.flags &= ~TIDE_CQ_FAILED;
+	completion.source = tide_foreign_ticket(foreign, source);
+	if (entry.flags & FI_RECV && entry.op_context)
+		tide_foreign_done(entry.op_context, entry.flags, entry.data, failure->error);
+	else if (failure->error)
+		tide_cq_add_failure(foreign->receiver.cq, &completion, failure);
+	else
+		tide_cq_add(foreign->receiver.cq, completion);
+	tide_foreign_leave(foreign);
+	return 0;
+}
+
+static ssize_t write_completion(struct tide_fid_peer_cq *cq, void *context, uint64_t flags,
+				size_t len, void *buf, uint64_t data, uint64_t tag, fi_addr_t src)
+{
+	return complete(cq, (struct fi_cq_tagged_entry){context, flags, len, buf, data, tag}, src,
+			&(struct tide_failure){0});
+}
+
+static ssize_t write_error(struct tide_fid_peer_cq *cq, const struct fi_cq_err_entry *entry)
+{
+	/* Providers give the code with either sign. */
+	int error = entry->err < 0 ? -entry->err : entry->err;
+
+	return complete(cq,
+			(struct fi_cq_tagged_entry){entry->op_context, entry->flags, entry->len,
+						    entry->buf, entry->data, entry->tag},
+			FI_ADDR_NOTAVAIL,
+			&(struct tide_failure){.error = error ? error : FI_EOTHER,
+					       .overflow = entry->olen});
+}
+
+static struct tide_ops_cq_owner cq_owner_ops = {
+	.size = sizeof(cq_owner_ops),
+	.write = write_completion,
+	.writeerr = write_error,
+};
+
+/* shm hands these calls on its endpoint to the owner. */
+static ssize_t cancel(fid_t fid, void *context)
+{
+	return fi_cancel(&export_of_srx(fid)->shared->fid.fid, context);
+}
+
+static int get_option(fid_t fid, int level, int name, void *value, size_t *size)
+{
+	/* The other options are limits, and tide's are not that provider's. */
+	return name == FI_OPT_MIN_MULTI_RECV
+		       ? fi_getopt(&export_of_srx(fid)->shared->fid.fid, level, name, value, size)
+		       : -FI_ENOPROTOOPT;
+}
+
+static int set_option(fid_t fid, int level, int name, const void *value, size_t size)
+{
+	return name == FI_OPT_MIN_MULTI_RECV
+		       ? fi_setopt(&export_of_srx(fid)->shared->fid.fid, level, name, value, size)
+		       : -FI_ENOPROTOOPT;
+}
+
+/* The rest of the table, and of the endpoint, is of no use to another provider. */
+static struct fi_ops_ep ep_ops = {
+	.size = offsetof(struct fi_ops_ep, tx_ctx),
+	.cancel = cancel,
+	.getopt = get_option,
+	.setopt = set_option,
+};
+
+static int release(struct tide_export *exported)
+{
+	struct tide_domain *domain = exported->shared->domain;
+	bool last;
+
+	if (tide_domain_inherited(domain))
+		return 0;
+	tide_domain_lock(domain);
+	last = !--exported->open;
+	if (last) {
+		tide_foreign_close(&exported->foreign);
+		exported->foreign.receiver.cq->users--;
+	}
+	tide_domain_unlock(domain);
+	if (last)
+		tide_domain_free_object(domain, exported);
+	return 0;
+}
+
+static int close_srx(struct fid *fid)
+{
+	return release(export_of_srx(fid));
+}
+
+static int close_cq(struct fid *fid)
+{
+	return release(export_of_cq(fid));
+}
+
+static struct fi_ops srx_ops =
+	TIDE_FID_OPS(close_srx, tide_no_bind, tide_no_control, tide_no_ops_open);
+static struct fi_ops cq_ops =
+	TIDE_FID_OPS(close_cq, tide_no_bind, tide_no_control, tide_no_ops_open);
+
+static int open_export(struct tide_export *exported, struct tide_context *shared,
+		       struct tide_cq *cq)
+{
+	struct tide_srx *srx = shared->srx;
+	int ret;
+
+	*exported = (struct tide_export){
+		.foreign.fid = {.ep_fid = {{FI_CLASS_PEER_SRX, NULL, &srx_ops}, &ep_ops},
+				.owner_ops = &srx_owner_ops},
+		.cq = {{FI_CLASS_PEER_CQ, NULL, &cq_ops}, &cq_owner_ops},
+		.shared = shared,
+		.open = 2,
+	};
+	tide_domain_lock(shared->domain);
+	exported->foreign.receiver = (struct tide_receiver){
+		.cq = cq, .counter = srx->own.counter, .completion = srx->own.completion};
+	ret = tide_foreign_open(&exported->foreign, srx);
+	cq->users += !ret;
+	tide_domain_unlock(shared->domain);
+	return ret;
+}
+
+int tide_export_open(struct fid *srx, struct fid *cq_fid, uint64_t flags,
+		     struct fid_peer_srx **peer_srx, struct fid_peer_cq **peer_cq)
+{
+	struct tide_context *shared = srx->fclass == FI_CLASS_SRX_CTX ? tide_context_of(srx) : NULL;
+	struct tide_cq *cq = shared && cq_fid ? tide_cq_in(shared->domain, cq_fid) : NULL;
+	struct tide_export *exported;
+
+	if (flags)
+		return -FI_EBADFLAGS;
+	if (!cq || !peer_srx || !peer_cq || shared->domain->connected)
+		return -FI_EINVAL;
+	if (fi_version() < TIDE_PEER_SINCE) {
+		tide_warn(EP_CTRL, "exporting a receive context needs libfabric 2.0 or later\n");
+		return -FI_EOPNOTSUPP;
+	}
+	exported = tide_alloc(sizeof(*exported));
+	if (!exported || open_export(exported, shared, cq)) {
+		tide_free(exported);
+		return -FI_ENOMEM;
+	}
+	atomic_fetch_add(&shared->domain->users, 1);
+	*peer_srx = (struct fid_peer_srx *) &exported->foreign.fid;
+	*peer_cq = (struct fid_peer_cq *) &exported->cq;
+	return 0;
+}
