@@ -113,6 +113,8 @@ AS_IF([test "$enable_debug" != yes && test "$enable_sanitizer" = no], [
 	PLUGIN_CFLAGS="$PLUGIN_CFLAGS -DNDEBUG"
 	TIDE_TRY_FLAG([-flto=auto], [PLUGIN_CFLAGS], [TIDE_TRY_FLAG([-flto], [PLUGIN_CFLAGS])])
 	TIDE_TRY_FLAG([-fno-plt], [PLUGIN_CFLAGS])
+	# Paired into vector loads, fields that were just stored one by one stall the pipeline.
+	TIDE_TRY_FLAG([-fno-tree-slp-vectorize], [PLUGIN_CFLAGS])
 ])
 # A sanitizer's runtime may come from the program, so its symbols stay undefined.
 AS_IF([test "$enable_sanitizer" = no], [TIDE_TRY_FLAG([-Wl,-z,defs], [PLUGIN_LDFLAGS])])

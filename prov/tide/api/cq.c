@@ -27,29 +27,44 @@ static bool has_failed(const struct tide_completion *completion)
 	return completion->entry.flags & TIDE_CQ_FAILED;
 }
 
+/* Word by word: a wider load would have to wait for the stores that have just made the entry. */
+TIDE_INLINE void copy_entry(void *to, const struct fi_cq_tagged_entry *from, size_t size)
+{
+	struct fi_cq_tagged_entry *entry = to;
+
+	if (size < sizeof(*entry)) {
+		memcpy(to, from, size);
+		return;
+	}
+	entry->op_context = from->op_context;
+	entry->flags = from->flags;
+	entry->len = from->len;
+	entry->buf = from->buf;
+	entry->data = from->data;
+	entry->tag = from->tag;
+}
+
 TIDE_INLINE ssize_t take(struct tide_fid_cq *queue, void *buffer, size_t count, fi_addr_t *sources)
 {
 	struct tide_cq *cq = &queue->cq;
-	size_t taken = 0;
+	size_t head = cq->head, size = queue->entry_size, taken = 0;
 
 	if (tide_cq_empty(cq))
 		return tide_unlikely(cq->overrun) ? -FI_EAVAIL : -FI_EAGAIN;
-	for (; taken < count && !tide_cq_empty(cq); taken++, cq->head++) {
-		const struct tide_completion *completion = &tide_cq_slot(cq, cq->head)->completion;
+	for (count = tide_min(count, cq->tail - head); taken < count; taken++) {
+		const struct tide_completion *completion =
+			&tide_cq_slot(cq, head + taken)->completion;
 
 		if (tide_unlikely(has_failed(completion)))
-			return taken ? (ssize_t) taken : -FI_EAVAIL;
-		if (tide_likely(queue->entry_size == sizeof(completion->entry)))
-			((struct fi_cq_tagged_entry *) buffer)[taken] = completion->entry;
-		else
-			memcpy((char *) buffer + taken * queue->entry_size, &completion->entry,
-			       queue->entry_size);
+			break;
+		copy_entry((char *) buffer + taken * size, &completion->entry, size);
 		if (sources)
 			sources[taken] = tide_ticket_source(&completion->source);
 	}
+	cq->head = head + taken;
 	if (tide_cq_empty(cq))
 		tide_cq_shrink(cq);
-	return (ssize_t) taken;
+	return tide_unlikely(count && !taken) ? -FI_EAVAIL : (ssize_t) taken;
 }
 
 TIDE_INLINE ssize_t poll_queue(struct fid_cq *fid, void *buffer, size_t count, fi_addr_t *sources)

@@ -1,6 +1,6 @@
 /* Untagged and tagged sends and receives. An untagged message has the tag 0. */
 #include "api/context.h"
-#include "proto/port.h"
+#include "proto/plain.h"
 
 /* A send with any of these waits for something, and so needs an operation of its own. */
 #define WAITS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_FENCE)
@@ -125,9 +125,14 @@ TIDE_INLINE ssize_t post(struct fid_ep *fid, void *bytes, size_t size,
 			recv->buffer = *vector;
 		else
 			tide_buffer_set(&recv->buffer, bytes, size);
-		ret = receive.flags & PROBE_FLAGS
-			      ? tide_recv_probe(srx, recv, receive.source, receive.flags)
-			      : tide_recv_post(srx, recv, receive.source);
+		if (receive.flags & PROBE_FLAGS)
+			ret = tide_recv_probe(srx, recv, receive.source, receive.flags);
+		else if (tide_likely(!(receive.flags & FI_MULTI_RECV) &&
+				     tide_plain_post(srx, recv, receive.source,
+						     receive.flags & FI_TAGGED)))
+			ret = 0;
+		else
+			ret = tide_recv_post(srx, recv, receive.source);
 	}
 	tide_worker_leave(worker);
 	return ret;

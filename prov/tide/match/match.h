@@ -106,13 +106,32 @@ TIDE_INLINE void tide_match_post(struct tide_matcher *matcher, struct tide_poste
 
 void tide_match_unindex(struct tide_matcher *matcher, struct tide_posted *posted);
 
-TIDE_INLINE void tide_match_unpost(struct tide_matcher *matcher, struct tide_posted *posted)
+/* For a receive that is not indexed. */
+TIDE_INLINE void tide_match_unpost_recent(struct tide_posted *posted)
 {
 	tide_list_unlink(&posted->in_order);
 	if (posted->selector.source)
 		tide_list_unlink(&posted->of_source);
+}
+
+TIDE_INLINE void tide_match_unpost(struct tide_matcher *matcher, struct tide_posted *posted)
+{
+	tide_match_unpost_recent(posted);
 	if (tide_unlikely(posted->pattern != TIDE_POSTED_UNINDEXED))
 		tide_match_unindex(matcher, posted);
+}
+
+/* The oldest receive of all, if it is for this message and is not indexed. */
+TIDE_INLINE struct tide_posted *
+tide_match_find_first(struct tide_matcher *matcher, const struct tide_source *source, uint64_t tag)
+{
+	struct tide_list *recent = &matcher->posted.recent;
+	struct tide_posted *first = tide_container(recent->next, struct tide_posted, in_order);
+
+	if (tide_likely(!tide_list_empty(recent) && !matcher->posted.next_rank &&
+			tide_selects(&first->selector, source, tag)))
+		return first;
+	return NULL;
 }
 
 struct tide_posted *tide_match_search_posted(struct tide_matcher *matcher,
@@ -122,13 +141,9 @@ struct tide_posted *tide_match_search_posted(struct tide_matcher *matcher,
 TIDE_INLINE struct tide_posted *
 tide_match_find_posted(struct tide_matcher *matcher, const struct tide_source *source, uint64_t tag)
 {
-	struct tide_posted *first =
-		tide_list_first(&matcher->posted.recent, struct tide_posted, in_order);
+	struct tide_posted *first = tide_match_find_first(matcher, source, tag);
 
-	if (tide_likely(first && !matcher->posted.next_rank &&
-			tide_selects(&first->selector, source, tag)))
-		return first;
-	return tide_match_search_posted(matcher, source, tag);
+	return first ? first : tide_match_search_posted(matcher, source, tag);
 }
 
 /* Walks the receives from the oldest on; start with NULL. */

@@ -43,6 +43,8 @@ struct tide_conn {
 	struct tide_credits credits;
 	struct tide_traffic traffic; /* in this epoch */
 	struct tide_peer *peer;
+	struct tide_origin
+		*origin; /* the peer's in the first receiver, if known and not dropping */
 	struct tide_engine *engine;
 	struct tide_sink sink;
 

@@ -2,7 +2,7 @@
 #include "proto/inflow.h"
 #include "proto/message.h"
 #include "proto/op.h"
-#include "proto/port.h"
+#include "proto/plain.h"
 #include "proto/reply.h"
 #include "proto/target.h"
 
@@ -24,8 +24,7 @@ static void turn_away(struct tide_conn *conn, const struct tide_frame *frame, in
 		tide_reply_done(conn, frame->id, error);
 }
 
-static TIDE_NOINLINE void take_unusual_request(struct tide_conn *conn,
-					       const struct tide_frame *frame, const void *payload)
+static void hand_on(struct tide_conn *conn, const struct tide_frame *frame, const void *payload)
 {
 	struct tide_receiver *receiver;
 
@@ -43,18 +42,15 @@ static TIDE_NOINLINE void take_unusual_request(struct tide_conn *conn,
 		tide_target_serve(conn, receiver, frame, payload);
 }
 
-TIDE_INLINE void take_request(struct tide_conn *conn, const struct tide_frame *frame,
-			      const void *payload)
+static TIDE_NOINLINE void take_request(struct tide_conn *conn, const struct tide_frame *frame,
+				       const void *payload)
 {
-	if (tide_unlikely(!tide_credits_charge(&conn->credits, tide_credit_cost(frame->length)))) {
+	if (!tide_credits_charge(&conn->credits, tide_credit_cost(frame->length))) {
 		tide_channel_fail(conn->channel, "the peer overran its credit");
 		return;
 	}
-	if (tide_likely(is_message(frame) && !frame->context && !conn->dropping))
-		tide_recv_on_message(conn, conn->port->receivers, frame, payload);
-	else
-		take_unusual_request(conn, frame, payload);
-	if (tide_unlikely(tide_credits_due(&conn->credits)))
+	hand_on(conn, frame, payload);
+	if (tide_credits_due(&conn->credits))
 		tide_conn_defer(conn);
 }
 
@@ -158,9 +154,16 @@ void tide_conn_deliver(struct tide_sink *sink, const struct tide_frame *frame, c
 {
 	struct tide_conn *conn = conn_of(sink);
 
-	if (tide_unlikely(!tide_credits_regain(&conn->credits, frame->credit)))
+	if (tide_unlikely(!tide_credits_regain(&conn->credits, frame->credit))) {
 		tide_channel_fail(conn->channel, "the peer returned credit that it never had");
-	else if (tide_likely(frame->type >= TIDE_FRAME_MESSAGE && frame->type <= TIDE_FRAME_ATOMIC))
+		return;
+	}
+	if (tide_likely(frame->type == TIDE_FRAME_TAGGED)
+		    ? tide_plain_receive(conn, frame, payload, true)
+		    : frame->type == TIDE_FRAME_MESSAGE &&
+			      tide_plain_receive(conn, frame, payload, false))
+		return;
+	if (frame->type >= TIDE_FRAME_MESSAGE && frame->type <= TIDE_FRAME_ATOMIC)
 		take_request(conn, frame, payload);
 	else
 		take_other(conn, frame, payload);

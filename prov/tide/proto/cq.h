@@ -73,16 +73,27 @@ static inline union tide_cq_slot *tide_cq_slot(const struct tide_cq *cq, size_t 
 }
 
 /* Whether there are two free slots, as a failure needs. */
+static inline bool tide_cq_has_room(const struct tide_cq *cq)
+{
+	return cq->tail - cq->head < cq->mask;
+}
+
 TIDE_INLINE bool tide_cq_make_room(struct tide_cq *cq)
 {
 	tide_waitable_wake(&cq->waitable);
-	return tide_likely(cq->tail - cq->head < cq->mask) || tide_cq_grow(cq);
+	return tide_likely(tide_cq_has_room(cq)) || tide_cq_grow(cq);
+}
+
+/* There is room, and nobody is left asleep. */
+static inline struct tide_completion *tide_cq_append(struct tide_cq *cq)
+{
+	return &tide_cq_slot(cq, cq->tail++)->completion;
 }
 
 TIDE_INLINE void tide_cq_add(struct tide_cq *cq, struct tide_completion completion)
 {
 	if (tide_cq_make_room(cq))
-		tide_cq_slot(cq, cq->tail++)->completion = completion;
+		*tide_cq_append(cq) = completion;
 }
 
 /* `counter` may be NULL. */

@@ -84,6 +84,7 @@ void tide_port_wind_down(struct tide_port *port, bool quietly)
 	port->closing = true;
 	tide_list_each (struct tide_conn, conn, &port->conns, of_port) {
 		conn->dropping = true;
+		conn->origin = NULL;
 		conn->dropping_for = NULL;
 		tide_op_cancel_all(conn, NULL, quietly);
 		tide_reply_stop_reading(conn, NULL);

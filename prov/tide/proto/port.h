@@ -69,7 +69,9 @@ static inline void tide_port_tell(const struct tide_conn *conn, const struct tid
 TIDE_INLINE struct tide_conn *tide_port_conn_to(const struct tide_port *port,
 						struct tide_peer *peer)
 {
-	tide_list_each (struct tide_conn, conn, &peer->conns, of_peer) {
+	for (struct tide_list *node = peer->conns.next; node != &peer->conns; node = node->next) {
+		struct tide_conn *conn = tide_container(node, struct tide_conn, of_peer);
+
 		if (tide_likely(conn->port == port && !conn->secondary))
 			return conn;
 	}
@@ -80,12 +82,14 @@ TIDE_INLINE struct tide_conn *tide_port_conn_to(const struct tide_port *port,
 TIDE_INLINE struct tide_conn *tide_port_route_at_once(struct tide_port *port, fi_addr_t dest)
 {
 	const struct tide_table *table = port->table;
+	struct tide_peer *peer;
 
 	if (tide_unlikely(!table))
 		return tide_list_first(&port->conns, struct tide_conn, of_port);
-	if (tide_unlikely(dest >= table->size || !table->entries[dest].peer))
+	if (tide_unlikely(dest >= table->size))
 		return NULL;
-	return tide_port_conn_to(port, table->entries[dest].peer);
+	peer = table->entries[dest].peer;
+	return tide_likely(peer) ? tide_port_conn_to(port, peer) : NULL;
 }
 
 #endif

@@ -27,6 +27,7 @@ static void drop_arrivals(struct tide_conn *conn, const struct tide_srx *srx,
 	if (!conn->channel || conn->dropping)
 		return;
 	conn->dropping = true;
+	conn->origin = NULL;
 	conn->dropping_for = srx;
 	conn->channel->ops->drain(conn->channel);
 	conn->dropping = false;

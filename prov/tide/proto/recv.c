@@ -3,6 +3,7 @@
 #include "proto/foreign.h"
 #include "proto/inflow.h"
 #include "proto/message.h"
+#include "proto/plain.h"
 #include "proto/reply.h"
 
 #define KINDS (FI_MSG | FI_TAGGED)
@@ -185,12 +186,19 @@ static struct tide_message *find_waiting(struct tide_srx *srx, const struct tide
 	return waiting ? tide_container(waiting, struct tide_message, waiting) : NULL;
 }
 
-static TIDE_NOINLINE int direct_slowly(struct tide_srx *srx, struct tide_recv *recv,
-				       struct tide_entry *entry)
+/* Sets the selector's source, or frees the receive. */
+static int direct(struct tide_srx *srx, struct tide_recv *recv, fi_addr_t source)
 {
-	struct tide_peer *peer = entry ? tide_peer_of_entry(srx->table, entry) : NULL;
-	struct tide_origin *origin = peer ? tide_origin_get(peer, srx) : NULL;
+	struct tide_entry *entry;
+	struct tide_origin *origin;
+	struct tide_peer *peer;
 
+	recv->posted.selector.source = NULL;
+	if (source == FI_ADDR_UNSPEC || !srx->directed)
+		return 0;
+	entry = srx->table ? tide_table_at(srx->table, source) : NULL;
+	peer = entry ? tide_peer_of_entry(srx->table, entry) : NULL;
+	origin = peer ? tide_origin_get(peer, srx) : NULL;
 	if (!origin) {
 		free_recv(srx, recv);
 		return entry ? -FI_ENOMEM : -FI_EINVAL;
@@ -199,25 +207,8 @@ static TIDE_NOINLINE int direct_slowly(struct tide_srx *srx, struct tide_recv *r
 	return 0;
 }
 
-/* Sets the selector's source, or frees the receive. */
-TIDE_INLINE int direct(struct tide_srx *srx, struct tide_recv *recv, fi_addr_t source)
-{
-	struct tide_entry *entry;
-	struct tide_origin *origin;
-
-	recv->posted.selector.source = NULL;
-	if (source == FI_ADDR_UNSPEC || !srx->directed)
-		return 0;
-	entry = srx->table ? tide_table_at(srx->table, source) : NULL;
-	origin = entry && entry->peer ? tide_origin_find(entry->peer, srx) : NULL;
-	if (tide_unlikely(!origin))
-		return direct_slowly(srx, recv, entry);
-	recv->posted.selector.source = &origin->sources[is_tagged(recv)];
-	return 0;
-}
-
 /* Returns whether waiting messages have used the receive up. */
-static TIDE_NOINLINE bool match_waiting(struct tide_srx *srx, struct tide_recv *recv)
+static bool match_waiting(struct tide_srx *srx, struct tide_recv *recv)
 {
 	struct tide_message *message;
 
@@ -351,32 +342,11 @@ static TIDE_NOINLINE void take_message(struct tide_conn *conn, struct tide_origi
 	fill(&envelope, &slice, payload, length);
 }
 
-/* Whether the message needs no more than a copy and a completion. */
-TIDE_INLINE bool is_plain(const struct tide_receiver *receiver, const struct tide_recv *recv,
-			  const struct tide_frame *frame)
+TIDE_NOINLINE void tide_plain_copy_and_free(void *to, const void *payload, size_t length,
+					    struct tide_recv *recv)
 {
-	return !(frame->flags & ~TIDE_FRAME_CQ_DATA) && !(recv->flags & FI_MULTI_RECV) &&
-	       frame->length <= recv->buffer.parts[0].iov_len && receiver->cq &&
-	       !receiver->names_strangers;
-}
-
-TIDE_INLINE void take_plain(struct tide_conn *conn, struct tide_receiver *receiver,
-			    struct tide_recv *recv, const struct tide_frame *frame,
-			    const uint8_t *payload)
-{
-	void *to = recv->buffer.parts[0].iov_base;
-	uint64_t flags = FI_RECV | (recv->flags & KINDS) | (frame->flags ? FI_REMOTE_CQ_DATA : 0);
-
-	tide_copy(to, payload, frame->length);
-	if (tide_likely((recv->flags | receiver->completion) & FI_COMPLETION))
-		tide_cq_add(receiver->cq,
-			    (struct tide_completion){{recv->context, flags, frame->length, to,
-						      frame->data, frame->tag},
-						     conn->peer->ticket});
-	tide_counter_note(receiver->counter, false);
-	tide_credits_release(&conn->credits, tide_credit_cost(frame->length));
-	tide_conn_count_in(conn, frame->length);
-	free_recv(receiver->srx, recv);
+	tide_copy(to, payload, length);
+	tide_free(recv);
 }
 
 void tide_recv_on_message(struct tide_conn *conn, struct tide_receiver *receiver,
@@ -398,9 +368,11 @@ void tide_recv_on_message(struct tide_conn *conn, struct tide_receiver *receiver
 	posted = tide_match_find_posted(&srx->matchers[tagged], &origin->sources[tagged],
 					frame->tag);
 	recv = posted ? tide_container(posted, struct tide_recv, posted) : NULL;
-	if (tide_likely(recv && is_plain(receiver, recv, frame))) {
+	if (receiver == conn->port->receivers && !conn->dropping)
+		conn->origin = origin;
+	if (recv && tide_plain_fits(receiver, recv, frame)) {
 		tide_match_unpost(&srx->matchers[tagged], posted);
-		take_plain(conn, receiver, recv, frame, payload);
+		tide_plain_take(conn, receiver, recv, frame, payload, tagged);
 	} else {
 		take_message(conn, origin, receiver, recv, frame, payload);
 	}

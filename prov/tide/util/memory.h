@@ -31,15 +31,24 @@ static inline void *tide_pool_get(struct tide_pool *pool)
 	return object;
 }
 
-static inline void tide_pool_put(struct tide_pool *pool, void *object)
+static inline bool tide_pool_has_room(const struct tide_pool *pool)
 {
-	if (tide_unlikely(pool->spare_count == pool->spare_max)) {
-		tide_free(object);
-		return;
-	}
+	return pool->spare_count != pool->spare_max;
+}
+
+static inline void tide_pool_keep(struct tide_pool *pool, void *object)
+{
 	*(void **) object = pool->spare;
 	pool->spare = object;
 	pool->spare_count++;
+}
+
+static inline void tide_pool_put(struct tide_pool *pool, void *object)
+{
+	if (tide_likely(tide_pool_has_room(pool)))
+		tide_pool_keep(pool, object);
+	else
+		tide_free(object);
 }
 
 #endif
