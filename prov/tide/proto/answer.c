@@ -10,7 +10,7 @@ static void failed(struct tide_call *call, int error)
 
 static void stepped(struct tide_call *call)
 {
-	if (call->step.type == TIDE_STEP_CONFIRM)
+	if (call->step.type == TIDE_STEP_CONFIRM && tide_call_agree(call))
 		tide_conn_step(call->owner, &(struct tide_link_event){.type = TIDE_LINK_CONFIRMED},
 			       call);
 	else
@@ -19,9 +19,16 @@ static void stepped(struct tide_call *call)
 
 static const struct tide_call_ops call_ops = {.stepped = stepped, .failed = failed};
 
-static int make_path(struct tide_port *port, struct tide_call *call)
+static enum tide_transport transport_for(const struct tide_conn *conn, const struct tide_call *call)
 {
-	int ret = tide_call_offer(call, &port->engine->hub, call->step.transport);
+	unsigned fallback = tide_call_transports(call) & 1U << TIDE_TCP;
+
+	return tide_dial_choose(conn, 1U << call->step.transport | fallback);
+}
+
+static int make_path(struct tide_port *port, struct tide_call *call, enum tide_transport transport)
+{
+	int ret = tide_call_offer(call, &port->engine->hub, transport);
 
 	return ret ? ret : tide_call_join(call);
 }
@@ -95,7 +102,7 @@ void tide_answer_open(struct tide_listener *listener, struct tide_call *call)
 
 	if (!conn && (call->step.epoch || port->closing))
 		tide_call_turn_down(call, TIDE_STEP_REFUSE, NULL, 0);
-	else if (!conn || make_path(port, call))
+	else if (!conn || make_path(port, call, transport_for(conn, call)))
 		tide_call_end(call); /* for lack of memory or descriptors: they will call again */
 	else
 		hand_over(conn, call);
@@ -107,7 +114,7 @@ int tide_answer_request(struct tide_port *port, struct tide_call *call)
 	int ret = tide_call_unpark(call, &port->engine->worker);
 
 	if (!ret)
-		ret = make_path(port, call);
+		ret = make_path(port, call, call->step.transport);
 	if (!ret) {
 		conn = tide_port_partner(port, &call->greeting.addresses[0]);
 		ret = conn ? 0 : -FI_ENOMEM;

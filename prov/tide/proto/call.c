@@ -4,6 +4,9 @@
 
 #include "util/process.h"
 
+/* A queue pair gets this long to connect, and at most a quarter of the link's time. */
+#define PATH_PATIENCE_MS 5000
+
 _Static_assert(TIDE_PATH_INFO_SIZE == TIDE_HANDSHAKE_PATH_INFO, "a step carries a path's half");
 
 static unsigned greeting_flags(const struct tide_call *call, bool dialler)
@@ -117,8 +120,8 @@ static void receive(struct tide_call *call)
 	ssize_t got = tide_socket_receive(call->socket, message + call->have, size - call->have,
 					  call->theirs.fds);
 
-	if (got < 0) {
-		call->ops->failed(call, (int) -got);
+	if (got < 0 || (got && call->state == TIDE_CALL_AWAITS_PATH)) {
+		call->ops->failed(call, got < 0 ? (int) -got : EPROTO);
 		return;
 	}
 	call->have += (size_t) got;
@@ -246,26 +249,51 @@ unsigned tide_call_transports(const struct tide_call *call)
 	       (call->unix_socket ? shm : ~shm);
 }
 
+static void path_is_known(struct tide_verbs_waiter *waiter, bool connected)
+{
+	struct tide_call *call = tide_container(waiter, struct tide_call, path.waiter);
+
+	if (connected || tide_path_fall_back(&call->path))
+		call->ops->joined(call);
+	else
+		call->ops->failed(call, EHOSTUNREACH);
+}
+
 int tide_call_offer(struct tide_call *call, struct tide_hub *hub, enum tide_transport transport)
 {
-	return tide_path_offer(&call->path, hub, transport, &call->ours);
+	call->path.transport = transport;
+	call->path.tcp_allowed = tide_call_transports(call) & 1U << TIDE_TCP;
+	call->path.waiter.done = path_is_known;
+	return tide_path_offer(&call->path, hub, call->dialled ? -1 : call->socket, &call->ours);
+}
+
+bool tide_call_agree(struct tide_call *call)
+{
+	return call->step.transport == call->path.transport ||
+	       (call->step.transport == TIDE_TCP && tide_path_fall_back(&call->path));
 }
 
 int tide_call_join(struct tide_call *call)
 {
-	if (call->step.transport != call->path.transport)
+	uint32_t link_ms = call->identity->link.connect_timeout_ms;
+	int ret;
+
+	if (call->dialled && !tide_call_agree(call))
 		return -EINVAL;
-	return tide_path_join(&call->path, &call->theirs);
+	ret = tide_path_join(&call->path, &call->theirs,
+			     (uint32_t) tide_min(PATH_PATIENCE_MS, link_ms / 4));
+	if (ret == -EINPROGRESS)
+		call->state = TIDE_CALL_AWAITS_PATH;
+	return ret;
 }
 
 void tide_call_send(struct tide_call *call, struct tide_step *step)
 {
 	bool offers = step->type == TIDE_STEP_OPEN || step->type == TIDE_STEP_ACCEPT;
 
-	if (offers) {
-		step->transport = (uint8_t) call->path.transport;
+	step->transport = (uint8_t) call->path.transport;
+	if (offers)
 		memcpy(step->path_info, call->ours.info, sizeof(step->path_info));
-	}
 	tide_step_seal(&call->transcript, step);
 	send_message(call, step, sizeof(*step),
 		     offers && call->ours.fds[0] >= 0 ? call->ours.fds : NULL);

@@ -7,18 +7,20 @@
 
 struct tide_call;
 
-/* Each may end the call, and `failed` must. */
+/* Each may end the call, and `failed` must. Only a dialler needs `joined`. */
 struct tide_call_ops {
 	void (*greeted)(struct tide_call *call);
 	void (*stepped)(struct tide_call *call);
 	/* `error` is a positive errno, or 0 if `verdict` says what was wrong. */
 	void (*failed)(struct tide_call *call, int error);
+	void (*joined)(struct tide_call *call);
 };
 
 enum tide_call_state {
 	TIDE_CALL_CONNECTING,
 	TIDE_CALL_AWAITS_GREETING,
-	TIDE_CALL_AWAITS_STEP
+	TIDE_CALL_AWAITS_STEP,
+	TIDE_CALL_AWAITS_PATH
 };
 
 struct tide_call {
@@ -71,8 +73,14 @@ unsigned tide_call_transports(const struct tide_call *call);
 /* Makes our half of the path, for the open or accept that is to follow. */
 int tide_call_offer(struct tide_call *call, struct tide_hub *hub, enum tide_transport transport);
 
-/* Joins the half that came with their open or accept. */
+/*
+ * Joins the half that came with their open or accept. If a dialler gets -EINPROGRESS, `joined` or
+ * `failed` follows.
+ */
 int tide_call_join(struct tide_call *call);
+
+/* Whether their latest step's transport is ours, or one that we have now fallen back to. */
+bool tide_call_agree(struct tide_call *call);
 
 /* A failure shows as the call's own, later. */
 void tide_call_send(struct tide_call *call, struct tide_step *step);

@@ -128,6 +128,7 @@ static int attach(struct tide_conn *conn, struct tide_call *call)
 		.socket = tide_call_take_socket(call),
 		.sink = &conn->sink,
 		.epoch = (uint8_t) conn->link.epoch,
+		.resumable = conn->link.resumable,
 		.peer_received = call->step.received,
 	};
 	int ret = tide_path_attach(&call->path, &conn->engine->hub, &attachment, &conn->channel);
@@ -235,6 +236,12 @@ static void heed_channel(struct tide_conn *conn)
 {
 	struct tide_channel *channel = conn->channel;
 
+	if (channel->transport != conn->transport) {
+		tide_epoch_book_traffic(conn);
+		conn->transport = channel->transport;
+		conn->resumes++;
+		log_change(conn, "handed over");
+	}
 	if (channel->hung_up)
 		channel->ops->drain(channel);
 	if (channel->fault) {

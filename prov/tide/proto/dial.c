@@ -241,10 +241,12 @@ static bool passes_over_shm(struct tide_conn *conn, struct tide_call *call)
 	return true;
 }
 
-/* The best, but a path that has just failed is not tried again while there is another. */
-static enum tide_transport choose_transport(const struct tide_conn *conn, unsigned transports)
+enum tide_transport tide_dial_choose(const struct tide_conn *conn, unsigned transports)
 {
-	if (conn->link.state == TIDE_LINK_RESUMING && transports & 1U << TIDE_TCP)
+	bool doubts_rdma = conn->transport == TIDE_TCP || conn->link.cause == FI_ETIMEDOUT ||
+			   tide_path_fabric_failed(conn->channel);
+
+	if (conn->link.live && doubts_rdma && transports & 1U << TIDE_TCP)
 		return TIDE_TCP;
 	return (enum tide_transport) __builtin_ctz(transports);
 }
@@ -276,7 +278,7 @@ static void greeted(struct tide_call *call)
 		return;
 	} else if (!transports) {
 		rule_out(conn, call, "FI_TIDE_TRANSPORTS leaves the two ends no path in common");
-	} else if (tide_call_offer(call, &conn->engine->hub, choose_transport(conn, transports))) {
+	} else if (tide_call_offer(call, &conn->engine->hub, tide_dial_choose(conn, transports))) {
 		conn->dial.shm_setbacks += call->unix_socket;
 		report(conn, FI_EAGAIN);
 	} else {
@@ -284,7 +286,7 @@ static void greeted(struct tide_call *call)
 	}
 }
 
-static void stepped(struct tide_call *call)
+static void joined(struct tide_call *call)
 {
 	struct tide_conn *conn = call->owner;
 	struct tide_link_event accepted = {
@@ -294,14 +296,31 @@ static void stepped(struct tide_call *call)
 		.resumable = conn->port->table && !call->unix_socket,
 	};
 
+	tide_conn_step(conn, &accepted, call);
+}
+
+static void take_accept(struct tide_call *call)
+{
+	int ret = tide_call_join(call);
+
+	if (!ret)
+		joined(call);
+	else if (ret != -EINPROGRESS)
+		failed(call, EPROTO);
+}
+
+static void stepped(struct tide_call *call)
+{
+	struct tide_conn *conn = call->owner;
+
 	if (call->step.type == TIDE_STEP_REFUSE)
 		refused(conn, call);
 	else if (call->step.type == TIDE_STEP_DEFER)
 		report(conn, FI_EAGAIN);
-	else if (call->step.type != TIDE_STEP_ACCEPT || tide_call_join(call))
-		failed(call, EPROTO);
+	else if (call->step.type == TIDE_STEP_ACCEPT)
+		take_accept(call);
 	else
-		tide_conn_step(conn, &accepted, call);
+		failed(call, EPROTO);
 }
 
-static const struct tide_call_ops call_ops = {greeted, stepped, failed};
+static const struct tide_call_ops call_ops = {greeted, stepped, failed, joined};

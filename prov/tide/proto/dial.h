@@ -23,6 +23,9 @@ void tide_dial_init(struct tide_dial *dial);
 void tide_dial_start(struct tide_conn *conn);
 void tide_dial_stop(struct tide_conn *conn);
 
+/* The best of the transports; but an epoch that RDMA has let down goes on over TCP if it may. */
+enum tide_transport tide_dial_choose(const struct tide_conn *conn, unsigned transports);
+
 /* The call, ours or theirs, has become the link's path. Ends it. */
 void tide_dial_succeeded(struct tide_conn *conn, struct tide_call *call);
 

@@ -59,7 +59,8 @@ static void stepped(struct tide_call *call)
 	listener->opened(listener, call);
 }
 
-static const struct tide_call_ops call_ops = {greeted, stepped, failed};
+static const struct tide_call_ops call_ops = {
+	.greeted = greeted, .stepped = stepped, .failed = failed};
 
 static void take_call(struct tide_listener *listener, int socket, bool local)
 {

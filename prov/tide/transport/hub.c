@@ -1,12 +1,14 @@
 #include "transport/hub.h"
 
 #include "transport/inbox.h"
+#include "transport/verbs.h"
 
 #define SPARE_STAGES 4
 
 void tide_hub_init(struct tide_hub *hub, struct tide_worker *worker)
 {
 	hub->worker = worker;
+	hub->verbs = NULL;
 	tide_shm_hub_init(&hub->shm, worker);
 	tide_tcp_hub_init(&hub->tcp);
 	tide_segment_pools_init(&hub->segments);
@@ -16,6 +18,7 @@ void tide_hub_init(struct tide_hub *hub, struct tide_worker *worker)
 void tide_hub_destroy(struct tide_hub *hub)
 {
 	tide_shm_hub_destroy(&hub->shm);
+	tide_verbs_hub_destroy(hub);
 	tide_segment_pools_drain(&hub->segments);
 	tide_pool_drain(&hub->stages);
 }

@@ -10,6 +10,7 @@ struct tide_hub {
 	struct tide_worker *worker;
 	struct tide_shm_hub shm;
 	struct tide_tcp_hub tcp;
+	struct tide_verbs_hub *verbs; /* NULL while it is not in use */
 	struct tide_segment_pools segments;
 	struct tide_pool stages;
 };

@@ -117,18 +117,12 @@ bool tide_outbox_lend(struct tide_outbox *outbox, const void *header, size_t hea
 	return true;
 }
 
-static bool overlaps(const struct tide_segment *segment, uintptr_t base, size_t size)
-{
-	uintptr_t start = (uintptr_t) segment->bytes;
-
-	return start >= base ? start - base < size : base - start < segment->size;
-}
-
 bool tide_outbox_recall(struct tide_outbox *outbox, const void *base, size_t size)
 {
 	for (struct tide_segment *segment = outbox->first; segment && outbox->loans;
 	     segment = segment->next) {
-		if (!segment->lent || !overlaps(segment, (uintptr_t) base, size))
+		if (!segment->lent ||
+		    !tide_ranges_overlap(segment->bytes, segment->size, base, size))
 			continue;
 		segment->recalled = tide_alloc(segment->size);
 		if (!segment->recalled)

@@ -2,11 +2,16 @@
 
 #include <errno.h>
 
-#include "transport/verbs.h"
 #include "util/process.h"
 
+/* What is in a half's info. */
+union terms {
+	struct tide_shm_terms shm;
+	struct tide_verbs_terms verbs;
+};
+
 _Static_assert(TIDE_SHM_FDS == TIDE_SOCKET_FDS, "a handshake passes a ring and a bell");
-_Static_assert(sizeof(struct tide_shm_terms) <= TIDE_PATH_INFO_SIZE, "the terms fit a handshake");
+_Static_assert(sizeof(union terms) <= TIDE_PATH_INFO_SIZE, "the terms fit a handshake");
 
 unsigned tide_path_usable(unsigned transports)
 {
@@ -15,30 +20,44 @@ unsigned tide_path_usable(unsigned transports)
 	return transports;
 }
 
-int tide_path_offer(struct tide_path *path, struct tide_hub *hub, enum tide_transport transport,
-		    struct tide_path_half *ours)
+bool tide_path_fall_back(struct tide_path *path)
 {
-	struct tide_shm_terms terms;
-	int ret;
-
-	*ours = (struct tide_path_half){.fds = {-1, -1}};
-	path->transport = transport;
-	if (transport != TIDE_SHM)
-		return 0;
-	ret = tide_shm_create(&hub->shm, &path->shm, &terms, ours->fds);
-	if (!ret)
-		memcpy(ours->info, &terms, sizeof(terms));
-	return ret;
+	if (path->transport != TIDE_VERBS || !path->tcp_allowed)
+		return false;
+	tide_path_abandon(path);
+	path->transport = TIDE_TCP;
+	return true;
 }
 
-int tide_path_join(struct tide_path *path, const struct tide_path_half *theirs)
+int tide_path_offer(struct tide_path *path, struct tide_hub *hub, int answered,
+		    struct tide_path_half *ours)
 {
-	struct tide_shm_terms terms;
+	union terms terms;
+	int ret = 0;
 
-	if (path->transport != TIDE_SHM)
-		return 0;
+	memset(&terms, 0, sizeof(terms));
+	*ours = (struct tide_path_half){.fds = {-1, -1}};
+	if (path->transport == TIDE_SHM)
+		ret = tide_shm_create(&hub->shm, &path->shm, &terms.shm, ours->fds);
+	else if (path->transport == TIDE_VERBS)
+		ret = tide_verbs_offer(hub, answered, &path->verbs, &terms.verbs);
+	if (ret)
+		return tide_path_fall_back(path) ? 0 : ret;
+	memcpy(ours->info, &terms, sizeof(terms));
+	return 0;
+}
+
+int tide_path_join(struct tide_path *path, const struct tide_path_half *theirs,
+		   uint32_t patience_ms)
+{
+	union terms terms;
+
 	memcpy(&terms, theirs->info, sizeof(terms));
-	return tide_shm_join(path->shm, &terms, theirs->fds);
+	if (path->shm)
+		return tide_shm_join(path->shm, &terms.shm, theirs->fds);
+	if (path->verbs)
+		return tide_verbs_join(path->verbs, &terms.verbs, &path->waiter, patience_ms);
+	return 0;
 }
 
 static void start(struct tide_channel *channel, const struct tide_attachment *attachment)
@@ -47,11 +66,25 @@ static void start(struct tide_channel *channel, const struct tide_attachment *at
 	channel->epoch = attachment->epoch;
 }
 
-static int attach_stream(struct tide_hub *hub, const struct tide_attachment *attachment,
-			 struct tide_channel **channel)
+static int open_carrier(struct tide_path *path, struct tide_hub *hub,
+			const struct tide_attachment *attachment, struct tide_carrier **carrier)
+{
+	struct tide_verbs *verbs = path->verbs;
+	enum tide_verbs_recovery recovery = TIDE_VERBS_RESUMES;
+
+	if (!verbs)
+		return tide_tcp_open(hub, attachment->socket, carrier);
+	if (!attachment->resumable)
+		recovery = path->tcp_allowed ? TIDE_VERBS_HANDS_OVER : TIDE_VERBS_ENDS;
+	path->verbs = NULL;
+	return tide_verbs_attach(verbs, attachment->socket, recovery, carrier);
+}
+
+static int attach_stream(struct tide_path *path, struct tide_hub *hub,
+			 const struct tide_attachment *attachment, struct tide_channel **channel)
 {
 	struct tide_carrier *carrier;
-	int ret = tide_tcp_open(hub, attachment->socket, &carrier);
+	int ret = open_carrier(path, hub, attachment, &carrier);
 
 	if (ret)
 		return ret;
@@ -75,7 +108,7 @@ int tide_path_attach(struct tide_path *path, struct tide_hub *hub,
 	struct tide_shm *shm = path->shm;
 
 	if (!shm)
-		return attach_stream(hub, attachment, channel);
+		return attach_stream(path, hub, attachment, channel);
 	path->shm = NULL;
 	*channel = &shm->channel;
 	start(*channel, attachment);
@@ -86,11 +119,19 @@ void tide_path_abandon(struct tide_path *path)
 {
 	if (path->shm)
 		path->shm->channel.ops->close(&path->shm->channel);
+	if (path->verbs)
+		tide_verbs_abandon(path->verbs);
 	path->shm = NULL;
+	path->verbs = NULL;
 }
 
 uint64_t tide_path_received(const struct tide_channel *channel)
 {
 	return channel && tide_channel_is_stream(channel) ? tide_stream_of(channel)->inbox.received
 							  : 0;
+}
+
+bool tide_path_fabric_failed(const struct tide_channel *channel)
+{
+	return channel && tide_channel_is_stream(channel) && tide_stream_of(channel)->fabric_failed;
 }

@@ -139,7 +139,12 @@ static void detach(struct tide_channel *channel)
 void tide_stream_recall(struct tide_channel *channel, const void *base, size_t size)
 {
 	struct tide_outbox *outbox = &tide_stream_of(channel)->outbox;
+	struct tide_carrier *carrier = tide_stream_of(channel)->carrier;
 
+	if (carrier && carrier->ops->recall) {
+		carrier->ops->release(carrier, tide_stream_acknowledged(channel));
+		carrier->ops->recall(carrier, base, size);
+	}
 	if (tide_outbox_recall(outbox, base, size))
 		return;
 	/* The stream now has a gap, so nothing more of it may be written. */
@@ -183,7 +188,8 @@ static void acknowledge_input(struct tide_stream *stream)
 {
 	stream->owes_acknowledgement |= stream->inbox.news && stream->told < stream->inbox.received;
 	stream->inbox.news = false;
-	if (stream->inbox.received - stream->told >= ACKNOWLEDGE_AFTER)
+	if (stream->inbox.received - stream->told >= ACKNOWLEDGE_AFTER ||
+	    stream->told < stream->borrowed)
 		send_idle_frame(stream);
 	else if (stream->owes_acknowledgement && stream->rest.when == TIDE_NEVER)
 		/* Rounded, so that one wake-up serves all streams. */
@@ -214,6 +220,8 @@ static bool read_up_to(struct tide_stream *stream, size_t budget, bool until_emp
 	if (stream->inbox.received == start)
 		return false;
 	tide_outbox_acknowledge(&stream->outbox, tide_stream_acknowledged(channel));
+	if (stream->carrier->ops->release)
+		stream->carrier->ops->release(stream->carrier, stream->outbox.acknowledged);
 	acknowledge_input(stream);
 	return true;
 }
@@ -228,9 +236,11 @@ static void drain(struct tide_channel *channel)
 	struct tide_stream *stream = tide_stream_of(channel);
 	struct tide_carrier *carrier = stream->carrier;
 
-	if (carrier)
-		read_up_to(stream, channel->hung_up ? SIZE_MAX : carrier->ops->unread(carrier),
-			   true);
+	if (carrier) {
+		size_t unread = carrier->ops->unread(carrier);
+
+		read_up_to(stream, channel->hung_up ? SIZE_MAX : unread, true);
+	}
 }
 
 static void ping(struct tide_channel *channel)

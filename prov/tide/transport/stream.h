@@ -22,11 +22,19 @@ struct tide_carrier_ops {
 	ssize_t (*write)(struct tide_carrier *carrier, const struct tide_segment *segments,
 			 size_t offset);
 	ssize_t (*read)(struct tide_carrier *carrier, struct tide_intake *intake);
-	/* How many bytes have reached this host and have not been read. */
+	/* How many bytes have reached this host and have not been read. Reads then get them. */
 	size_t (*unread)(struct tide_carrier *carrier);
 	/* Whether all that was written has reached the peer's host. */
 	bool (*settled)(struct tide_carrier *carrier);
 	void (*close)(struct tide_carrier *carrier);
+
+	/*
+	 * For a carrier whose device uses the application's memory between calls; else NULL. The
+	 * first says how much the peer has received. After the second, the device neither writes
+	 * nor serves that memory, even if the path has to end for it.
+	 */
+	void (*release)(struct tide_carrier *carrier, uint64_t position);
+	void (*recall)(struct tide_carrier *carrier, const void *base, size_t size);
 };
 
 struct tide_carrier {
@@ -40,9 +48,11 @@ struct tide_stream {
 	struct tide_carrier *carrier; /* NULL between paths */
 	struct tide_outbox outbox;
 	struct tide_inbox inbox;
-	uint64_t told;	/* as much of the input as the peer knows to have arrived */
-	uint64_t heard; /* the input's size at the last look for life */
+	uint64_t told;	   /* as much of the input as the peer knows to have arrived */
+	uint64_t heard;	   /* the input's size at the last look for life */
+	uint64_t borrowed; /* the peer keeps memory locked until it is told of this much */
 	bool owes_acknowledgement;
+	bool fabric_failed; /* so the rest of the epoch is better off on TCP */
 	unsigned hurried_in_pass;
 	struct tide_task writing;
 	struct tide_timer rest;

@@ -29,6 +29,14 @@ static inline void tide_buffer_add(struct tide_buffer *buffer, const void *base,
 	buffer->size += size;
 }
 
+/* The second may cover all memory. */
+static inline bool tide_ranges_overlap(const void *a, size_t a_size, const void *b, size_t b_size)
+{
+	uintptr_t first = (uintptr_t) a, second = (uintptr_t) b;
+
+	return first >= second ? first - second < b_size : second - first < a_size;
+}
+
 /* Describes up to `size` bytes from `offset` on, with no empty part. */
 void tide_buffer_slice(const struct tide_buffer *buffer, size_t offset, size_t size,
 		       struct tide_buffer *slice);

@@ -58,25 +58,43 @@ void tide_fd_begin(void)
 	lock_fds();
 }
 
-int tide_fd_record(int fd)
+static bool note_fd(int fd)
 {
-	if (fd < 0)
-		return -errno;
 	if ((size_t) fd >= fds.size) {
 		size_t size = 2 * (size_t) fd + 64;
 		bool *ours = tide_realloc(fds.ours, size);
 
-		if (!ours) {
-			close(fd);
-			return -ENOMEM;
-		}
+		if (!ours)
+			return false;
 		memset(ours + fds.size, 0, size - fds.size);
 		fds.ours = ours;
 		fds.size = size;
 	}
 	fds.ours[fd] = true;
 	fds.count++;
-	return fd;
+	return true;
+}
+
+static void forget_fd(int fd)
+{
+	if ((size_t) fd >= fds.size || !fds.ours[fd])
+		return;
+	fds.ours[fd] = false;
+	if (!--fds.count) {
+		tide_free(fds.ours);
+		fds.ours = NULL;
+		fds.size = 0;
+	}
+}
+
+int tide_fd_record(int fd)
+{
+	if (fd < 0)
+		return -errno;
+	if (note_fd(fd))
+		return fd;
+	close(fd);
+	return -ENOMEM;
 }
 
 int tide_fd_record_and_end(int fd)
@@ -92,14 +110,23 @@ void tide_fd_close(int *fd)
 		return;
 	lock_fds();
 	close(*fd);
-	fds.ours[*fd] = false;
-	if (!--fds.count) {
-		tide_free(fds.ours);
-		fds.ours = NULL;
-		fds.size = 0;
-	}
+	forget_fd(*fd);
 	tide_fd_end();
 	*fd = -1;
+}
+
+void tide_fd_adopt(int fd)
+{
+	tide_fd_begin();
+	note_fd(fd);
+	tide_fd_end();
+}
+
+void tide_fd_disown(int fd)
+{
+	lock_fds();
+	forget_fd(fd);
+	tide_fd_end();
 }
 
 int tide_flag_open(void)

@@ -23,6 +23,10 @@ int tide_fd_record_and_end(int fd);
 /* Sets *fd to -1; a negative one is left alone. */
 void tide_fd_close(int *fd);
 
+/* The same record for a descriptor that a library opens and closes, as far as memory allows. */
+void tide_fd_adopt(int fd);
+void tide_fd_disown(int fd);
+
 /* An eventfd used as a flag: readable from tide_flag_raise until tide_flag_lower. */
 int tide_flag_open(void);
 void tide_flag_raise(int fd);
