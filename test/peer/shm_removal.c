@@ -56,11 +56,12 @@ TEST(shm, P2_a_discard_ends_the_senders_wait_and_is_counted)
 	sender = scene_add_sender(&scene, 0);
 	shm_send(&scene, sender, XFER(.tag = 1, .size = SMALL));
 	shm_send(&scene, sender, XFER(.size = SMALL, .untagged = true));
+	shm_send(&scene, sender, XFER(.size = 16 * KIB));
 	shm_send(&scene, sender, XFER(.size = LARGE));
 	expect_done(claim = post_recv(scene.node, XFER(.tag = 1, .flags = FI_PEEK | FI_CLAIM)));
 	post_recv(scene.node, XFER(.tag = 2));
 
-	expect_purge(&scene.owner, 0, .posted = 1, .unexpected = 2, .matched = 1);
+	expect_purge(&scene.owner, 0, .posted = 1, .unexpected = 3, .matched = 1);
 	SCENE_AWAIT(&scene, !sender->unfinished);
 	claim->xfer.flags = FI_CLAIM;
 	expect_cancelled(op_post(claim));
@@ -154,5 +155,23 @@ TEST(shm, closing_it_drops_its_waiting_messages)
 	shm_send(&scene, scene_add_stranger(&scene), XFER(.size = 2 * KIB));
 	scene_close_feeder(&scene);
 	expect_no_message(scene.node, 0);
+	scene_close(&scene);
+}
+
+TEST(shm, P7_a_removal_between_two_segments_spoils_no_other_message)
+{
+	struct scene scene;
+	struct shm *sender = open_in_segments(&scene), *other = scene_add_sender(&scene, 1);
+	struct op *receive;
+
+	shm_send(&scene, other, XFER(.tag = 9));
+	shm_send(&scene, sender, XFER(.size = 8 * MIB));
+	expect_purge(&scene.owner, 0, .unexpected = 1);
+	shm_send(&scene, other, XFER(.size = 8 * MIB, .seed = 1));
+	SCENE_AWAIT(&scene, !sender->unfinished && !other->unfinished);
+	receive = post_recv(scene.node, XFER(.addr = 1, .size = 8 * MIB));
+	expect_payload(scene_finish(&scene, receive), 8 * MIB, 1);
+	expect_no_message(scene.node, 0);
+	expect_quiet(scene.node);
 	scene_close(&scene);
 }

@@ -2,6 +2,12 @@
 
 #define SPARE_LOANS 256
 
+/*
+ * shm may be copying a longer message in segments while it waits. Its discard does not stop that,
+ * and the segments that follow land in some other message.
+ */
+#define DISCARD_MAX (32 * TIDE_KIB)
+
 /* An id is this mark, 31 bits of the entry's generation, and its index. */
 #define ID_MARK (1ULL << 63)
 
@@ -10,7 +16,7 @@ enum loan_state {
 	LOAN_WAITING,  /* or claimed */
 	LOAN_MATCHED,  /* the provider may write to the buffer */
 	LOAN_DOOMED,   /* the same, but its sender has been removed */
-	LOAN_FINISHED, /* the provider is yet to free it */
+	LOAN_FINISHED, /* it has no receive any more, and the provider is yet to free it */
 	LOAN_RETURNED  /* it goes when the call out that it is in returns */
 };
 
@@ -22,7 +28,7 @@ struct tide_loan {
 	struct tide_envelope envelope; /* holds its peer while matched */
 	struct tide_message *message;  /* while offered or waiting; its bytes point here */
 	struct tide_slice slice;
-	struct iovec whole; /* stands in for a buffer that is too short */
+	struct iovec whole; /* stands in for a buffer that is too short, or for none */
 	void *descriptors[TIDE_BUFFER_PARTS];
 	struct tide_list of_foreign;
 	struct tide_list of_origin; /* while waiting or matched */
@@ -105,6 +111,7 @@ static void free_loan(struct tide_loan *loan)
 	loan->state = LOAN_RETURNED;
 	if (loan->in_call)
 		return;
+	tide_free(loan->whole.iov_base);
 	tide_list_unlink(&loan->of_foreign);
 	tide_pool_put(&loan->foreign->pool, loan);
 }
@@ -129,25 +136,35 @@ static int call_out(struct tide_loan *loan, int (*operation)(void *entry))
 	return ret;
 }
 
-/* Shows the provider the buffer, which `loan->slice` describes. */
-static void lend(struct tide_loan *loan, struct tide_origin *origin)
+/* Without memory, `whole` has no base. */
+static void make_room_for_whole(struct tide_loan *loan)
+{
+	loan->whole = (struct iovec){tide_alloc(loan->envelope.size), loan->envelope.size};
+}
+
+static void show_buffer(struct tide_loan *loan)
 {
 	struct tide_peer_rx_entry *entry = &loan->room.entry;
-	struct tide_buffer *buffer = &loan->slice.buffer;
 
+	entry->iov = loan->whole.iov_base ? &loan->whole : loan->slice.buffer.parts;
+	entry->count = loan->whole.iov_base ? 1 : loan->slice.buffer.count;
+	entry->desc = loan->descriptors;
+	entry->context = loan;
+	entry->flags |= FI_COMPLETION;
+}
+
+/* Gives the provider the buffer that `loan->slice` describes. */
+static void lend(struct tide_loan *loan, struct tide_origin *origin)
+{
 	loan->state = LOAN_MATCHED;
 	loan->envelope.peer = tide_peer_hold(origin->peer);
 	leave_origin(loan);
 	tide_list_append(&origin->loans, &loan->of_origin);
 
 	/* Providers truncate in different ways, and shm overruns its own memory when it does. */
-	if (buffer->size < loan->envelope.size)
-		loan->whole = (struct iovec){tide_alloc(loan->envelope.size), loan->envelope.size};
-	entry->iov = loan->whole.iov_base ? &loan->whole : buffer->parts;
-	entry->count = loan->whole.iov_base ? 1 : buffer->count;
-	entry->desc = loan->descriptors;
-	entry->context = loan;
-	entry->flags |= FI_COMPLETION;
+	if (loan->slice.buffer.size < loan->envelope.size)
+		make_room_for_whole(loan);
+	show_buffer(loan);
 }
 
 static bool is_lent(const struct tide_loan *loan)
@@ -162,7 +179,6 @@ static void finish(struct tide_loan *loan, int error)
 	if (loan->whole.iov_base && !error)
 		tide_buffer_write(&loan->slice.buffer, 0, loan->whole.iov_base,
 				  loan->slice.buffer.size);
-	tide_free(loan->whole.iov_base);
 	loan->state = LOAN_FINISHED;
 	leave_origin(loan);
 	tide_recv_complete(&loan->envelope, &loan->slice, error);
@@ -205,13 +221,22 @@ void tide_foreign_start(struct tide_message *message, const struct tide_slice *s
 	start(loan);
 }
 
-/* The owner frees a discarded entry, though the provider may have asked for that as well. */
+/* A long message is received instead, into memory that nobody reads. */
 static void discard(struct tide_loan *loan)
 {
 	const struct tide_ops_srx_peer *ops = loan->foreign->fid.peer_ops;
 
 	loan->state = LOAN_FINISHED;
 	leave_origin(loan);
+	if (loan->envelope.size > DISCARD_MAX)
+		make_room_for_whole(loan);
+	if (loan->whole.iov_base) {
+		show_buffer(loan);
+		start(loan);
+		return;
+	}
+	/* The owner frees a discarded entry, though the provider may have asked for that as well.
+	 */
 	call_out(loan, loan->envelope.tagged ? ops->discard_tag : ops->discard_msg);
 	free_loan(loan);
 }
