@@ -1,5 +1,4 @@
-/* Both C and C++: reaches the extension of an installed tide, built from pkg-config's flags alone.
- */
+/* A whole program that uses the extension. It is both C and C++, and fits every revision. */
 #include <rdma/fi_ext_tide.h>
 
 #include <stdio.h>
@@ -52,7 +51,8 @@ int main(void)
 
 	MUST(fi_recv(ep, buffer, sizeof(buffer), NULL, peer, NULL));
 	MUST(fi_tide_srx_remove_peer(ep, peer, 0, &purged));
-	printf("purged %u posted receive\n", (unsigned int) purged.posted);
+	printf("revision %d purged %u posted receive\n", FI_TIDE_REVISION,
+	       (unsigned int) purged.posted);
 
 	MUST(fi_close(&ep->fid));
 	MUST(fi_close(&cq->fid));

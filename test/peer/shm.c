@@ -2,11 +2,7 @@
 
 #include <string.h>
 
-/* struct fi_peer_cq_context and struct fi_peer_srx_context. */
-struct import {
-	size_t size;
-	void *object;
-};
+#include "abi/manual.h"
 
 static void open_domain(struct shm *shm)
 {
@@ -27,18 +23,16 @@ static void open_domain(struct shm *shm)
 /* `owner` is NULL for a sender. */
 static void open_shm(struct shm *shm, const struct owner *owner)
 {
-	struct fi_cq_attr attr = {.format = FI_CQ_FORMAT_TAGGED, .flags = owner ? FI_PEER : 0};
-	struct import cq = {sizeof(cq), owner ? owner->cq : NULL};
+	struct fi_cq_attr attr = {.format = FI_CQ_FORMAT_TAGGED};
 	size_t size = sizeof(shm->name);
 
 	open_domain(shm);
-	CHECK_OK(fi_cq_open(shm->domain, &attr, &shm->cq, &cq));
 	CHECK_OK(fi_endpoint(shm->domain, shm->info, &shm->ep, NULL));
 	if (owner) {
-		CHECK_OK(fi_srx_context(shm->domain, &(struct fi_rx_attr){.op_flags = FI_PEER},
-					&shm->srx,
-					&(struct import){sizeof(struct import), owner->srx}));
+		CHECK_OK(import_into(shm->domain, owner->srx, owner->cq, &shm->srx, &shm->cq));
 		CHECK_OK(fi_ep_bind(shm->ep, &shm->srx->fid, 0));
+	} else {
+		CHECK_OK(fi_cq_open(shm->domain, &attr, &shm->cq, NULL));
 	}
 	CHECK_OK(fi_ep_bind(shm->ep, &shm->av->fid, 0));
 	CHECK_OK(fi_ep_bind(shm->ep, &shm->cq->fid, FI_TRANSMIT | FI_RECV));
@@ -92,16 +86,15 @@ struct shm *scene_add_stranger(struct scene *scene)
 
 void scene_introduce(struct scene *scene, struct shm *sender, fi_addr_t index)
 {
-	sender->at_feeder = owner_enrol(&scene->owner, index);
-	CHECK_EQ(fi_av_insert(scene->feeder.av, sender->name, 1, &sender->at_feeder, FI_AV_USER_ID,
-			      NULL),
-		 1);
+	CHECK_OK(introduce(scene->node->srx, index, scene->feeder.av, sender->name,
+			   &sender->at_feeder));
 }
 
 struct shm *scene_add_sender(struct scene *scene, fi_addr_t index)
 {
 	struct shm *sender = scene_add_stranger(scene);
 
+	owner_enrol(&scene->owner, index);
 	scene_introduce(scene, sender, index);
 	return sender;
 }

@@ -36,8 +36,10 @@ void scene_close(struct scene *scene);
 /* A sender that the feeder does not know. */
 struct shm *scene_add_stranger(struct scene *scene);
 
-/* Enters the sender into tide's table, at that index, and into the feeder's. */
+/* Tells the feeder that the sender has that index in tide's table. */
 void scene_introduce(struct scene *scene, struct shm *sender, fi_addr_t index);
+
+/* A sender that is in both tables. */
 struct shm *scene_add_sender(struct scene *scene, fi_addr_t index);
 
 /* One round of progress for everything that is not held. */

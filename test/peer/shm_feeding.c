@@ -166,11 +166,9 @@ TEST(shm, A4_a_strangers_messages_become_its_own_once_it_is_inserted)
 	early = post_recv(scene.node, XFER(.addr = ANY, .size = SMALL));
 	CHECK_EQ(expect_payload(early, SMALL, 0)->source, FI_ADDR_NOTAVAIL);
 
-	sender->at_feeder = owner_enrol(&scene.owner, 0);
+	owner_enrol(&scene.owner, 0);
 	expect_pending(early = post_recv(scene.node, XFER(.size = SMALL)));
-	CHECK_EQ(fi_av_insert(scene.feeder.av, sender->name, 1, &sender->at_feeder, FI_AV_USER_ID,
-			      NULL),
-		 1);
+	scene_introduce(&scene, sender, 0);
 	CHECK_EQ(expect_payload(early, SMALL, 1)->source, 0);
 	CHECK_EQ(expect_payload(post_recv(scene.node, XFER(.size = SMALL)), SMALL, 2)->source, 0);
 	scene_close(&scene);
