@@ -111,7 +111,7 @@ void tide_answer_open(struct tide_listener *listener, struct tide_call *call)
 int tide_answer_request(struct tide_port *port, struct tide_call *call)
 {
 	struct tide_conn *conn = NULL;
-	int ret = tide_call_unpark(call, &port->engine->worker);
+	int ret = tide_call_unpark(call, &port->engine->worker, &port->identity);
 
 	if (!ret)
 		ret = make_path(port, call, call->step.transport);

@@ -225,8 +225,10 @@ void tide_call_park(struct tide_call *call)
 	call->identity = NULL;
 }
 
-int tide_call_unpark(struct tide_call *call, struct tide_worker *worker)
+int tide_call_unpark(struct tide_call *call, struct tide_worker *worker,
+		     const struct tide_identity *identity)
 {
+	call->identity = identity;
 	call->worker = worker;
 	return tide_reactor_watch(&worker->control, &call->watch, call->socket, EPOLLIN);
 }

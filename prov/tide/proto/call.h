@@ -65,7 +65,8 @@ void tide_call_poll(struct tide_call *call);
 
 /* A parked call belongs to no worker, and so can move to another. */
 void tide_call_park(struct tide_call *call);
-int tide_call_unpark(struct tide_call *call, struct tide_worker *worker);
+int tide_call_unpark(struct tide_call *call, struct tide_worker *worker,
+		     const struct tide_identity *identity);
 
 /* The transports that both ends have, and that this call can lead to. */
 unsigned tide_call_transports(const struct tide_call *call);
