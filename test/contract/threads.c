@@ -23,6 +23,8 @@ struct worker {
 	uint8_t out[ECHO_MAX], in[ECHO_MAX];
 };
 
+static atomic_uint finished;
+
 /* Sends each message back to its sender; the tag is the payload's seed. */
 static void echo_step(struct node *node, void *argument)
 {
@@ -33,7 +35,8 @@ static void echo_step(struct node *node, void *argument)
 			post_recv(node, XFER(.addr = ANY, .ignore = UINT64_MAX, .size = ECHO_MAX));
 		const struct fi_cq_err_entry *got = &receive->result.entry;
 
-		AWAIT(receive->done || *stop);
+		for (uint64_t since_ms = now_ms(); !receive->done && !*stop; drive())
+			relax(since_ms);
 		if (!receive->done)
 			return;
 		if (got->err != FI_ECONNRESET) {
@@ -82,6 +85,9 @@ static void take_turn(struct worker *worker, const struct node *peer, bool remov
 		CHECK_OK(remove_peer(worker->node, addr));
 	}
 	for (size_t i = 0; i < COUNT_OF(requests); i++) {
+		check_case("request %zu of %zu bytes, %s peer, removed %s", i, size,
+			   peer == worker->steady ? "steady" : "churned",
+			   removes_early ? "early" : "late");
 		SPIN_UNTIL(requests[i].completions ||
 			   (read_cq(worker, worker->blocks), requests[i].completions));
 		CHECK_EQ(requests[i].err, removes_early && requests[i].err ? FI_ECANCELED : 0);
@@ -99,6 +105,13 @@ static void *work(void *argument)
 	for (size_t round = 0; round < scaled_count(ROUNDS); round++) {
 		take_turn(worker, worker->steady, false);
 		take_turn(worker, worker->churned, random_below(&worker->random, 4));
+	}
+	/* A shared context's cancellations come to the first CQ, whichever thread waits for them.
+	 */
+	finished++;
+	for (uint64_t since_ms = now_ms(); finished < THREADS; relax(since_ms)) {
+		check_others();
+		read_cq(worker, worker->blocks);
 	}
 	return NULL;
 }
