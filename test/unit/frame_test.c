@@ -1,6 +1,8 @@
 /* The frames' bytes, and the inbox that cuts a stream into frames. */
 #include <criterion/criterion.h>
 
+#include "proto/arithmetic.h"
+#include "proto/region.h"
 #include "transport/inbox.h"
 #include "unit/golden.h"
 
@@ -49,6 +51,18 @@ Test(frame, golden_types_and_flags)
 
 	expect_golden(types, sizeof(types), "00 01 02 03 04 05 06 07 08 09 0a 0b 0c 0d 0e 0f");
 	expect_golden(flags, sizeof(flags), "01 02 04 08 10");
+}
+
+Test(frame, golden_request_for_remote_memory)
+{
+	const union tide_access_tag form = {{.span_count = 1,
+					     .kind = TIDE_ATOMIC_COMPARE,
+					     .op = FI_CSWAP,
+					     .datatype = FI_UINT64}};
+	const struct tide_span span = {.address = 0x1000, .size = 8, .key = 0x0102030405060708};
+
+	expect_golden(&form, sizeof(uint32_t), "01 02 0c 07");
+	expect_golden(&span, sizeof(span), "0010000000000000 0800000000000000 0807060504030201");
 }
 
 /* An inbox, and a layer above it that keeps what it is given. */
