@@ -40,6 +40,7 @@ struct tide_conn {
 	bool extra;		      /* it is not the two endpoints' main link */
 	bool dropping;		      /* requests, for `dropping_for` or else for all */
 	bool rejoin;		      /* a reset has yet to be followed by one attempt */
+	bool unexpected; /* our last long message found no receive, so none is sent ahead */
 	struct tide_credits credits;
 	struct tide_traffic traffic; /* in this epoch */
 	struct tide_peer *peer;
@@ -115,11 +116,17 @@ static inline void tide_conn_update(struct tide_conn *conn)
 		      tide_list_empty(&conn->queued);
 }
 
+/* For a frame that is sure to go out. */
+TIDE_INLINE uint32_t tide_conn_credit_to_return(struct tide_conn *conn)
+{
+	tide_credits_returned(&conn->credits);
+	return conn->credits.released;
+}
+
 /* Commits a frame whose payload is in place. */
 TIDE_INLINE void tide_conn_emit(struct tide_conn *conn, struct tide_frame frame)
 {
-	frame.credit = conn->credits.released;
-	tide_credits_returned(&conn->credits);
+	frame.credit = tide_conn_credit_to_return(conn);
 	tide_channel_commit(conn->channel, frame);
 }
 

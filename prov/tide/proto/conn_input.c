@@ -61,7 +61,7 @@ struct destination {
 	const struct tide_buffer *buffer;
 };
 
-/* False if the transfer has been cancelled, or the frame does not continue it. */
+/* False if the transfer was cancelled or has no use for the frame, or the frame is at fault. */
 static bool find_destination(struct tide_conn *conn, const struct tide_frame *frame,
 			     struct destination *to)
 {
@@ -72,7 +72,8 @@ static bool find_destination(struct tide_conn *conn, const struct tide_frame *fr
 		to->read = tide_op_find(conn, frame->id);
 	else
 		to->inflow = tide_inflow_find(conn, frame->id);
-	if (!to->read && !to->inflow)
+	if (!to->read &&
+	    (!to->inflow || (frame->flags & TIDE_FRAME_AHEAD && !to->inflow->envelope.expected)))
 		return false;
 
 	to->buffer = to->read ? &to->read->result : &to->inflow->slice.buffer;

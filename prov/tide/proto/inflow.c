@@ -27,6 +27,12 @@ static void free_inflow(struct tide_inflow *inflow)
 	tide_pool_put(&engine->inflows, inflow);
 }
 
+static bool all_is_coming(const struct tide_envelope *envelope)
+{
+	return envelope->expected && envelope->flags & TIDE_FRAME_AHEAD &&
+	       envelope->size <= TIDE_FRAME_AHEAD_MAX;
+}
+
 void tide_inflow_pull(const struct tide_envelope *envelope, const struct tide_slice *slice,
 		      const uint8_t *bytes, size_t length)
 {
@@ -40,9 +46,12 @@ void tide_inflow_pull(const struct tide_envelope *envelope, const struct tide_sl
 	inflow->slice = *slice;
 	inflow->regions.count = 0;
 	/* First, so that the sender works while we copy. */
-	tide_reply(envelope->conn, (struct tide_frame){.type = TIDE_FRAME_PULL,
-						       .id = envelope->id,
-						       .data = slice->buffer.size});
+	if (!all_is_coming(envelope))
+		tide_reply(envelope->conn,
+			   (struct tide_frame){.type = TIDE_FRAME_PULL,
+					       .flags = envelope->expected ? TIDE_FRAME_AHEAD : 0,
+					       .id = envelope->id,
+					       .data = slice->buffer.size});
 	tide_buffer_write(&slice->buffer, 0, bytes, length);
 }
 

@@ -156,7 +156,7 @@ void tide_op_finish(struct tide_op *op, int error)
 	}
 	if (op->frame.id)
 		tide_hash_remove(&conn->engine->ops_by_id, &op->by_id);
-	conn->backlog -= op->in_backlog;
+	tide_op_leave_backlog(op);
 	conn->unfinished--;
 	tide_op_free(op);
 	tide_conn_update(conn);
@@ -168,6 +168,9 @@ void tide_op_on_pull(struct tide_conn *conn, const struct tide_frame *frame)
 
 	if (!op)
 		return;
+	conn->unexpected = !(frame->flags & TIDE_FRAME_AHEAD);
+	if (op->frame.flags & TIDE_FRAME_AHEAD && conn->unexpected && !op->pulled)
+		op->sent = 0;
 	if (!tide_op_is_message(op) || op->pulled || frame->data <= op->sent ||
 	    frame->data > op->payload.size) {
 		tide_channel_fail(conn->channel, "the peer asked for data that is not due");
@@ -175,8 +178,10 @@ void tide_op_on_pull(struct tide_conn *conn, const struct tide_frame *frame)
 	}
 	op->pulled = true;
 	op->wanted = frame->data;
+	tide_op_leave_backlog(op);
 	tide_list_unlink(&op->member);
 	tide_list_append(&conn->streaming, &op->member);
+	tide_conn_update(conn);
 	tide_conn_defer(conn);
 }
 

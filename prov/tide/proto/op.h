@@ -90,6 +90,12 @@ static inline bool tide_op_is_message(const struct tide_op *op)
 	return op->flags & FI_SEND;
 }
 
+static inline void tide_op_leave_backlog(struct tide_op *op)
+{
+	op->conn->backlog -= op->in_backlog;
+	op->in_backlog = false;
+}
+
 TIDE_INLINE void tide_sender_report(const struct tide_sender *sender, struct tide_counter *counter,
 				    void *context, uint64_t flags)
 {
@@ -112,12 +118,11 @@ TIDE_INLINE bool tide_send_at_once(struct tide_conn *conn, struct tide_frame fra
 	payload = tide_channel_reserve(conn->channel, size);
 	if (tide_unlikely(!payload))
 		return false;
-	tide_copy(payload, bytes, size);
 	frame.length = (uint32_t) size;
-	tide_conn_emit(conn, frame);
+	frame.credit = tide_conn_credit_to_return(conn);
+	tide_channel_send(conn->channel, frame, payload, bytes);
 	tide_credits_spend(&conn->credits, tide_credit_cost(size));
 	tide_conn_count_out(conn, size);
-	tide_channel_hurry(conn->channel);
 	return true;
 }
 

@@ -35,6 +35,11 @@ static struct head head_of(const struct tide_op *op, const struct tide_channel *
 			     (tide_channel_is_stream(channel) ? TIDE_FRAME_DONE_ON_ARRIVAL : 0);
 	}
 	head.carried = channel->head_max - PREFIX_ROOM;
+	/* A round trip over TCP takes as long as sending a hundred kilobytes on the off chance. */
+	if (tide_op_is_message(op) && channel->transport == TIDE_TCP && !op->conn->unexpected) {
+		head.flags |= TIDE_FRAME_AHEAD;
+		head.carried = 0;
+	}
 	return head;
 }
 
@@ -77,7 +82,10 @@ bool tide_output_begin(struct tide_op *op)
 					  : op->payload.size + op->result.size);
 	op->begun = true;
 	op->sent = head.carried;
-	op->wanted = tide_op_is_message(op) ? op->sent : op->payload.size;
+	if (head.flags & TIDE_FRAME_AHEAD)
+		op->wanted = tide_min(op->payload.size, TIDE_FRAME_AHEAD_MAX);
+	else
+		op->wanted = tide_op_is_message(op) ? op->sent : op->payload.size;
 	return true;
 }
 
@@ -111,12 +119,13 @@ static bool send_data(struct tide_op *op, size_t *budget)
 {
 	struct tide_channel *channel = op->conn->channel;
 	struct tide_worker *worker = channel->worker;
+	uint8_t ahead = op->pulled ? 0 : op->frame.flags & TIDE_FRAME_AHEAD;
 
-	while (op->sent < op->wanted && !worker->spare_bulk) {
+	while (op->sent < op->wanted && (!worker->spare_bulk || ahead)) {
 		struct tide_frame frame = {
 			.length = (uint32_t) tide_min(op->wanted - op->sent, channel->chunk_max),
 			.type = TIDE_FRAME_DATA,
-			.flags = op->sender ? 0 : TIDE_FRAME_REPLY,
+			.flags = op->sender ? ahead : TIDE_FRAME_REPLY,
 			.id = op->frame.id,
 			.data = op->sent,
 		};
@@ -140,7 +149,7 @@ static void await_answer(struct tide_op *op)
 	tide_list_append(&op->conn->waiting, &op->member);
 }
 
-/* A write's data keeps its place in the queue, so that no later request overtakes it. */
+/* Data that goes unasked keeps its place in the queue, so that no request overtakes a write. */
 void tide_output_requests(struct tide_conn *conn)
 {
 	size_t budget = BYTES_PER_PASS;
@@ -156,10 +165,8 @@ void tide_output_requests(struct tide_conn *conn)
 			continue;
 		}
 		await_answer(op);
-		if (tide_op_is_message(op)) {
-			op->in_backlog = false;
-			conn->backlog--;
-		}
+		if (tide_op_is_message(op))
+			tide_op_leave_backlog(op);
 	}
 	tide_conn_update(conn);
 }

@@ -339,6 +339,7 @@ static TIDE_NOINLINE void take_message(struct tide_conn *conn, struct tide_origi
 	tide_credits_release(&conn->credits, tide_credit_cost(frame->length));
 	if (cut_slice(receiver->srx, recv, envelope.size, &slice))
 		tide_match_unpost(&receiver->srx->matchers[envelope.tagged], &recv->posted);
+	envelope.expected = slice.buffer.size == envelope.size;
 	fill(&envelope, &slice, payload, length);
 }
 

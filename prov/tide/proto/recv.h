@@ -15,6 +15,7 @@ struct tide_envelope {
 	uint32_t id;
 	uint8_t flags; /* enum tide_frame_flags */
 	bool tagged;
+	bool expected; /* a receive with room for all of it was waiting */
 };
 
 struct tide_recv {

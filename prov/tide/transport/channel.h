@@ -60,6 +60,8 @@ struct tide_channel {
 void tide_stream_commit(struct tide_channel *channel, const struct tide_frame *frame);
 bool tide_stream_lend(struct tide_channel *channel, const struct tide_frame *frame,
 		      const struct tide_buffer *payload);
+void tide_stream_send_from(struct tide_channel *channel, const struct tide_frame *frame,
+			   const void *payload);
 void tide_stream_recall(struct tide_channel *channel, const void *base, size_t size);
 void tide_stream_hurry(struct tide_channel *channel);
 void tide_stream_flush(struct tide_channel *channel);
@@ -83,16 +85,35 @@ TIDE_INLINE void *tide_channel_reserve(struct tide_channel *channel, size_t size
 	return channel->ops->reserve(channel, size);
 }
 
+TIDE_INLINE void tide_channel_commit_to_ring(struct tide_channel *channel, struct tide_frame frame)
+{
+	frame.sequence = channel->next_out++;
+	frame.epoch = channel->epoch;
+	tide_ring_commit(&channel->writer, &frame);
+}
+
 TIDE_INLINE void tide_channel_commit(struct tide_channel *channel, struct tide_frame frame)
 {
 	if (tide_likely(!tide_channel_is_stream(channel))) {
-		frame.sequence = channel->next_out++;
-		frame.epoch = channel->epoch;
-		tide_ring_commit(&channel->writer, &frame);
+		tide_channel_commit_to_ring(channel, frame);
 	} else {
 		struct tide_frame copy = frame; /* so that the other branch keeps it in registers */
 
 		tide_stream_commit(channel, &copy);
+	}
+}
+
+/* Fills what was reserved, commits it, and hurries it. */
+TIDE_INLINE void tide_channel_send(struct tide_channel *channel, struct tide_frame frame,
+				   void *reserved, const void *payload)
+{
+	if (tide_likely(!tide_channel_is_stream(channel))) {
+		tide_copy(reserved, payload, frame.length);
+		tide_channel_commit_to_ring(channel, frame);
+	} else {
+		struct tide_frame copy = frame;
+
+		tide_stream_send_from(channel, &copy, payload);
 	}
 }
 

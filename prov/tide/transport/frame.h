@@ -34,7 +34,13 @@ enum tide_frame_flags {
 	TIDE_FRAME_LONG = 1 << 1, /* a message's payload is its 64-bit size, then its first bytes */
 	TIDE_FRAME_DONE_ON_ARRIVAL = 1 << 2,
 	TIDE_FRAME_DONE_ON_MATCH = 1 << 3,
-	TIDE_FRAME_REPLY = 1 << 4 /* DATA: for a read */
+	TIDE_FRAME_REPLY = 1 << 4, /* DATA: for a read */
+
+	/*
+	 * On a long message: up to TIDE_FRAME_AHEAD_MAX of it follows unasked, in DATA frames with
+	 * this flag. They are dropped unless a receive was waiting. On PULL: one was.
+	 */
+	TIDE_FRAME_AHEAD = 1 << 5
 };
 
 /* A message with any of these has a sender that waits for an answer. */
@@ -56,6 +62,7 @@ struct tide_frame {
 _Static_assert(sizeof(struct tide_frame) == 40, "the wire format is fixed");
 
 #define TIDE_FRAME_PAYLOAD_MAX (64 * TIDE_KIB)
+#define TIDE_FRAME_AHEAD_MAX (512 * TIDE_KIB)
 #define TIDE_FRAME_DATA_MAX (1024 * TIDE_KIB) /* a stream's DATA frames alone may be longer */
 
 #endif

@@ -113,6 +113,34 @@ void tide_stream_commit(struct tide_channel *channel, const struct tide_frame *f
 	note_frame_out(stream);
 }
 
+/* Returns how much the carrier took of a frame that is not in the outbox yet. */
+static size_t write_through(struct tide_stream *stream, const struct tide_frame *frame,
+			    const void *payload)
+{
+	struct tide_frame header = stamped(stream, frame);
+	struct tide_segment body = {.size = frame->length, .bytes = (uint8_t *) payload};
+	struct tide_segment head = {
+		.next = &body, .size = sizeof(header), .bytes = (uint8_t *) &header};
+	ssize_t written = stream->carrier->ops->write(stream->carrier, &head, 0);
+
+	return written > 0 ? (size_t) written : 0;
+}
+
+/* The copy that a replay needs is made while the peer is already reading. */
+void tide_stream_send_from(struct tide_channel *channel, const struct tide_frame *frame,
+			   const void *payload)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+	size_t written = 0;
+
+	if (frame->length >= GATHER_MAX && !unsent(stream) && can_write(stream))
+		written = write_through(stream, frame, payload);
+	tide_copy(tide_outbox_end(&stream->outbox) + sizeof(*frame), payload, frame->length);
+	tide_stream_commit(channel, frame);
+	stream->outbox.sent += written;
+	tide_stream_hurry(channel);
+}
+
 bool tide_stream_lend(struct tide_channel *channel, const struct tide_frame *frame,
 		      const struct tide_buffer *payload)
 {
