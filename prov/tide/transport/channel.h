@@ -27,7 +27,7 @@ struct tide_channel;
 
 struct tide_channel_ops {
 	void *(*reserve)(struct tide_channel *channel, size_t size);
-	/* Delivers what has reached this host so far, and no more. */
+	/* Delivers all that has reached this host, in bounded time. */
 	void (*drain)(struct tide_channel *channel);
 	void (*ping)(struct tide_channel *channel);
 	/* Whether the peer has shown life since the last call. Unread input counts. */

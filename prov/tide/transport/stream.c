@@ -259,16 +259,14 @@ bool tide_stream_read(struct tide_stream *stream)
 	return read_up_to(stream, BYTES_PER_PASS, false);
 }
 
+/* Reading makes room for what the peer had written already, but it cannot write much more. */
 static void drain(struct tide_channel *channel)
 {
 	struct tide_stream *stream = tide_stream_of(channel);
 	struct tide_carrier *carrier = stream->carrier;
 
-	if (carrier) {
-		size_t unread = carrier->ops->unread(carrier);
-
-		read_up_to(stream, channel->hung_up ? SIZE_MAX : unread, true);
-	}
+	if (carrier && (carrier->ops->unread(carrier) || channel->hung_up))
+		read_up_to(stream, 2 * UNACKNOWLEDGED_MAX, true);
 }
 
 static void ping(struct tide_channel *channel)
