@@ -25,14 +25,15 @@ TEST(export, needs_libfabric_2)
 {
 	struct node *self = node_open(CONFIG(.srx = true));
 	bool offered = fi_version() >= FI_VERSION(2, 0);
-	struct fid_peer_srx *srx;
-	struct fid_peer_cq *cq;
+	struct fid_peer_srx *srx = NULL;
+	struct fid_peer_cq *cq = NULL;
 
 	log_capture(self);
 	CHECK_EQ(fi_tide_srx_export(self->srx, self->cq, 0, &srx, &cq),
 		 offered ? 0 : -FI_EOPNOTSUPP);
 	CHECK_EQ(log_warnings(self, "needs libfabric 2.0"), !offered);
-	if (offered) {
+	CHECK_EQ(srx && cq, offered);
+	if (srx && cq) {
 		CHECK_OK(fi_close((struct fid *) cq));
 		CHECK_OK(fi_close((struct fid *) srx));
 	}

@@ -15,11 +15,11 @@ struct node *owner_node(struct config config)
 	return node_open(config);
 }
 
-struct owner owner_open(struct config config)
+struct owner owner_of(struct node *node)
 {
-	struct owner owner = {.node = owner_node(config)};
+	struct owner owner = {.node = node};
 
-	CHECK_OK(fi_tide_srx_export(owner.node->srx, owner.node->cq, 0, &owner.srx, &owner.cq));
+	CHECK_OK(fi_tide_srx_export(node->srx, node->cq, 0, &owner.srx, &owner.cq));
 	return owner;
 }
 
@@ -32,7 +32,7 @@ void owner_close(struct owner *owner)
 fi_addr_t owner_enrol(struct owner *owner, fi_addr_t expected_index)
 {
 	union name name = closed_address();
-	fi_addr_t id;
+	fi_addr_t id = FI_ADDR_NOTAVAIL;
 
 	CHECK_EQ(insert_name(owner->node, &name), expected_index);
 	CHECK_OK(fi_tide_srx_peer_id(owner->node->srx, expected_index, 0, &id));

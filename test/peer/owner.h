@@ -13,7 +13,7 @@ struct owner {
 /* A node with a shared context, in a process that can load libfabric's shm as well. */
 struct node *owner_node(struct config config);
 
-struct owner owner_open(struct config config);
+struct owner owner_of(struct node *node);
 void owner_close(struct owner *owner);
 
 /* Inserts an address that tide never dials, and returns what another provider should report. */

@@ -61,16 +61,22 @@ static int discard(void *handle)
 	return 0;
 }
 
-static fi_addr_t begin(struct config config, void (*call)(void *handle))
+/* Returns the id of the sender at index 0. */
+static fi_addr_t import(struct owner exported, void (*call)(void *handle))
 {
 	static struct tide_ops_srx_peer ops = {sizeof(ops), start, start, discard, discard};
 
-	owner = owner_open(config);
+	owner = exported;
 	srx = (struct tide_fid_peer_srx *) owner.srx;
 	cq = (struct tide_fid_peer_cq *) owner.cq;
 	srx->peer_ops = &ops;
 	on_call = call;
 	return owner_enrol(&owner, 0);
+}
+
+static fi_addr_t begin(struct config config, void (*call)(void *handle))
+{
+	return import(owner_of(owner_node(config)), call);
 }
 
 static struct op *receive(fi_addr_t addr, uint64_t tag)
@@ -186,6 +192,23 @@ TEST(scripted, the_table_may_close_first_and_the_context_and_queue_may_not)
 	CHECK_EQ(fi_close(&owner.node->cq->fid), -FI_EBUSY);
 	fill(handle);
 	expect_cancelled(op);
+	owner_close(&owner);
+}
+
+TEST(scripted, completions_follow_what_is_bound_to_the_context)
+{
+	struct node *node = owner_node(CONFIG(.counters = true));
+	struct op *silent;
+
+	CHECK_OK(fi_ep_bind(node->srx, &node->cq->fid, FI_RECV | FI_SELECTIVE_COMPLETION));
+	CHECK_OK(fi_ep_bind(node->srx, &node->rx_counter->fid, FI_RECV));
+	import(owner_of(node), fill);
+	silent = post_recv(node, XFER(.tag = 1, .size = SMALL, .silent = true));
+	arrive(0, 1);
+	arrive(0, 2);
+	expect_payload(receive(0, 2), SMALL, 2);
+	CHECK_TRUE(!silent->done && op_holds(silent, 0, SMALL, 1));
+	CHECK_EQ(fi_cntr_read(node->rx_counter), 2);
 	owner_close(&owner);
 }
 

@@ -12,6 +12,8 @@ static void open_domain(struct shm *shm)
 	hints->caps = FI_MSG | FI_TAGGED | FI_DIRECTED_RECV;
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR;
+	/* Or shm takes two locks of its own in both orders, which ThreadSanitizer reports. */
+	hints->domain_attr->threading = FI_THREAD_DOMAIN;
 	hints->fabric_attr->prov_name = strdup("shm");
 	CHECK_OK(fi_getinfo(TEST_VERSION, NULL, NULL, 0, hints, &shm->info));
 	fi_freeinfo(hints);
@@ -54,7 +56,7 @@ static void close_shm(struct shm *shm)
 
 void scene_open(struct scene *scene, struct config config)
 {
-	*scene = (struct scene){.owner = owner_open(config)};
+	*scene = (struct scene){.owner = owner_of(owner_node(config))};
 	scene->node = scene->owner.node;
 	open_shm(&scene->feeder, &scene->owner);
 }

@@ -202,7 +202,8 @@ static int open_export(struct tide_export *exported, struct tide_context *shared
 	int ret;
 
 	*exported = (struct tide_export){
-		.foreign.fid = {.ep_fid = {{FI_CLASS_PEER_SRX, NULL, &srx_ops}, &ep_ops},
+		.foreign.fid = {.ep_fid = {.fid = {FI_CLASS_PEER_SRX, NULL, &srx_ops},
+					   .ops = &ep_ops},
 				.owner_ops = &srx_owner_ops},
 		.cq = {{FI_CLASS_PEER_CQ, NULL, &cq_ops}, &cq_owner_ops},
 		.shared = shared,
