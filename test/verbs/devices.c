@@ -1,0 +1,107 @@
+#include "devices.h"
+
+#include <linux/capability.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define ROCE_PORT "4791"
+
+struct node *spawn_on(int device, struct config config)
+{
+	if (!getenv("SOFTRDMA_GUEST"))
+		skip_test("needs the emulator's two devices");
+	setting("FI_TIDE_IFACE", device ? "veth1" : "veth0");
+	config.host = device ? "192.0.2.2" : "192.0.2.1";
+	return node_spawn(config);
+}
+
+struct pair pair_on_two_devices(void)
+{
+	struct node *self = spawn_on(0, CONFIG(.notices = true));
+
+	return pair_link(self, spawn_on(1, CONFIG(.notices = true)));
+}
+
+struct pair connection_on_two_devices(void)
+{
+	struct node *client = spawn_on(0, CM_CLIENT);
+
+	return cm_advance(client, spawn_on(1, CM_SERVER), CM_CONNECTED);
+}
+
+static void run_nft(void *commands)
+{
+	execlp("nft", "nft", (const char *) commands, NULL);
+	CHECK(false, "cannot run nft");
+}
+
+static void filter(const char *commands)
+{
+	CHECK_TRUE(getenv("SOFTRDMA_GUEST"));
+	CHECK_OK(process_wait(process_spawn(run_nft, (void *) commands), 0));
+}
+
+void fabric_cut(void)
+{
+	filter("add table ip cut; add chain ip cut in { type filter hook input priority 0; }; "
+	       "add rule ip cut in udp dport " ROCE_PORT " drop");
+}
+
+void fabric_heal(void)
+{
+	filter("delete table ip cut");
+}
+
+/* The number after `label` at the start of a line. */
+static uint64_t number_in(const char *path, const char *label)
+{
+	FILE *file = fopen(path, "re");
+	char line[256];
+	bool found = false;
+
+	CHECK(file, "cannot open %s", path);
+	while (!found && fgets(line, sizeof(line), file))
+		found = !strncmp(line, label, strlen(label));
+	fclose(file);
+	CHECK(found, "%s has no line %s", path, label);
+	return strtoull(line + strlen(label), NULL, 10);
+}
+
+uint64_t sends_received(void)
+{
+	return number_in("/sys/class/infiniband/rxe0/ports/1/hw_counters/rdma_recvs", "") +
+	       number_in("/sys/class/infiniband/rxe1/ports/1/hw_counters/rdma_recvs", "");
+}
+
+size_t pinned_bytes(struct node *node)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/%d/status", node->pid);
+	return number_in(path, "VmPin:") * KIB;
+}
+
+/* Capabilities belong to threads, so this must come before the provider starts its own. */
+void without_privilege_to_lock(struct fi_info *hints)
+{
+	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+
+	(void) hints;
+	CHECK_OK(syscall(SYS_capget, &header, sets));
+	sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
+	CHECK_OK(syscall(SYS_capset, &header, sets));
+}
+
+void limit_locked_memory(struct node *node, size_t bytes)
+{
+	struct rlimit limit;
+
+	CHECK_OK(prlimit(node->pid, RLIMIT_MEMLOCK, NULL, &limit));
+	limit.rlim_cur = bytes < limit.rlim_max ? bytes : limit.rlim_max;
+	CHECK_OK(prlimit(node->pid, RLIMIT_MEMLOCK, &limit, NULL));
+}

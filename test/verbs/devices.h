@@ -1,0 +1,30 @@
+/* The RDMA devices under a test: their counters, faults between them, and locked memory. */
+#ifndef DEVICES_H
+#define DEVICES_H
+
+#include "contract/cm_fixture.h"
+
+/*
+ * A node in a process of its own, on the emulator's first or second device. Only there may a test
+ * cut the fabric; anywhere else this skips it.
+ */
+struct node *spawn_on(int device, struct config config);
+
+/* One on each device, linked or connected. */
+struct pair pair_on_two_devices(void);
+struct pair connection_on_two_devices(void);
+
+/* Drops every RDMA packet between the two devices in silence, and spares TCP. */
+void fabric_cut(void);
+void fabric_heal(void);
+
+/* How many sends the emulator's two devices have received. */
+uint64_t sends_received(void);
+
+size_t pinned_bytes(struct node *node);
+
+/* As a config's `adjust`: makes the memlock limit bind the node, even if it is root's. */
+void without_privilege_to_lock(struct fi_info *hints);
+void limit_locked_memory(struct node *node, size_t bytes);
+
+#endif

@@ -1,0 +1,126 @@
+/* L1, L2 and M when RDMA fails and TCP does not. */
+#include "contract/fault_sockets.h"
+#include "devices.h"
+
+static void expect_on(struct pair pair, enum fi_tide_path path)
+{
+	AWAIT(peer_value(pair.self, 0, FI_TIDE_PEER_PATH) == path &&
+	      peer_value(pair.peer, 0, FI_TIDE_PEER_PATH) == path);
+}
+
+/* Checked traffic both ways, with messages of all sizes in flight when the fault comes. */
+static void load_across(struct pair pair, void (*fault)(struct pair pair))
+{
+	struct stream out = {pair.self, pair.peer, .random = 1};
+	struct stream in = {pair.peer, pair.self, .random = 2};
+
+	stream_run(&out, STREAM_DEPTH);
+	pair_hold(pair, true);
+	stream_step(&in);
+	stream_step(&out);
+	fault(pair);
+	pair_hold(pair, false);
+	stream_run(&in, STREAM_DEPTH);
+	stream_finish(&out);
+	stream_finish(&in);
+}
+
+static void cut(struct pair pair)
+{
+	(void) pair;
+	fabric_cut();
+}
+
+TEST(failover, L2_a_loaded_link_resumes_over_tcp_with_nothing_lost)
+{
+	struct pair pair = pair_on_two_devices();
+	uint64_t epoch = peer_value(pair.self, 0, FI_TIDE_PEER_EPOCH);
+
+	load_across(pair, cut);
+	expect_on(pair, FI_TIDE_PATH_TCP);
+	expect_undisturbed(pair, epoch);
+
+	fabric_heal();
+	CHECK_OK(reset_peer(pair.self, 0));
+	expect_down(pair.peer, FI_ECONNRESET);
+	expect_up(pair.peer);
+	expect_working(pair);
+	expect_on(pair, FI_TIDE_PATH_VERBS);
+}
+
+/* One small send asks for no completion, and its sender never calls again. */
+TEST(failover, L2_a_lone_send_is_not_left_on_a_dead_path)
+{
+	struct pair pair = pair_on_two_devices();
+	struct flood flood = {.size = SMALL, .limit = 1};
+
+	fabric_cut();
+	node_hold(pair.self, true);
+	flood_all(pair.self, &flood);
+	flood_expect(pair.peer, 0, SMALL, 0);
+	expect_on(pair, FI_TIDE_PATH_TCP);
+}
+
+static void break_socket(struct pair pair)
+{
+	sever_and_resume(pair, pair.self);
+}
+
+TEST(failover, L2_a_broken_socket_leads_to_a_new_queue_pair)
+{
+	struct pair pair = pair_on_two_devices();
+	uint64_t epoch = peer_value(pair.self, 0, FI_TIDE_PEER_EPOCH);
+
+	load_across(pair, break_socket);
+	expect_on(pair, FI_TIDE_PATH_VERBS);
+	expect_undisturbed(pair, epoch);
+}
+
+TEST(failover, M_a_loaded_connection_goes_on_over_its_socket)
+{
+	struct pair pair = connection_on_two_devices();
+
+	log_capture(pair.self);
+	load_across(pair, cut);
+	CHECK_EQ(log_count(pair.self, "over tcp: up (handed over)"), 1);
+	expect_quiet(pair.self);
+	CHECK_OK(cm_shutdown(pair.self));
+	expect_cm(pair.peer, FI_SHUTDOWN, 0);
+}
+
+TEST(failover, L1_M_links_come_up_over_tcp_where_rdma_does_not_get_through)
+{
+	struct node *self, *peer;
+	struct pair connection;
+	struct op *first;
+
+	setting_ms("FI_TIDE_CONNECT_TIMEOUT_MS", 2 * SHORT_MS);
+	self = spawn_on(0, CONFIG());
+	peer = spawn_on(1, CONFIG());
+	fabric_cut();
+	insert_peer(peer, self);
+	first = post_send(self, XFER(.addr = insert_peer(self, peer), .size = SMALL, .seed = 1));
+	expect_payload(post_recv(peer, XFER(.size = SMALL)), SMALL, 1);
+	expect_done(first);
+	expect_on((struct pair){self, peer}, FI_TIDE_PATH_TCP);
+	CHECK_EQ(peer_value(self, 0, FI_TIDE_PEER_RESUMES), 0);
+
+	connection = connection_on_two_devices();
+	exchange(connection.self, 0, connection.peer, LARGE);
+}
+
+TEST(failover, L5_with_verbs_alone_no_send_succeeds_where_rdma_does_not_get_through)
+{
+	struct node *self, *peer;
+
+	setting("FI_TIDE_TRANSPORTS", "verbs");
+	setting_ms("FI_TIDE_CONNECT_TIMEOUT_MS", SHORT_MS);
+	self = spawn_on(0, CONFIG());
+	peer = spawn_on(1, CONFIG());
+	fabric_cut();
+	expect_unreachable(post_send(self, XFER(.addr = insert_peer(self, peer), .size = SMALL)));
+	fabric_heal();
+	insert_peer(peer, self);
+	exchange(self, 0, peer, SMALL);
+	expect_on((struct pair){self, peer}, FI_TIDE_PATH_VERBS);
+}
