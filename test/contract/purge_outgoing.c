@@ -172,7 +172,7 @@ static void send_and_remove(struct pair pair, uint64_t first, uint64_t end)
 TEST(churn, one_address_is_inserted_used_and_removed_ten_thousand_times)
 {
 	struct pair pair = {node_open(CONFIG()), node_open(CONFIG())};
-	size_t rounds = scaled_count(10000), before;
+	size_t rounds = scaled_count(THREAD_SANITIZER ? 1000 : 10000), before;
 
 	send_and_remove(pair, 0, rounds / 10);
 	before = usage_of(NULL).heap;

@@ -88,7 +88,7 @@ TEST(protection, one_bad_part_of_a_vector_denies_the_whole)
 	CHECK_TRUE(bytes_are(region->bytes, LARGE, BLANK));
 }
 
-/* A part-done transfer, with an atomic queued behind it. Both nodes are left held. */
+/* A part-done transfer, with an atomic on the next word behind it. Both nodes are left held. */
 struct midway {
 	struct pair pair;
 	struct region *region;
@@ -99,15 +99,15 @@ static struct midway stop_midway(enum op_kind kind, bool initiator_here)
 {
 	struct pair both = pair_up();
 	struct pair pair = initiator_here ? both : (struct pair){both.peer, both.self};
-	struct midway at = {pair, region_open(pair.peer, MIDWAY_SIZE, REMOTE_ACCESS, OPEN), NULL,
-			    NULL};
+	struct midway at = {pair, region_open(pair.peer, MIDWAY_SIZE + 8, REMOTE_ACCESS, OPEN),
+			    NULL, NULL};
 
 	memset(at.region->bytes, 1, MIDWAY_SIZE);
 	pair_hold(pair, true);
 	at.bulk =
 		op_post(op_new(pair.self, kind, XFER(.size = MIDWAY_SIZE, .seed = 2, .key = OPEN)));
-	at.atomic = post_fetch_add(pair.self,
-				   XFER(.size = 8, .data = 1, .key = OPEN, .flags = FI_FENCE));
+	at.atomic = post_fetch_add(pair.self, XFER(.size = 8, .data = 1, .key = OPEN,
+						   .offset = MIDWAY_SIZE, .flags = FI_FENCE));
 	node_drive(pair.self);
 	if (kind == OP_WRITE)
 		move_a_part(pair.self, pair.peer);
@@ -196,9 +196,10 @@ TEST(midway, P5_C4_losing_the_initiator_leaves_the_region_alone)
 			expect_error(at.bulk, FI_ECONNRESET);
 			op_wait(at.atomic);
 		}
+		CHECK_TRUE(bytes_are(at.region->bytes, MIDWAY_SIZE, 0x5a));
 		/* The atomic had not been sent, so a removal need not drop it. */
-		CHECK_TRUE(bytes_are(at.region->bytes + 8, MIDWAY_SIZE - 8, 0x5a));
-		CHECK_TRUE(ending == REMOVAL || bytes_are(at.region->bytes, 8, 0x5a));
+		CHECK_TRUE(ending == REMOVAL ||
+			   bytes_are(at.region->bytes + MIDWAY_SIZE, 8, BLANK));
 		nodes_close_all();
 	}
 }
