@@ -27,6 +27,8 @@ bool tide_inbox_prepare(struct tide_inbox *inbox, struct tide_intake *intake)
 		to_stage = AHEAD_OF_DATA;
 	}
 	intake->placed = intake->size;
+	intake->stage_is_empty = !inbox->staged;
+	intake->elsewhere = NULL;
 	add_part(intake, inbox->stage + inbox->staged,
 		 tide_min(to_stage, TIDE_STAGE_SIZE - inbox->staged));
 	return true;
@@ -80,13 +82,14 @@ static size_t take_frame(struct tide_inbox *inbox, const uint8_t *bytes, size_t 
 	return sizeof(frame) + frame.length;
 }
 
-static void parse_stage(struct tide_inbox *inbox)
+/* The staged bytes are at `from`. Those that complete no frame end up at the start of the stage. */
+static void parse_stage(struct tide_inbox *inbox, const uint8_t *from)
 {
 	size_t done = 0, used = 1;
 
 	inbox->missing = 0;
 	while (used && done < inbox->staged && !inbox->channel->stopped) {
-		const uint8_t *bytes = inbox->stage + done;
+		const uint8_t *bytes = from + done;
 		size_t size = inbox->staged - done;
 
 		used = inbox->data.length ? deliver_piece(inbox, bytes, size)
@@ -94,8 +97,8 @@ static void parse_stage(struct tide_inbox *inbox)
 		done += used;
 	}
 	inbox->staged -= done;
-	if (done && inbox->staged)
-		memmove(inbox->stage, inbox->stage + done, inbox->staged);
+	if (inbox->staged && from + done != inbox->stage)
+		memmove(inbox->stage, from + done, inbox->staged);
 }
 
 void tide_inbox_fill(struct tide_inbox *inbox, const struct tide_intake *intake, size_t size)
@@ -107,7 +110,7 @@ void tide_inbox_fill(struct tide_inbox *inbox, const struct tide_intake *intake,
 		deliver_piece(inbox, NULL, placed);
 	if (size > placed) {
 		inbox->staged += size - placed;
-		parse_stage(inbox);
+		parse_stage(inbox, intake->elsewhere ? intake->elsewhere : inbox->stage);
 	}
 	if (!inbox->staged)
 		tide_inbox_clear(inbox);

@@ -30,6 +30,9 @@ struct tide_intake {
 	size_t count;
 	size_t size;
 	size_t placed;
+	bool stage_is_empty;
+	const uint8_t
+		*elsewhere; /* if so, and nothing is placed: where the reader has left the bytes */
 };
 
 /* False for lack of memory. Otherwise tide_inbox_fill must follow. */

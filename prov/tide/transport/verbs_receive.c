@@ -278,6 +278,13 @@ ssize_t tide_verbs_read(struct tide_carrier *carrier, struct tide_intake *intake
 
 	if (parcel && !parcel->bytes)
 		return (ssize_t) read_loan(verbs, parcel, intake);
+	/* A receive buffer outlasts its parcel, so whole frames are delivered straight from it. */
+	if (parcel && !parcel->heap_size && intake->stage_is_empty && !intake->placed) {
+		intake->elsewhere = parcel->bytes;
+		got = tide_min(parcel->rest.size, intake->size);
+		consume(verbs, parcel, (uint32_t) got);
+		return (ssize_t) got;
+	}
 	for (size_t i = 0; i < intake->count; i++)
 		got += read_bytes(verbs, &intake->parts[i]);
 	return (ssize_t) got;
