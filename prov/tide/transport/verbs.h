@@ -40,8 +40,8 @@ enum tide_verbs_recovery {
 /* Whether this host has a device. */
 bool tide_verbs_available(void);
 
-/* `listen_beside` is the handshake's socket on the side that answers, else negative. */
-int tide_verbs_offer(struct tide_hub *hub, int listen_beside, struct tide_verbs **verbs,
+/* `socket` is the handshake's on the side that answers, else negative. */
+int tide_verbs_offer(struct tide_hub *hub, int socket, struct tide_verbs **offered,
 		     struct tide_verbs_terms *ours);
 
 /* On the dialler's side it gives -EINPROGRESS, and the waiter hears within `patience_ms`. */

@@ -132,7 +132,7 @@ void tide_verbs_heed_manager(struct tide_watch *watch, uint32_t events);
 void tide_verbs_give_up(struct tide_verbs *verbs, const char *why);
 
 /* In verbs_pair.c. */
-int tide_verbs_create(struct tide_hub *all, struct tide_verbs **verbs);
+int tide_verbs_create(struct tide_hub *all, struct tide_verbs **created);
 int tide_verbs_make_queue_pair(struct tide_verbs *verbs);
 int tide_verbs_make_ready(struct tide_verbs *verbs);
 void tide_verbs_destroy(struct tide_verbs *verbs);
