@@ -14,17 +14,26 @@
 
 struct tide_bell {
 	_Atomic uint64_t rung_words;
-	_Atomic uint64_t asleep; /* the first to ring must also wake the worker */
+	_Atomic uint64_t asleep; /* the number of its present sleep; 0 once it has been woken */
 	_Atomic uint64_t words[TIDE_BELL_WORDS];
 };
 _Static_assert(sizeof(struct tide_bell) == 144, "the shared layout is fixed");
 
-/* Returns whether the worker has to be woken. */
-static inline bool tide_bell_ring(struct tide_bell *bell, uint32_t bit)
+/* Returns the sleep that the worker has to be woken from, or 0. */
+static inline uint64_t tide_bell_ring(struct tide_bell *bell, uint32_t bit)
 {
 	atomic_fetch_or(&bell->words[bit / 64], 1ULL << bit % 64);
 	atomic_fetch_or(&bell->rung_words, 1ULL << bit / 64);
-	return atomic_load(&bell->asleep) && atomic_exchange(&bell->asleep, 0);
+	return atomic_load(&bell->asleep);
+}
+
+/*
+ * Spares other peers the system call. Only once the wake-up is on its way: a peer that is stopped,
+ * or whose link has just been closed, must not leave the worker asleep for all the others.
+ */
+static inline void tide_bell_note_woken(struct tide_bell *bell, uint64_t sleep)
+{
+	atomic_compare_exchange_strong(&bell->asleep, &sleep, 0);
 }
 
 #endif

@@ -1,5 +1,6 @@
 #include "transport/ring.h"
 
+#include <errno.h>
 #include <sys/socket.h>
 
 /* Fresh memory is all zeros, which must not be the first stamp. */
@@ -54,9 +55,12 @@ void *tide_ring_reserve(struct tide_ring_writer *writer, size_t size)
 
 void tide_ring_the_bell(struct tide_ring_writer *writer)
 {
+	uint64_t sleep = tide_bell_ring(writer->bell, writer->bell_bit);
+
 	/* A full socket wakes the reader as well, and a broken one is noticed elsewhere. */
-	if (tide_bell_ring(writer->bell, writer->bell_bit))
-		send(writer->socket, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+	if (sleep &&
+	    (send(writer->socket, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) > 0 || errno == EAGAIN))
+		tide_bell_note_woken(writer->bell, sleep);
 }
 
 void tide_ring_alert(struct tide_ring_writer *writer)

@@ -27,6 +27,7 @@ struct tide_shm_hub {
 	struct tide_list *by_bit; /* TIDE_BELL_BITS lists of channels */
 	struct tide_list blocked; /* channels that found their ring full */
 	size_t channels;
+	uint64_t sleeps;
 	uint32_t next_bit;
 	int bell_fd;
 	bool has_barriers;

@@ -173,7 +173,7 @@ static bool arm(struct tide_poller *poller)
 	hub->slept = true;
 	cool_down(hub, 0);
 	/* Sequentially consistent, as the peers' side is: one of the two sees the other. */
-	atomic_store(&hub->bell->asleep, 1);
+	atomic_store(&hub->bell->asleep, ++hub->sleeps);
 	tide_list_each (struct tide_shm, shm, &hub->blocked, blocked) {
 		struct tide_ring *ring = shm->channel.writer.ring;
 
