@@ -44,6 +44,25 @@ TEST(keepalive, L2_silence_resets_the_link_and_the_peer_may_return)
 	CHECK_TRUE(expect_up(pair.self)->epoch > epoch);
 }
 
+TEST(keepalive, L2_silence_is_noticed_by_one_who_only_waits_for_events)
+{
+	struct pair pair = (short_timeouts(), pair_up());
+	struct fi_tide_notice notice;
+	uint32_t type;
+
+	/* What the peer last sent is never read by the application. */
+	node_hold(pair.self, true);
+	expect_done(post_send(pair.peer, XFER(.size = SMALL)));
+	drive_for(QUIET_MS);
+	node_stop(pair.peer);
+	CHECK_EQ(fi_eq_sread(pair.self->eq, &type, &notice, sizeof(notice),
+			     (int) scaled_time(DEADLINE_MS), 0),
+		 sizeof(notice));
+	CHECK_EQ(type, FI_TIDE_EVENT_LINK_DOWN);
+	CHECK_EQ(notice.cause, FI_ETIMEDOUT);
+	node_kill(pair.peer);
+}
+
 TEST(keepalive, L2_a_timeout_of_zero_waits_for_ever)
 {
 	struct pair pair;

@@ -30,7 +30,7 @@ struct tide_channel_ops {
 	/* Delivers all that has reached this host, in bounded time. */
 	void (*drain)(struct tide_channel *channel);
 	void (*ping)(struct tide_channel *channel);
-	/* Whether the peer has shown life since the last call. Unread input counts. */
+	/* Whether the peer has shown life since the last call. It may deliver frames. */
 	bool (*heard)(struct tide_channel *channel);
 	/* Whether all that was committed has reached the peer's host. */
 	bool (*settled)(struct tide_channel *channel);

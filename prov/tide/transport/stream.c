@@ -17,6 +17,9 @@
 #define ACKNOWLEDGE_AFTER (512 * TIDE_KIB)
 #define REST_MS 256
 
+/* Unread input passes for life, so a few pings must not be left lying for ever. */
+#define LEFTOVER_MAX (4 * TIDE_KIB)
+
 /* From one stream in one pass, to be fair to the others. */
 #define BYTES_PER_PASS TIDE_MIB
 
@@ -280,11 +283,13 @@ static void ping(struct tide_channel *channel)
 static bool heard(struct tide_channel *channel)
 {
 	struct tide_stream *stream = tide_stream_of(channel);
+	size_t unread = stream->carrier ? stream->carrier->ops->unread(stream->carrier) : 0;
 	uint64_t before = stream->heard;
 
+	if (unread && unread <= LEFTOVER_MAX)
+		tide_stream_read(stream);
 	stream->heard = stream->inbox.received;
-	return stream->heard != before ||
-	       (stream->carrier && stream->carrier->ops->unread(stream->carrier));
+	return stream->heard != before || unread;
 }
 
 static bool settled(struct tide_channel *channel)
