@@ -197,6 +197,42 @@ TEST(rma, counters_on_the_endpoint_and_on_a_region_count_remote_accesses)
 		CLOSE(counters[i]);
 }
 
+/* The reader stays away, so that at some size the end of a reply is left waiting for room. */
+TEST(rma, memory_may_change_once_a_read_of_it_has_been_counted)
+{
+	struct node *self = node_open(CONFIG(.bare = true, .caps = DEFAULT_CAPS | FI_RMA_EVENT));
+	struct region *region = region_open(self, 4 * MIB, REMOTE_ACCESS, 1);
+	struct fid_cntr *reads;
+	struct fid_ep *ep;
+
+	CHECK_OK(fi_cntr_open(self->domain, &(struct fi_cntr_attr){0}, &reads, NULL));
+	CHECK_OK(fi_endpoint(self->domain, self->info, &ep, NULL));
+	CHECK_OK(fi_ep_bind(ep, &reads->fid, FI_REMOTE_READ));
+	node_enable(self, ep);
+	node_name(self, &ep->fid);
+
+	for (uint64_t count = 1; count <= 8; count++) {
+		struct node *reader = node_open(CONFIG()); /* a used socket's buffers have grown */
+		size_t size = count * region->size / 8;
+		struct op *read;
+
+		exchange(reader, insert_peer(reader, self), self, SMALL);
+		payload_fill(region->bytes, size, count);
+		node_hold(reader, true);
+		read = post_read(reader, XFER(.size = size, .key = 1));
+		if (fi_cntr_wait(reads, count, QUIET_MS))
+			node_hold(reader, false);
+		AWAIT(fi_cntr_read(reads) == count);
+		payload_fill(region->bytes, size, 0);
+		node_hold(reader, false);
+		expect_done(read);
+		CHECK(op_holds(read, 0, size, count), "a read of %zu bytes saw the change", size);
+		node_close(reader);
+	}
+	CLOSE(self->ep);
+	CLOSE(reads);
+}
+
 TEST(rma, each_registration_mode_has_its_keys_and_addresses)
 {
 	static const int modes[] = {0, FI_MR_VIRT_ADDR, FI_MR_PROV_KEY, 1 /* FI_MR_BASIC */};

@@ -114,16 +114,25 @@ static bool copy_chunk(struct tide_op *op, const struct tide_frame *frame)
 	return true;
 }
 
+/* A reply to a read is counted once it is out, and its memory may then be changed. */
+static bool may_lend(const struct tide_op *op)
+{
+	return tide_channel_is_stream(op->conn->channel) &&
+	       (op->sender || !op->receiver->remote_reads);
+}
+
 /* Returns whether all that is wanted of the payload is out. */
 static bool send_data(struct tide_op *op, size_t *budget)
 {
 	struct tide_channel *channel = op->conn->channel;
 	struct tide_worker *worker = channel->worker;
 	uint8_t ahead = op->pulled ? 0 : op->frame.flags & TIDE_FRAME_AHEAD;
+	bool lends = may_lend(op);
+	size_t chunk_max = tide_min(channel->chunk_max, lends ? SIZE_MAX : TIDE_FRAME_PAYLOAD_MAX);
 
 	while (op->sent < op->wanted && (!worker->spare_bulk || ahead)) {
 		struct tide_frame frame = {
-			.length = (uint32_t) tide_min(op->wanted - op->sent, channel->chunk_max),
+			.length = (uint32_t) tide_min(op->wanted - op->sent, chunk_max),
 			.type = TIDE_FRAME_DATA,
 			.flags = op->sender ? ahead : TIDE_FRAME_REPLY,
 			.id = op->frame.id,
@@ -134,8 +143,7 @@ static bool send_data(struct tide_op *op, size_t *budget)
 			worker->busy = true;
 			break;
 		}
-		if (!(tide_channel_is_stream(channel) ? lend_chunk(op, &frame)
-						      : copy_chunk(op, &frame)))
+		if (!(lends ? lend_chunk(op, &frame) : copy_chunk(op, &frame)))
 			break;
 		op->sent += frame.length;
 		*budget -= tide_min(*budget, frame.length);
