@@ -115,6 +115,13 @@ static void linger_for_ever(void)
 	setting_ms("FI_TIDE_LINGER_MS", 10 * DEADLINE_MS);
 }
 
+static void close_both(struct node *nodes[static 2])
+{
+	for (size_t i = 0; i < 2; i++)
+		node_start(nodes[i], close_endpoint, NULL, 0);
+	AWAIT(!node_busy(nodes[0]) && !node_busy(nodes[1]));
+}
+
 TEST(orderly_end, L6_two_that_close_together_do_not_wait_for_each_other)
 {
 	struct node *nodes[2];
@@ -126,9 +133,22 @@ TEST(orderly_end, L6_two_that_close_together_do_not_wait_for_each_other)
 	node_hold(nodes[0], true);
 	for (size_t i = 0; i < 2; i++)
 		back_up(nodes[i], nodes[!i]);
+	close_both(nodes);
+}
+
+TEST(orderly_end, L6_nor_do_two_that_have_no_room_for_unexpected_messages)
+{
+	struct node *nodes[2];
+
+	linger_for_ever();
+	setting("FI_TIDE_UNEXPECTED_MAX", "64K");
 	for (size_t i = 0; i < 2; i++)
-		node_start(nodes[i], close_endpoint, NULL, 0);
-	AWAIT(!node_busy(nodes[0]) && !node_busy(nodes[1]));
+		nodes[i] = node_spawn(CONFIG());
+	link_up(nodes[0], nodes[1]);
+	for (size_t i = 0; i < 2; i++)
+		flood_until_blocked(nodes[i],
+				    &(struct flood){.size = FLOOD_SIZE, .limit = ENDLESS});
+	close_both(nodes);
 }
 
 /* Returns a node in the middle of fi_close, with injects that its stopped peer has not taken. */

@@ -18,6 +18,13 @@ static uint64_t footprint(struct tide_srx *srx, const struct tide_message *messa
 	return pool_of(srx, message)->size + BOOKKEEPING;
 }
 
+static void release_credit(struct tide_message *message)
+{
+	if (message->envelope.conn)
+		tide_conn_release_credit(message->envelope.conn, message->credit);
+	message->credit = 0;
+}
+
 /* Returns whether the pool had room for it. */
 static bool move_to_pool(struct tide_srx *srx, struct tide_message *message)
 {
@@ -25,8 +32,7 @@ static bool move_to_pool(struct tide_srx *srx, struct tide_message *message)
 		return false;
 	srx->pooled += footprint(srx, message);
 	tide_list_remove(&message->held);
-	if (message->envelope.conn)
-		tide_conn_release_credit(message->envelope.conn, message->credit);
+	release_credit(message);
 	return true;
 }
 
@@ -46,8 +52,7 @@ static void leave_pool(struct tide_srx *srx, struct tide_message *message)
 {
 	if (tide_list_linked(&message->held)) {
 		tide_list_remove(&message->held);
-		if (message->envelope.conn)
-			tide_conn_release_credit(message->envelope.conn, message->credit);
+		release_credit(message);
 	} else {
 		srx->pooled -= footprint(srx, message);
 	}
@@ -173,6 +178,14 @@ void tide_message_purge(struct tide_message *message, struct tide_purged *purged
 	tide_message_drop(message, FI_ECANCELED);
 }
 
+void tide_message_release_held(const struct tide_receiver *receiver)
+{
+	tide_list_each (struct tide_message, message, &receiver->srx->held, held) {
+		if (message->envelope.receiver == receiver)
+			release_credit(message);
+	}
+}
+
 void tide_message_orphan(struct tide_message *message, bool stale)
 {
 	forget_id(message);
@@ -187,9 +200,8 @@ void tide_message_abort(struct tide_conn *conn, uint32_t id)
 
 	tide_hash_each (struct tide_message, message, &conn->engine->messages_by_id, hash, by_id) {
 		if (message->envelope.conn == conn && message->envelope.id == id) {
+			release_credit(message);
 			tide_message_orphan(message, false);
-			if (tide_list_linked(&message->held))
-				tide_conn_release_credit(conn, message->credit);
 			tide_message_drop(message, FI_ECONNRESET);
 			return;
 		}

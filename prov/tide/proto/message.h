@@ -43,6 +43,9 @@ void tide_message_drop(struct tide_message *message, int error);
 /* Drops it because its sender is being removed, and counts it. */
 void tide_message_purge(struct tide_message *message, struct tide_purged *purged);
 
+/* Gives back the credit of the held messages that came through a receiver. They stay held. */
+void tide_message_release_held(const struct tide_receiver *receiver);
+
 /* Its epoch has ended. */
 void tide_message_orphan(struct tide_message *message, bool stale);
 

@@ -5,6 +5,7 @@
 
 #include "proto/answer.h"
 #include "proto/inflow.h"
+#include "proto/message.h"
 #include "proto/reply.h"
 #include "util/log.h"
 #include "util/process.h"
@@ -82,6 +83,8 @@ struct tide_conn *tide_port_partner(struct tide_port *port, const struct tide_ad
 void tide_port_wind_down(struct tide_port *port, bool quietly)
 {
 	port->closing = true;
+	for (size_t i = 0; i < port->receiver_count; i++)
+		tide_message_release_held(&port->receivers[i]);
 	tide_list_each (struct tide_conn, conn, &port->conns, of_port) {
 		conn->dropping = true;
 		conn->origin = NULL;
