@@ -1,5 +1,9 @@
 /* Connections that are ended at every stage, and allocations that fail at every step. */
 
+#include <fcntl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "cm_fixture.h"
 #include "fault_sweep.h"
 
@@ -65,6 +69,34 @@ TEST(connection_faults, any_ending_at_any_stage_gives_one_final_event_and_none_a
 		end_connection(cm_advance(client, server, way / 2 / ACTS), by_server, act);
 		nodes_close_all();
 	}
+}
+
+/* The child's own descriptors take the numbers that its parent's had. */
+static bool close_spares_descriptors(struct fid *inherited)
+{
+	int fds[128];
+	bool spared;
+
+	for (size_t i = 0; i < COUNT_OF(fds); i++)
+		fds[i] = open("/dev/null", O_WRONLY);
+	spared = !fi_close(inherited);
+	for (size_t i = 0; i < COUNT_OF(fds); i++)
+		spared &= !close(fds[i]);
+	return spared;
+}
+
+TEST(connection_faults, a_forked_child_may_close_a_request)
+{
+	struct pair pair = cm_advance(node_spawn(CM_CLIENT), node_open(CM_SERVER), CM_REQUESTED);
+	pid_t child = fork();
+	int status = -1;
+
+	if (!child)
+		_exit(!close_spares_descriptors(pair.peer->info->handle));
+	CHECK_EQ(waitpid(child, &status, 0), child);
+	CHECK_OK(status);
+	cm_make_endpoint(pair.peer);
+	cm_complete(pair);
 }
 
 TEST(connection_faults, closing_an_endpoint_takes_back_its_unread_events)

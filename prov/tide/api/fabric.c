@@ -5,13 +5,12 @@
 #include "api/info_offer.h"
 #include "api/pep.h"
 #include "api/request.h"
-#include "util/process.h"
 
 static int close_fabric(struct fid *fid)
 {
 	struct tide_fabric *fabric = tide_container(fid, struct tide_fabric, fid.fid);
 
-	if (fabric->generation != tide_process_generation())
+	if (tide_fabric_inherited(fabric))
 		return 0;
 	if (atomic_load(&fabric->users))
 		return -FI_EBUSY;

@@ -7,6 +7,7 @@
 
 #include "api/fid.h"
 #include "util/list.h"
+#include "util/process.h"
 
 struct tide_fabric {
 	struct fid_fabric fid;
@@ -23,6 +24,12 @@ int tide_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void 
 static inline struct tide_fabric *tide_fabric_of(struct fid_fabric *fid)
 {
 	return tide_container(fid, struct tide_fabric, fid);
+}
+
+/* Whether this is a forked child's copy, which must not be touched. */
+static inline bool tide_fabric_inherited(const struct tide_fabric *fabric)
+{
+	return fabric->generation != tide_process_generation();
 }
 
 #endif

@@ -61,7 +61,9 @@ void tide_request_reject_for(struct tide_fabric *fabric, const struct tide_endpo
 
 static int close_request(struct fid *fid)
 {
-	return tide_request_reject(tide_container(fid, struct request, fid)->fabric, fid, NULL, 0);
+	struct tide_fabric *fabric = tide_container(fid, struct request, fid)->fabric;
+
+	return tide_fabric_inherited(fabric) ? 0 : tide_request_reject(fabric, fid, NULL, 0);
 }
 
 static struct fi_ops fid_ops =
