@@ -228,6 +228,20 @@ TEST(connection, M5_closing_an_endpoint_purges_only_its_entries_from_a_shared_co
 	expect_payload(posted, SMALL, 2);
 }
 
+TEST(connection, closing_a_shared_contexts_table_leaves_its_connections_alone)
+{
+	struct node *server = node_open(CM_CONFIG(.srx = true, .bare = true));
+	struct pair pair = cm_advance(node_open(CM_CLIENT), server, CM_CONNECTED);
+	struct fid_av *av;
+
+	CHECK_OK(fi_av_open(server->domain, &(struct fi_av_attr){0}, &av, NULL));
+	CHECK_OK(fi_ep_bind(server->srx, &av->fid, 0));
+	deliver(pair.self, XFER(.tag = 1, .size = SMALL, .seed = 1));
+	CLOSE(av);
+	exchange(pair.self, 0, server, SMALL);
+	expect_payload(post_recv(server, XFER(.tag = 1, .size = SMALL)), SMALL, 1);
+}
+
 static void expect_peer_named(struct node *node, const struct node *peer)
 {
 	union name name;

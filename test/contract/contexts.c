@@ -26,6 +26,22 @@ TEST(shared_contexts, a_receive_completes_on_the_endpoint_that_the_message_came_
 	}
 }
 
+TEST(shared_contexts, a_context_takes_another_table_once_its_endpoints_have_closed)
+{
+	struct node *self = node_open(CONFIG(.srx = true)), *peer = node_spawn(CONFIG());
+	struct fid_av *first = self->av;
+	struct fid_ep *ep;
+
+	CLOSE(self->ep);
+	CHECK_OK(fi_av_open(self->domain, &(struct fi_av_attr){0}, &self->av, NULL));
+	CHECK_OK(fi_endpoint(self->domain, self->info, &ep, NULL));
+	node_enable(self, ep);
+	node_name(self, &ep->fid);
+	CHECK_EQ(fi_ep_bind(self->srx, &first->fid, 0), -FI_EINVAL);
+	CLOSE(first);
+	link_up(self, peer);
+}
+
 static void share_transmit(struct fi_info *hints)
 {
 	hints->ep_attr->tx_ctx_cnt = FI_SHARED_CONTEXT;

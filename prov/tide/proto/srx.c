@@ -1,6 +1,7 @@
 #include "proto/srx.h"
 
 #include "proto/foreign.h"
+#include "proto/port.h"
 
 #define MIN_MULTI_RECV_DEFAULT 64
 
@@ -21,34 +22,50 @@ void tide_srx_init(struct tide_srx *srx, struct tide_engine *engine, bool direct
 	tide_list_append(&engine->srxs, &srx->member);
 }
 
+static void drop_origin(struct tide_origin *origin)
+{
+	struct tide_peer *peer = tide_peer_hold(origin->peer);
+
+	tide_origin_purge(origin, &(struct tide_purged){0});
+	tide_origin_destroy(origin);
+	tide_peer_release(peer);
+}
+
 void tide_srx_destroy(struct tide_srx *srx)
 {
 	tide_srx_end_posted(srx, 0);
-	tide_srx_drop_table(srx);
+	tide_list_each (struct tide_origin, origin, &srx->origins, of_srx)
+		drop_origin(origin);
 	tide_message_free_claims(srx);
 	for (size_t i = 0; i < tide_count(srx->matchers); i++)
 		tide_matcher_destroy(&srx->matchers[i]);
 	tide_list_unlink(&srx->member);
 }
 
+/* A connected endpoint's peer is in no table, and keeps what it has. */
 void tide_srx_drop_table(struct tide_srx *srx)
 {
-	while (!tide_list_empty(&srx->origins)) {
-		struct tide_origin *origin =
-			tide_container(srx->origins.next, struct tide_origin, of_srx);
-		struct tide_peer *peer = tide_peer_hold(origin->peer);
-
-		tide_origin_purge(origin, &(struct tide_purged){0});
-		tide_origin_destroy(origin);
-		tide_peer_release(peer);
+	tide_list_each (struct tide_origin, origin, &srx->origins, of_srx) {
+		if (origin->peer->table)
+			drop_origin(origin);
 	}
 	srx->table = NULL;
+}
+
+static bool table_is_in_use(const struct tide_srx *srx)
+{
+	tide_list_each (struct tide_receiver, receiver, &srx->receivers, of_srx) {
+		/* One without a port stands for another provider, which holds our indices. */
+		if (!receiver->port || receiver->port->table == srx->table)
+			return true;
+	}
+	return false;
 }
 
 int tide_srx_use_table(struct tide_srx *srx, struct tide_table *table)
 {
 	if (srx->table && srx->table != table) {
-		if (!tide_list_empty(&srx->receivers))
+		if (table_is_in_use(srx))
 			return -FI_EINVAL;
 		tide_srx_drop_table(srx);
 	}
