@@ -26,6 +26,27 @@ TEST(shared_contexts, a_receive_completes_on_the_endpoint_that_the_message_came_
 	}
 }
 
+TEST(shared_contexts, a_contexts_queue_and_counter_serve_an_endpoint_that_has_none)
+{
+	struct node *self = node_open(CONFIG(.srx = true, .bare = true, .counters = true));
+	struct node *peer = node_spawn(CONFIG());
+	struct op *receive;
+
+	CHECK_OK(fi_endpoint(self->domain, self->info, &self->ep, NULL));
+	CHECK_OK(fi_ep_bind(self->ep, &self->av->fid, 0));
+	CHECK_OK(fi_ep_bind(self->ep, &self->srx->fid, 0));
+	CHECK_OK(fi_ep_bind(self->srx, &self->cq->fid, FI_RECV));
+	CHECK_OK(fi_ep_bind(self->srx, &self->rx_counter->fid, FI_RECV));
+	CHECK_OK(fi_enable(self->ep));
+	node_name(self, &self->ep->fid);
+	self->rx = self->srx;
+
+	receive = post_recv(self, XFER(.addr = ANY, .size = SMALL, .silent = true));
+	post_send(peer, XFER(.addr = insert_peer(peer, self), .size = SMALL, .seed = 1));
+	expect_payload(receive, SMALL, 1);
+	CHECK_EQ(fi_cntr_read(self->rx_counter), 1);
+}
+
 TEST(shared_contexts, a_context_takes_another_table_once_its_endpoints_have_closed)
 {
 	struct node *self = node_open(CONFIG(.srx = true)), *peer = node_spawn(CONFIG());

@@ -66,6 +66,12 @@ int tide_bind_reporting(struct tide_domain *domain, struct tide_sender *sender,
 	return counter ? bind_counter(sender, receiver, counter, flags) : -FI_EINVAL;
 }
 
+void tide_bind_context_counter(struct tide_receiver *receiver)
+{
+	if (!receiver->counter && receiver->srx->own.counter)
+		bind_counter(NULL, receiver, receiver->srx->own.counter, FI_RECV);
+}
+
 void tide_unbind_counter(struct tide_counter **counter)
 {
 	if (*counter)

@@ -9,6 +9,9 @@
 int tide_bind_reporting(struct tide_domain *domain, struct tide_sender *sender,
 			struct tide_receiver *receiver, struct fid *other, uint64_t flags);
 
+/* A receiver with no counter of its own takes the one that is bound to its context, if any. */
+void tide_bind_context_counter(struct tide_receiver *receiver);
+
 void tide_unbind_sender(struct tide_sender *sender);
 void tide_unbind_receiver(struct tide_receiver *receiver);
 void tide_unbind_counter(struct tide_counter **counter);

@@ -123,6 +123,7 @@ int tide_endpoint_enable(struct tide_endpoint *endpoint)
 	if (!is_scalable(endpoint)) {
 		endpoint->context.sender = endpoint->senders;
 		endpoint->context.srx = endpoint->port.receivers->srx;
+		tide_bind_context_counter(endpoint->port.receivers);
 	}
 	return 0;
 }

@@ -88,7 +88,7 @@ static void report(const struct tide_envelope *envelope, const struct tide_recv 
 
 	if (failure.error)
 		report_failure(receiver, completion, &failure);
-	else if (cq && ((recv->flags | receiver->completion) & FI_COMPLETION ||
+	else if (cq && ((recv->flags | tide_receiver_completion(receiver)) & FI_COMPLETION ||
 			completion->entry.flags & FI_MULTI_RECV))
 		tide_cq_add(cq, *completion);
 }

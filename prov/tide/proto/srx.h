@@ -79,4 +79,10 @@ static inline struct tide_cq *tide_receiver_cq(const struct tide_receiver *recei
 	return receiver->cq ? receiver->cq : receiver->srx->own.cq;
 }
 
+/* FI_COMPLETION, unless that queue was bound with FI_SELECTIVE_COMPLETION. */
+static inline uint64_t tide_receiver_completion(const struct tide_receiver *receiver)
+{
+	return receiver->cq ? receiver->completion : receiver->srx->own.completion;
+}
+
 #endif
