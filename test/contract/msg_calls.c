@@ -186,7 +186,9 @@ TEST(sizes, mixed_ones_keep_their_order_in_both_directions)
 	struct stream out = {pair.self, pair.peer, .random = 1},
 		      in = {pair.peer, pair.self, .random = 2};
 
-	AWAIT((stream_step(&out), stream_step(&in), in.checked + out.checked > scaled_count(1000)));
+	for (size_t goal = 1; goal <= scaled_count(1000); goal++)
+		AWAIT(in.checked + out.checked >= goal ||
+		      (stream_step(&out), stream_step(&in), false));
 	stream_finish(&out);
 	stream_finish(&in);
 }

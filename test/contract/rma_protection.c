@@ -190,13 +190,14 @@ TEST(midway, P5_C4_losing_the_initiator_leaves_the_region_alone)
 
 		check_case("%s, ending %d", way % 2 ? "read" : "write", ending);
 		end_link(ending, at.pair.peer, at.pair.self);
-		memset(at.region->bytes, 0x5a, MIDWAY_SIZE);
+		if (at.bulk->kind == OP_WRITE)
+			memset(at.region->bytes, 1, MIDWAY_SIZE);
 		let_the_rest_arrive(ending, at.pair.peer, at.pair.self);
 		if (ending != DEATH) {
 			expect_error(at.bulk, FI_ECONNRESET);
 			op_wait(at.atomic);
 		}
-		CHECK_TRUE(bytes_are(at.region->bytes, MIDWAY_SIZE, 0x5a));
+		CHECK_TRUE(bytes_are(at.region->bytes, MIDWAY_SIZE, 1));
 		/* The atomic had not been sent, so a removal need not drop it. */
 		CHECK_TRUE(ending == REMOVAL ||
 			   bytes_are(at.region->bytes + MIDWAY_SIZE, 8, BLANK));
