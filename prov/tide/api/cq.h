@@ -28,7 +28,7 @@ TIDE_INLINE void tide_leave_polling(struct tide_worker *worker, bool found)
 		idle = tide_worker_idles(worker);
 	tide_worker_leave(worker);
 	if (tide_unlikely(idle))
-		tide_idle_yield();
+		tide_idle_yield(worker);
 }
 
 #endif

@@ -6,6 +6,8 @@
 /* An index that has gone unused for this many searches may give way to another pattern. */
 #define STALE_SEARCHES 64
 
+#define TAG_RUN 16
+
 void tide_source_init(struct tide_source *source)
 {
 	tide_list_init(&source->posted);
@@ -43,10 +45,13 @@ static bool same_pattern(struct tide_pattern a, struct tide_pattern b)
 	return a.ignore == b.ignore && a.directed == b.directed;
 }
 
+/* Tags often count up, so a short run of them gets buckets that share cache lines. */
 static uint64_t hash_of(struct tide_pattern pattern, const struct tide_source *source, uint64_t tag)
 {
+	tag &= ~pattern.ignore;
 	return tide_hash_mix((pattern.directed ? (uintptr_t) source : 0) ^ pattern.ignore,
-			     tag & ~pattern.ignore);
+			     tag / TAG_RUN) +
+	       tag % TAG_RUN;
 }
 
 static int posted_pattern(struct tide_posted_queue *queue, struct tide_pattern pattern)

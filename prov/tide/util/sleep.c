@@ -3,12 +3,17 @@
 #include <errno.h>
 #include <poll.h>
 #include <sched.h>
+#include <sys/resource.h>
 
 #include "util/memory.h"
 #include "util/process.h"
 
 /* A reply often comes sooner than a sleep and a wake-up would take. */
 #define PASSES_BEFORE_SLEEP 64
+
+/* Empty polls between two yields. */
+#define PATIENCE_MIN 64
+#define PATIENCE_MAX 32768
 
 static int include(int set, int fd)
 {
@@ -159,9 +164,23 @@ int tide_waitable_wait(struct tide_waitable *waitable, bool (*done)(void *argume
 	}
 }
 
-void tide_idle_yield(void)
+static long times_preempted(void)
 {
+	struct rusage usage;
+
+	return getrusage(RUSAGE_THREAD, &usage) ? -1 : usage.ru_nivcsw;
+}
+
+void tide_idle_yield(struct tide_worker *worker)
+{
+	unsigned patience = atomic_load_explicit(&worker->patience, memory_order_relaxed);
+	long before = times_preempted();
+
 	sched_yield();
+	patience = before >= 0 && times_preempted() == before ? 2 * patience : 0;
+	atomic_store_explicit(&worker->patience,
+			      (unsigned) tide_max(PATIENCE_MIN, tide_min(patience, PATIENCE_MAX)),
+			      memory_order_relaxed);
 }
 
 void tide_sleepers_free_spare(struct tide_worker *worker)

@@ -39,13 +39,19 @@ bool tide_waitable_arm_fd(struct tide_waitable *waitable);
 int tide_waitable_wait(struct tide_waitable *waitable, bool (*done)(void *argument), void *argument,
 		       int timeout_ms);
 
-/* Gives the core away now and then, so that jobs with more ranks than cores move. Call unlocked. */
-void tide_idle_yield(void);
+/*
+ * Gives the core away, so that jobs with more ranks than cores move. While nobody takes it, it is
+ * offered less and less often. Call unlocked.
+ */
+void tide_idle_yield(struct tide_worker *worker);
 
 /* Counts a poll that found nothing; true when it is time for tide_idle_yield. */
 static inline bool tide_worker_idles(struct tide_worker *worker)
 {
-	return ++worker->idle_passes >= 512 && worker->idle_passes % 32 == 0;
+	if (++worker->idle_passes <= atomic_load_explicit(&worker->patience, memory_order_relaxed))
+		return false;
+	worker->idle_passes = 0;
+	return true;
 }
 
 void tide_sleepers_free_spare(struct tide_worker *worker);

@@ -41,10 +41,11 @@ struct tide_worker {
 	struct tide_list tasks;
 	atomic_uint passes; /* the service thread reads it without the lock */
 	unsigned idle_passes;
-	unsigned sleepers; /* threads that rely on the data reactor to wake them */
-	bool busy;	   /* a task stopped early, to be fair, and can go on at once */
-	bool spare_bulk;   /* the service thread is running, and large transfers are not its job */
-	bool automatic;	   /* FI_PROGRESS_AUTO */
+	atomic_uint patience; /* for that many; set without the lock */
+	unsigned sleepers;    /* threads that rely on the data reactor to wake them */
+	bool busy;	      /* a task stopped early, to be fair, and can go on at once */
+	bool spare_bulk; /* the service thread is running, and large transfers are not its job */
+	bool automatic;	 /* FI_PROGRESS_AUTO */
 	unsigned generation;
 	int kick_fd; /* in the data reactor: wakes sleepers when arming did not settle */
 	struct tide_watch kick;
