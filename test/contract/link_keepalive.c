@@ -44,22 +44,18 @@ TEST(keepalive, L2_silence_resets_the_link_and_the_peer_may_return)
 	CHECK_TRUE(expect_up(pair.self)->epoch > epoch);
 }
 
-TEST(keepalive, L2_silence_is_noticed_by_one_who_only_waits_for_events)
+TEST(keepalive, L4_input_that_lies_unread_neither_hides_silence_nor_is_lost_to_it)
 {
 	struct pair pair = (short_timeouts(), pair_up());
-	struct fi_tide_notice notice;
-	uint32_t type;
+	struct op *receive = post_recv(pair.self, XFER(.size = SMALL));
 
-	/* What the peer last sent is never read by the application. */
 	node_hold(pair.self, true);
-	expect_done(post_send(pair.peer, XFER(.size = SMALL)));
+	expect_done(post_send(pair.peer, XFER(.size = SMALL, .seed = 1)));
 	drive_for(QUIET_MS);
 	node_stop(pair.peer);
-	CHECK_EQ(fi_eq_sread(pair.self->eq, &type, &notice, sizeof(notice),
-			     (int) scaled_time(DEADLINE_MS), 0),
-		 sizeof(notice));
-	CHECK_EQ(type, FI_TIDE_EVENT_LINK_DOWN);
-	CHECK_EQ(notice.cause, FI_ETIMEDOUT);
+	AWAIT(state_of(pair.self, 0) == FI_TIDE_LINK_DOWN);
+	node_hold(pair.self, false);
+	expect_payload(receive, SMALL, 1);
 	node_kill(pair.peer);
 }
 

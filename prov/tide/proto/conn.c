@@ -100,8 +100,11 @@ static void detach(struct tide_conn *conn)
 	if (conn->answered)
 		tide_call_end(conn->answered);
 	conn->answered = NULL;
-	if (conn->channel)
-		conn->channel->ops->detach(conn->channel);
+	if (!conn->channel)
+		return;
+	/* A reset may follow, which what has arrived whole must outlive. */
+	conn->channel->ops->drain(conn->channel);
+	conn->channel->ops->detach(conn->channel);
 }
 
 static void send_step(struct tide_conn *conn, struct tide_call *call, enum tide_step_type type)
