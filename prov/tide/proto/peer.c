@@ -28,7 +28,8 @@ static void unlist_stranger(struct tide_peer *peer)
 		tide_hash_remove(&peer->table->strangers, &alias_at(peer, i)->node);
 }
 
-static struct tide_alias *find_stranger(struct tide_table *table, const struct tide_addr *addr)
+static struct tide_alias *find_stranger(struct tide_table *table, const struct tide_addr *addr,
+					bool by_name)
 {
 	uint64_t hash;
 
@@ -36,7 +37,8 @@ static struct tide_alias *find_stranger(struct tide_table *table, const struct t
 		return NULL;
 	hash = tide_addr_hash(addr);
 	tide_hash_each (struct tide_alias, alias, &table->strangers, hash, node) {
-		if (tide_addr_equal(&alias->addr, addr))
+		if (tide_addr_equal(&alias->addr, addr) &&
+		    (!by_name || alias == &alias->peer->name))
 			return alias;
 	}
 	return NULL;
@@ -98,8 +100,9 @@ struct tide_peer *tide_peer_identify(struct tide_table *table, const struct tide
 			return tide_peer_of_entry(table, entry) ? tide_peer_hold(entry->peer)
 								: NULL;
 	}
+	/* It must be the name of one of the two: many hosts have the same address on a bridge. */
 	for (size_t i = 0; i < count; i++) {
-		struct tide_alias *alias = find_stranger(table, &addresses[i]);
+		struct tide_alias *alias = find_stranger(table, &addresses[i], i > 0);
 
 		if (alias)
 			return tide_peer_hold(alias->peer);
@@ -127,7 +130,7 @@ void tide_peer_learn(struct tide_peer *peer, const struct tide_addr *addresses, 
 
 void tide_peer_welcome(struct tide_table *table, struct tide_entry *entry)
 {
-	struct tide_alias *alias = find_stranger(table, &entry->addr);
+	struct tide_alias *alias = find_stranger(table, &entry->addr, false);
 
 	if (!alias)
 		return;
