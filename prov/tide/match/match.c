@@ -77,6 +77,7 @@ static void index_oldest_recent(struct tide_posted_queue *queue)
 	tide_list_unlink(&posted->in_order);
 	tide_list_append(&queue->indexed, &posted->in_order);
 	posted->rank = queue->next_rank++;
+	queue->missed = false;
 	posted->pattern = posted_pattern(queue, pattern);
 	if (posted->pattern == TIDE_POSTED_ODD) {
 		tide_list_append(&queue->odd, &posted->indexed.chain);
@@ -132,6 +133,9 @@ struct tide_posted *tide_match_search_posted(struct tide_matcher *matcher,
 	best = improve(best, &queue->odd, source, tag);
 	if (best)
 		return best;
+	queue->missed = true;
+	queue->missed_source = source;
+	queue->missed_tag = tag;
 
 	tide_list_each (struct tide_posted, posted, &queue->recent, in_order) {
 		if (tide_selects(&posted->selector, source, tag)) {

@@ -56,6 +56,9 @@ struct tide_waiting {
 struct tide_posted_queue {
 	struct tide_list recent; /* not indexed, and all younger than the rest */
 	uint64_t next_rank;	 /* 0 while none is indexed */
+	bool missed;		 /* the last search found none of those, for this source and tag */
+	const struct tide_source *missed_source;
+	uint64_t missed_tag;
 	struct tide_list indexed;
 	struct tide_list odd;
 	unsigned patterns_used;
@@ -121,14 +124,22 @@ TIDE_INLINE void tide_match_unpost(struct tide_matcher *matcher, struct tide_pos
 		tide_match_unindex(matcher, posted);
 }
 
-/* The oldest receive of all, if it is for this message and is not indexed. */
+TIDE_INLINE bool tide_match_misses_indexed(const struct tide_posted_queue *queue,
+					   const struct tide_source *source, uint64_t tag)
+{
+	return tide_likely(!queue->next_rank) ||
+	       (queue->missed && queue->missed_source == source && queue->missed_tag == tag);
+}
+
+/* The oldest receive that is not indexed, if it is plain without a search that it is the match. */
 TIDE_INLINE struct tide_posted *
 tide_match_find_first(struct tide_matcher *matcher, const struct tide_source *source, uint64_t tag)
 {
 	struct tide_list *recent = &matcher->posted.recent;
 	struct tide_posted *first = tide_container(recent->next, struct tide_posted, in_order);
 
-	if (tide_likely(!tide_list_empty(recent) && !matcher->posted.next_rank &&
+	if (tide_likely(!tide_list_empty(recent) &&
+			tide_match_misses_indexed(&matcher->posted, source, tag) &&
 			tide_selects(&first->selector, source, tag)))
 		return first;
 	return NULL;
@@ -137,7 +148,7 @@ tide_match_find_first(struct tide_matcher *matcher, const struct tide_source *so
 struct tide_posted *tide_match_search_posted(struct tide_matcher *matcher,
 					     const struct tide_source *source, uint64_t tag);
 
-/* The oldest receive for a message. `source` is NULL for a peer that has no entries. */
+/* The oldest receive for a message. */
 TIDE_INLINE struct tide_posted *
 tide_match_find_posted(struct tide_matcher *matcher, const struct tide_source *source, uint64_t tag)
 {
