@@ -221,9 +221,12 @@ static bool settle(unsigned downs)
 {
 	bool well = tasks_finish();
 
-	SPIN_UNTIL(troubled() || (client->downs == downs && server->downs == downs));
+	SPIN_UNTIL(troubled() || (client->downs >= downs && server->downs >= downs));
 	allow_endings(false);
-	return well && !troubled();
+	if (client->downs <= downs && server->downs <= downs)
+		return well && !troubled();
+	CHECK(allocation_failed(), "the next epoch ended too, with no allocation failing");
+	return false;
 }
 
 static bool reset(void)
