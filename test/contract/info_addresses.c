@@ -132,6 +132,25 @@ TEST(settings, ends_that_allow_no_common_path_get_no_link)
 	expect_unreachable(there);
 }
 
+TEST(settings, without_an_rdma_device_only_verbs_alone_is_an_error)
+{
+	struct node *self, *peer;
+
+	if (!access("/dev/infiniband", F_OK))
+		skip_test("this host has an RDMA device");
+	log_capture(NULL);
+	setting("FI_TIDE_TRANSPORTS", "verbs,tcp");
+	self = node_open(CONFIG());
+	peer = node_open(CONFIG());
+	setting("FI_TIDE_TRANSPORTS", "tcp"); /* the path that link_up insists on */
+	link_up(self, peer);
+	CHECK_EQ(log_count(NULL, "RDMA"), 0);
+
+	setting("FI_TIDE_TRANSPORTS", "verbs");
+	CHECK_TRUE(!ask(NULL, NULL, 0, 0));
+	CHECK_TRUE(log_warnings(NULL, "no RDMA device") > 0);
+}
+
 static bool is_listed(const char *name)
 {
 	struct fi_param *params;
