@@ -46,6 +46,7 @@ void tide_conn_destroy(struct tide_conn *conn)
 {
 	tide_list_remove(&conn->sink.task.member);
 	tide_worker_set_timer(&conn->engine->worker, &conn->timer, TIDE_NEVER);
+	conn->port->last_conn = NULL;
 	tide_list_unlink(&conn->of_port);
 	tide_list_unlink(&conn->of_peer);
 	tide_peer_release(conn->peer);

@@ -26,6 +26,8 @@ struct tide_port {
 	struct tide_table *table; /* NULL on a connected endpoint */
 	struct tide_receiver *receivers;
 	size_t receiver_count;
+	fi_addr_t last_dest;
+	struct tide_conn *last_conn; /* its connection, or NULL: spares a chain of five loads */
 	bool closing;
 	struct tide_list conns;
 	struct tide_hash by_incarnation;
@@ -81,15 +83,20 @@ TIDE_INLINE struct tide_conn *tide_port_conn_to(const struct tide_port *port,
 /* tide_port_route's answer where nothing has to be made and the context is 0; else NULL. */
 TIDE_INLINE struct tide_conn *tide_port_route_at_once(struct tide_port *port, fi_addr_t dest)
 {
-	const struct tide_table *table = port->table;
+	const struct tide_table *table;
 	struct tide_peer *peer;
 
-	if (tide_unlikely(!table))
+	if (tide_likely(dest == port->last_dest && port->last_conn))
+		return port->last_conn;
+	table = port->table;
+	if (!table)
 		return tide_list_first(&port->conns, struct tide_conn, of_port);
-	if (tide_unlikely(dest >= table->size))
+	peer = dest < table->size ? table->entries[dest].peer : NULL;
+	if (tide_unlikely(!peer))
 		return NULL;
-	peer = table->entries[dest].peer;
-	return tide_likely(peer) ? tide_port_conn_to(port, peer) : NULL;
+	port->last_dest = dest;
+	port->last_conn = tide_port_conn_to(port, peer);
+	return port->last_conn;
 }
 
 #endif

@@ -81,6 +81,7 @@ void tide_purge_entry(struct tide_table *table, struct tide_entry *entry)
 		tide_list_each (struct tide_conn, conn, &peer->conns, of_peer) {
 			tide_op_cancel_all(conn, NULL, false);
 			conn->parting.wanted = true;
+			conn->port->last_conn = NULL;
 		}
 		purge(peer, NULL, &(struct tide_purged){0});
 		tide_peer_release(peer);

@@ -16,7 +16,6 @@
 
 #define TIDE_RING_LINES 256U
 #define TIDE_RING_RECORD_LINES 4U
-#define TIDE_RING_READ_AHEAD 8U
 #define TIDE_RING_INLINE_MAX                                                                       \
 	((size_t) TIDE_RING_RECORD_LINES * TIDE_CACHE_LINE - sizeof(struct tide_frame))
 #define TIDE_RING_BULK ((uint32_t) (256 * TIDE_KIB))
@@ -165,7 +164,6 @@ TIDE_INLINE const void *tide_ring_take(struct tide_ring_reader *reader, struct t
 
 	memcpy(frame, &tide_ring_line_at(reader->ring, position)->frame, sizeof(*frame));
 	__asm__ volatile("" : "+m"(*frame)); /* or the compiler might read the ring again */
-	__builtin_prefetch(tide_ring_line_at(reader->ring, position + TIDE_RING_READ_AHEAD));
 	reader->line += tide_ring_lines_for(frame->length);
 	if (tide_likely(frame->length <= TIDE_RING_INLINE_MAX))
 		return tide_ring_inline_payload(reader->ring, position);
