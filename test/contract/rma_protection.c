@@ -164,45 +164,51 @@ static void let_the_rest_arrive(enum ending ending, struct node *survivor, struc
 	exchange(lost, 0, survivor, SMALL);
 }
 
+static void each_ending(void (*scenario)(struct midway at, enum ending ending), bool initiator_here)
+{
+	for (enum ending ending = 0; ending < ENDINGS; ending++) {
+		for (enum op_kind kind = OP_WRITE; kind <= OP_READ; kind++) {
+			check_case("%s, ending %d", kind == OP_READ ? "read" : "write", ending);
+			scenario(stop_midway(kind, initiator_here), ending);
+			nodes_close_all();
+		}
+	}
+}
+
+static void lose_the_target(struct midway at, enum ending ending)
+{
+	end_link(ending, at.pair.self, at.pair.peer);
+	op_erase(at.bulk);
+	node_drive(at.pair.self);
+	expect_error(at.bulk, ending == REMOVAL ? FI_ECANCELED : FI_ECONNRESET);
+	expect_error(at.atomic, at.bulk->result.entry.err);
+	let_the_rest_arrive(ending, at.pair.self, at.pair.peer);
+	CHECK_TRUE(op_blank(at.bulk, 0, MIDWAY_SIZE) && op_blank(at.atomic, 0, 8));
+}
+
 TEST(midway, P4_L4_losing_the_target_ends_each_access_once_and_frees_its_buffer)
 {
-	for (unsigned way = 0; way < 2 * ENDINGS; way++) {
-		struct midway at = stop_midway(way % 2 ? OP_READ : OP_WRITE, true);
-		enum ending ending = way / 2;
+	each_ending(lose_the_target, true);
+}
 
-		check_case("%s, ending %d", way % 2 ? "read" : "write", ending);
-		end_link(ending, at.pair.self, at.pair.peer);
-		op_erase(at.bulk);
-		node_drive(at.pair.self);
-		expect_error(at.bulk, ending == REMOVAL ? FI_ECANCELED : FI_ECONNRESET);
-		expect_error(at.atomic, at.bulk->result.entry.err);
-		let_the_rest_arrive(ending, at.pair.self, at.pair.peer);
-		CHECK_TRUE(op_blank(at.bulk, 0, MIDWAY_SIZE) && op_blank(at.atomic, 0, 8));
-		nodes_close_all();
+static void lose_the_initiator(struct midway at, enum ending ending)
+{
+	end_link(ending, at.pair.peer, at.pair.self);
+	if (at.bulk->kind == OP_WRITE)
+		memset(at.region->bytes, 1, MIDWAY_SIZE);
+	let_the_rest_arrive(ending, at.pair.peer, at.pair.self);
+	if (ending != DEATH) {
+		expect_error(at.bulk, FI_ECONNRESET);
+		op_wait(at.atomic);
 	}
+	CHECK_TRUE(bytes_are(at.region->bytes, MIDWAY_SIZE, 1));
+	/* The atomic had not been sent, so a removal need not drop it. */
+	CHECK_TRUE(ending == REMOVAL || bytes_are(at.region->bytes + MIDWAY_SIZE, 8, BLANK));
 }
 
 TEST(midway, P5_C4_losing_the_initiator_leaves_the_region_alone)
 {
-	for (unsigned way = 0; way < 2 * ENDINGS; way++) {
-		struct midway at = stop_midway(way % 2 ? OP_READ : OP_WRITE, false);
-		enum ending ending = way / 2;
-
-		check_case("%s, ending %d", way % 2 ? "read" : "write", ending);
-		end_link(ending, at.pair.peer, at.pair.self);
-		if (at.bulk->kind == OP_WRITE)
-			memset(at.region->bytes, 1, MIDWAY_SIZE);
-		let_the_rest_arrive(ending, at.pair.peer, at.pair.self);
-		if (ending != DEATH) {
-			expect_error(at.bulk, FI_ECONNRESET);
-			op_wait(at.atomic);
-		}
-		CHECK_TRUE(bytes_are(at.region->bytes, MIDWAY_SIZE, 1));
-		/* The atomic had not been sent, so a removal need not drop it. */
-		CHECK_TRUE(ending == REMOVAL ||
-			   bytes_are(at.region->bytes + MIDWAY_SIZE, 8, BLANK));
-		nodes_close_all();
-	}
+	each_ending(lose_the_initiator, false);
 }
 
 TEST(midway, P5_accesses_that_had_arrived_unseen_are_dropped_by_a_removal)
