@@ -1,5 +1,7 @@
 /* When a peer may touch a region, and when it may no longer: keys, closes, removals and resets. */
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "fixture.h"
 
@@ -131,6 +133,21 @@ TEST(protection, a_region_closed_midway_is_touched_no_more)
 		CHECK_TRUE(bytes_are(at.region->bytes, MIDWAY_SIZE, 0x5a));
 		nodes_close_all();
 	}
+}
+
+/* A registration cache, such as Open MPI's, closes a region some time after its memory is freed. */
+TEST(protection, a_region_that_has_been_read_can_be_closed_after_its_memory_has_gone)
+{
+	struct pair pair = pair_apart(CONFIG());
+	size_t page = (size_t) sysconf(_SC_PAGESIZE), size = 3 * page;
+	struct region *region = region_open(pair.self, size, REMOTE_ACCESS, OPEN);
+	uint8_t *gone = region->bytes + page - (uintptr_t) region->bytes % page;
+
+	expect_done(post_read(pair.peer, XFER(.key = OPEN, .size = size)));
+	CHECK_OK(mprotect(gone, page, PROT_NONE));
+	region_close(region);
+	CHECK_OK(mprotect(gone, page, PROT_READ | PROT_WRITE));
+	expect_working(pair);
 }
 
 enum ending {

@@ -1,6 +1,7 @@
 #include "transport/outbox.h"
 
 #include "transport/frame.h"
+#include "util/process.h"
 
 static const size_t capacities[TIDE_SEGMENT_KINDS] = {
 	[TIDE_SEGMENT_SMALL] = sizeof(struct tide_frame),
@@ -127,7 +128,12 @@ bool tide_outbox_recall(struct tide_outbox *outbox, const void *base, size_t siz
 		segment->recalled = tide_alloc(segment->size);
 		if (!segment->recalled)
 			return false;
-		segment->bytes = memcpy(segment->recalled, segment->bytes, segment->size);
+		/*
+		 * The application can learn that a read is over before the acknowledgement comes,
+		 * and free the memory before it closes the region. No replay needs those bytes.
+		 */
+		tide_copy_if_mapped(segment->recalled, segment->bytes, segment->size);
+		segment->bytes = segment->recalled;
 		segment->lent = false;
 		outbox->loans--;
 	}

@@ -9,6 +9,7 @@
 #include <sys/eventfd.h>
 #include <sys/random.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -157,6 +158,18 @@ static uint64_t now_ns(void)
 
 	clock_gettime(CLOCK_MONOTONIC, &now);
 	return (uint64_t) now.tv_sec * 1000000000U + (uint64_t) now.tv_nsec;
+}
+
+void tide_copy_if_mapped(void *to, const void *from, size_t size)
+{
+	ssize_t copied;
+
+	memset(to, 0, size);
+	copied = process_vm_readv(getpid(), &(struct iovec){to, size}, 1,
+				  &(struct iovec){(void *) from, size}, 1, 0);
+	/* A sandbox may deny the call. */
+	if (copied < 0 && errno != EFAULT)
+		memcpy(to, from, size);
 }
 
 uint64_t tide_now_ms(void)

@@ -1,6 +1,6 @@
 /*
- * What belongs to the whole process: its descriptors across fork, the clock, randomness and
- * barriers on other threads.
+ * What belongs to the whole process: its descriptors across fork, its mappings, the clock,
+ * randomness and barriers on other threads.
  */
 #ifndef TIDE_UTIL_PROCESS_H
 #define TIDE_UTIL_PROCESS_H
@@ -34,6 +34,9 @@ void tide_flag_lower(int fd);
 
 /* Differs between a process and its forked child. */
 unsigned tide_process_generation(void);
+
+/* Copies memory that may have been unmapped. From the first missing page on, it gives zeros. */
+void tide_copy_if_mapped(void *to, const void *from, size_t size);
 
 uint64_t tide_now_ms(void);
 
