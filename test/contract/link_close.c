@@ -193,6 +193,34 @@ TEST(orderly_end, L6_the_linger_is_bounded_and_logged)
 	expect_down(peer, FI_ECONNRESET);
 }
 
+static void send_until_one_is_queued(struct node *node, void *count)
+{
+	static const uint8_t bytes[200];
+	struct fi_cq_tagged_entry entry;
+
+	for (;; ++*(size_t *) count) {
+		CHECK_OK(fi_tsend(node->ep, bytes, sizeof(bytes), NULL, 0, 0, NULL));
+		if (fi_cq_read(node->cq, &entry, 1) != 1)
+			break;
+	}
+	close_endpoint(node, NULL);
+}
+
+TEST(orderly_end, L6_a_full_ring_still_takes_the_goodbye)
+{
+	struct pair pair;
+	size_t count = 0;
+
+	if (expected_path() != FI_TIDE_PATH_SHM)
+		skip("only shared memory has a ring");
+	linger_for_ever();
+	pair = pair_up();
+	node_hold(pair.self, true);
+	node_call(pair.peer, send_until_one_is_queued, &count, sizeof(count));
+	expect_down(pair.self, 0);
+	CHECK_EQ(peer_value(pair.self, 0, FI_TIDE_PEER_RX_UNEXPECTED), count);
+}
+
 TEST(orderly_end, L6_an_idle_peer_does_not_hold_up_the_close)
 {
 	struct node *peer = node_spawn(CONFIG()), *closer;

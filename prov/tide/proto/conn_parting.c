@@ -26,7 +26,7 @@ static void say(struct tide_conn *conn, enum tide_frame_type type, uint8_t flags
 static void say_bye(struct tide_conn *conn)
 {
 	if (!conn->open || !tide_list_empty(&conn->replies) ||
-	    !tide_channel_reserve(conn->channel, 0)) {
+	    !tide_channel_reserve_last(conn->channel)) {
 		tide_conn_defer(conn);
 		return;
 	}

@@ -85,6 +85,12 @@ TIDE_INLINE void *tide_channel_reserve(struct tide_channel *channel, size_t size
 	return channel->ops->reserve(channel, size);
 }
 
+/* The same for the epoch's last frame, which has no payload. A full ring still takes it. */
+static inline bool tide_channel_reserve_last(struct tide_channel *channel)
+{
+	return !tide_channel_is_stream(channel) || tide_channel_reserve(channel, 0);
+}
+
 TIDE_INLINE void tide_channel_commit_to_ring(struct tide_channel *channel, struct tide_frame frame)
 {
 	frame.sequence = channel->next_out++;

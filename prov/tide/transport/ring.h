@@ -110,10 +110,10 @@ static inline uint8_t *tide_ring_bulk_step(struct tide_ring *ring, uint32_t *pos
 	return ring->bulk + offset;
 }
 
-/* The line after the record must be free too, for tide_ring_commit. */
+/* After any record there is room for the epoch's last, and tide_ring_commit needs a line more. */
 static inline bool tide_ring_has_lines(const struct tide_ring_writer *writer)
 {
-	return writer->line_limit - writer->line > TIDE_RING_RECORD_LINES;
+	return writer->line_limit - writer->line >= TIDE_RING_RECORD_LINES + 2;
 }
 
 TIDE_INLINE void tide_ring_commit(struct tide_ring_writer *writer, const struct tide_frame *frame)
