@@ -212,7 +212,7 @@ TEST(orderly_end, L6_a_full_ring_still_takes_the_goodbye)
 	size_t count = 0;
 
 	if (expected_path() != FI_TIDE_PATH_SHM)
-		skip("only shared memory has a ring");
+		skip_test("only shared memory has a ring");
 	linger_for_ever();
 	pair = pair_up();
 	node_hold(pair.self, true);

@@ -5,7 +5,9 @@
 
 #include "fuzz/input.h"
 #include "transport/socket.h"
+#include "util/clock.h"
 #include "util/process.h"
+#include "util/random.h"
 #include "util/service.h"
 
 #define PORT 7000

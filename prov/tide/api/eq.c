@@ -4,6 +4,7 @@
 
 #include "proto/limits.h"
 #include "util/buffer.h"
+#include "util/clock.h"
 #include "util/memory.h"
 #include "util/process.h"
 

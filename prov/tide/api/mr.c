@@ -3,7 +3,7 @@
 #include "api/bindings.h"
 #include "api/cq.h"
 #include "proto/region.h"
-#include "util/process.h"
+#include "util/random.h"
 
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define ANY_ACCESS (REMOTE_ACCESS | FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_COLLECTIVE)

@@ -1,6 +1,7 @@
 /* Untagged and tagged sends and receives. An untagged message has the tag 0. */
 #include "api/context.h"
 #include "proto/plain.h"
+#include "proto/post.h"
 
 /* A send with any of these waits for something, and so needs an operation of its own. */
 #define WAITS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_FENCE)

@@ -1,6 +1,6 @@
 #include "proto/answer.h"
 
-#include "util/process.h"
+#include "util/random.h"
 
 static void failed(struct tide_call *call, int error)
 {

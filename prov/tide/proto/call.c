@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "util/process.h"
+#include "util/random.h"
 
 /* A queue pair gets this long to connect, and at most a quarter of the link's time. */
 #define PATH_PATIENCE_MS 5000

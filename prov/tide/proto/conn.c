@@ -4,8 +4,8 @@
 #include "proto/epoch.h"
 #include "proto/output.h"
 #include "proto/port.h"
+#include "util/clock.h"
 #include "util/log.h"
-#include "util/process.h"
 
 static void run(struct tide_task *task);
 static void tick(struct tide_timer *timer);

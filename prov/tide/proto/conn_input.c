@@ -1,4 +1,5 @@
 /* Checks each frame that comes in, and hands it to whatever it is for. */
+#include "proto/arrival.h"
 #include "proto/inflow.h"
 #include "proto/message.h"
 #include "proto/op.h"
@@ -37,7 +38,7 @@ static void hand_on(struct tide_conn *conn, const struct tide_frame *frame, cons
 	    (!conn->dropping_for || (is_message(frame) && conn->dropping_for == receiver->srx)))
 		turn_away(conn, frame, FI_ECONNRESET);
 	else if (is_message(frame))
-		tide_recv_on_message(conn, receiver, frame, payload);
+		tide_arrival_take_frame(conn, receiver, frame, payload);
 	else
 		tide_target_serve(conn, receiver, frame, payload);
 }

@@ -7,7 +7,7 @@
  */
 #include "proto/port.h"
 #include "proto/reply.h"
-#include "util/process.h"
+#include "util/clock.h"
 
 #define LOOK_FIRST_MS 1
 #define LOOK_MAX_MS 128

@@ -1,8 +1,8 @@
 #include "proto/dial.h"
 
 #include "proto/port.h"
+#include "util/clock.h"
 #include "util/log.h"
-#include "util/process.h"
 
 #define STAGGER_MS 100
 

@@ -1,5 +1,7 @@
 #include "proto/foreign.h"
 
+#include "proto/arrival.h"
+
 #define SPARE_LOANS 256
 
 /*
@@ -251,7 +253,7 @@ void tide_foreign_discard(struct tide_message *message)
 
 static bool match(struct tide_loan *loan, struct tide_origin *origin)
 {
-	if (!tide_recv_take(origin, &loan->envelope, &loan->slice))
+	if (!tide_arrival_match(origin, &loan->envelope, &loan->slice))
 		return false;
 	lend(loan, origin);
 	return true;

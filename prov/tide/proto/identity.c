@@ -3,7 +3,7 @@
 #include "transport/path.h"
 #include "util/log.h"
 #include "util/netif.h"
-#include "util/process.h"
+#include "util/random.h"
 
 int tide_identity_init(struct tide_identity *identity, const struct tide_settings *settings,
 		       bool connected, const struct tide_key *key)

@@ -1,5 +1,6 @@
 #include "proto/listener.h"
 
+#include "util/clock.h"
 #include "util/log.h"
 #include "util/process.h"
 #include "util/service.h"

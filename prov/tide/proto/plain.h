@@ -1,7 +1,7 @@
 /*
  * The short way for the common case: a receive that is posted before its message comes, and a
  * message that needs no more than a copy and a completion. Each function here either does all that
- * recv.c would, or nothing.
+ * post.c or arrival.c would, or nothing.
  */
 #ifndef TIDE_PROTO_PLAIN_H
 #define TIDE_PROTO_PLAIN_H

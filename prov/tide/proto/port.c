@@ -7,8 +7,8 @@
 #include "proto/inflow.h"
 #include "proto/message.h"
 #include "proto/reply.h"
+#include "util/clock.h"
 #include "util/log.h"
-#include "util/process.h"
 
 #define PASSES_PER_WAIT 16
 

@@ -1,4 +1,4 @@
-/* Receives: posting them, and filling and completing those that a message has matched. */
+/* Receives: sharing one out among messages, and filling and completing it. */
 #ifndef TIDE_PROTO_RECV_H
 #define TIDE_PROTO_RECV_H
 
@@ -43,22 +43,33 @@ TIDE_INLINE struct tide_recv *tide_recv_new(struct tide_srx *srx)
 	return tide_pool_get(&srx->engine->recvs);
 }
 
-/* Takes over the receive, even if it fails. */
-int tide_recv_post(struct tide_srx *srx, struct tide_recv *recv, fi_addr_t source);
+static inline void tide_recv_free(struct tide_srx *srx, struct tide_recv *recv)
+{
+	tide_pool_put(&srx->engine->recvs, recv);
+}
 
-/* The same for a receive with FI_PEEK or FI_CLAIM among `flags`. */
-int tide_recv_probe(struct tide_srx *srx, struct tide_recv *recv, fi_addr_t source, uint64_t flags);
+static inline bool tide_recv_is_tagged(const struct tide_recv *recv)
+{
+	return recv->flags & FI_TAGGED;
+}
 
 /* Unposts a receive and completes it with `error`, or not at all if that is 0. */
 void tide_recv_withdraw(struct tide_srx *srx, struct tide_recv *recv, int error);
 
-/* Takes a TIDE_FRAME_MESSAGE or TIDE_FRAME_TAGGED whose credit has been charged. */
-void tide_recv_on_message(struct tide_conn *conn, struct tide_receiver *receiver,
-			  const struct tide_frame *frame, const uint8_t *payload);
+/* Frees a receive that has no message, or no more, and completes it with `error`. */
+void tide_recv_fail(struct tide_srx *srx, struct tide_recv *recv, int error);
 
-/* Finds the receive for a message that comes by no connection, and cuts its slice. */
-bool tide_recv_take(struct tide_origin *origin, const struct tide_envelope *envelope,
-		    struct tide_slice *slice);
+/* Completes a probe with what is known of the message, and none of its bytes. */
+void tide_recv_report_found(struct tide_srx *srx, struct tide_recv *recv,
+			    const struct tide_envelope *envelope);
+
+/* Gives a message its part of a receive. Returns whether the receive can take no other. */
+bool tide_recv_cut_slice(const struct tide_srx *srx, struct tide_recv *recv, uint64_t size,
+			 struct tide_slice *slice);
+
+/* `bytes` are the message's first `length`. The rest, if any, is pulled. */
+void tide_recv_fill(const struct tide_envelope *envelope, const struct tide_slice *slice,
+		    const uint8_t *bytes, size_t length);
 
 /* An `error` of 0 means that the slice has been filled. */
 void tide_recv_complete(const struct tide_envelope *envelope, const struct tide_slice *slice,

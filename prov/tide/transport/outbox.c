@@ -1,7 +1,6 @@
 #include "transport/outbox.h"
 
 #include "transport/frame.h"
-#include "util/process.h"
 
 static const size_t capacities[TIDE_SEGMENT_KINDS] = {
 	[TIDE_SEGMENT_SMALL] = sizeof(struct tide_frame),

@@ -2,8 +2,6 @@
 
 #include <errno.h>
 
-#include "util/process.h"
-
 /* What is in a half's info. */
 union terms {
 	struct tide_shm_terms shm;

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "transport/shared.h"
+#include "util/clock.h"
 #include "util/memory.h"
 #include "util/process.h"
 

@@ -3,6 +3,8 @@
 
 #include "transport/shared.h"
 #include "transport/shm.h"
+#include "util/barrier.h"
+#include "util/clock.h"
 #include "util/memory.h"
 #include "util/process.h"
 

@@ -1,7 +1,7 @@
 #include "transport/stream.h"
 
 #include "transport/hub.h"
-#include "util/process.h"
+#include "util/clock.h"
 
 #define HEAD_MAX (16 * TIDE_KIB)
 #define CHUNK_MAX (512 * TIDE_KIB)

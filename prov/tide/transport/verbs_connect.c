@@ -1,9 +1,9 @@
 /* Connects a queue pair through librdmacm, on behalf of one handshake. */
 #include "transport/socket.h"
 #include "transport/verbs_pair.h"
+#include "util/clock.h"
 #include "util/log.h"
 #include "util/netif.h"
-#include "util/process.h"
 
 #define RESOLVE_MS 2000
 

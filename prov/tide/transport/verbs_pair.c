@@ -1,7 +1,8 @@
 /* A queue pair's life: its making, its transitions and its end. */
 #include "transport/verbs_pair.h"
 
-#include "util/process.h"
+#include "util/clock.h"
+#include "util/random.h"
 
 #define INLINE_WANTED 256
 

@@ -1,6 +1,6 @@
 /* The send queue: the stream's bytes, tickets for its loans, and the receiver's reads. */
 #include "transport/verbs_pair.h"
-#include "util/process.h"
+#include "util/clock.h"
 
 /* Below this, copying costs less than registering at both ends. */
 #define LOAN_MIN (32 * TIDE_KIB)

@@ -1,5 +1,8 @@
 #include "util/buffer.h"
 
+#include <errno.h>
+#include <unistd.h>
+
 void tide_buffer_slice(const struct tide_buffer *buffer, size_t offset, size_t size,
 		       struct tide_buffer *slice)
 {
@@ -41,4 +44,16 @@ void tide_buffer_write(const struct tide_buffer *buffer, size_t offset, const vo
 		memcpy(slice.parts[i].iov_base, in, slice.parts[i].iov_len);
 		in += slice.parts[i].iov_len;
 	}
+}
+
+void tide_copy_if_mapped(void *to, const void *from, size_t size)
+{
+	ssize_t copied;
+
+	memset(to, 0, size);
+	copied = process_vm_readv(getpid(), &(struct iovec){to, size}, 1,
+				  &(struct iovec){(void *) from, size}, 1, 0);
+	/* A sandbox may deny the call. */
+	if (copied < 0 && errno != EFAULT)
+		memcpy(to, from, size);
 }

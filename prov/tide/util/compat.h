@@ -24,19 +24,13 @@
 /* The newest API that tide has been checked against, whichever headers it is built on. */
 #define TIDE_FI_VERSION FI_VERSION(2, 6)
 
-#define TIDE_FI_MR_DMABUF (1ULL << 40)
 #define TIDE_FI_AV_USER_ID (1ULL << 41)
-#define TIDE_FI_PEER (1ULL << 43)
-#define TIDE_FI_TAGGED_DIRECTED_RECV (1ULL << 45)
-#define TIDE_FI_EXACT_DIRECTED_RECV (1ULL << 48)
-#define TIDE_FI_AUTH_KEY (1ULL << 57)
 
 /* 2.x warns of the real names, which older applications still use. */
 #define TIDE_FI_MR_BASIC (1 << 0)
 #define TIDE_FI_MR_SCALABLE (1 << 1)
 
 /* Each of these continues one of libfabric's enumerations. */
-#define TIDE_FI_GET_FD (FI_EXPORT_FID + 1)
 #define TIDE_FI_DIFF (FI_MSWAP + 1)
 #define TIDE_FI_PROGRESS_CONTROL_UNIFIED (FI_PROGRESS_MANUAL + 1)
 #define TIDE_FI_SOCKADDR_IP 17U
@@ -116,12 +110,7 @@ TIDE_SAME_PLACE(ops_av, av_set);
 TIDE_SAME_PLACE(cq_err_entry, err_data_size);
 
 #if TIDE_HEADERS_SINCE(2, 0)
-TIDE_SAME_VALUE(FI_MR_DMABUF);
 TIDE_SAME_VALUE(FI_AV_USER_ID);
-TIDE_SAME_VALUE(FI_PEER);
-TIDE_SAME_VALUE(FI_TAGGED_DIRECTED_RECV);
-TIDE_SAME_VALUE(FI_EXACT_DIRECTED_RECV);
-TIDE_SAME_VALUE(FI_AUTH_KEY);
 TIDE_SAME_VALUE(FI_PROGRESS_CONTROL_UNIFIED);
 TIDE_SAME_VALUE(FI_OPT_CUDA_API_PERMITTED);
 TIDE_SAME_VALUE(FI_OPT_SHARED_MEMORY_PERMITTED);
@@ -142,7 +131,6 @@ TIDE_SAME_TAIL(max_group_id);
 #endif
 
 #if TIDE_HEADERS_SINCE(2, 6)
-TIDE_SAME_VALUE(FI_GET_FD);
 TIDE_SAME_VALUE(FI_DIFF);
 TIDE_SAME_VALUE(FI_SOCKADDR_IP);
 TIDE_SAME_TAIL(max_cntr_value);

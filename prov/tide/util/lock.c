@@ -2,7 +2,8 @@
 
 #include <sched.h>
 
-#include "util/process.h"
+#include "util/barrier.h"
+#include "util/clock.h"
 
 void tide_lock_init(struct tide_lock *lock, bool callers_serialised)
 {

@@ -1,19 +1,11 @@
 #include "util/process.h"
 
 #include <errno.h>
-#include <limits.h>
-#include <linux/membarrier.h>
 #include <pthread.h>
 #include <string.h>
-#include <sys/auxv.h>
 #include <sys/eventfd.h>
-#include <sys/random.h>
-#include <sys/syscall.h>
-#include <sys/uio.h>
-#include <time.h>
 #include <unistd.h>
 
-#include "util/hash.h"
 #include "util/memory.h"
 
 static struct {
@@ -150,98 +142,4 @@ void tide_flag_lower(int fd)
 unsigned tide_process_generation(void)
 {
 	return generation;
-}
-
-static uint64_t now_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (uint64_t) now.tv_sec * 1000000000U + (uint64_t) now.tv_nsec;
-}
-
-void tide_copy_if_mapped(void *to, const void *from, size_t size)
-{
-	ssize_t copied;
-
-	memset(to, 0, size);
-	copied = process_vm_readv(getpid(), &(struct iovec){to, size}, 1,
-				  &(struct iovec){(void *) from, size}, 1, 0);
-	/* A sandbox may deny the call. */
-	if (copied < 0 && errno != EFAULT)
-		memcpy(to, from, size);
-}
-
-uint64_t tide_now_ms(void)
-{
-	return now_ns() / 1000000U;
-}
-
-uint64_t tide_deadline_after(int timeout_ms)
-{
-	if (timeout_ms < 0)
-		return TIDE_NEVER;
-	/* The clock is rounded down, and a wait must not end early. */
-	return timeout_ms ? tide_now_ms() + (uint64_t) timeout_ms + 1 : 0;
-}
-
-int tide_timeout_until(uint64_t deadline)
-{
-	uint64_t now;
-
-	if (deadline == TIDE_NEVER)
-		return -1;
-	now = tide_now_ms();
-	return deadline > now ? (int) tide_min(deadline - now, INT_MAX) : 0;
-}
-
-/* Where a sandbox denies getrandom: the kernel's bytes from exec, stirred with the clock. */
-static void improvise_random(uint8_t *buffer, size_t size)
-{
-	uint64_t seed[2];
-
-	memcpy(seed, (const void *) getauxval(AT_RANDOM), sizeof(seed)); /* NOLINT(*-int-to-ptr) */
-	for (size_t i = 0; i < size; i++) {
-		seed[0] = tide_hash_mix(seed[0] + now_ns(), seed[1] + (uint64_t) getpid());
-		buffer[i] = (uint8_t) seed[0];
-	}
-}
-
-void tide_random(void *buffer, size_t size)
-{
-	ssize_t got;
-
-	do
-		got = getrandom(buffer, size, 0);
-	while (got < 0 && errno == EINTR);
-	if (got != (ssize_t) size)
-		improvise_random(buffer, size);
-}
-
-uint64_t tide_random_nonzero(void)
-{
-	uint64_t value = 0;
-
-	while (!value)
-		tide_random(&value, sizeof(value));
-	return value;
-}
-
-static bool membarrier(int command)
-{
-	return !syscall(SYS_membarrier, command, 0, 0);
-}
-
-bool tide_barrier_enlist(enum tide_barrier_scope scope)
-{
-	return membarrier(scope == TIDE_BARRIER_HOST ? MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED
-						     : MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
-}
-
-void tide_barrier(enum tide_barrier_scope scope)
-{
-	/* Denied by a filter that came later: a millisecond drains any store buffer. */
-	if (!membarrier(scope == TIDE_BARRIER_HOST ? MEMBARRIER_CMD_GLOBAL_EXPEDITED
-						   : MEMBARRIER_CMD_PRIVATE_EXPEDITED))
-		nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
 }

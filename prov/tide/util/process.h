@@ -1,7 +1,4 @@
-/*
- * What belongs to the whole process: its descriptors across fork, its mappings, the clock,
- * randomness and barriers on other threads.
- */
+/* The process's descriptors, and what becomes of them at a fork. */
 #ifndef TIDE_UTIL_PROCESS_H
 #define TIDE_UTIL_PROCESS_H
 
@@ -34,29 +31,5 @@ void tide_flag_lower(int fd);
 
 /* Differs between a process and its forked child. */
 unsigned tide_process_generation(void);
-
-/* Copies memory that may have been unmapped. From the first missing page on, it gives zeros. */
-void tide_copy_if_mapped(void *to, const void *from, size_t size);
-
-uint64_t tide_now_ms(void);
-
-/* Deadlines from and to timeouts in poll's form, where a negative one means never. */
-uint64_t tide_deadline_after(int timeout_ms);
-int tide_timeout_until(uint64_t deadline);
-
-void tide_random(void *buffer, size_t size);
-uint64_t tide_random_nonzero(void);
-
-/*
- * A full barrier on every running thread of this process, or of all processes that have enlisted.
- * It lets the other side of a handshake get by with a compiler barrier.
- */
-enum tide_barrier_scope {
-	TIDE_BARRIER_PROCESS,
-	TIDE_BARRIER_HOST
-};
-
-bool tide_barrier_enlist(enum tide_barrier_scope scope);
-void tide_barrier(enum tide_barrier_scope scope);
 
 #endif

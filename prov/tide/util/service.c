@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <signal.h>
 
+#include "util/clock.h"
 #include "util/process.h"
 
 /* The tick slows down while the caller does the work itself, and more while nothing moves. */

@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <sys/resource.h>
 
+#include "util/clock.h"
 #include "util/memory.h"
 #include "util/process.h"
 

@@ -1,0 +1,35 @@
+#include "util/clock.h"
+
+#include <limits.h>
+#include <time.h>
+
+uint64_t tide_now_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t) now.tv_sec * 1000000000U + (uint64_t) now.tv_nsec;
+}
+
+uint64_t tide_now_ms(void)
+{
+	return tide_now_ns() / 1000000U;
+}
+
+uint64_t tide_deadline_after(int timeout_ms)
+{
+	if (timeout_ms < 0)
+		return TIDE_NEVER;
+	/* The clock is rounded down, and a wait must not end early. */
+	return timeout_ms ? tide_now_ms() + (uint64_t) timeout_ms + 1 : 0;
+}
+
+int tide_timeout_until(uint64_t deadline)
+{
+	uint64_t now;
+
+	if (deadline == TIDE_NEVER)
+		return -1;
+	now = tide_now_ms();
+	return deadline > now ? (int) tide_min(deadline - now, INT_MAX) : 0;
+}
