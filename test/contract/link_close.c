@@ -217,6 +217,7 @@ TEST(orderly_end, L6_a_full_ring_still_takes_the_goodbye)
 	pair = pair_up();
 	node_hold(pair.self, true);
 	node_call(pair.peer, send_until_one_is_queued, &count, sizeof(count));
+	node_hold(pair.self, false);
 	expect_down(pair.self, 0);
 	CHECK_EQ(peer_value(pair.self, 0, FI_TIDE_PEER_RX_UNEXPECTED), count);
 }
