@@ -195,7 +195,8 @@ PURGE_TEST(P3_a_claimed_message_is_dropped)
 /* The peer is held, so it sends the later messages before it has heard of the removal. */
 PURGE_TEST(P5_unread_data_is_dropped_and_later_data_arrives)
 {
-	static const size_t sizes[] = {SMALL, LARGE, 0, 8 * KIB};
+	/* The large one is last: whatever followed it might not have reached this host. */
+	static const size_t sizes[] = {SMALL, 0, 8 * KIB, LARGE};
 	struct op *first = post_recv(scene.self, XFER(.addr = ANY, .size = LARGE)),
 		  *sends[COUNT_OF(sizes)];
 

@@ -187,12 +187,13 @@ TEST(scripted, the_table_may_close_first_and_the_context_and_queue_may_not)
 	arrive(FI_ADDR_NOTAVAIL, 1);
 	CLOSE(owner.node->ep);
 	CLOSE(owner.node->av);
-	CHECK_EQ(discarded, 2);
+	CHECK_EQ(discarded, 1); /* the other is from nobody in the table */
 	CHECK_EQ(fi_close(&owner.node->srx->fid), -FI_EBUSY);
 	CHECK_EQ(fi_close(&owner.node->cq->fid), -FI_EBUSY);
 	fill(handle);
 	expect_cancelled(op);
 	owner_close(&owner);
+	CHECK_EQ(discarded, 2);
 }
 
 TEST(scripted, completions_follow_what_is_bound_to_the_context)
