@@ -76,6 +76,47 @@ TEST(loans, P3_a_removal_stops_a_read_that_is_under_way)
 	CHECK_TRUE(op_blank(receive, 0, LARGE));
 }
 
+TEST(loans, P5_a_purge_drops_what_has_arrived_behind_a_loan)
+{
+	struct pair pair = pair_on_two_devices();
+	uint64_t key = region_open(pair.self, LARGE, REMOTE_ACCESS, 1)->key, sends;
+	struct op *receive = post_recv(pair.self, XFER(.addr = FI_ADDR_UNSPEC, .size = SMALL)),
+		  *write;
+
+	pair_hold(pair, true);
+	write = post_write(pair.peer, XFER(.size = 100 * KIB, .key = key));
+	node_drive(pair.peer);
+	AWAIT((sends = sends_received(), drive_for(QUIET_MS), sends == sends_received()));
+	post_send(pair.peer, XFER(.size = SMALL, .seed = 1));
+	AWAIT((node_drive(pair.peer), sends_received() > sends));
+	drive_for(QUIET_MS);
+	CHECK_OK(fi_tide_srx_remove_peer(pair.self->rx, 0, 0, NULL));
+
+	post_send(pair.peer, XFER(.size = SMALL, .seed = 2));
+	pair_hold(pair, false);
+	expect_payload(receive, SMALL, 2);
+	expect_done(write);
+}
+
+TEST(loans, a_removed_peer_cannot_fetch_what_it_had_asked_to_read)
+{
+	struct pair pair = pair_apart(CONFIG());
+	struct region *region = region_open(pair.self, LARGE, REMOTE_ACCESS, 1);
+	size_t before = pinned_bytes(pair.self);
+	struct op *read;
+
+	payload_fill(region->bytes, LARGE, 1);
+	node_hold(pair.peer, true);
+	read = post_read(pair.peer, XFER(.size = LARGE, .key = region->key));
+	AWAIT(pinned_bytes(pair.self) >= before + CHUNK);
+	CHECK_OK(remove_peer(pair.self, 0));
+	CHECK_EQ(pinned_bytes(pair.self), before);
+	payload_fill(region->bytes, LARGE, 2);
+	node_hold(pair.peer, false);
+	if (!op_wait(read)->entry.err)
+		expect_payload(read, LARGE, 1);
+}
+
 TEST(loans, a_cancelled_send_costs_the_link_neither_its_epoch_nor_its_path)
 {
 	struct pair pair = pair_up();

@@ -60,6 +60,7 @@ struct tide_conn {
 	struct tide_list exposed;
 
 	const struct tide_srx *dropping_for;
+	uint64_t dropping_until; /* if not 0, where in the stream `dropping` ends */
 	uint64_t dropped;
 	uint64_t epoch_number;
 	uint64_t resumes;

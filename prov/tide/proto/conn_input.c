@@ -34,6 +34,11 @@ static void hand_on(struct tide_conn *conn, const struct tide_frame *frame, cons
 		return;
 	}
 	receiver = &conn->port->receivers[frame->context];
+	if (conn->dropping_until && tide_stream_frame_end(conn->channel) > conn->dropping_until) {
+		conn->dropping_until = 0;
+		conn->dropping = false;
+		tide_conn_update(conn);
+	}
 	if (conn->dropping &&
 	    (!conn->dropping_for || (is_message(frame) && conn->dropping_for == receiver->srx)))
 		turn_away(conn, frame, FI_ECONNRESET);

@@ -87,6 +87,7 @@ void tide_port_wind_down(struct tide_port *port, bool quietly)
 		tide_message_release_held(&port->receivers[i]);
 	tide_list_each (struct tide_conn, conn, &port->conns, of_port) {
 		conn->dropping = true;
+		conn->dropping_until = 0;
 		conn->origin = NULL;
 		conn->dropping_for = NULL;
 		tide_op_cancel_all(conn, NULL, quietly);

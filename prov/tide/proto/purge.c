@@ -24,13 +24,16 @@ static void drop_arrivals(struct tide_conn *conn, const struct tide_srx *srx,
 {
 	uint64_t before = conn->dropped;
 
-	if (!conn->channel || conn->dropping)
+	if (!conn->channel || conn->port->closing)
 		return;
 	conn->dropping = true;
+	conn->dropping_until = 0;
 	conn->origin = NULL;
 	conn->dropping_for = srx;
 	conn->channel->ops->drain(conn->channel);
-	conn->dropping = false;
+	if (conn->channel->transport == TIDE_VERBS)
+		conn->dropping_until = tide_stream_arrived(conn->channel);
+	conn->dropping = conn->dropping_until;
 	tide_conn_update(conn);
 	purged->waiting += conn->dropped - before;
 }
@@ -49,8 +52,11 @@ static void purge(struct tide_peer *peer, const struct tide_srx *srx, struct tid
 			tide_call_poll(conn->answered);
 		conn->dropped = 0;
 		stop_inflows(conn, srx, purged);
-		if (!srx)
-			tide_reply_stop_reading(conn, NULL);
+		if (srx)
+			continue;
+		tide_reply_stop_reading(conn, NULL);
+		if (!tide_conn_loans_over(conn, conn->lent_until))
+			tide_channel_recall(conn->channel, NULL, SIZE_MAX);
 	}
 	tide_list_each (struct tide_origin, origin, &peer->origins, of_peer) {
 		if (!srx || origin->srx == srx)

@@ -70,6 +70,13 @@ void tide_stream_flush(struct tide_channel *channel);
 uint64_t tide_stream_acknowledged(const struct tide_channel *channel);
 uint64_t tide_stream_committed(const struct tide_channel *channel);
 
+/*
+ * Where the input ends that has reached this host, if a drain had to leave some behind an RDMA read
+ * that is under way; else 0. And where the frame ends that is being delivered.
+ */
+uint64_t tide_stream_arrived(const struct tide_channel *channel);
+uint64_t tide_stream_frame_end(const struct tide_channel *channel);
+
 static inline bool tide_channel_is_stream(const struct tide_channel *channel)
 {
 	return !channel->writer.ring;

@@ -71,6 +71,7 @@ static size_t take_frame(struct tide_inbox *inbox, const uint8_t *bytes, size_t 
 		return 0;
 
 	inbox->peer_received = frame.position;
+	inbox->frame_end += sizeof(frame) + frame.length;
 	if (in_pieces) {
 		inbox->data = frame;
 		return sizeof(frame);

@@ -20,6 +20,7 @@ struct tide_inbox {
 	size_t missing;		/* of the staged frame, once its header is there */
 	struct tide_frame data; /* what is still to come of a DATA frame */
 	uint64_t received;
+	uint64_t frame_end;	/* of the latest frame */
 	uint32_t peer_received; /* by the latest frame */
 	bool news;		/* more than TIDE_FRAME_IDLE has come; the reader clears it */
 };

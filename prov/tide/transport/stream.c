@@ -184,6 +184,19 @@ void tide_stream_recall(struct tide_channel *channel, const void *base, size_t s
 	tide_channel_hang_up(channel);
 }
 
+uint64_t tide_stream_arrived(const struct tide_channel *channel)
+{
+	const struct tide_stream *stream = tide_stream_of(channel);
+	size_t unread = stream->carrier ? stream->carrier->ops->unread(stream->carrier) : 0;
+
+	return unread ? stream->inbox.received + unread : 0;
+}
+
+uint64_t tide_stream_frame_end(const struct tide_channel *channel)
+{
+	return tide_stream_of(channel)->inbox.frame_end;
+}
+
 uint64_t tide_stream_committed(const struct tide_channel *channel)
 {
 	return tide_stream_of(channel)->outbox.committed;
