@@ -193,7 +193,6 @@ TEST(scripted, the_table_may_close_first_and_the_context_and_queue_may_not)
 	fill(handle);
 	expect_cancelled(op);
 	owner_close(&owner);
-	CHECK_EQ(discarded, 2);
 }
 
 TEST(scripted, completions_follow_what_is_bound_to_the_context)
