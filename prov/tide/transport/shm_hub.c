@@ -194,6 +194,8 @@ void tide_shm_hub_init(struct tide_shm_hub *hub, struct tide_worker *worker)
 		.poller = {.poll = poll_rings, .arm = arm},
 		.worker = worker,
 		.bell_fd = -1,
+		/* Now, since with a second thread in the process it takes some 20 ms. */
+		.has_barriers = tide_barrier_enlist(TIDE_BARRIER_HOST),
 	};
 	tide_list_init(&hub->poller.member);
 	tide_list_init(&hub->blocked);
@@ -226,7 +228,6 @@ static int make_bell(struct tide_shm_hub *hub)
 		return fd;
 	hub->bell = bell;
 	hub->bell_fd = fd;
-	hub->has_barriers = tide_barrier_enlist(TIDE_BARRIER_HOST);
 	tide_list_append(&hub->worker->pollers, &hub->poller.member);
 	return 0;
 }
