@@ -135,9 +135,20 @@ static void fork_during_traffic(void (*child)(void))
 	CHECK_EQ(peer_value(pair.self, 0, FI_TIDE_PEER_RESUMES), 0);
 }
 
+static bool abandons_memory;
+
+/* LeakSanitizer asks this at exit. */
+int leak_check_is_off(void) __asm__("__lsan_is_turned_off");
+
+int leak_check_is_off(void)
+{
+	return abandons_memory;
+}
+
 /* With exit, so that libfabric's destructor and the provider's run on what was inherited. */
 static void child_exits(void)
 {
+	abandons_memory = true;
 	exit(0);
 }
 
