@@ -123,6 +123,13 @@ TEST(kill, L7_a_linked_process_holds_nothing_that_could_outlive_it)
 	expect_only_nameless_segments(pair.peer->pid);
 }
 
+/* Forking under a sanitizer is slow, and a leak shows at once there. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define CROWD_SIZE 300
+#else
+#define CROWD_SIZE 5000
+#endif
+
 struct crowd {
 	union name server;
 	size_t size;
@@ -183,6 +190,7 @@ static void serve_crowd(struct node *server, struct crowd *crowd, size_t until)
 			CHECK_OK(remove_peer(server, 0));
 		}
 		op_free(hello);
+		test_feed_watchdog();
 	}
 }
 
@@ -196,7 +204,7 @@ TEST(crowd, L7_thousands_of_short_lived_clients_leave_nothing_behind)
 	size_t warm;
 
 	crowd->server = server->name;
-	crowd->size = scaled_count(5000);
+	crowd->size = scaled_count(CROWD_SIZE);
 	sender = process_spawn(send_crowd, crowd);
 	serve_crowd(server, crowd, crowd->size / 10);
 	expect_released(server, &idle);

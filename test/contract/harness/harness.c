@@ -13,9 +13,14 @@
 /* Criterion's workers leave by _exit, which skips the leak check. Null without the sanitizer. */
 int leak_check(void) __asm__("__lsan_do_recoverable_leak_check") __attribute__((weak));
 
-void test_run(const struct test_case *test)
+void test_feed_watchdog(void)
 {
 	alarm(scaled_time(WATCHDOG_SECONDS));
+}
+
+void test_run(const struct test_case *test)
+{
+	test_feed_watchdog();
 	setting("FI_PROVIDER", "tide");
 	test->body();
 	nodes_close_all();

@@ -40,6 +40,9 @@ struct test_case {
 /* Afterwards closes the nodes that are still open, and fails if a peer crashed or memory leaked. */
 void test_run(const struct test_case *test);
 
+/* For a long test that is getting on. */
+void test_feed_watchdog(void);
+
 #define TEST(suite, name)                                                                          \
 	static void suite##_##name##_body(void);                                                   \
 	static struct test_case suite##_##name##_case = {suite##_##name##_body};                   \
