@@ -1,6 +1,8 @@
 #include "fault_sockets.h"
 
 #include <netinet/tcp.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define DESCRIPTORS_SEARCHED 256
 
@@ -66,8 +68,10 @@ static void sever_step(struct node *node, void *argument)
 	for (int fd = 0; fd < DESCRIPTORS_SEARCHED; fd++)
 		if (is_established(fd))
 			fds[count++] = fd;
+	/* Past ThreadSanitizer, which would take the network's fault for a race on the descriptor.
+	 */
 	for (size_t i = 0; i < count; i++)
-		CHECK_OK(connect(fds[i], &nowhere, sizeof(nowhere)));
+		CHECK_OK(syscall(SYS_connect, fds[i], &nowhere, sizeof(nowhere)));
 	*(size_t *) argument = count;
 }
 

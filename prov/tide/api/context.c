@@ -61,23 +61,19 @@ static int give_size(size_t result, void *value, size_t *size)
 /* 0 for an option that is no fixed limit. */
 static size_t limit_named(int name)
 {
-	switch (name) {
-	case FI_OPT_CM_DATA_SIZE:
-		return TIDE_CM_DATA_MAX;
-	case TIDE_FI_OPT_MAX_MSG_SIZE:
-	case TIDE_FI_OPT_MAX_TAGGED_SIZE:
-	case TIDE_FI_OPT_MAX_RMA_SIZE:
-		return TIDE_MESSAGE_MAX;
-	case TIDE_FI_OPT_MAX_ATOMIC_SIZE:
-		return TIDE_ATOMIC_MAX;
-	case TIDE_FI_OPT_INJECT_MSG_SIZE:
-	case TIDE_FI_OPT_INJECT_TAGGED_SIZE:
-	case TIDE_FI_OPT_INJECT_RMA_SIZE:
-	case TIDE_FI_OPT_INJECT_ATOMIC_SIZE:
-		return TIDE_INJECT_MAX;
-	default:
-		return 0;
-	}
+	static const size_t limits[] = {
+		[FI_OPT_CM_DATA_SIZE] = TIDE_CM_DATA_MAX,
+		[TIDE_FI_OPT_MAX_MSG_SIZE] = TIDE_MESSAGE_MAX,
+		[TIDE_FI_OPT_MAX_TAGGED_SIZE] = TIDE_MESSAGE_MAX,
+		[TIDE_FI_OPT_MAX_RMA_SIZE] = TIDE_MESSAGE_MAX,
+		[TIDE_FI_OPT_MAX_ATOMIC_SIZE] = TIDE_ATOMIC_MAX,
+		[TIDE_FI_OPT_INJECT_MSG_SIZE] = TIDE_INJECT_MAX,
+		[TIDE_FI_OPT_INJECT_TAGGED_SIZE] = TIDE_INJECT_MAX,
+		[TIDE_FI_OPT_INJECT_RMA_SIZE] = TIDE_INJECT_MAX,
+		[TIDE_FI_OPT_INJECT_ATOMIC_SIZE] = TIDE_INJECT_MAX,
+	};
+
+	return (size_t) name < tide_count(limits) ? limits[name] : 0;
 }
 
 static struct tide_srx *options_of(fid_t fid)

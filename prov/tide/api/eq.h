@@ -26,8 +26,8 @@ int tide_eq_trywait(struct fid *fid);
 int tide_eq_bind(struct tide_eq **eq, struct fid *fid);
 void tide_eq_share(struct tide_eq **eq, struct tide_eq *other);
 
-/* Drops the unread events about the object that is closing. *eq may be NULL. */
-void tide_eq_unbind(struct tide_eq **eq, const struct fid *about);
+/* Drops the unread events about the object that is closing. *bound may be NULL. */
+void tide_eq_unbind(struct tide_eq **bound, const struct fid *about);
 
 /* With room for `size` bytes. NULL for lack of memory. */
 struct tide_event *tide_event_new(uint32_t type, struct fid *about, size_t size);

@@ -145,8 +145,14 @@ static int attach(struct tide_conn *conn, struct tide_call *call)
 	return ret;
 }
 
-static void answer(struct tide_conn *conn, unsigned actions, struct tide_call *call)
+/* False if the link came up, but its path could not be attached. */
+static bool act_on_call(struct tide_conn *conn, unsigned actions, struct tide_call *call,
+			struct tide_news *news)
 {
+	if (actions & TIDE_LINK_START_EPOCH)
+		tide_epoch_start(conn, call->peer_window, news);
+	else if (actions & TIDE_LINK_ATTACH)
+		conn->resumes++;
 	if (actions & TIDE_LINK_SEND_OPEN)
 		send_step(conn, call, TIDE_STEP_OPEN);
 	if (actions & TIDE_LINK_SEND_CONFIRM)
@@ -159,9 +165,10 @@ static void answer(struct tide_conn *conn, unsigned actions, struct tide_call *c
 		tide_call_turn_down(
 			call, actions & TIDE_LINK_SEND_DEFER ? TIDE_STEP_DEFER : TIDE_STEP_REFUSE,
 			NULL, 0);
+	return !(actions & TIDE_LINK_ATTACH) || !attach(conn, call);
 }
 
-/* False if the link came up, but its path could not be attached. */
+/* Returns what act_on_call did, or true. */
 static bool step(struct tide_conn *conn, const struct tide_link_event *event,
 		 struct tide_call *call, const char *why)
 {
@@ -186,13 +193,8 @@ static bool step(struct tide_conn *conn, const struct tide_link_event *event,
 		tide_epoch_end(conn, &news);
 	else if (conn->link.state == TIDE_LINK_IDLE && before != TIDE_LINK_IDLE)
 		tide_epoch_never_began(conn, actions & TIDE_LINK_GIVE_UP, &news);
-	if (actions & TIDE_LINK_START_EPOCH)
-		tide_epoch_start(conn, call->peer_window, &news);
-	answer(conn, actions, call);
-	if (actions & TIDE_LINK_ATTACH) {
-		conn->resumes += was_live;
-		attached = !attach(conn, call);
-	}
+	if (call)
+		attached = act_on_call(conn, actions, call, &news);
 	if (actions & TIDE_LINK_DIAL)
 		tide_dial_start(conn);
 	if (actions & TIDE_LINK_PING && conn->open)

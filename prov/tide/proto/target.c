@@ -129,7 +129,7 @@ static void apply(const struct request *request, size_t element, uint8_t *result
 
 static bool atomic_is_valid(const struct request *request, size_t element)
 {
-	if (!element || request->envelope.size > TIDE_ATOMIC_MAX ||
+	if (request->envelope.size > TIDE_ATOMIC_MAX ||
 	    request->length != operand_count(request->form) * request->envelope.size)
 		return false;
 	for (size_t i = 0; i < request->form.span_count; i++) {
@@ -150,7 +150,7 @@ static bool serve_atomic(struct request *request)
 	uint8_t results[TIDE_ATOMIC_MAX];
 	struct tide_buffer fetched;
 
-	if (!atomic_is_valid(request, element))
+	if (!element || !atomic_is_valid(request, element))
 		return false;
 	if (!permit(request, (fetches ? FI_REMOTE_READ : 0) | (writes ? FI_REMOTE_WRITE : 0)))
 		return true;
