@@ -30,7 +30,7 @@ static bool lookup_is_right(const struct tide_hash *table, const struct item *it
 
 	for (size_t i = 0; i < count; i++)
 		missing += items[i].inserted_at && items[i].key == key;
-	tide_hash_each (struct item, item, table, key, node) {
+	tide_hash_each(struct item, item, table, key, node) {
 		if (item->key != key)
 			continue;
 		if (item->inserted_at <= last)

@@ -23,7 +23,7 @@ int tide_buffer_from_iov(struct tide_buffer *buffer, const struct iovec *iov, si
 
 static bool cancel_request(const struct tide_sender *sender, const void *op_context)
 {
-	tide_list_each (struct tide_conn, conn, &sender->port->conns, of_port) {
+	tide_list_each(struct tide_conn, conn, &sender->port->conns, of_port) {
 		if (tide_op_cancel(conn, sender, op_context))
 			return true;
 	}

@@ -236,13 +236,13 @@ static bool release(struct tide_fid_cq *queue)
 {
 	struct tide_list *srxs = &queue->domain->engine.srxs;
 
-	tide_list_each (struct tide_srx, srx, srxs, member) {
+	tide_list_each(struct tide_srx, srx, srxs, member) {
 		if (srx->own.cq == &queue->cq && !tide_list_empty(&srx->receivers))
 			return false;
 	}
 	if (queue->cq.users)
 		return false;
-	tide_list_each (struct tide_srx, srx, srxs, member) {
+	tide_list_each(struct tide_srx, srx, srxs, member) {
 		if (srx->own.cq == &queue->cq)
 			srx->own.cq = NULL;
 	}

@@ -221,7 +221,7 @@ static int close_eq(struct fid *fid)
 		return 0;
 	if (atomic_load(&eq->users))
 		return -FI_EBUSY;
-	tide_list_each (struct tide_event, event, &eq->events, member)
+	tide_list_each(struct tide_event, event, &eq->events, member)
 		free_event(event);
 	tide_fd_close(&eq->flag_fd);
 	pthread_mutex_destroy(&eq->mutex);
@@ -262,7 +262,7 @@ void tide_eq_unbind(struct tide_eq **bound, const struct fid *about)
 	if (!eq)
 		return;
 	pthread_mutex_lock(&eq->mutex);
-	tide_list_each (struct tide_event, event, &eq->events, member) {
+	tide_list_each(struct tide_event, event, &eq->events, member) {
 		if (event->about == about)
 			free_event(event);
 	}

@@ -130,7 +130,7 @@ static int peer_reset(struct fid *fid, fi_addr_t addr, uint64_t flags)
 	tide_domain_lock(endpoint->context.domain);
 	entry = entry_in(endpoint->port.table, addr);
 	if (entry && entry->peer) {
-		tide_list_each (struct tide_conn, conn, &entry->peer->conns, of_peer) {
+		tide_list_each(struct tide_conn, conn, &entry->peer->conns, of_peer) {
 			if (conn->port == &endpoint->port)
 				tide_conn_reset(conn, "the application asked for a reset");
 		}

@@ -125,7 +125,7 @@ int tide_pep_hand_over_address(struct tide_fabric *fabric, fid_t handle, struct 
 
 	/* One that is not listening has no thread, so its worker's lock is not needed. */
 	pthread_mutex_lock(&fabric->mutex);
-	tide_list_each (struct tide_pep, pep, &fabric->peps, member) {
+	tide_list_each(struct tide_pep, pep, &fabric->peps, member) {
 		if (&pep->fid.fid == handle)
 			ret = hand_over(pep, port);
 	}

@@ -15,7 +15,7 @@ static struct request *lock_and_find(struct tide_fabric *fabric, const struct fi
 				     const struct tide_endpoint *endpoint)
 {
 	pthread_mutex_lock(&fabric->mutex);
-	tide_list_each (struct request, request, &fabric->requests, member) {
+	tide_list_each(struct request, request, &fabric->requests, member) {
 		if (handle ? &request->fid == handle : endpoint && request->endpoint == endpoint)
 			return request;
 	}
@@ -120,7 +120,7 @@ int tide_request_accept(struct tide_fabric *fabric, struct tide_endpoint *endpoi
 void tide_request_reject_all_of(struct tide_fabric *fabric, const struct tide_pep *pep)
 {
 	pthread_mutex_lock(&fabric->mutex);
-	tide_list_each (struct request, request, &fabric->requests, member) {
+	tide_list_each(struct request, request, &fabric->requests, member) {
 		if (request->pep == pep)
 			refuse(request, NULL, 0);
 	}
@@ -129,6 +129,6 @@ void tide_request_reject_all_of(struct tide_fabric *fabric, const struct tide_pe
 
 void tide_request_free_all(struct tide_fabric *fabric)
 {
-	tide_list_each (struct request, request, &fabric->requests, member)
+	tide_list_each(struct request, request, &fabric->requests, member)
 		free_request(request);
 }

@@ -20,10 +20,10 @@ static struct lane *lane_of(struct fid *fid)
 
 static void silence(struct lane *lane)
 {
-	tide_list_each (struct tide_conn, conn, &lane->context.endpoint->port.conns, of_port) {
+	tide_list_each(struct tide_conn, conn, &lane->context.endpoint->port.conns, of_port) {
 		if (lane->sender)
 			tide_op_cancel_all(conn, lane->sender, true);
-		tide_list_each (struct tide_inflow, inflow, &conn->inflows, member) {
+		tide_list_each(struct tide_inflow, inflow, &conn->inflows, member) {
 			if (inflow->slice.recv && inflow->envelope.receiver == lane->receiver)
 				tide_inflow_refuse(inflow, FI_ECANCELED, FI_ECONNRESET);
 		}

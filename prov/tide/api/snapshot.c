@@ -60,7 +60,7 @@ static void add_transfers(uint64_t *values, struct tide_conn *conn)
 	values[FI_TIDE_PEER_TX_BYTES] += conn->traffic.bytes_out;
 	values[FI_TIDE_PEER_RX_MESSAGES] += conn->traffic.messages_in;
 	values[FI_TIDE_PEER_RX_BYTES] += conn->traffic.bytes_in;
-	tide_list_each (struct tide_inflow, inflow, &conn->inflows, member)
+	tide_list_each(struct tide_inflow, inflow, &conn->inflows, member)
 		values[FI_TIDE_PEER_RX_MATCHED] += inflow->slice.recv != NULL;
 }
 
@@ -76,14 +76,14 @@ static void add_entries(uint64_t *values, const struct tide_origin *origin)
 
 static void look_at(uint64_t *values, const struct tide_port *port, struct tide_peer *peer)
 {
-	tide_list_each (struct tide_conn, conn, &peer->conns, of_peer) {
+	tide_list_each(struct tide_conn, conn, &peer->conns, of_peer) {
 		if (conn->port != port)
 			continue;
 		if (!conn->secondary)
 			note_link(values, conn);
 		add_transfers(values, conn);
 	}
-	tide_list_each (struct tide_origin, origin, &peer->origins, of_peer) {
+	tide_list_each(struct tide_origin, origin, &peer->origins, of_peer) {
 		if (tide_port_feeds(port, origin->srx))
 			add_entries(values, origin);
 	}

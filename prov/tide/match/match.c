@@ -109,7 +109,7 @@ void tide_match_unindex(struct tide_matcher *matcher, struct tide_posted *posted
 static struct tide_posted *improve(struct tide_posted *best, struct tide_list *chain,
 				   const struct tide_source *source, uint64_t tag)
 {
-	tide_list_each (struct tide_posted, posted, chain, indexed.chain) {
+	tide_list_each(struct tide_posted, posted, chain, indexed.chain) {
 		if (best && posted->rank >= best->rank)
 			break;
 		if (tide_selects(&posted->selector, source, tag))
@@ -137,7 +137,7 @@ struct tide_posted *tide_match_search_posted(struct tide_matcher *matcher,
 	queue->missed_source = source;
 	queue->missed_tag = tag;
 
-	tide_list_each (struct tide_posted, posted, &queue->recent, in_order) {
+	tide_list_each(struct tide_posted, posted, &queue->recent, in_order) {
 		if (tide_selects(&posted->selector, source, tag)) {
 			best = posted;
 			break;
@@ -212,7 +212,7 @@ static size_t waiting_index(struct tide_waiting_queue *queue, struct tide_patter
 static struct tide_waiting *scan_waiting(struct tide_waiting_queue *queue,
 					 const struct tide_selector *selector)
 {
-	tide_list_each (struct tide_waiting, waiting, &queue->all, in_order) {
+	tide_list_each(struct tide_waiting, waiting, &queue->all, in_order) {
 		if (tide_selects(selector, waiting->source, waiting->tag))
 			return waiting;
 	}
@@ -225,7 +225,7 @@ static struct tide_waiting *search_index(struct tide_waiting_queue *queue, size_
 	struct tide_waiting_index *index = &queue->indexes[i];
 	uint64_t hash = hash_of(index->pattern, selector->source, selector->tag);
 
-	tide_list_each (struct tide_hash_node, node, tide_hash_bucket(&index->hash, hash), chain) {
+	tide_list_each(struct tide_hash_node, node, tide_hash_bucket(&index->hash, hash), chain) {
 		struct tide_waiting *waiting =
 			tide_container(node - i, struct tide_waiting, indexed);
 

@@ -56,8 +56,7 @@ static struct tide_conn *conn_to_resume(struct tide_port *port, const struct tid
 	uint64_t incarnation = call->greeting.incarnation;
 	bool to_self = incarnation == port->identity.link.incarnation;
 
-	tide_hash_each (struct tide_conn, conn, &port->by_incarnation, incarnation,
-			by_incarnation) {
+	tide_hash_each(struct tide_conn, conn, &port->by_incarnation, incarnation, by_incarnation) {
 		if (conn->link.peer == incarnation && conn->link.epoch == call->step.epoch &&
 		    (!to_self || conn->secondary))
 			return conn;

@@ -24,7 +24,7 @@ static void set_timer(struct tide_conn *conn, uint64_t when)
 
 void tide_dial_stop(struct tide_conn *conn)
 {
-	tide_list_each (struct tide_call, call, &conn->dial.calls, member)
+	tide_list_each(struct tide_call, call, &conn->dial.calls, member)
 		tide_call_end(call);
 	set_timer(conn, TIDE_NEVER);
 }
@@ -144,7 +144,7 @@ static void advance(struct tide_conn *conn)
 
 static bool has_connected_call(const struct tide_dial *dial)
 {
-	tide_list_each (struct tide_call, call, &dial->calls, member) {
+	tide_list_each(struct tide_call, call, &dial->calls, member) {
 		if (call->state != TIDE_CALL_CONNECTING)
 			return true;
 	}
@@ -232,7 +232,7 @@ static bool passes_over_shm(struct tide_conn *conn, struct tide_call *call)
 	    !(call->greeting.transports & 1U << TIDE_SHM))
 		return false;
 	tide_call_end(call);
-	tide_list_each (struct tide_call, other, &conn->dial.calls, member) {
+	tide_list_each(struct tide_call, other, &conn->dial.calls, member) {
 		if (other->unix_socket)
 			return true;
 	}

@@ -24,7 +24,7 @@ void tide_epoch_start(struct tide_conn *conn, uint32_t peer_window, struct tide_
 	conn->epoch_number = ++conn->port->epochs;
 	conn->resumes = conn->dropped = 0;
 	conn->rejoin = false;
-	tide_list_each (struct tide_origin, origin, &conn->peer->origins, of_peer) {
+	tide_list_each(struct tide_origin, origin, &conn->peer->origins, of_peer) {
 		if (origin->stale)
 			tide_message_visit(origin, drop_if_stale, conn);
 	}
@@ -64,7 +64,7 @@ static void part_with(struct tide_message *message, void *argument)
 
 static bool has_live_link(const struct tide_origin *origin)
 {
-	tide_list_each (struct tide_conn, conn, &origin->peer->conns, of_peer) {
+	tide_list_each(struct tide_conn, conn, &origin->peer->conns, of_peer) {
 		if (conn->link.live && tide_port_feeds(conn->port, origin->srx))
 			return true;
 	}
@@ -75,11 +75,11 @@ static void end_receiving(struct tide_conn *conn, int error)
 {
 	int cause = conn->link.cause;
 
-	tide_list_each (struct tide_inflow, inflow, &conn->inflows, member) {
+	tide_list_each(struct tide_inflow, inflow, &conn->inflows, member) {
 		conn->dropped += inflow->slice.recv != NULL;
 		tide_inflow_fail(inflow, error);
 	}
-	tide_list_each (struct tide_origin, origin, &conn->peer->origins, of_peer) {
+	tide_list_each(struct tide_origin, origin, &conn->peer->origins, of_peer) {
 		if (!tide_port_feeds(conn->port, origin->srx))
 			continue;
 		tide_message_visit(origin, part_with, conn);

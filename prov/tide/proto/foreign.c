@@ -399,7 +399,7 @@ size_t tide_foreign_count_matched(const struct tide_origin *origin)
 {
 	size_t count = 0;
 
-	tide_list_each (struct tide_loan, loan, &origin->loans, of_origin)
+	tide_list_each(struct tide_loan, loan, &origin->loans, of_origin)
 		count += loan->state == LOAN_MATCHED;
 	return count;
 }
@@ -419,7 +419,7 @@ int tide_foreign_open(struct tide_foreign *foreign, struct tide_srx *srx)
 
 void tide_foreign_close(struct tide_foreign *foreign)
 {
-	tide_list_each (struct tide_loan, loan, &foreign->loans, of_foreign)
+	tide_list_each(struct tide_loan, loan, &foreign->loans, of_foreign)
 		tide_foreign_free(loan);
 	tide_srx_remove_receiver(&foreign->receiver);
 	tide_peer_release(foreign->nobody);

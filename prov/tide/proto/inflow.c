@@ -73,7 +73,7 @@ struct tide_inflow *tide_inflow_find(struct tide_conn *conn, uint32_t id)
 {
 	uint64_t hash = tide_conn_hash(conn, id);
 
-	tide_hash_each (struct tide_inflow, inflow, &conn->engine->inflows_by_id, hash, by_id) {
+	tide_hash_each(struct tide_inflow, inflow, &conn->engine->inflows_by_id, hash, by_id) {
 		if (inflow->envelope.conn == conn && inflow->envelope.id == id)
 			return inflow;
 	}

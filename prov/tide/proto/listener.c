@@ -23,7 +23,7 @@ static void expire(struct tide_timer *timer)
 	struct tide_listener *listener = tide_container(timer, struct tide_listener, expiry);
 	uint64_t now = tide_now_ms();
 
-	tide_list_each (struct tide_call, call, &listener->calls, member) {
+	tide_list_each(struct tide_call, call, &listener->calls, member) {
 		if (call->deadline > now) {
 			tide_worker_set_timer(listener->worker, timer, call->deadline);
 			return;
@@ -216,7 +216,7 @@ int tide_listener_start(struct tide_listener *listener)
 
 void tide_listener_close(struct tide_listener *listener)
 {
-	tide_list_each (struct tide_call, call, &listener->calls, member)
+	tide_list_each(struct tide_call, call, &listener->calls, member)
 		drop_call(listener, call);
 	tide_worker_set_timer(listener->worker, &listener->expiry, TIDE_NEVER);
 	tide_worker_set_timer(listener->worker, &listener->pause, TIDE_NEVER);

@@ -56,7 +56,7 @@ static void leave_pool(struct tide_srx *srx, struct tide_message *message)
 	} else {
 		srx->pooled -= footprint(srx, message);
 	}
-	tide_list_each (struct tide_message, oldest, &srx->held, held) {
+	tide_list_each(struct tide_message, oldest, &srx->held, held) {
 		if (!move_to_pool(srx, oldest))
 			break;
 	}
@@ -180,7 +180,7 @@ void tide_message_purge(struct tide_message *message, struct tide_purged *purged
 
 void tide_message_release_held(const struct tide_receiver *receiver)
 {
-	tide_list_each (struct tide_message, message, &receiver->srx->held, held) {
+	tide_list_each(struct tide_message, message, &receiver->srx->held, held) {
 		if (message->envelope.receiver == receiver)
 			release_credit(message);
 	}
@@ -198,7 +198,7 @@ void tide_message_abort(struct tide_conn *conn, uint32_t id)
 {
 	uint64_t hash = tide_conn_hash(conn, id);
 
-	tide_hash_each (struct tide_message, message, &conn->engine->messages_by_id, hash, by_id) {
+	tide_hash_each(struct tide_message, message, &conn->engine->messages_by_id, hash, by_id) {
 		if (message->envelope.conn == conn && message->envelope.id == id) {
 			release_credit(message);
 			tide_message_orphan(message, false);
@@ -229,8 +229,8 @@ struct tide_message *tide_message_find_claim(struct tide_srx *srx, const void *c
 {
 	struct tide_message *found = NULL;
 
-	tide_hash_each (struct tide_message, message, &srx->claims, claim_hash(context),
-			waiting.indexed[0]) {
+	tide_hash_each(struct tide_message, message, &srx->claims, claim_hash(context),
+		       waiting.indexed[0]) {
 		if (message->claim == context)
 			found = message;
 	}
@@ -246,8 +246,8 @@ void tide_message_free_tombstone(struct tide_srx *srx, struct tide_message *mess
 void tide_message_free_claims(struct tide_srx *srx)
 {
 	for (size_t bucket = 0; bucket <= srx->claims.mask; bucket++) {
-		tide_hash_each (struct tide_message, message, &srx->claims, bucket,
-				waiting.indexed[0])
+		tide_hash_each(struct tide_message, message, &srx->claims, bucket,
+			       waiting.indexed[0])
 			tide_pool_put(pool_of(srx, message), message);
 	}
 	tide_hash_destroy(&srx->claims);
@@ -261,7 +261,7 @@ void tide_message_visit(struct tide_origin *origin,
 	struct tide_peer *peer = tide_peer_hold(origin->peer);
 
 	for (size_t i = 0; i < tide_count(lists); i++) {
-		tide_list_each (struct tide_message, message, lists[i], waiting.of_source)
+		tide_list_each(struct tide_message, message, lists[i], waiting.of_source)
 			visit(message, argument);
 	}
 	tide_peer_release(peer);

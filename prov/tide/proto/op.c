@@ -115,7 +115,7 @@ void tide_op_identify(struct tide_op *op)
 
 struct tide_op *tide_op_find(struct tide_conn *conn, uint32_t id)
 {
-	tide_hash_each (struct tide_op, op, &conn->engine->ops_by_id, id, by_id) {
+	tide_hash_each(struct tide_op, op, &conn->engine->ops_by_id, id, by_id) {
 		if (op->frame.id == id && op->conn == conn)
 			return op;
 	}
@@ -217,7 +217,7 @@ static bool visit_requests(struct tide_conn *conn, bool (*visit)(struct tide_op 
 	struct tide_list *lists[] = {&conn->streaming, &conn->waiting, &conn->queued};
 
 	for (size_t i = 0; i < tide_count(lists); i++) {
-		tide_list_each (struct tide_op, op, lists[i], member) {
+		tide_list_each(struct tide_op, op, lists[i], member) {
 			if (op->sender && visit(op, argument))
 				return true;
 		}

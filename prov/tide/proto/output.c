@@ -49,7 +49,7 @@ static bool fenced_off(const struct tide_op *op)
 
 	if (!(op->flags & FI_FENCE))
 		return false;
-	tide_list_each (struct tide_op, earlier, &conn->streaming, member) {
+	tide_list_each(struct tide_op, earlier, &conn->streaming, member) {
 		if (earlier->sender)
 			return true;
 	}
@@ -162,7 +162,7 @@ void tide_output_requests(struct tide_conn *conn)
 {
 	size_t budget = BYTES_PER_PASS;
 
-	tide_list_each (struct tide_op, op, &conn->queued, member) {
+	tide_list_each(struct tide_op, op, &conn->queued, member) {
 		if (conn->parting.agreed || (!op->begun && !tide_output_begin(op)) ||
 		    !send_data(op, &budget)) {
 			tide_conn_defer(conn);
@@ -183,7 +183,7 @@ static void send_streams(struct tide_conn *conn)
 {
 	size_t budget = BYTES_PER_PASS;
 
-	tide_list_each (struct tide_op, op, &conn->streaming, member) {
+	tide_list_each(struct tide_op, op, &conn->streaming, member) {
 		if (!send_data(op, &budget)) {
 			tide_conn_defer(conn);
 			break;

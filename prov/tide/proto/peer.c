@@ -36,7 +36,7 @@ static struct tide_alias *find_stranger(struct tide_table *table, const struct t
 	if (!table->strangers.count)
 		return NULL;
 	hash = tide_addr_hash(addr);
-	tide_hash_each (struct tide_alias, alias, &table->strangers, hash, node) {
+	tide_hash_each(struct tide_alias, alias, &table->strangers, hash, node) {
 		if (tide_addr_equal(&alias->addr, addr) &&
 		    (!by_name || alias == &alias->peer->name))
 			return alias;
@@ -62,7 +62,7 @@ void tide_peer_release(struct tide_peer *peer)
 {
 	if (--peer->references)
 		return;
-	tide_list_each (struct tide_origin, origin, &peer->origins, of_peer)
+	tide_list_each(struct tide_origin, origin, &peer->origins, of_peer)
 		tide_origin_destroy(origin);
 	unlist_stranger(peer);
 	tide_free(peer->others);

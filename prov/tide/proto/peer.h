@@ -71,7 +71,7 @@ void tide_peer_estrange(struct tide_entry *entry);
 
 TIDE_INLINE struct tide_origin *tide_origin_find(struct tide_peer *peer, const struct tide_srx *srx)
 {
-	tide_list_each (struct tide_origin, origin, &peer->origins, of_peer) {
+	tide_list_each(struct tide_origin, origin, &peer->origins, of_peer) {
 		if (tide_likely(origin->srx == srx))
 			return origin;
 	}

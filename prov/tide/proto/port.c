@@ -51,8 +51,7 @@ int tide_port_route(struct tide_port *port, fi_addr_t dest, struct tide_conn **c
 
 struct tide_conn *tide_port_main_conn(struct tide_port *port, uint64_t incarnation)
 {
-	tide_hash_each (struct tide_conn, conn, &port->by_incarnation, incarnation,
-			by_incarnation) {
+	tide_hash_each(struct tide_conn, conn, &port->by_incarnation, incarnation, by_incarnation) {
 		if (conn->link.peer == incarnation && !conn->extra)
 			return conn;
 	}
@@ -85,14 +84,14 @@ void tide_port_wind_down(struct tide_port *port, bool quietly)
 	port->closing = true;
 	for (size_t i = 0; i < port->receiver_count; i++)
 		tide_message_release_held(&port->receivers[i]);
-	tide_list_each (struct tide_conn, conn, &port->conns, of_port) {
+	tide_list_each(struct tide_conn, conn, &port->conns, of_port) {
 		conn->dropping = true;
 		conn->dropping_until = 0;
 		conn->origin = NULL;
 		conn->dropping_for = NULL;
 		tide_op_cancel_all(conn, NULL, quietly);
 		tide_reply_stop_reading(conn, NULL);
-		tide_list_each (struct tide_inflow, inflow, &conn->inflows, member)
+		tide_list_each(struct tide_inflow, inflow, &conn->inflows, member)
 			tide_inflow_refuse(inflow, FI_ECANCELED, FI_ECONNRESET);
 		tide_conn_update(conn);
 		tide_conn_defer(conn);
@@ -138,7 +137,7 @@ void tide_port_close(struct tide_port *port)
 		tide_warn(EP_CTRL,
 			  "FI_TIDE_LINGER_MS has passed: what %zu peers have not taken is lost\n",
 			  tide_list_length(&port->conns));
-	tide_list_each (struct tide_conn, conn, &port->conns, of_port) {
+	tide_list_each(struct tide_conn, conn, &port->conns, of_port) {
 		tide_conn_reset(conn, "the endpoint was closed");
 		tide_op_fail_all(conn, FI_ECONNRESET, false);
 		tide_conn_destroy(conn);

@@ -7,7 +7,7 @@
 static void stop_inflows(struct tide_conn *conn, const struct tide_srx *srx,
 			 struct tide_purged *purged)
 {
-	tide_list_each (struct tide_inflow, inflow, &conn->inflows, member) {
+	tide_list_each(struct tide_inflow, inflow, &conn->inflows, member) {
 		bool matched = inflow->slice.recv;
 
 		if (srx && (!matched || inflow->envelope.receiver->srx != srx))
@@ -46,7 +46,7 @@ static bool concerns(const struct tide_conn *conn, const struct tide_srx *srx)
 /* A NULL `srx` stands for all, and for the peer's RMA too. */
 static void purge(struct tide_peer *peer, const struct tide_srx *srx, struct tide_purged *purged)
 {
-	tide_list_each (struct tide_conn, conn, &peer->conns, of_peer) {
+	tide_list_each(struct tide_conn, conn, &peer->conns, of_peer) {
 		/* The peer sends as soon as it has confirmed, which we may not have read yet. */
 		if (conn->answered)
 			tide_call_poll(conn->answered);
@@ -58,11 +58,11 @@ static void purge(struct tide_peer *peer, const struct tide_srx *srx, struct tid
 		if (!tide_conn_loans_over(conn, conn->lent_until))
 			tide_channel_recall(conn->channel, NULL, SIZE_MAX);
 	}
-	tide_list_each (struct tide_origin, origin, &peer->origins, of_peer) {
+	tide_list_each(struct tide_origin, origin, &peer->origins, of_peer) {
 		if (!srx || origin->srx == srx)
 			tide_origin_purge(origin, purged);
 	}
-	tide_list_each (struct tide_conn, conn, &peer->conns, of_peer) {
+	tide_list_each(struct tide_conn, conn, &peer->conns, of_peer) {
 		if (!concerns(conn, srx))
 			continue;
 		drop_arrivals(conn, srx, purged);
@@ -84,7 +84,7 @@ void tide_purge_entry(struct tide_table *table, struct tide_entry *entry)
 	if (peer) {
 		tide_peer_hold(peer);
 		tide_peer_estrange(entry);
-		tide_list_each (struct tide_conn, conn, &peer->conns, of_peer) {
+		tide_list_each(struct tide_conn, conn, &peer->conns, of_peer) {
 			tide_op_cancel_all(conn, NULL, false);
 			conn->parting.wanted = true;
 			conn->port->last_conn = NULL;
@@ -97,7 +97,7 @@ void tide_purge_entry(struct tide_table *table, struct tide_entry *entry)
 
 void tide_purge_table(struct tide_table *table)
 {
-	tide_list_each (struct tide_srx, srx, &table->engine->srxs, member) {
+	tide_list_each(struct tide_srx, srx, &table->engine->srxs, member) {
 		if (srx->table == table)
 			tide_srx_drop_table(srx);
 	}

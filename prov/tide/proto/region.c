@@ -5,8 +5,8 @@
 
 static struct tide_region *find(struct tide_engine *engine, uint64_t key)
 {
-	tide_hash_each (struct tide_region, region, &engine->regions, tide_hash_mix(key, 0),
-			by_key) {
+	tide_hash_each(struct tide_region, region, &engine->regions, tide_hash_mix(key, 0),
+		       by_key) {
 		if (region->key == key)
 			return region;
 	}
@@ -30,8 +30,8 @@ static bool holds_nothing(const struct tide_conn *conn)
 void tide_region_remove(struct tide_engine *engine, struct tide_region *region)
 {
 	tide_hash_remove(&engine->regions, &region->by_key);
-	tide_list_each (struct tide_conn, conn, &engine->exposed, exposed) {
-		tide_list_each (struct tide_inflow, inflow, &conn->inflows, member) {
+	tide_list_each(struct tide_conn, conn, &engine->exposed, exposed) {
+		tide_list_each(struct tide_inflow, inflow, &conn->inflows, member) {
 			if (tide_regions_include(&inflow->regions, region))
 				tide_inflow_refuse(inflow, FI_EACCES, FI_EACCES);
 		}

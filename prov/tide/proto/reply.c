@@ -101,7 +101,7 @@ void tide_reply_end_read(struct tide_op *op, int error)
 
 void tide_reply_stop_reading(struct tide_conn *conn, const struct tide_region *region)
 {
-	tide_list_each (struct tide_op, op, &conn->streaming, member) {
+	tide_list_each(struct tide_op, op, &conn->streaming, member) {
 		if (!op->sender && (!region || tide_regions_include(&op->regions, region)))
 			tide_reply_end_read(op, region ? FI_EACCES : FI_ECONNRESET);
 	}
@@ -109,7 +109,7 @@ void tide_reply_stop_reading(struct tide_conn *conn, const struct tide_region *r
 
 void tide_reply_abort(struct tide_conn *conn, uint32_t id)
 {
-	tide_list_each (struct tide_op, op, &conn->streaming, member) {
+	tide_list_each(struct tide_op, op, &conn->streaming, member) {
 		if (!op->sender && op->frame.id == id)
 			tide_op_free(op);
 	}
@@ -117,7 +117,7 @@ void tide_reply_abort(struct tide_conn *conn, uint32_t id)
 
 void tide_reply_send_queued(struct tide_conn *conn)
 {
-	tide_list_each (struct tide_op, op, &conn->replies, member) {
+	tide_list_each(struct tide_op, op, &conn->replies, member) {
 		if (!try_to_send(conn, op->frame, &op->payload)) {
 			tide_conn_defer(conn);
 			return;
@@ -129,6 +129,6 @@ void tide_reply_send_queued(struct tide_conn *conn)
 void tide_reply_forget_all(struct tide_conn *conn)
 {
 	tide_reply_stop_reading(conn, NULL);
-	tide_list_each (struct tide_op, op, &conn->replies, member)
+	tide_list_each(struct tide_op, op, &conn->replies, member)
 		tide_op_free(op);
 }

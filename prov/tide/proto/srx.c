@@ -34,7 +34,7 @@ static void drop_origin(struct tide_origin *origin)
 void tide_srx_destroy(struct tide_srx *srx)
 {
 	tide_srx_end_posted(srx, 0);
-	tide_list_each (struct tide_origin, origin, &srx->origins, of_srx)
+	tide_list_each(struct tide_origin, origin, &srx->origins, of_srx)
 		drop_origin(origin);
 	tide_message_free_claims(srx);
 	for (size_t i = 0; i < tide_count(srx->matchers); i++)
@@ -45,7 +45,7 @@ void tide_srx_destroy(struct tide_srx *srx)
 /* A connected endpoint's peer is in no table, and keeps what it has. */
 void tide_srx_drop_table(struct tide_srx *srx)
 {
-	tide_list_each (struct tide_origin, origin, &srx->origins, of_srx) {
+	tide_list_each(struct tide_origin, origin, &srx->origins, of_srx) {
 		if (origin->peer->table)
 			drop_origin(origin);
 	}
@@ -54,7 +54,7 @@ void tide_srx_drop_table(struct tide_srx *srx)
 
 static bool table_is_in_use(const struct tide_srx *srx)
 {
-	tide_list_each (struct tide_receiver, receiver, &srx->receivers, of_srx) {
+	tide_list_each(struct tide_receiver, receiver, &srx->receivers, of_srx) {
 		/* One without a port stands for another provider, which holds our indices. */
 		if (!receiver->port || receiver->port->table == srx->table)
 			return true;
@@ -87,7 +87,7 @@ static void drop_if_from(struct tide_message *message, void *receiver)
 
 void tide_srx_remove_receiver(struct tide_receiver *receiver)
 {
-	tide_list_each (struct tide_origin, origin, &receiver->srx->origins, of_srx)
+	tide_list_each(struct tide_origin, origin, &receiver->srx->origins, of_srx)
 		tide_message_visit(origin, drop_if_from, receiver);
 	tide_list_unlink(&receiver->of_srx);
 	receiver->srx = NULL;
@@ -136,7 +136,7 @@ uint64_t tide_origin_end_posted(struct tide_origin *origin, int error)
 	uint64_t count = 0;
 
 	for (size_t i = 0; i < tide_count(origin->sources); i++) {
-		tide_list_each (struct tide_posted, posted, &origin->sources[i].posted, of_source) {
+		tide_list_each(struct tide_posted, posted, &origin->sources[i].posted, of_source) {
 			tide_recv_withdraw(origin->srx, recv_of(posted), error);
 			count++;
 		}

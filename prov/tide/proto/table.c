@@ -15,7 +15,7 @@ void tide_table_init(struct tide_table *table, struct tide_engine *engine, unsig
 
 void tide_table_destroy(struct tide_table *table)
 {
-	tide_list_each (struct tide_cq, cq, &table->engine->cqs, member)
+	tide_list_each(struct tide_cq, cq, &table->engine->cqs, member)
 		tide_cq_forget_table(cq, table);
 	tide_hash_destroy(&table->strangers);
 	tide_free(table->buckets);

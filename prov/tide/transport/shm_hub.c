@@ -145,7 +145,7 @@ static TIDE_NOINLINE void answer_bell(struct tide_shm_hub *hub)
 		for (; bits; bits &= bits - 1) {
 			size_t bit = 64 * word + (size_t) __builtin_ctzll(bits);
 
-			tide_list_each (struct tide_shm, shm, &hub->by_bit[bit], of_bit)
+			tide_list_each(struct tide_shm, shm, &hub->by_bit[bit], of_bit)
 				answer(shm);
 		}
 	}
@@ -176,7 +176,7 @@ static bool arm(struct tide_poller *poller)
 	cool_down(hub, 0);
 	/* Sequentially consistent, as the peers' side is: one of the two sees the other. */
 	atomic_store(&hub->bell->asleep, ++hub->sleeps);
-	tide_list_each (struct tide_shm, shm, &hub->blocked, blocked) {
+	tide_list_each(struct tide_shm, shm, &hub->blocked, blocked) {
 		struct tide_ring *ring = shm->channel.writer.ring;
 
 		/* The next pass puts it back here if it is still blocked. */

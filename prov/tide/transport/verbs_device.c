@@ -220,7 +220,7 @@ void tide_verbs_device_close(struct tide_verbs_device *device)
 	}
 	if (device->buffers)
 		unpin(device->buffers);
-	tide_list_each (struct tide_pinned, ring, &device->spare_rings, member)
+	tide_list_each(struct tide_pinned, ring, &device->spare_rings, member)
 		unpin(ring);
 	if (device->pd)
 		ibv_dealloc_pd(device->pd);

@@ -24,9 +24,9 @@ static bool poll_devices(struct tide_poller *poller)
 	struct tide_verbs_hub *hub = tide_container(poller, struct tide_verbs_hub, poller);
 	bool came = false;
 
-	tide_list_each (struct tide_verbs, verbs, &hub->awaiting, awaiting)
+	tide_list_each(struct tide_verbs, verbs, &hub->awaiting, awaiting)
 		came |= tide_verbs_reap(verbs);
-	tide_list_each (struct tide_verbs_device, device, &hub->devices, member)
+	tide_list_each(struct tide_verbs_device, device, &hub->devices, member)
 		came |= tide_verbs_deliver(device);
 	return came;
 }
@@ -46,11 +46,11 @@ static bool arm(struct tide_poller *poller)
 	struct tide_verbs_hub *hub = tide_container(poller, struct tide_verbs_hub, poller);
 	bool came = false;
 
-	tide_list_each (struct tide_verbs, verbs, &hub->awaiting, awaiting) {
+	tide_list_each(struct tide_verbs, verbs, &hub->awaiting, awaiting) {
 		arm_queue(verbs->out.cq);
 		came |= tide_verbs_reap(verbs);
 	}
-	tide_list_each (struct tide_verbs_device, device, &hub->devices, member) {
+	tide_list_each(struct tide_verbs_device, device, &hub->devices, member) {
 		arm_queue(device->arrivals);
 		tide_verbs_gather(device);
 	}
@@ -77,7 +77,7 @@ static void lose_device(struct tide_verbs_device *device, const char *why)
 	device->broken = true;
 	tide_reactor_forget(&device->hub->all->worker->control, &device->events);
 	tide_reactor_forget(&device->hub->all->worker->data, &device->completions);
-	tide_list_each (struct tide_verbs, verbs, &device->hub->pairs, of_hub) {
+	tide_list_each(struct tide_verbs, verbs, &device->hub->pairs, of_hub) {
 		if (verbs->device == device)
 			tide_verbs_fail(verbs, why);
 	}
@@ -164,7 +164,7 @@ int tide_verbs_join_device(struct tide_verbs *verbs, struct ibv_device *hardware
 {
 	int ret = 0;
 
-	tide_list_each (struct tide_verbs_device, device, &verbs->hub->devices, member) {
+	tide_list_each(struct tide_verbs_device, device, &verbs->hub->devices, member) {
 		if (device->context->device == hardware && !device->broken)
 			verbs->device = device;
 	}

@@ -51,7 +51,7 @@ static void consume(struct tide_verbs *verbs, struct tide_parcel *parcel, uint32
 
 void tide_verbs_close_input(struct tide_verbs *verbs)
 {
-	tide_list_each (struct tide_parcel, parcel, &verbs->in.parcels, member)
+	tide_list_each(struct tide_parcel, parcel, &verbs->in.parcels, member)
 		consume(verbs, parcel, parcel->rest.size);
 	tide_list_remove(&verbs->readable);
 	verbs->in.closed = true;
@@ -66,7 +66,7 @@ static void lose_input(struct tide_verbs *verbs, const char *why)
 
 static struct tide_verbs *owner_of(struct tide_verbs_device *device, uint32_t number)
 {
-	tide_hash_each (struct tide_verbs, verbs, &device->queue_pairs, number, by_number) {
+	tide_hash_each(struct tide_verbs, verbs, &device->queue_pairs, number, by_number) {
 		if (verbs->qp->qp_num == number)
 			return verbs;
 	}

@@ -277,7 +277,7 @@ ssize_t tide_verbs_write(struct tide_carrier *carrier, const struct tide_segment
 
 void tide_verbs_end_loans(struct tide_carrier *carrier, uint64_t position)
 {
-	tide_list_each (struct loan, loan, &tide_verbs_of(carrier)->out.loans, member) {
+	tide_list_each(struct loan, loan, &tide_verbs_of(carrier)->out.loans, member) {
 		if (loan->end > position)
 			break;
 		end_loan(loan);
@@ -286,7 +286,7 @@ void tide_verbs_end_loans(struct tide_carrier *carrier, uint64_t position)
 
 bool tide_verbs_has_lent(const struct tide_verbs *verbs, const void *base, size_t size)
 {
-	tide_list_each (struct loan, loan, &verbs->out.loans, member) {
+	tide_list_each(struct loan, loan, &verbs->out.loans, member) {
 		if (tide_mr_overlaps(loan->mr, base, size))
 			return true;
 	}

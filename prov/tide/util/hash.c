@@ -29,7 +29,7 @@ static void grow(struct tide_hash *table)
 	for (size_t i = 0; i < size; i++)
 		tide_list_init(&buckets[i]);
 	for (size_t i = 0; i <= table->mask; i++) {
-		tide_list_each (struct tide_hash_node, node, &table->buckets[i], chain)
+		tide_list_each(struct tide_hash_node, node, &table->buckets[i], chain)
 			tide_list_append(&buckets[node->hash & (size - 1)], &node->chain);
 	}
 	if (table->buckets != &table->only)

@@ -42,7 +42,7 @@ static inline struct tide_list *tide_hash_bucket(const struct tide_hash *table, 
 /* Visits every item that may have this hash. The body that removes one must then leave. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): `member` is a name */
 #define tide_hash_each(type, item, table, hash, member)                                            \
-	tide_list_each (type, item, tide_hash_bucket(table, hash), member.chain)
+	tide_list_each(type, item, tide_hash_bucket(table, hash), member.chain)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif

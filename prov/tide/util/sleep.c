@@ -77,7 +77,7 @@ void tide_waitable_close(struct tide_waitable *waitable)
 
 void tide_waitable_wake_all(struct tide_waitable *waitable)
 {
-	tide_list_each (struct tide_sleeper, sleeper, &waitable->sleepers, member) {
+	tide_list_each(struct tide_sleeper, sleeper, &waitable->sleepers, member) {
 		withdraw(waitable, sleeper);
 		sleeper->raised = true;
 		tide_flag_raise(sleeper->flag_fd);
@@ -186,7 +186,7 @@ void tide_idle_yield(struct tide_worker *worker)
 
 void tide_sleepers_free_spare(struct tide_worker *worker)
 {
-	tide_list_each (struct tide_sleeper, sleeper, &worker->spare_sleepers, member) {
+	tide_list_each(struct tide_sleeper, sleeper, &worker->spare_sleepers, member) {
 		tide_fd_close(&sleeper->flag_fd);
 		tide_free(sleeper);
 	}

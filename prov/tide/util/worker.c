@@ -84,7 +84,7 @@ static bool arm_pollers(struct tide_worker *worker)
 {
 	bool quiet = true;
 
-	tide_list_each (struct tide_poller, poller, &worker->pollers, member)
+	tide_list_each(struct tide_poller, poller, &worker->pollers, member)
 		quiet &= poller->arm(poller);
 	return quiet;
 }
