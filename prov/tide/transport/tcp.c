@@ -117,9 +117,15 @@ static const struct tide_carrier_ops ops = {
 
 static bool read_connection(struct tide_tcp *tcp)
 {
-	if (!tide_stream_read(tcp->carrier.stream))
+	struct tide_stream *stream = tcp->carrier.stream;
+	uint64_t before = stream->inbox.received;
+	bool bulk;
+
+	if (!tide_stream_read(stream))
 		return false;
-	tcp->hub->tcp.latest = tcp;
+	bulk = stream->inbox.data.length ||
+	       stream->inbox.received - before > TIDE_FRAME_PAYLOAD_MAX;
+	tcp->hub->tcp.latest = bulk ? NULL : tcp;
 	tcp->hub->tcp.quiet_passes = 0;
 	return true;
 }
@@ -146,18 +152,21 @@ static bool poll_connections(struct tide_poller *poller)
 {
 	struct tide_hub *all = tide_container(poller, struct tide_hub, tcp.poller);
 	struct tide_tcp_hub *hub = &all->tcp;
-	bool lively = hub->latest && hub->quiet_passes < LIVELY_PASSES;
+	/* A read takes the socket's lock even if it finds nothing, which slows bulk data down. */
+	struct tide_tcp *latest =
+		hub->latest && !hub->latest->carrier.stream->outbox.loans ? hub->latest : NULL;
+	bool lively = hub->quiet_passes < LIVELY_PASSES;
 	bool came = false;
 
 	hub->passes++;
 	hub->quiet_passes += lively;
 	if (!lively && all->shm.hot_count && hub->passes % PASSES_PER_SURVEY_BESIDE_SHM)
 		return false;
-	if (hub->latest && hub->connections == 1)
-		return read_connection(hub->latest);
-	if (lively)
-		came = read_connection(hub->latest);
-	if (!lively || hub->passes % PASSES_PER_SURVEY == 0)
+	if (latest && hub->connections == 1)
+		return read_connection(latest);
+	if (latest && lively)
+		came = read_connection(latest);
+	if (!latest || !lively || hub->passes % PASSES_PER_SURVEY == 0)
 		came |= tide_reactor_dispatch(&all->worker->data);
 	return came;
 }

@@ -8,7 +8,8 @@ struct tide_tcp;
 
 struct tide_tcp_hub {
 	struct tide_poller poller;
-	struct tide_tcp *latest; /* the last to bring anything: it is read without asking epoll */
+	struct tide_tcp
+		*latest; /* the last to bring something small: it is read without asking epoll */
 	size_t connections;
 	unsigned quiet_passes;
 	unsigned passes;
