@@ -76,6 +76,12 @@ TEST(loans, P3_a_removal_stops_a_read_that_is_under_way)
 	CHECK_TRUE(op_blank(receive, 0, LARGE));
 }
 
+static void purge_first_peer(struct node *node, void *unused)
+{
+	(void) unused;
+	CHECK_OK(fi_tide_srx_remove_peer(node->rx, 0, 0, NULL));
+}
+
 TEST(loans, P5_a_purge_drops_what_has_arrived_behind_a_loan)
 {
 	struct pair pair = pair_on_two_devices();
@@ -90,7 +96,7 @@ TEST(loans, P5_a_purge_drops_what_has_arrived_behind_a_loan)
 	post_send(pair.peer, XFER(.size = SMALL, .seed = 1));
 	AWAIT((node_drive(pair.peer), sends_received() > sends));
 	drive_for(QUIET_MS);
-	CHECK_OK(fi_tide_srx_remove_peer(pair.self->rx, 0, 0, NULL));
+	node_call(pair.self, purge_first_peer, NULL, 0);
 
 	post_send(pair.peer, XFER(.size = SMALL, .seed = 2));
 	pair_hold(pair, false);
