@@ -15,6 +15,7 @@ struct side sides[2];
 static struct allocator *allocator;
 static struct task tasks[TASKS_MAX];
 static size_t task_count;
+static size_t refused_count; /* of those, which were never posted */
 static bool trouble, overrun, endings_allowed;
 
 /* The copy is in a folder beside this program. */
@@ -49,6 +50,12 @@ bool allocation_failed(void)
 
 bool must_repeat(struct site site, const char *call, ssize_t result, unsigned tries)
 {
+	/* The service thread may have met the failure, and ended the connection before we knew. */
+	if (result == -FI_EOPBADSTATE && allocation_failed()) {
+		trouble = true;
+		refused_count++;
+		return false;
+	}
 	if (result < 0 && (result != -FI_ENOMEM || !allocation_failed() || tries))
 		check_equal_at(site, call, result, 0);
 	return result < 0;
@@ -153,10 +160,11 @@ void allow_endings(bool allowed)
 
 static bool all_done(void)
 {
+	size_t unfinished = 0;
+
 	for (size_t i = 0; i < task_count; i++)
-		if (!tasks[i].done)
-			return false;
-	return true;
+		unfinished += !tasks[i].done;
+	return unfinished <= refused_count;
 }
 
 bool tasks_finish(void)
@@ -187,6 +195,7 @@ static void run_once(void (*scenario)(struct fi_info *info), struct fi_info *inf
 	long live = allocator->live;
 
 	trouble = overrun = endings_allowed = false;
+	refused_count = 0;
 	fail_allocation(nth);
 	scenario(info);
 	close_side(&sides[0]);
