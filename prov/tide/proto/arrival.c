@@ -68,16 +68,13 @@ void tide_arrival_take_frame(struct tide_conn *conn, struct tide_receiver *recei
 {
 	bool tagged = frame->type == TIDE_FRAME_TAGGED;
 	struct tide_srx *srx = receiver->srx;
-	struct tide_origin *origin = tide_origin_find(conn->peer, srx);
+	struct tide_origin *origin = tide_origin_get(conn->peer, srx);
 	struct tide_posted *posted;
 	struct tide_recv *recv;
 
 	if (tide_unlikely(!origin)) {
-		origin = tide_origin_get(conn->peer, srx);
-		if (!origin) {
-			tide_channel_fail(conn->channel, "out of memory");
-			return;
-		}
+		tide_channel_fail(conn->channel, "out of memory");
+		return;
 	}
 	posted = tide_match_find_posted(&srx->matchers[tagged], &origin->sources[tagged],
 					frame->tag);
