@@ -122,7 +122,8 @@ static void receive(struct trial *trial, bool peek)
 	if (i < messages->count)
 		drop_message(trial, i);
 	else if (trial->receives.count < QUEUE_MAX)
-		tide_match_post(&trial->matcher, &keep(&trial->receives, &wanted)->posted);
+		tide_match_post(&trial->matcher, &keep(&trial->receives, &wanted)->posted,
+				selector->source);
 }
 
 /* A message from ANY_SOURCE stands for one from a peer that has no entries, and is not kept. */
@@ -268,7 +269,7 @@ Test(match, long_queues_with_an_ignore_mask_are_hashed)
 	start(&trial);
 	for (size_t i = 0; i < count; i++) {
 		entries[i].posted.selector = (struct tide_selector){&trial.sources[0], i, masks[0]};
-		tide_match_post(matcher, &entries[i].posted);
+		tide_match_post(matcher, &entries[i].posted, entries[i].posted.selector.source);
 		entries[i].waiting = (struct tide_waiting){.source = &trial.sources[1], .tag = i};
 		tide_match_wait(matcher, &entries[i].waiting);
 	}

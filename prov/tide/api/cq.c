@@ -44,27 +44,57 @@ TIDE_INLINE void copy_entry(void *to, const struct fi_cq_tagged_entry *from, siz
 	entry->tag = from->tag;
 }
 
-TIDE_INLINE ssize_t take(struct tide_fid_cq *queue, void *buffer, size_t count, fi_addr_t *sources)
+/* Stops at a failure, or where the slots wrap. */
+TIDE_INLINE size_t copy_entries(const struct tide_cq *cq, char *to, size_t size, size_t count,
+				fi_addr_t *sources)
+{
+	const union tide_cq_slot *first = tide_cq_slot(cq, cq->head), *slot = first;
+	const union tide_cq_slot *end = first + tide_min(count, tide_cq_side_by_side(cq));
+
+	for (; slot != end && tide_likely(!has_failed(&slot->completion)); slot++, to += size) {
+		copy_entry(to, &slot->completion.entry, size);
+		if (sources)
+			*sources++ = tide_ticket_source(&slot->completion.source);
+	}
+	return (size_t) (slot - first);
+}
+
+static TIDE_NOINLINE ssize_t take_any(struct tide_fid_cq *queue, char *to, size_t count,
+				      fi_addr_t *sources)
 {
 	struct tide_cq *cq = &queue->cq;
-	size_t head = cq->head, size = queue->entry_size, taken = 0;
+	size_t size = queue->entry_size, taken = 0, more;
 
 	if (tide_cq_empty(cq))
-		return tide_unlikely(cq->overrun) ? -FI_EAVAIL : -FI_EAGAIN;
-	for (count = tide_min(count, cq->tail - head); taken < count; taken++) {
-		const struct tide_completion *completion =
-			&tide_cq_slot(cq, head + taken)->completion;
-
-		if (tide_unlikely(has_failed(completion)))
-			break;
-		copy_entry((char *) buffer + taken * size, &completion->entry, size);
-		if (sources)
-			sources[taken] = tide_ticket_source(&completion->source);
+		return cq->overrun ? -FI_EAVAIL : -FI_EAGAIN;
+	while (taken < count && (more = copy_entries(cq, to + taken * size, size, count - taken,
+						     sources ? sources + taken : NULL))) {
+		taken += more;
+		cq->head += more;
 	}
-	cq->head = head + taken;
 	if (tide_cq_empty(cq))
 		tide_cq_shrink(cq);
-	return tide_unlikely(count && !taken) ? -FI_EAVAIL : (ssize_t) taken;
+	return count && !taken ? -FI_EAVAIL : (ssize_t) taken;
+}
+
+/* MPI libraries read tagged entries, and no sources. */
+TIDE_INLINE ssize_t take(struct tide_fid_cq *queue, void *buffer, size_t count, fi_addr_t *sources)
+{
+	const size_t size = sizeof(struct fi_cq_tagged_entry);
+	struct tide_cq *cq = &queue->cq;
+	size_t taken;
+
+	if (tide_cq_empty(cq) && tide_likely(!cq->overrun))
+		return -FI_EAGAIN;
+	taken = !sources && tide_likely(queue->entry_size == size)
+			? copy_entries(cq, buffer, size, count, NULL)
+			: 0;
+	if (tide_unlikely(!taken))
+		return take_any(queue, buffer, count, sources);
+	cq->head += taken;
+	if (tide_cq_empty(cq))
+		tide_cq_shrink(cq);
+	return (ssize_t) taken;
 }
 
 TIDE_INLINE ssize_t poll_queue(struct fid_cq *fid, void *buffer, size_t count, fi_addr_t *sources)
@@ -74,7 +104,7 @@ TIDE_INLINE ssize_t poll_queue(struct fid_cq *fid, void *buffer, size_t count, f
 	bool came = false;
 	ssize_t ret;
 
-	if (tide_unlikely(!buffer && count))
+	if (tide_unlikely(!buffer) && count)
 		return -FI_EINVAL;
 	tide_worker_enter(worker);
 	if (tide_cq_empty(&queue->cq) || !count || ++queue->reads % READS_PER_PROGRESS == 0)

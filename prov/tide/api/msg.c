@@ -101,42 +101,63 @@ struct receive {
 	uint64_t flags; /* with FI_MSG or FI_TAGGED */
 };
 
-/* `vector` is NULL for a single buffer. */
-TIDE_INLINE ssize_t post(struct fid_ep *fid, void *bytes, size_t size,
-			 const struct tide_buffer *vector, struct receive receive)
+TIDE_INLINE void describe(struct tide_recv *recv, struct receive receive)
+{
+	recv->posted.selector.tag = receive.tag;
+	recv->posted.selector.ignore = receive.ignore;
+	recv->context = receive.context;
+	recv->flags = receive.flags;
+}
+
+static TIDE_NOINLINE ssize_t post_in_full(struct fid_ep *fid, const struct tide_buffer *buffer,
+					  const struct receive *receive)
 {
 	struct tide_context *context = tide_context_of(&fid->fid);
-	struct tide_worker *worker = context->worker;
 	struct tide_srx *srx = context->srx;
 	struct tide_recv *recv;
 	ssize_t ret = -FI_ENOMEM;
 
 	if (tide_unlikely(!srx))
 		return -FI_EOPBADSTATE;
-	tide_worker_enter(worker);
-	if (receive.flags & FI_PEEK)
-		tide_worker_progress(worker);
+	tide_worker_enter(context->worker);
+	if (receive->flags & FI_PEEK)
+		tide_worker_progress(context->worker);
 	recv = tide_recv_new(srx);
 	if (tide_likely(recv)) {
-		recv->posted.selector.tag = receive.tag;
-		recv->posted.selector.ignore = receive.ignore;
-		recv->context = receive.context;
-		recv->flags = receive.flags;
-		if (vector)
-			recv->buffer = *vector;
-		else
-			tide_buffer_set(&recv->buffer, bytes, size);
-		if (receive.flags & PROBE_FLAGS)
-			ret = tide_recv_probe(srx, recv, receive.source, receive.flags);
-		else if (tide_likely(!(receive.flags & FI_MULTI_RECV) &&
-				     tide_plain_post(srx, recv, receive.source,
-						     receive.flags & FI_TAGGED)))
-			ret = 0;
-		else
-			ret = tide_recv_post(srx, recv, receive.source);
+		describe(recv, *receive);
+		tide_buffer_assign(&recv->buffer, buffer);
+		ret = receive->flags & PROBE_FLAGS
+			      ? tide_recv_probe(srx, recv, receive->source, receive->flags)
+			      : tide_recv_post(srx, recv, receive->source);
 	}
-	tide_worker_leave(worker);
+	tide_worker_leave(context->worker);
 	return ret;
+}
+
+TIDE_INLINE ssize_t post(struct fid_ep *fid, void *bytes, size_t size, struct receive receive)
+{
+	const struct tide_context *context = tide_context_of(&fid->fid);
+	struct tide_lock *lock = &context->worker->lock;
+	struct tide_srx *srx = context->srx;
+	struct tide_buffer buffer;
+	struct receive copy;
+
+	if (tide_likely(srx && !(receive.flags & (PROBE_FLAGS | FI_MULTI_RECV)) &&
+			tide_lock_try_biased(lock))) {
+		struct tide_recv *recv =
+			tide_plain_post(srx, receive.source, receive.flags & FI_TAGGED);
+
+		if (tide_likely(recv)) {
+			describe(recv, receive);
+			tide_buffer_set(&recv->buffer, bytes, size);
+		}
+		tide_lock_leave_biased(lock);
+		if (tide_likely(recv))
+			return 0;
+	}
+	copy = receive; /* so that the short way keeps it in registers */
+	tide_buffer_set(&buffer, bytes, size);
+	return post_in_full(fid, &buffer, &copy);
 }
 
 static ssize_t post_vector(struct fid_ep *fid, const struct iovec *iov, size_t count,
@@ -145,12 +166,12 @@ static ssize_t post_vector(struct fid_ep *fid, const struct iovec *iov, size_t c
 	struct tide_buffer vector;
 
 	if (count == 1 && iov)
-		return post(fid, iov->iov_base, iov->iov_len, NULL, receive);
+		return post(fid, iov->iov_base, iov->iov_len, receive);
 	/* No message can be too long for a buffer that is. */
 	if (tide_buffer_from_iov(&vector, iov, count) == -FI_EINVAL ||
 	    receive.flags & FI_MULTI_RECV)
 		return -FI_EINVAL;
-	return post(fid, NULL, 0, &vector, receive);
+	return post_in_full(fid, &vector, &receive);
 }
 
 TIDE_INLINE uint64_t untagged_rx_flags(struct fid_ep *fid)
@@ -169,7 +190,7 @@ TIDE_INLINE uint64_t tagged_rx_flags(struct fid_ep *fid)
 static ssize_t msg_recv(struct fid_ep *fid, void *bytes, size_t size, void *desc, fi_addr_t source,
 			void *context)
 {
-	return post(fid, bytes, size, NULL,
+	return post(fid, bytes, size,
 		    (struct receive){source, 0, 0, context, untagged_rx_flags(fid)});
 }
 
@@ -240,7 +261,7 @@ static ssize_t msg_injectdata(struct fid_ep *fid, const void *bytes, size_t size
 static ssize_t tagged_recv(struct fid_ep *fid, void *bytes, size_t size, void *desc,
 			   fi_addr_t source, uint64_t tag, uint64_t ignore, void *context)
 {
-	return post(fid, bytes, size, NULL,
+	return post(fid, bytes, size,
 		    (struct receive){source, tag, ignore, context, tagged_rx_flags(fid)});
 }
 

@@ -98,13 +98,15 @@ static inline bool tide_selects(const struct tide_selector *selector,
 	       (!selector->source || selector->source == source);
 }
 
-/* The caller has filled in the selector. */
-TIDE_INLINE void tide_match_post(struct tide_matcher *matcher, struct tide_posted *posted)
+/* The caller fills in the rest of the selector, before or after. */
+TIDE_INLINE void tide_match_post(struct tide_matcher *matcher, struct tide_posted *posted,
+				 struct tide_source *source)
 {
+	posted->selector.source = source;
 	posted->pattern = TIDE_POSTED_UNINDEXED;
 	tide_list_append(&matcher->posted.recent, &posted->in_order);
-	if (posted->selector.source)
-		tide_list_append(&posted->selector.source->posted, &posted->of_source);
+	if (source)
+		tide_list_append(&source->posted, &posted->of_source);
 }
 
 void tide_match_unindex(struct tide_matcher *matcher, struct tide_posted *posted);

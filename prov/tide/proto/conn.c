@@ -3,7 +3,7 @@
 
 #include "proto/epoch.h"
 #include "proto/output.h"
-#include "proto/port.h"
+#include "proto/plain.h"
 #include "util/clock.h"
 #include "util/log.h"
 
@@ -22,7 +22,9 @@ struct tide_conn *tide_conn_create(struct tide_port *port, struct tide_peer *pee
 		.dropping = port->closing,
 		.peer = tide_peer_hold(peer),
 		.engine = port->engine,
-		.sink = {.deliver = tide_conn_deliver, .place = tide_conn_place},
+		.sink = {.deliver = tide_conn_deliver,
+			 .take_run = tide_plain_take_run,
+			 .place = tide_conn_place},
 		.transport = TIDE_TRANSPORTS,
 		.parting.look_at = TIDE_NEVER,
 	};

@@ -131,7 +131,7 @@ TIDE_INLINE void tide_conn_emit(struct tide_conn *conn, struct tide_frame frame)
 	tide_channel_commit(conn->channel, frame);
 }
 
-static inline void tide_conn_release_credit(struct tide_conn *conn, uint32_t credit)
+TIDE_INLINE void tide_conn_release_credit(struct tide_conn *conn, uint32_t credit)
 {
 	tide_credits_release(&conn->credits, credit);
 	if (tide_credits_due(&conn->credits))

@@ -165,10 +165,7 @@ void tide_conn_deliver(struct tide_sink *sink, const struct tide_frame *frame, c
 		tide_channel_fail(conn->channel, "the peer returned credit that it never had");
 		return;
 	}
-	if (tide_likely(frame->type == TIDE_FRAME_TAGGED)
-		    ? tide_plain_receive(conn, frame, payload, true)
-		    : frame->type == TIDE_FRAME_MESSAGE &&
-			      tide_plain_receive(conn, frame, payload, false))
+	if (is_message(frame) && tide_plain_receive(conn, frame, payload))
 		return;
 	if (frame->type >= TIDE_FRAME_MESSAGE && frame->type <= TIDE_FRAME_ATOMIC)
 		take_request(conn, frame, payload);

@@ -78,6 +78,18 @@ static inline bool tide_cq_has_room(const struct tide_cq *cq)
 	return cq->tail - cq->head < cq->mask;
 }
 
+/* How many of its entries come before the slots wrap. */
+static inline size_t tide_cq_side_by_side(const struct tide_cq *cq)
+{
+	return tide_min(cq->tail - cq->head, cq->mask + 1 - (cq->head & cq->mask));
+}
+
+/* Whether that many more fit side by side, from `slots[tail]` on. An emptied queue starts at 0. */
+static inline bool tide_cq_has_run(const struct tide_cq *cq, size_t count)
+{
+	return cq->tail + count < cq->mask;
+}
+
 TIDE_INLINE bool tide_cq_make_room(struct tide_cq *cq)
 {
 	tide_waitable_wake(&cq->waitable);

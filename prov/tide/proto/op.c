@@ -131,8 +131,7 @@ static struct tide_counter *counter_of(const struct tide_op *op)
 
 static void report_failure(const struct tide_op *op, int error)
 {
-	struct tide_completion completion = {
-		.entry = {.op_context = op->context, .flags = op->flags & TIDE_OP_KINDS}};
+	struct tide_completion completion = tide_sender_completion(op->context, op->flags);
 
 	if (op->flags & FI_TAGGED)
 		completion.entry.tag = op->frame.tag;

@@ -96,13 +96,17 @@ static inline void tide_op_leave_backlog(struct tide_op *op)
 	op->in_backlog = false;
 }
 
+TIDE_INLINE struct tide_completion tide_sender_completion(void *context, uint64_t flags)
+{
+	return (struct tide_completion){
+		.entry = {.op_context = context, .flags = flags & TIDE_OP_KINDS}};
+}
+
 TIDE_INLINE void tide_sender_report(const struct tide_sender *sender, struct tide_counter *counter,
 				    void *context, uint64_t flags)
 {
 	if (flags & FI_COMPLETION && tide_likely(sender->cq))
-		tide_cq_add(sender->cq,
-			    (struct tide_completion){.entry = {.op_context = context,
-							       .flags = flags & TIDE_OP_KINDS}});
+		tide_cq_add(sender->cq, tide_sender_completion(context, flags));
 	tide_counter_note(counter, false);
 }
 

@@ -72,7 +72,7 @@ int tide_recv_post(struct tide_srx *srx, struct tide_recv *recv, fi_addr_t sourc
 		return ret;
 	if ((tide_list_empty(&matcher->waiting.all) && !(recv->flags & FI_MULTI_RECV)) ||
 	    !match_waiting(srx, recv))
-		tide_match_post(matcher, &recv->posted);
+		tide_match_post(matcher, &recv->posted, recv->posted.selector.source);
 	return 0;
 }
 

@@ -12,11 +12,16 @@
 #include "util/settings.h"
 #include "util/worker.h"
 
+/* From one ring in one pass, to be fair to the others. */
+#define TIDE_RUN_MAX 64U
+
 /* The layer above. */
 struct tide_sink {
 	/* A NULL payload is a piece of a DATA frame that went where `place` said. */
 	void (*deliver)(struct tide_sink *sink, const struct tide_frame *frame,
 			const void *payload);
+	/* Admits and takes up to TIDE_RUN_MAX records, in place of `deliver`; false if none. */
+	bool (*take_run)(struct tide_sink *sink, struct tide_ring_reader *reader);
 	/* Where the rest of a DATA frame belongs; false if it is not wanted. */
 	bool (*place)(struct tide_sink *sink, const struct tide_frame *frame,
 		      struct tide_buffer *to);
@@ -40,7 +45,6 @@ struct tide_channel_ops {
 };
 
 struct tide_channel {
-	struct tide_ring_writer writer; /* on shared memory, so that small sends are inlined */
 	uint32_t next_out;
 	uint32_t next_in;
 	uint8_t epoch;
@@ -54,6 +58,7 @@ struct tide_channel {
 	struct tide_sink *sink;
 	struct tide_worker *worker;
 	const struct tide_channel_ops *ops;
+	struct tide_ring_writer writer; /* on shared memory, so that small sends are inlined */
 };
 
 /* A stream keeps output until it is told to write, and can send from the caller's buffers. */
@@ -88,7 +93,7 @@ TIDE_INLINE void *tide_channel_reserve(struct tide_channel *channel, size_t size
 	struct tide_ring_writer *writer = &channel->writer;
 
 	if (tide_likely(size <= TIDE_RING_INLINE_MAX && tide_ring_has_lines(writer)))
-		return tide_ring_inline_payload(writer->ring, writer->line);
+		return writer->draft;
 	return channel->ops->reserve(channel, size);
 }
 
@@ -98,17 +103,34 @@ static inline bool tide_channel_reserve_last(struct tide_channel *channel)
 	return !tide_channel_is_stream(channel) || tide_channel_reserve(channel, 0);
 }
 
-TIDE_INLINE void tide_channel_commit_to_ring(struct tide_channel *channel, struct tide_frame frame)
+/* Gives a frame for a ring its place in the epoch. */
+TIDE_INLINE struct tide_record tide_channel_record(struct tide_channel *channel,
+						   struct tide_frame frame)
 {
-	frame.sequence = channel->next_out++;
-	frame.epoch = channel->epoch;
-	tide_ring_commit(&channel->writer, &frame);
+	uint32_t kind = tide_record_kind(frame.type, frame.flags, frame.context, channel->epoch);
+
+	/*
+	 * Work it out here. Later, a byte that was spilt and is loaded as a word would wait for
+	 * every store before it, and so for the reader's cache.
+	 */
+	__asm__ volatile("" : "+r"(kind));
+	return (struct tide_record){0,	      channel->next_out++, frame.length, kind, frame.credit,
+				    frame.id, frame.tag,	   frame.data};
+}
+
+TIDE_INLINE void tide_channel_commit_to_ring(struct tide_channel *channel,
+					     struct tide_record record, const void *payload)
+{
+	tide_ring_commit(&channel->writer, record, payload);
+	if (tide_unlikely(!tide_ring_is_polled(&channel->writer)))
+		tide_ring_alert(&channel->writer);
 }
 
 TIDE_INLINE void tide_channel_commit(struct tide_channel *channel, struct tide_frame frame)
 {
 	if (tide_likely(!tide_channel_is_stream(channel))) {
-		tide_channel_commit_to_ring(channel, frame);
+		tide_channel_commit_to_ring(channel, tide_channel_record(channel, frame),
+					    channel->writer.draft);
 	} else {
 		struct tide_frame copy = frame; /* so that the other branch keeps it in registers */
 
@@ -121,8 +143,11 @@ TIDE_INLINE void tide_channel_send(struct tide_channel *channel, struct tide_fra
 				   void *reserved, const void *payload)
 {
 	if (tide_likely(!tide_channel_is_stream(channel))) {
-		tide_copy(reserved, payload, frame.length);
-		tide_channel_commit_to_ring(channel, frame);
+		struct tide_record record = tide_channel_record(channel, frame);
+
+		if (frame.length > TIDE_RING_INLINE_MAX)
+			memcpy(reserved, payload, frame.length);
+		tide_channel_commit_to_ring(channel, record, payload);
 	} else {
 		struct tide_frame copy = frame;
 

@@ -44,7 +44,7 @@ void *tide_ring_reserve(struct tide_ring_writer *writer, size_t size)
 	uint32_t bulk_end = writer->bulk;
 	void *payload = size > TIDE_RING_INLINE_MAX
 				? tide_ring_bulk_step(writer->ring, &bulk_end, size)
-				: tide_ring_inline_payload(writer->ring, writer->line);
+				: writer->draft;
 
 	if (!has_room(writer, bulk_end) &&
 	    !(tide_ring_refresh(writer) && has_room(writer, bulk_end)))

@@ -13,12 +13,19 @@
 
 #include "transport/bell.h"
 #include "transport/frame.h"
+#include "util/buffer.h"
 
 #define TIDE_RING_LINES 256U
 #define TIDE_RING_RECORD_LINES 4U
 #define TIDE_RING_INLINE_MAX                                                                       \
 	((size_t) TIDE_RING_RECORD_LINES * TIDE_CACHE_LINE - sizeof(struct tide_frame))
+#define TIDE_RING_FIRST_LINE_MAX (TIDE_CACHE_LINE - sizeof(struct tide_frame))
 #define TIDE_RING_BULK ((uint32_t) (256 * TIDE_KIB))
+
+/* See tide_ring_prefetch. */
+#define TIDE_RING_BURST 3U
+#define TIDE_RING_LEAD 4U
+#define TIDE_RING_BULK_LEAD 512U
 
 /* What the writer must do after each record. */
 enum tide_ring_attention {
@@ -27,9 +34,30 @@ enum tide_ring_attention {
 	TIDE_RING_POLLED
 };
 
+/* A frame with its type, flags, context and epoch in one word. */
+struct tide_record {
+	uint32_t position;
+	uint32_t sequence;
+	uint32_t length;
+	uint32_t kind;
+	uint32_t credit;
+	uint32_t id;
+	uint64_t tag;
+	uint64_t data;
+};
+_Static_assert(sizeof(struct tide_record) == sizeof(struct tide_frame) &&
+		       offsetof(struct tide_record, kind) == offsetof(struct tide_frame, type),
+	       "a record is a frame");
+
+static inline uint32_t tide_record_kind(uint32_t type, uint32_t flags, uint32_t context,
+					uint32_t epoch)
+{
+	return type | flags << 8 | context << 16 | epoch << 24;
+}
+
 union tide_ring_line {
 	alignas(TIDE_CACHE_LINE) _Atomic uint32_t stamp;
-	struct tide_frame frame;
+	struct tide_record record;
 };
 
 /* Fields with different writers stand two lines apart, since lines are prefetched in pairs. */
@@ -48,12 +76,16 @@ _Static_assert(sizeof(struct tide_ring) == 20 * TIDE_KIB + TIDE_RING_BULK,
 struct tide_ring_writer {
 	struct tide_ring *ring;
 	uint32_t line;
-	uint32_t line_limit; /* by what was last seen of the reader's progress */
+	uint32_t line_limit;	 /* by what was last seen of the reader's progress */
+	uint32_t turn;		 /* where it was when something last came the other way */
+	uint32_t payloads_until; /* up to here, a line may start with last lap's payload */
 	uint32_t bulk;
 	uint32_t bulk_limit;
 	struct tide_bell *bell; /* the reader's */
 	uint32_t bell_bit;
-	int socket; /* a byte on it wakes the reader */
+	int socket;			     /* a byte on it wakes the reader */
+	uint8_t draft[TIDE_RING_INLINE_MAX]; /* what tide_ring_reserve gives for an inline payload
+					      */
 };
 
 struct tide_ring_reader {
@@ -116,36 +148,92 @@ static inline bool tide_ring_has_lines(const struct tide_ring_writer *writer)
 	return writer->line_limit - writer->line >= TIDE_RING_RECORD_LINES + 2;
 }
 
-TIDE_INLINE void tide_ring_commit(struct tide_ring_writer *writer, const struct tide_frame *frame)
+/*
+ * The reader has a copy of every line, and a store has to wait until that is gone. So after each
+ * record the writer asks for the lines that another like it would need. The next first line is
+ * being polled, and would be taken straight back.
+ */
+TIDE_INLINE void tide_ring_prefetch(const struct tide_ring_writer *writer, uint32_t position,
+				    uint32_t length)
 {
 	struct tide_ring *ring = writer->ring;
-	uint32_t position = writer->line, after = position + tide_ring_lines_for(frame->length);
+
+	/* Only in a burst: a reader that keeps up would have to fetch the line before it is due. */
+	if (position - writer->turn >= TIDE_RING_BURST)
+		tide_prefetch_to_write(tide_ring_line_at(ring, writer->line + TIDE_RING_LEAD));
+	if (tide_likely(length <= TIDE_RING_FIRST_LINE_MAX))
+		return;
+	for (uint32_t i = 1; i < writer->line - position; i++)
+		tide_prefetch_to_write(tide_ring_line_at(ring, writer->line) + i);
+	if (length <= TIDE_RING_INLINE_MAX)
+		return;
+	for (uint32_t at = 0; at < tide_min(length, TIDE_RING_BULK_LEAD); at += TIDE_CACHE_LINE)
+		tide_prefetch_to_write(ring->bulk + (writer->bulk + at) % TIDE_RING_BULK);
+}
+
+/* An old payload must not pass for the stamp of the record that will start there. */
+TIDE_INLINE void tide_ring_spoil(union tide_ring_line *line, uint32_t position)
+{
+	if (tide_unlikely(atomic_load_explicit(&line->stamp, memory_order_relaxed) == position))
+		atomic_store_explicit(&line->stamp, ~position, memory_order_relaxed);
+}
+
+/*
+ * Writes a record. `payload` is copied if it goes inline, and else is in the bulk area already.
+ * tide_ring_alert must follow, unless tide_ring_is_polled says otherwise.
+ */
+TIDE_INLINE void tide_ring_commit(struct tide_ring_writer *writer, struct tide_record record,
+				  const void *payload)
+{
+	struct tide_ring *ring = writer->ring;
+	uint32_t position = writer->line, after = position + 1;
 	union tide_ring_line *line = tide_ring_line_at(ring, position);
-	union tide_ring_line *next = tide_ring_line_at(ring, after);
+	size_t first = record.length;
 
-	/* An old payload could pass for the next record's stamp. */
-	if (tide_unlikely(atomic_load_explicit(&next->stamp, memory_order_relaxed) == after))
-		atomic_store_explicit(&next->stamp, ~after, memory_order_relaxed);
+	if (tide_unlikely(first > TIDE_RING_INLINE_MAX)) {
+		first = 0;
+	} else if (tide_unlikely(first > TIDE_RING_FIRST_LINE_MAX)) {
+		first = TIDE_RING_FIRST_LINE_MAX;
+		tide_copy_short(line + 1, (const uint8_t *) payload + first, record.length - first);
+		after = position + tide_ring_lines_for(record.length);
+		writer->payloads_until = after + TIDE_RING_LINES;
+	}
+	writer->line = after;
+	if (tide_unlikely(writer->payloads_until - after <= TIDE_RING_LINES))
+		tide_ring_spoil(tide_ring_line_at(ring, after), after);
 
-	line->frame.sequence = frame->sequence;
-	line->frame.length = frame->length;
-	line->frame.type = frame->type;
-	line->frame.flags = frame->flags;
-	line->frame.context = frame->context;
-	line->frame.epoch = frame->epoch;
-	line->frame.credit = frame->credit;
-	line->frame.id = frame->id;
-	line->frame.tag = frame->tag;
-	line->frame.data = frame->data;
+	/* These come last and together: in any pause, the reader would take the line back. */
+	line->record.sequence = record.sequence;
+	line->record.length = record.length;
+	line->record.kind = record.kind;
+	line->record.credit = record.credit;
+	line->record.id = record.id;
+	line->record.tag = record.tag;
+	line->record.data = record.data;
+	tide_copy_short((uint8_t *) line + sizeof(record), payload, first);
 	/* Orders the frame and the payload before the stamp. */
 	atomic_store_explicit(&line->stamp, position, memory_order_release);
-	writer->line = after;
+	tide_ring_prefetch(writer, position, record.length);
+}
 
+/*
+ * Something has come the other way. If we spoke before that, we are likely to again, and the line
+ * for it can be won while the message is on its way up.
+ */
+TIDE_INLINE void tide_ring_expect_reply(struct tide_ring_writer *writer)
+{
+	if (writer->turn == writer->line)
+		return;
+	writer->turn = writer->line;
+	tide_prefetch_to_write(tide_ring_line_at(writer->ring, writer->line));
+}
+
+TIDE_INLINE bool tide_ring_is_polled(const struct tide_ring_writer *writer)
+{
 	/* Orders the stamp before this load, with the barrier of a reader that stops polling. */
 	atomic_signal_fence(memory_order_seq_cst);
-	if (tide_unlikely(atomic_load_explicit(&ring->attention, memory_order_relaxed) !=
-			  TIDE_RING_POLLED))
-		tide_ring_alert(writer);
+	return atomic_load_explicit(&writer->ring->attention, memory_order_relaxed) ==
+	       TIDE_RING_POLLED;
 }
 
 TIDE_INLINE bool tide_ring_has_record(const struct tide_ring_reader *reader)
@@ -154,22 +242,33 @@ TIDE_INLINE bool tide_ring_has_record(const struct tide_ring_reader *reader)
 				    memory_order_acquire) == reader->line;
 }
 
+/* The next frame in place. The writer could still change it, so read each field only once. */
+TIDE_INLINE const volatile struct tide_record *tide_ring_peek(const struct tide_ring_reader *reader)
+{
+	return &tide_ring_line_at(reader->ring, reader->line)->record;
+}
+
+/* Moves past a record with a payload of up to TIDE_FRAME_PAYLOAD_MAX, and returns that. */
+TIDE_INLINE const void *tide_ring_step(struct tide_ring_reader *reader, uint32_t length)
+{
+	const void *payload = tide_ring_inline_payload(reader->ring, reader->line);
+
+	reader->line += tide_ring_lines_for(length);
+	if (tide_likely(length <= TIDE_RING_INLINE_MAX))
+		return payload;
+	return tide_ring_bulk_step(reader->ring, &reader->bulk, length);
+}
+
 /*
  * Copies the next frame out, where the writer cannot change it, and returns its payload. That stays
  * in place until tide_ring_make_room. NULL means an impossible length.
  */
 TIDE_INLINE const void *tide_ring_take(struct tide_ring_reader *reader, struct tide_frame *frame)
 {
-	uint32_t position = reader->line;
-
-	memcpy(frame, &tide_ring_line_at(reader->ring, position)->frame, sizeof(*frame));
+	memcpy(frame, &tide_ring_line_at(reader->ring, reader->line)->record, sizeof(*frame));
 	__asm__ volatile("" : "+m"(*frame)); /* or the compiler might read the ring again */
-	reader->line += tide_ring_lines_for(frame->length);
-	if (tide_likely(frame->length <= TIDE_RING_INLINE_MAX))
-		return tide_ring_inline_payload(reader->ring, position);
-	if (frame->length > TIDE_FRAME_PAYLOAD_MAX)
-		return NULL;
-	return tide_ring_bulk_step(reader->ring, &reader->bulk, frame->length);
+	return frame->length <= TIDE_FRAME_PAYLOAD_MAX ? tide_ring_step(reader, frame->length)
+						       : NULL;
 }
 
 /* A writer that lacks room has sent more than this, so it is never left waiting. */

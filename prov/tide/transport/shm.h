@@ -74,7 +74,7 @@ int tide_shm_hub_enrol(struct tide_shm_hub *hub, struct tide_shm *shm);
 void tide_shm_hub_start(struct tide_shm *shm);
 void tide_shm_hub_withdraw(struct tide_shm *shm);
 
-/* Delivers up to that many records. */
+/* Stops once it has delivered that many records, or the run that gets it there. */
 void tide_shm_read(struct tide_shm *shm, unsigned records);
 
 #endif

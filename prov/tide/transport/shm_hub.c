@@ -8,9 +8,6 @@
 #include "util/memory.h"
 #include "util/process.h"
 
-/* From one ring in one pass, to be fair to the others. */
-#define RECORDS_PER_PASS 64
-
 /* A hot ring that brings nothing from one sweep to the next goes cold. */
 #define SWEEP_MS 50
 
@@ -20,18 +17,29 @@ static void make_room(struct tide_shm *shm)
 		tide_ring_the_bell(&shm->channel.writer);
 }
 
+TIDE_INLINE void deliver_record(struct tide_shm *shm)
+{
+	struct tide_channel *channel = &shm->channel;
+	struct tide_frame frame;
+	const void *payload = tide_ring_take(&shm->reader, &frame);
+
+	if (tide_unlikely(!payload))
+		tide_channel_fail(channel, "a frame is too long");
+	else if (tide_channel_admit(channel, &frame))
+		channel->sink->deliver(channel->sink, &frame, payload);
+}
+
 TIDE_INLINE void read_records(struct tide_shm *shm, unsigned records)
 {
 	struct tide_channel *channel = &shm->channel;
+	uint32_t first = channel->next_in;
 
-	for (; records && !channel->stopped && tide_ring_has_record(&shm->reader); records--) {
-		struct tide_frame frame;
-		const void *payload = tide_ring_take(&shm->reader, &frame);
-
-		if (tide_unlikely(!payload))
-			tide_channel_fail(channel, "a frame is too long");
-		else if (tide_channel_admit(channel, &frame))
-			channel->sink->deliver(channel->sink, &frame, payload);
+	while (tide_ring_has_record(&shm->reader) && !channel->stopped &&
+	       channel->next_in - first < records) {
+		if (tide_unlikely(tide_ring_peek(&shm->reader)->length > TIDE_RING_INLINE_MAX ||
+				  !channel->sink->take_run(channel->sink, &shm->reader)))
+			deliver_record(shm);
+		tide_ring_expect_reply(&channel->writer);
 		if (tide_unlikely(tide_ring_room_due(&shm->reader)))
 			make_room(shm);
 	}
@@ -129,12 +137,19 @@ static void answer(struct tide_shm *shm)
 	if (hub->hot_count < TIDE_SHM_HOT_MAX) {
 		warm_up(shm);
 	} else {
-		tide_shm_read(shm, RECORDS_PER_PASS);
+		tide_shm_read(shm, TIDE_RUN_MAX);
 		ring_own_bell(shm);
 	}
 }
 
-static TIDE_NOINLINE void answer_bell(struct tide_shm_hub *hub)
+static TIDE_NOINLINE bool read_hot(struct tide_shm_hub *hub, unsigned first)
+{
+	for (unsigned i = first; i < hub->hot_count; i++)
+		read_records(hub->hot[i], TIDE_RUN_MAX);
+	return true;
+}
+
+static TIDE_NOINLINE bool answer_bell(struct tide_shm_hub *hub)
 {
 	uint64_t words = atomic_exchange(&hub->bell->rung_words, 0) % (1ULL << TIDE_BELL_WORDS);
 
@@ -149,22 +164,21 @@ static TIDE_NOINLINE void answer_bell(struct tide_shm_hub *hub)
 				answer(shm);
 		}
 	}
+	return read_hot(hub, 0);
 }
 
+/* Finding nothing takes no call, and so saves no registers. */
 static bool poll_rings(struct tide_poller *poller)
 {
 	struct tide_shm_hub *hub = tide_container(poller, struct tide_shm_hub, poller);
-	bool came = atomic_load_explicit(&hub->bell->rung_words, memory_order_relaxed);
 
-	if (tide_unlikely(came))
-		answer_bell(hub);
+	if (tide_unlikely(atomic_load_explicit(&hub->bell->rung_words, memory_order_relaxed)))
+		return answer_bell(hub);
 	for (unsigned i = 0; i < hub->hot_count; i++) {
-		if (tide_ring_has_record(&hub->hot[i]->reader)) {
-			read_records(hub->hot[i], RECORDS_PER_PASS);
-			came = true;
-		}
+		if (tide_ring_has_record(&hub->hot[i]->reader))
+			return read_hot(hub, i);
 	}
-	return came;
+	return false;
 }
 
 static bool arm(struct tide_poller *poller)

@@ -23,6 +23,17 @@
 /* A time in milliseconds that never comes. */
 #define TIDE_NEVER UINT64_MAX
 
+/* Compilers for x86-64 fetch only to read unless told the model, though all take this instruction.
+ */
+TIDE_INLINE void tide_prefetch_to_write(const void *line)
+{
+#ifdef __x86_64__
+	__asm__("prefetchw %0" : : "m"(*(const char *) line));
+#else
+	__builtin_prefetch(line, 1);
+#endif
+}
+
 static inline uint64_t tide_min(uint64_t a, uint64_t b)
 {
 	return a < b ? a : b;

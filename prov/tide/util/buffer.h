@@ -23,6 +23,15 @@ static inline void tide_buffer_set(struct tide_buffer *buffer, const void *base,
 	buffer->parts[0].iov_len = size;
 }
 
+/* Field by field: a wider load would have to wait for the stores that have just made it. */
+static inline void tide_buffer_assign(struct tide_buffer *buffer, const struct tide_buffer *from)
+{
+	if (tide_likely(from->count == 1))
+		tide_buffer_set(buffer, from->parts[0].iov_base, from->size);
+	else
+		*buffer = *from;
+}
+
 static inline void tide_buffer_add(struct tide_buffer *buffer, const void *base, size_t size)
 {
 	buffer->parts[buffer->count++] = (struct iovec){(void *) base, size};
@@ -49,17 +58,21 @@ void tide_buffer_write(const struct tide_buffer *buffer, size_t offset, const vo
 /* Copies memory that may have been unmapped. From the first missing page on, it gives zeros. */
 void tide_copy_if_mapped(void *to, const void *from, size_t size);
 
-/* memcpy without the call for the smallest sizes. The pointers may be NULL when `size` is 0. */
-TIDE_INLINE void tide_copy(void *to, const void *from, size_t size)
+/* memcpy without a call, for a few cache lines. The pointers may be NULL when `size` is 0. */
+TIDE_INLINE void tide_copy_short(void *to, const void *from, size_t size)
 {
 	uint8_t *out = to;
 	const uint8_t *in = from;
 
-	if (size - 8 <= 8) {
+	if (tide_likely(size - 8 <= 8)) {
 		memcpy(out, in, 8);
 		memcpy(out + size - 8, in + size - 8, 8);
 	} else if (size > 16) {
-		memcpy(out, in, size);
+		for (size_t done = 0; done < size - 16; done += 16) {
+			memcpy(out + done, in + done, 16);
+			__asm__("" : "+r"(done)); /* or the compiler makes a call of the loop */
+		}
+		memcpy(out + size - 16, in + size - 16, 16);
 	} else if (size >= 4) {
 		memcpy(out, in, 4);
 		memcpy(out + size - 4, in + size - 4, 4);
@@ -68,6 +81,14 @@ TIDE_INLINE void tide_copy(void *to, const void *from, size_t size)
 		out[size / 2] = in[size / 2];
 		out[size - 1] = in[size - 1];
 	}
+}
+
+TIDE_INLINE void tide_copy(void *to, const void *from, size_t size)
+{
+	if (size <= 16)
+		tide_copy_short(to, from, size);
+	else
+		memcpy(to, from, size);
 }
 
 #endif

@@ -34,23 +34,35 @@ void tide_lock_guest_leave(struct tide_lock *lock);
 /* For a guest that must not wait long, even if the holder never leaves. */
 bool tide_lock_guest_try(struct tide_lock *lock, int timeout_ms);
 
+/* The biased path alone. If it is open, either way to leave will do. */
+TIDE_INLINE bool tide_lock_try_biased(struct tide_lock *lock)
+{
+	if (tide_unlikely(!lock->biased))
+		return false;
+	atomic_store_explicit(&lock->caller_inside, true, memory_order_relaxed);
+	/* Orders that store before this load, with the guest's tide_barrier. */
+	atomic_signal_fence(memory_order_seq_cst);
+	if (tide_likely(!atomic_load_explicit(&lock->guests, memory_order_acquire)))
+		return true;
+	atomic_store_explicit(&lock->caller_inside, false, memory_order_release);
+	return false;
+}
+
+TIDE_INLINE void tide_lock_leave_biased(struct tide_lock *lock)
+{
+	atomic_store_explicit(&lock->caller_inside, false, memory_order_release);
+}
+
 TIDE_INLINE void tide_lock_enter(struct tide_lock *lock)
 {
-	if (tide_likely(lock->biased)) {
-		atomic_store_explicit(&lock->caller_inside, true, memory_order_relaxed);
-		/* Orders that store before this load, with the guest's tide_barrier. */
-		atomic_signal_fence(memory_order_seq_cst);
-		if (tide_likely(!atomic_load_explicit(&lock->guests, memory_order_acquire)))
-			return;
-		atomic_store_explicit(&lock->caller_inside, false, memory_order_release);
-	}
-	tide_lock_enter_slowly(lock);
+	if (!tide_lock_try_biased(lock))
+		tide_lock_enter_slowly(lock);
 }
 
 TIDE_INLINE void tide_lock_leave(struct tide_lock *lock)
 {
 	if (tide_likely(!lock->mutex_held)) {
-		atomic_store_explicit(&lock->caller_inside, false, memory_order_release);
+		tide_lock_leave_biased(lock);
 		return;
 	}
 	lock->mutex_held = false;

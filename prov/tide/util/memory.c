@@ -24,13 +24,6 @@ void tide_free(void *memory)
 
 void tide_pool_init(struct tide_pool *pool, size_t size, size_t spare_max)
 {
-#if defined(__SANITIZE_ADDRESS__)
-	spare_max = 0; /* a kept object would hide a use after free */
-#elif defined(__has_feature)
-#if __has_feature(address_sanitizer)
-	spare_max = 0;
-#endif
-#endif
 	*pool = (struct tide_pool){.size = size, .spare_max = spare_max};
 }
 

@@ -9,6 +9,15 @@ void *tide_zalloc(size_t size) __attribute__((malloc));
 void *tide_realloc(void *memory, size_t size);
 void tide_free(void *memory);
 
+/* From AddressSanitizer, a kept object would hide a use after free. */
+#if defined(__SANITIZE_ADDRESS__)
+#define TIDE_POOLS_KEEP false
+#elif defined(__has_feature)
+#define TIDE_POOLS_KEEP (!__has_feature(address_sanitizer))
+#else
+#define TIDE_POOLS_KEEP true
+#endif
+
 /* Objects of one size. A few freed ones are kept, so the steady state allocates nothing. */
 struct tide_pool {
 	void *spare; /* chained through each object's first word */
@@ -20,24 +29,37 @@ struct tide_pool {
 void tide_pool_init(struct tide_pool *pool, size_t size, size_t spare_max);
 void tide_pool_drain(struct tide_pool *pool);
 
-static inline void *tide_pool_get(struct tide_pool *pool)
+/* An object that takes no call to get, or NULL. */
+static inline void *tide_pool_get_spare(struct tide_pool *pool)
 {
 	void **object = pool->spare;
 
-	if (tide_unlikely(!object))
+	if (!TIDE_POOLS_KEEP)
 		return tide_alloc(pool->size);
-	pool->spare = *object;
-	pool->spare_count--;
+	if (tide_likely(object)) {
+		pool->spare = *object;
+		pool->spare_count--;
+	}
 	return object;
+}
+
+static inline void *tide_pool_get(struct tide_pool *pool)
+{
+	return tide_likely(pool->spare) ? tide_pool_get_spare(pool) : tide_alloc(pool->size);
 }
 
 static inline bool tide_pool_has_room(const struct tide_pool *pool)
 {
-	return pool->spare_count != pool->spare_max;
+	return pool->spare_count < pool->spare_max;
 }
 
+/* Whether there is room or not. */
 static inline void tide_pool_keep(struct tide_pool *pool, void *object)
 {
+	if (!TIDE_POOLS_KEEP) {
+		tide_free(object);
+		return;
+	}
 	*(void **) object = pool->spare;
 	pool->spare = object;
 	pool->spare_count++;
