@@ -122,7 +122,7 @@ Test(handshake, golden_bytes_without_a_key)
 	struct call call = greeted("", 1, 2);
 
 	expect_golden(&hello, sizeof(hello),
-		      "74696465 01000000 0300 " GREETING_HEAD
+		      "74696465 02000000 0300 " GREETING_HEAD
 		      "a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1" GREETING_ADDRESSES "@264");
 	for (enum tide_step_type type = TIDE_STEP_OPEN; type <= TIDE_STEP_CONFIRM; type++) {
 		struct tide_step step = pass(&call.dialler, &call.listener, type);
@@ -140,11 +140,11 @@ Test(handshake, golden_bytes_with_a_key)
 	struct tide_step confirm = pass(&call.dialler, &call.listener, TIDE_STEP_CONFIRM);
 
 	expect_golden(&call.hello, sizeof(call.hello),
-		      "74696465 01000000 0500 " GREETING_HEAD
+		      "74696465 02000000 0500 " GREETING_HEAD
 		      "a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1" GREETING_ADDRESSES
 		      "a73cb0475ad14ec936055191a268473523ef275a767f88f4106342234bef935b");
 	expect_golden(&call.reply, sizeof(call.reply),
-		      "74696465 01000000 0400 " GREETING_HEAD
+		      "74696465 02000000 0400 " GREETING_HEAD
 		      "b2b2b2b2b2b2b2b2b2b2b2b2b2b2b2b2" GREETING_ADDRESSES
 		      "39339ab4d662dc1efca0ea15ee67adc826f9990b2a461b8cc7a84b95b301284c");
 	expect_golden(&open, sizeof(open),

@@ -18,7 +18,7 @@
 #endif
 
 /* Covers the handshake, the frames and the shared rings. */
-#define TIDE_WIRE_VERSION 1
+#define TIDE_WIRE_VERSION 2
 
 #define TIDE_GREETING_ADDRESSES 8
 #define TIDE_HANDSHAKE_DATA_MAX 256

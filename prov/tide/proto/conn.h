@@ -40,7 +40,7 @@ struct tide_conn {
 	bool extra;		      /* it is not the two endpoints' main link */
 	bool dropping;		      /* requests, for `dropping_for` or else for all */
 	bool rejoin;		      /* a reset has yet to be followed by one attempt */
-	bool unexpected; /* our last long message found no receive, so none is sent ahead */
+	uint8_t doubt; /* how many long messages must find a receive before one is sent ahead */
 	struct tide_credits credits;
 	struct tide_traffic traffic; /* in this epoch */
 	struct tide_peer *peer;

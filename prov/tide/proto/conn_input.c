@@ -111,7 +111,7 @@ static void take_data(struct tide_conn *conn, const struct tide_frame *frame, co
 	if (to.read)
 		to.read->fetched += frame->length;
 	else
-		tide_inflow_advance(to.inflow, frame->length);
+		tide_inflow_advance(to.inflow, frame);
 }
 
 static void take_abort(struct tide_conn *conn, uint32_t id)

@@ -80,16 +80,28 @@ struct tide_inflow *tide_inflow_find(struct tide_conn *conn, uint32_t id)
 	return NULL;
 }
 
-void tide_inflow_advance(struct tide_inflow *inflow, size_t size)
+static void answer_message(struct tide_envelope *envelope)
 {
-	const struct tide_envelope *envelope = &inflow->envelope;
+	const uint8_t asks = TIDE_FRAME_DONE_ON_ARRIVAL | TIDE_FRAME_DONE_ON_MATCH;
 
-	inflow->filled += size;
-	if (inflow->filled < inflow->slice.buffer.size)
+	if (envelope->flags & asks)
+		tide_reply_done(envelope->conn, envelope->id, 0);
+	envelope->flags &= (uint8_t) ~asks;
+}
+
+void tide_inflow_advance(struct tide_inflow *inflow, const struct tide_frame *frame)
+{
+	struct tide_envelope *envelope = &inflow->envelope;
+	size_t missing;
+
+	inflow->filled += frame->length;
+	missing = inflow->slice.buffer.size - inflow->filled;
+	if (inflow->slice.recv &&
+	    missing <= (frame->flags & TIDE_FRAME_DONE_EARLY ? TIDE_FRAME_TAIL_MAX : 0))
+		answer_message(envelope);
+	if (missing)
 		return;
 	if (inflow->slice.recv) {
-		if (envelope->flags & (TIDE_FRAME_DONE_ON_ARRIVAL | TIDE_FRAME_DONE_ON_MATCH))
-			tide_reply_done(envelope->conn, envelope->id, 0);
 		tide_recv_complete(envelope, &inflow->slice, 0);
 	} else {
 		tide_target_written(envelope, &inflow->regions);

@@ -26,7 +26,7 @@ bool tide_inflow_expect_write(const struct tide_envelope *envelope,
 struct tide_inflow *tide_inflow_find(struct tide_conn *conn, uint32_t id);
 
 /* The frame's bytes are in place. */
-void tide_inflow_advance(struct tide_inflow *inflow, size_t size);
+void tide_inflow_advance(struct tide_inflow *inflow, const struct tide_frame *frame);
 
 /* Ends it early: its receive gets `error`, and its buffer is never written again. */
 void tide_inflow_fail(struct tide_inflow *inflow, int error);

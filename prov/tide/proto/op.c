@@ -4,6 +4,9 @@
 #include "proto/port.h"
 #include "proto/reply.h"
 
+/* A miss wastes what went ahead, so traffic in which they are common sends nothing ahead. */
+#define DOUBT_AFTER_MISS 8
+
 /* For requests whose endpoint or context has been closed. */
 static struct tide_sender nobody;
 
@@ -145,7 +148,8 @@ void tide_op_finish(struct tide_op *op, int error)
 {
 	struct tide_conn *conn = op->conn;
 
-	if (!tide_conn_loans_over(conn, op->lent_until))
+	if (!tide_conn_loans_over(conn, op->lent_until) &&
+	    (error || !tide_stream_keep_tail(conn->channel, op->lent_until)))
 		tide_conn_recall(conn, &op->payload);
 	if (error) {
 		tide_conn_recall(conn, &op->result);
@@ -161,15 +165,29 @@ void tide_op_finish(struct tide_op *op, int error)
 	tide_conn_update(conn);
 }
 
+static void hold_back(struct tide_op *op)
+{
+	op->conn->doubt = DOUBT_AFTER_MISS;
+	op->wanted = op->sent;
+}
+
 void tide_op_on_pull(struct tide_conn *conn, const struct tide_frame *frame)
 {
 	struct tide_op *op = tide_op_find(conn, frame->id);
+	bool went_ahead = op && op->frame.flags & TIDE_FRAME_AHEAD && !op->pulled;
 
 	if (!op)
 		return;
-	conn->unexpected = !(frame->flags & TIDE_FRAME_AHEAD);
-	if (op->frame.flags & TIDE_FRAME_AHEAD && conn->unexpected && !op->pulled)
-		op->sent = 0;
+	if (went_ahead && !frame->data) {
+		hold_back(op);
+		return;
+	}
+	if (frame->flags & TIDE_FRAME_AHEAD) {
+		conn->doubt -= conn->doubt > 0;
+	} else {
+		conn->doubt = DOUBT_AFTER_MISS;
+		op->sent = went_ahead ? 0 : op->sent;
+	}
 	if (!tide_op_is_message(op) || op->pulled || frame->data <= op->sent ||
 	    frame->data > op->payload.size) {
 		tide_channel_fail(conn->channel, "the peer asked for data that is not due");

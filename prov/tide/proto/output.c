@@ -36,7 +36,7 @@ static struct head head_of(const struct tide_op *op, const struct tide_channel *
 	}
 	head.carried = channel->head_max - PREFIX_ROOM;
 	/* A round trip over TCP takes as long as sending a hundred kilobytes on the off chance. */
-	if (tide_op_is_message(op) && channel->transport == TIDE_TCP && !op->conn->unexpected) {
+	if (tide_op_is_message(op) && channel->transport == TIDE_TCP && !op->conn->doubt) {
 		head.flags |= TIDE_FRAME_AHEAD;
 		head.carried = 0;
 	}
@@ -121,6 +121,14 @@ static bool may_lend(const struct tide_op *op)
 	       (op->sender || !op->receiver->remote_reads);
 }
 
+/* In a stream of messages the answer holds nothing up, so the copy would be a waste. */
+static bool may_end_early(const struct tide_op *op)
+{
+	return tide_op_is_message(op) && op->conn->unfinished == 1 &&
+	       op->conn->channel->transport == TIDE_TCP &&
+	       !(op->flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE));
+}
+
 /* Returns whether all that is wanted of the payload is out. */
 static bool send_data(struct tide_op *op, size_t *budget)
 {
@@ -139,6 +147,8 @@ static bool send_data(struct tide_op *op, size_t *budget)
 			.data = op->sent,
 		};
 
+		if (op->sent + frame.length == op->payload.size && may_end_early(op))
+			frame.flags |= TIDE_FRAME_DONE_EARLY;
 		if (!*budget) {
 			worker->busy = true;
 			break;

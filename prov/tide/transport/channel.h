@@ -75,6 +75,9 @@ void tide_stream_flush(struct tide_channel *channel);
 uint64_t tide_stream_acknowledged(const struct tide_channel *channel);
 uint64_t tide_stream_committed(const struct tide_channel *channel);
 
+/* Ends the loans before `end` with a copy, if little of them is unacknowledged. */
+bool tide_stream_keep_tail(struct tide_channel *channel, uint64_t end);
+
 /*
  * Where the input ends that has reached this host, if a drain had to leave some behind an RDMA read
  * that is under way; else 0. And where the frame ends that is being delivered.

@@ -15,7 +15,7 @@ enum tide_frame_type {
 	TIDE_FRAME_ATOMIC,
 
 	/* These name a request by its `id`. */
-	TIDE_FRAME_PULL,  /* matched: send up to byte `data` of the message */
+	TIDE_FRAME_PULL,  /* matched: send up to byte `data`; 0: not matched, so send none ahead */
 	TIDE_FRAME_DATA,  /* bytes from offset `data` on; a stream may deliver them in pieces */
 	TIDE_FRAME_DONE,  /* `data` is 0 or an FI_E* code; the payload is what was fetched */
 	TIDE_FRAME_ABORT, /* its sender has cancelled it */
@@ -40,7 +40,13 @@ enum tide_frame_flags {
 	 * On a long message: up to TIDE_FRAME_AHEAD_MAX of it follows unasked, in DATA frames with
 	 * this flag. They are dropped unless a receive was waiting. On PULL: one was.
 	 */
-	TIDE_FRAME_AHEAD = 1 << 5
+	TIDE_FRAME_AHEAD = 1 << 5,
+
+	/*
+	 * On a message's last DATA frame: DONE may come while up to TIDE_FRAME_TAIL_MAX is missing.
+	 * The sender keeps a copy of that, and the answer's system call overlaps the wait for it.
+	 */
+	TIDE_FRAME_DONE_EARLY = 1 << 6
 };
 
 /* A message with any of these has a sender that waits for an answer. */
@@ -62,7 +68,8 @@ struct tide_frame {
 _Static_assert(sizeof(struct tide_frame) == 40, "the wire format is fixed");
 
 #define TIDE_FRAME_PAYLOAD_MAX (64 * TIDE_KIB)
-#define TIDE_FRAME_AHEAD_MAX (512 * TIDE_KIB)
-#define TIDE_FRAME_DATA_MAX (1024 * TIDE_KIB) /* a stream's DATA frames alone may be longer */
+#define TIDE_FRAME_AHEAD_MAX (4 * TIDE_MIB)
+#define TIDE_FRAME_TAIL_MAX (68 * TIDE_KIB) /* TCP's largest packet, and a little */
+#define TIDE_FRAME_DATA_MAX TIDE_MIB	    /* a stream's DATA frames alone may be longer */
 
 #endif

@@ -5,8 +5,10 @@
 static const size_t capacities[TIDE_SEGMENT_KINDS] = {
 	[TIDE_SEGMENT_SMALL] = sizeof(struct tide_frame),
 	[TIDE_SEGMENT_BLOCK] = 17 * TIDE_KIB,
-	[TIDE_SEGMENT_LARGE] = sizeof(struct tide_frame) + TIDE_FRAME_PAYLOAD_MAX,
+	[TIDE_SEGMENT_LARGE] = TIDE_FRAME_TAIL_MAX,
 };
+_Static_assert(TIDE_FRAME_TAIL_MAX >= sizeof(struct tide_frame) + TIDE_FRAME_PAYLOAD_MAX,
+	       "a large segment holds any frame");
 
 void tide_segment_pools_init(struct tide_segment_pools *pools)
 {
@@ -136,6 +138,31 @@ bool tide_outbox_recall(struct tide_outbox *outbox, const void *base, size_t siz
 		segment->lent = false;
 		outbox->loans--;
 	}
+	return true;
+}
+
+bool tide_outbox_keep_tail(struct tide_outbox *outbox, uint64_t end)
+{
+	struct tide_segment *tail = end - outbox->acknowledged <= TIDE_FRAME_TAIL_MAX
+					    ? new_segment(outbox, TIDE_SEGMENT_LARGE)
+					    : NULL;
+
+	if (!tail)
+		return false;
+	tail->position = outbox->acknowledged;
+	while (outbox->first && outbox->first->position < end) {
+		const struct tide_segment *first = outbox->first;
+		size_t skipped = tail->position + tail->size - first->position;
+
+		memcpy(tail->bytes + tail->size, first->bytes + skipped, first->size - skipped);
+		tail->size += first->size - skipped;
+		drop_first(outbox);
+	}
+	tail->room = 0;
+	tail->next = outbox->first;
+	outbox->first = tail;
+	if (!outbox->last)
+		outbox->last = tail;
 	return true;
 }
 

@@ -11,7 +11,7 @@
 enum tide_segment_kind {
 	TIDE_SEGMENT_SMALL, /* a loan, or the frame before one */
 	TIDE_SEGMENT_BLOCK, /* gathers frames */
-	TIDE_SEGMENT_LARGE, /* one frame that no block holds */
+	TIDE_SEGMENT_LARGE, /* one frame that no block holds, or a tail */
 	TIDE_SEGMENT_KINDS
 };
 
@@ -68,6 +68,12 @@ bool tide_outbox_lend(struct tide_outbox *outbox, const void *header, size_t hea
 
 /* Copies the loans that touch the range. If that fails, the outbox is of no further use. */
 bool tide_outbox_recall(struct tide_outbox *outbox, const void *base, size_t size);
+
+/*
+ * Puts one copy in the place of all that is left before `end`, where a loan ends. False, with
+ * nothing changed, if that is more than TIDE_FRAME_TAIL_MAX or memory is short.
+ */
+bool tide_outbox_keep_tail(struct tide_outbox *outbox, uint64_t end);
 
 /* The segment that holds byte `sent`, which must be below `committed`. */
 struct tide_segment *tide_outbox_unsent(struct tide_outbox *outbox);

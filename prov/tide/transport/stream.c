@@ -4,17 +4,19 @@
 #include "util/clock.h"
 
 #define HEAD_MAX (16 * TIDE_KIB)
-#define CHUNK_MAX (512 * TIDE_KIB)
-
-/* Gathered frames are written once there are this many bytes of them. */
-#define GATHER_MAX (32 * TIDE_KIB)
+/* A frame this long is worth writing from the caller's buffer. */
+#define WRITE_THROUGH_MIN (32 * TIDE_KIB)
 
 /* While the carrier is full, frames wait in the layer above, where replies can go first. */
 #define UNSENT_MAX (128 * TIDE_KIB)
-#define UNACKNOWLEDGED_MAX (4 * TIDE_MIB)
+#define LENT_UNSENT_MAX (2 * TIDE_MIB) /* while it is not, chunks share a write */
+#define UNACKNOWLEDGED_MAX (16 * TIDE_MIB)
 
-/* With no frame to ride on, an acknowledgement goes after this many bytes, or at the next rest. */
-#define ACKNOWLEDGE_AFTER (512 * TIDE_KIB)
+/*
+ * With no frame to ride on, an acknowledgement goes after this many bytes, or at the next rest.
+ * Copies of requests do not pile up that far, since their credit has to go back.
+ */
+#define ACKNOWLEDGE_AFTER (4 * TIDE_MIB)
 #define REST_MS 256
 
 /* Unread input passes for life, so a few pings must not be left lying for ever. */
@@ -33,25 +35,31 @@ static bool can_write(const struct tide_stream *stream)
 	return stream->carrier && !stream->channel.hung_up;
 }
 
-void tide_stream_flush(struct tide_channel *channel)
+static void write_out(struct tide_stream *stream, bool more_to_come)
 {
-	struct tide_stream *stream = tide_stream_of(channel);
+	struct tide_channel *channel = &stream->channel;
 	struct tide_outbox *outbox = &stream->outbox;
 
 	if (unsent(stream) && can_write(stream)) {
 		const struct tide_segment *segment = tide_outbox_unsent(outbox);
-		ssize_t written = stream->carrier->ops->write(stream->carrier, segment,
-							      outbox->sent - segment->position);
+		ssize_t written = stream->carrier->ops->write(
+			stream->carrier, segment, outbox->sent - segment->position, more_to_come);
 
 		if (written < 0)
 			tide_channel_hang_up(channel);
 		else
 			outbox->sent += (size_t) written;
 	}
+	stream->behind = unsent(stream) >= UNSENT_MAX;
 	if (unsent(stream) && can_write(stream))
 		tide_worker_defer(channel->worker, &stream->writing);
 	else
 		tide_list_remove(&stream->writing.member);
+}
+
+void tide_stream_flush(struct tide_channel *channel)
+{
+	write_out(tide_stream_of(channel), false);
 }
 
 static void write_deferred(struct tide_task *task)
@@ -59,21 +67,32 @@ static void write_deferred(struct tide_task *task)
 	tide_stream_flush(&tide_container(task, struct tide_stream, writing)->channel);
 }
 
+static bool starts_burst(const struct tide_stream *stream)
+{
+	return stream->hurried_in_pass != tide_worker_passes(stream->channel.worker);
+}
+
+/* Only copies are worth gathering. */
+static bool has_gathered_enough(const struct tide_stream *stream)
+{
+	return unsent(stream) && can_write(stream) &&
+	       (unsent(stream) >= stream->carrier->ops->gather_max || stream->outbox.last->lent);
+}
+
 void tide_stream_hurry(struct tide_channel *channel)
 {
 	struct tide_stream *stream = tide_stream_of(channel);
-	unsigned pass = tide_worker_passes(channel->worker);
 
-	if (stream->hurried_in_pass != pass || unsent(stream) >= GATHER_MAX)
-		tide_stream_flush(channel);
-	stream->hurried_in_pass = pass;
+	if (starts_burst(stream) || has_gathered_enough(stream))
+		write_out(stream, !starts_burst(stream));
+	stream->hurried_in_pass = tide_worker_passes(channel->worker);
 }
 
-static bool has_room(struct tide_stream *stream)
+static bool has_room(struct tide_stream *stream, size_t unsent_max)
 {
-	if (unsent(stream) >= UNSENT_MAX)
-		tide_stream_flush(&stream->channel);
-	return unsent(stream) < UNSENT_MAX &&
+	if (unsent(stream) >= unsent_max)
+		write_out(stream, true);
+	return unsent(stream) < unsent_max &&
 	       stream->outbox.committed - stream->outbox.acknowledged < UNACKNOWLEDGED_MAX;
 }
 
@@ -82,7 +101,7 @@ static void *reserve(struct tide_channel *channel, size_t size)
 	struct tide_stream *stream = tide_stream_of(channel);
 	uint8_t *frame;
 
-	if (!has_room(stream))
+	if (!has_room(stream, UNSENT_MAX))
 		return NULL;
 	frame = tide_outbox_reserve(&stream->outbox, sizeof(struct tide_frame) + size);
 	return frame ? frame + sizeof(struct tide_frame) : NULL;
@@ -124,7 +143,7 @@ static size_t write_through(struct tide_stream *stream, const struct tide_frame 
 	struct tide_segment body = {.size = frame->length, .bytes = (uint8_t *) payload};
 	struct tide_segment head = {
 		.next = &body, .size = sizeof(header), .bytes = (uint8_t *) &header};
-	ssize_t written = stream->carrier->ops->write(stream->carrier, &head, 0);
+	ssize_t written = stream->carrier->ops->write(stream->carrier, &head, 0, false);
 
 	return written > 0 ? (size_t) written : 0;
 }
@@ -136,7 +155,8 @@ void tide_stream_send_from(struct tide_channel *channel, const struct tide_frame
 	struct tide_stream *stream = tide_stream_of(channel);
 	size_t written = 0;
 
-	if (frame->length >= GATHER_MAX && !unsent(stream) && can_write(stream))
+	if (frame->length >= WRITE_THROUGH_MIN && !unsent(stream) && can_write(stream) &&
+	    (starts_burst(stream) || frame->length >= stream->carrier->ops->gather_max))
 		written = write_through(stream, frame, payload);
 	tide_copy(tide_outbox_end(&stream->outbox) + sizeof(*frame), payload, frame->length);
 	tide_stream_commit(channel, frame);
@@ -150,7 +170,7 @@ bool tide_stream_lend(struct tide_channel *channel, const struct tide_frame *fra
 	struct tide_stream *stream = tide_stream_of(channel);
 	struct tide_frame header = stamped(stream, frame);
 
-	if (!has_room(stream) ||
+	if (!has_room(stream, stream->behind ? UNSENT_MAX : LENT_UNSENT_MAX) ||
 	    !tide_outbox_lend(&stream->outbox, &header, sizeof(header), payload))
 		return false;
 	note_frame_out(stream);
@@ -182,6 +202,16 @@ void tide_stream_recall(struct tide_channel *channel, const void *base, size_t s
 	tide_outbox_clear(outbox);
 	tide_channel_fail(channel, "out of memory");
 	tide_channel_hang_up(channel);
+}
+
+bool tide_stream_keep_tail(struct tide_channel *channel, uint64_t end)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+
+	if (channel->transport != TIDE_TCP)
+		return false;
+	tide_outbox_acknowledge(&stream->outbox, tide_stream_acknowledged(channel));
+	return tide_outbox_keep_tail(&stream->outbox, end);
 }
 
 uint64_t tide_stream_arrived(const struct tide_channel *channel)
@@ -343,7 +373,6 @@ struct tide_stream *tide_stream_create(struct tide_hub *hub)
 	*stream = (struct tide_stream){
 		.channel = {.eager_max = TIDE_FRAME_PAYLOAD_MAX,
 			    .head_max = HEAD_MAX,
-			    .chunk_max = CHUNK_MAX,
 			    .worker = hub->worker,
 			    .ops = &ops},
 		.outbox.pools = &hub->segments,
@@ -362,6 +391,7 @@ void tide_stream_attach(struct tide_stream *stream, struct tide_carrier *carrier
 	stream->carrier = carrier;
 	carrier->stream = stream;
 	channel->transport = carrier->transport;
+	channel->chunk_max = carrier->ops->chunk_max;
 	if (!tide_outbox_rewind(&stream->outbox, position))
 		tide_channel_fail(channel, "the peer resumed at an impossible position");
 	if (channel->stopped)

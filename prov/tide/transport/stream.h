@@ -14,13 +14,16 @@ struct tide_carrier;
 struct tide_hub;
 
 struct tide_carrier_ops {
+	uint32_t chunk_max;  /* the largest DATA frame */
+	uint32_t gather_max; /* a burst is written whenever this much of it has gathered */
 	/*
 	 * Each returns how many bytes it moved, or -1 once the path has ended. A write starts
 	 * `offset` bytes into the chain of segments. Moving fewer than it could means a wait, after
-	 * which the data reactor is ready.
+	 * which the data reactor is ready; but with `more_to_come`, a write may leave a short
+	 * packet.
 	 */
 	ssize_t (*write)(struct tide_carrier *carrier, const struct tide_segment *segments,
-			 size_t offset);
+			 size_t offset, bool more_to_come);
 	ssize_t (*read)(struct tide_carrier *carrier, struct tide_intake *intake);
 	/* How many bytes have reached this host and have not been read. Reads then get them. */
 	size_t (*unread)(struct tide_carrier *carrier);
@@ -51,6 +54,7 @@ struct tide_stream {
 	uint64_t told;	   /* as much of the input as the peer knows to have arrived */
 	uint64_t heard;	   /* the input's size at the last look for life */
 	uint64_t borrowed; /* the peer keeps memory locked until it is told of this much */
+	bool behind;	   /* the last write left much */
 	bool owes_acknowledgement;
 	bool fabric_failed; /* so the rest of the epoch is better off on TCP */
 	unsigned hurried_in_pass;

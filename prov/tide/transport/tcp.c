@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
@@ -9,6 +11,7 @@
 #include "util/process.h"
 
 #define PARTS_PER_WRITE 64
+#define BUNDLE_MAX (64 * TIDE_KIB - 320) /* less the room that Linux keeps for headers */
 
 /* For this many passes after its last input, a connection is expected to bring more. */
 #define LIVELY_PASSES 256
@@ -42,8 +45,35 @@ static void watch_traffic(struct tide_tcp *tcp, uint32_t events)
 	tide_reactor_watch(&tcp->hub->worker->data, &tcp->traffic, tcp->socket, events);
 }
 
+/* The kernel passes segments down in bundles. Their size changes as the window opens. */
+static size_t packet_size(const struct tide_tcp *tcp)
+{
+	socklen_t size = sizeof(int);
+	int segment = 0;
+
+	if (getsockopt(tcp->socket, IPPROTO_TCP, TCP_MAXSEG, &segment, &size) || segment < 1)
+		return 1;
+	return tide_max(1, BUNDLE_MAX / (size_t) segment) * (size_t) segment;
+}
+
+/* A short packet is nearly as dear as a full one, so it waits to be filled. Returns the new size.
+ */
+static size_t cut_to_packets(struct msghdr *message, size_t size, size_t packet)
+{
+	size_t kept = size < packet ? size : size - size % packet;
+
+	message->msg_iovlen = 0;
+	for (size_t left = kept; left;) {
+		struct iovec *part = &message->msg_iov[message->msg_iovlen++];
+
+		part->iov_len = tide_min(part->iov_len, left);
+		left -= part->iov_len;
+	}
+	return kept;
+}
+
 static ssize_t write_segments(struct tide_carrier *carrier, const struct tide_segment *segment,
-			      size_t offset)
+			      size_t offset, bool more_to_come)
 {
 	const int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
 	struct tide_tcp *tcp = tcp_of(carrier);
@@ -60,6 +90,8 @@ static ssize_t write_segments(struct tide_carrier *carrier, const struct tide_se
 		offset = 0;
 	} while (segment && message.msg_iovlen < PARTS_PER_WRITE);
 
+	if (more_to_come)
+		size = cut_to_packets(&message, size, packet_size(tcp));
 	written = moved(message.msg_iovlen == 1 ? send(tcp->socket, parts[0].iov_base, size, flags)
 						: sendmsg(tcp->socket, &message, flags));
 	if ((segment || (size_t) written < size) && tcp->hub->worker->sleepers)
@@ -107,7 +139,10 @@ static void close_carrier(struct tide_carrier *carrier)
 	tide_free(tcp);
 }
 
+/* Each write costs a system call, so they are large. */
 static const struct tide_carrier_ops ops = {
+	.chunk_max = TIDE_FRAME_DATA_MAX,
+	.gather_max = 128 * TIDE_KIB,
 	.write = write_segments,
 	.read = read_intake,
 	.unread = unread,
@@ -119,12 +154,12 @@ static bool read_connection(struct tide_tcp *tcp)
 {
 	struct tide_stream *stream = tcp->carrier.stream;
 	uint64_t before = stream->inbox.received;
-	bool bulk;
+	bool bulk = stream->inbox.data.length;
 
 	if (!tide_stream_read(stream))
 		return false;
-	bulk = stream->inbox.data.length ||
-	       stream->inbox.received - before > TIDE_FRAME_PAYLOAD_MAX;
+	bulk |= stream->inbox.data.length ||
+		stream->inbox.received - before > TIDE_FRAME_PAYLOAD_MAX;
 	tcp->hub->tcp.latest = bulk ? NULL : tcp;
 	tcp->hub->tcp.quiet_passes = 0;
 	return true;

@@ -145,7 +145,7 @@ void tide_verbs_fail(struct tide_verbs *verbs, const char *why);
 
 /* In verbs_send.c. */
 ssize_t tide_verbs_write(struct tide_carrier *carrier, const struct tide_segment *segment,
-			 size_t offset);
+			 size_t offset, bool more_to_come);
 void tide_verbs_post_read(struct tide_verbs *verbs, const struct ibv_sge *to,
 			  const struct tide_ticket *from);
 bool tide_verbs_reap(struct tide_verbs *verbs); /* whether anything had finished */

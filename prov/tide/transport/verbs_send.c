@@ -248,12 +248,13 @@ static bool queue_is_full(const struct tide_verbs *verbs)
 
 /* A failure is reported by tide_verbs_fail, which knows whether the path has ended. */
 ssize_t tide_verbs_write(struct tide_carrier *carrier, const struct tide_segment *segment,
-			 size_t offset)
+			 size_t offset, bool more_to_come)
 {
 	struct tide_verbs *verbs = tide_verbs_of(carrier);
 	size_t written = 0, taken = 1;
 	struct batch batch;
 
+	(void) more_to_come;
 	if (queue_is_full(verbs) || verbs->out.ring)
 		tide_verbs_reap(verbs);
 	begin(&batch, verbs);
