@@ -45,12 +45,13 @@ Test(frame, golden_types_and_flags)
 		TIDE_FRAME_DONE,   TIDE_FRAME_ABORT,   TIDE_FRAME_CREDIT, TIDE_FRAME_REMOVED,
 		TIDE_FRAME_RETIRE, TIDE_FRAME_READY,   TIDE_FRAME_STAY,	  TIDE_FRAME_BYE,
 	};
-	static const uint8_t flags[] = {TIDE_FRAME_CQ_DATA, TIDE_FRAME_LONG,
+	static const uint8_t flags[] = {TIDE_FRAME_CQ_DATA,	    TIDE_FRAME_LONG,
 					TIDE_FRAME_DONE_ON_ARRIVAL, TIDE_FRAME_DONE_ON_MATCH,
-					TIDE_FRAME_REPLY};
+					TIDE_FRAME_REPLY,	    TIDE_FRAME_AHEAD,
+					TIDE_FRAME_DONE_EARLY};
 
 	expect_golden(types, sizeof(types), "00 01 02 03 04 05 06 07 08 09 0a 0b 0c 0d 0e 0f");
-	expect_golden(flags, sizeof(flags), "01 02 04 08 10");
+	expect_golden(flags, sizeof(flags), "01 02 04 08 10 20 40");
 }
 
 Test(frame, golden_request_for_remote_memory)

@@ -105,7 +105,7 @@ TIDE_INLINE void tide_match_post(struct tide_matcher *matcher, struct tide_poste
 	posted->selector.source = source;
 	posted->pattern = TIDE_POSTED_UNINDEXED;
 	tide_list_append(&matcher->posted.recent, &posted->in_order);
-	if (source)
+	if (tide_likely(source))
 		tide_list_append(&source->posted, &posted->of_source);
 }
 

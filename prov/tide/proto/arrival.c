@@ -20,7 +20,6 @@ bool tide_arrival_match(struct tide_origin *origin, const struct tide_envelope *
 /* False if the frame is malformed. Moves *payload and *length past a long message's size. */
 static bool open_envelope(struct tide_envelope *envelope, const uint8_t **payload, size_t *length)
 {
-	envelope->size = *length;
 	if (!(envelope->flags & TIDE_FRAME_LONG))
 		return true;
 	if (*length < sizeof(envelope->size))
@@ -35,11 +34,12 @@ void tide_arrival_take_frame(struct tide_conn *conn, struct tide_receiver *recei
 			     const struct tide_frame *frame, const uint8_t *payload)
 {
 	struct tide_origin *origin = tide_origin_get(conn->peer, receiver->srx);
-	struct tide_envelope envelope = tide_envelope_of(conn, receiver, frame);
 	uint32_t credit = tide_credit_cost(frame->length);
 	size_t length = frame->length;
+	struct tide_envelope envelope;
 	struct tide_slice slice;
 
+	tide_envelope_init(&envelope, conn, receiver, frame);
 	if (tide_unlikely(!origin)) {
 		tide_channel_fail(conn->channel, "out of memory");
 		return;

@@ -175,20 +175,21 @@ static inline void tide_conn_expose(struct tide_conn *conn)
 		tide_list_append(&conn->engine->exposed, &conn->exposed);
 }
 
-static inline struct tide_envelope tide_envelope_of(struct tide_conn *conn,
-						    struct tide_receiver *receiver,
-						    const struct tide_frame *frame)
+static inline void tide_envelope_init(struct tide_envelope *envelope, struct tide_conn *conn,
+				      struct tide_receiver *receiver,
+				      const struct tide_frame *frame)
 {
-	return (struct tide_envelope){
-		.conn = conn,
-		.peer = conn->peer,
-		.receiver = receiver,
-		.tag = frame->tag,
-		.data = frame->data,
-		.id = frame->id,
-		.flags = frame->flags,
-		.tagged = frame->type == TIDE_FRAME_TAGGED,
-	};
+	/* Field by field: a copy of the whole would have to wait for the stores that made it. */
+	envelope->conn = conn;
+	envelope->peer = conn->peer;
+	envelope->receiver = receiver;
+	envelope->tag = frame->tag;
+	envelope->data = frame->data;
+	envelope->size = frame->length;
+	envelope->id = frame->id;
+	envelope->flags = frame->flags;
+	envelope->tagged = frame->type == TIDE_FRAME_TAGGED;
+	envelope->expected = false;
 }
 
 #endif

@@ -20,7 +20,7 @@ static bool is_idle(const struct tide_conn *conn)
 
 static void say(struct tide_conn *conn, enum tide_frame_type type, uint8_t flags)
 {
-	tide_reply(conn, (struct tide_frame){.type = (uint8_t) type, .flags = flags});
+	tide_reply(conn, &(struct tide_frame){.type = (uint8_t) type, .flags = flags});
 }
 
 static void say_bye(struct tide_conn *conn)

@@ -48,10 +48,10 @@ void tide_inflow_pull(const struct tide_envelope *envelope, const struct tide_sl
 	/* First, so that the sender works while we copy. */
 	if (!all_is_coming(envelope))
 		tide_reply(envelope->conn,
-			   (struct tide_frame){.type = TIDE_FRAME_PULL,
-					       .flags = envelope->expected ? TIDE_FRAME_AHEAD : 0,
-					       .id = envelope->id,
-					       .data = slice->buffer.size});
+			   &(struct tide_frame){.type = TIDE_FRAME_PULL,
+						.flags = envelope->expected ? TIDE_FRAME_AHEAD : 0,
+						.id = envelope->id,
+						.data = slice->buffer.size});
 	tide_buffer_write(&slice->buffer, 0, bytes, length);
 }
 

@@ -112,7 +112,7 @@ void tide_message_keep(struct tide_origin *origin, const struct tide_envelope *e
 	tide_message_file(message, origin, envelope, credit);
 
 	if (envelope->flags & TIDE_FRAME_AHEAD)
-		tide_reply(conn, (struct tide_frame){.type = TIDE_FRAME_PULL, .id = envelope->id});
+		tide_reply(conn, &(struct tide_frame){.type = TIDE_FRAME_PULL, .id = envelope->id});
 	if ((envelope->flags & TIDE_FRAME_AWAITED) == TIDE_FRAME_DONE_ON_ARRIVAL) {
 		tide_reply_done(conn, envelope->id, 0);
 		message->envelope.flags &= (uint8_t) ~TIDE_FRAME_DONE_ON_ARRIVAL;

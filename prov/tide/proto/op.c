@@ -265,7 +265,8 @@ static void cancel(struct tide_op *op)
 	struct tide_conn *conn = op->conn;
 
 	if (op->begun)
-		tide_reply(conn, (struct tide_frame){.type = TIDE_FRAME_ABORT, .id = op->frame.id});
+		tide_reply(conn,
+			   &(struct tide_frame){.type = TIDE_FRAME_ABORT, .id = op->frame.id});
 	tide_op_finish(op, FI_ECANCELED);
 	tide_conn_defer(conn);
 }

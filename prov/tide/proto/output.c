@@ -68,8 +68,8 @@ bool tide_output_begin(struct tide_op *op)
 	payload = tide_channel_reserve(conn->channel, length);
 	if (!payload)
 		return false;
-	tide_copy(payload, head.prefix, head.prefix_size);
-	tide_buffer_read(&op->payload, 0, payload + head.prefix_size, head.carried);
+	tide_copy_short(payload, head.prefix, head.prefix_size);
+	tide_channel_fill(conn->channel, payload + head.prefix_size, &op->payload, 0, head.carried);
 
 	op->frame.length = (uint32_t) length;
 	op->frame.flags |= head.flags;
@@ -109,7 +109,7 @@ static bool copy_chunk(struct tide_op *op, const struct tide_frame *frame)
 
 	if (!payload)
 		return false;
-	tide_buffer_read(&op->payload, op->sent, payload, frame->length);
+	tide_channel_fill(op->conn->channel, payload, &op->payload, op->sent, frame->length);
 	tide_conn_emit(op->conn, *frame);
 	return true;
 }

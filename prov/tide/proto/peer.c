@@ -143,6 +143,8 @@ void tide_peer_estrange(struct tide_entry *entry)
 {
 	struct tide_peer *peer = entry->peer;
 
+	tide_list_each(struct tide_origin, origin, &peer->origins, of_peer)
+		origin->srx->last_origin = NULL;
 	entry->peer = NULL;
 	peer->ticket.table = NULL;
 	list_stranger(peer);
@@ -170,6 +172,7 @@ struct tide_origin *tide_origin_get(struct tide_peer *peer, struct tide_srx *srx
 
 void tide_origin_destroy(struct tide_origin *origin)
 {
+	origin->srx->last_origin = NULL;
 	tide_list_unlink(&origin->of_peer);
 	tide_list_unlink(&origin->of_srx);
 	tide_free(origin);

@@ -10,19 +10,25 @@
 #include "proto/port.h"
 
 /* The origin of the peer at `index`, if it is the first that the peer has. */
-TIDE_INLINE struct tide_origin *tide_plain_origin(const struct tide_srx *srx, fi_addr_t index)
+TIDE_INLINE struct tide_origin *tide_plain_origin(struct tide_srx *srx, fi_addr_t index)
 {
 	const struct tide_table *table = srx->table;
 	struct tide_origin *origin;
 	struct tide_peer *peer;
 
+	if (tide_likely(index == srx->last_source && srx->last_origin))
+		return srx->last_origin;
 	if (tide_unlikely(!table || index >= table->size))
 		return NULL;
 	peer = table->entries[index].peer;
 	if (tide_unlikely(!peer || tide_list_empty(&peer->origins)))
 		return NULL;
 	origin = tide_container(peer->origins.next, struct tide_origin, of_peer);
-	return tide_likely(origin->srx == srx) ? origin : NULL;
+	if (tide_unlikely(origin->srx != srx))
+		return NULL;
+	srx->last_source = index;
+	srx->last_origin = origin;
+	return origin;
 }
 
 /*
@@ -37,7 +43,7 @@ TIDE_INLINE struct tide_recv *tide_plain_post(struct tide_srx *srx, fi_addr_t so
 
 	if (tide_unlikely(!tide_list_empty(&matcher->waiting.all)))
 		return NULL;
-	if (source != FI_ADDR_UNSPEC && srx->directed) {
+	if (tide_likely(source != FI_ADDR_UNSPEC && srx->directed)) {
 		struct tide_origin *origin = tide_plain_origin(srx, source);
 
 		if (tide_unlikely(!origin))

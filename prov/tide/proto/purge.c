@@ -67,7 +67,7 @@ static void purge(struct tide_peer *peer, const struct tide_srx *srx, struct tid
 			continue;
 		drop_arrivals(conn, srx, purged);
 		tide_reply(conn,
-			   (struct tide_frame){.type = TIDE_FRAME_REMOVED, .data = conn->dropped});
+			   &(struct tide_frame){.type = TIDE_FRAME_REMOVED, .data = conn->dropped});
 		tide_conn_defer(conn);
 	}
 }

@@ -1,15 +1,15 @@
 #include "proto/reply.h"
 
-static bool try_to_send(struct tide_conn *conn, struct tide_frame frame,
+static bool try_to_send(struct tide_conn *conn, const struct tide_frame *frame,
 			const struct tide_buffer *payload)
 {
-	void *room = tide_channel_reserve(conn->channel, frame.length);
+	void *room = tide_channel_reserve(conn->channel, frame->length);
 
 	if (!room)
 		return false;
-	if (frame.length)
-		tide_buffer_read(payload, 0, room, frame.length);
-	tide_conn_emit(conn, frame);
+	if (frame->length)
+		tide_buffer_read(payload, 0, room, frame->length);
+	tide_conn_emit(conn, *frame);
 	return true;
 }
 
@@ -31,7 +31,7 @@ static struct tide_op *new_reply(struct tide_conn *conn, struct tide_list *queue
 	return op;
 }
 
-static void send_or_queue(struct tide_conn *conn, struct tide_frame frame,
+static void send_or_queue(struct tide_conn *conn, const struct tide_frame *frame,
 			  const struct tide_buffer *payload)
 {
 	struct tide_op *op;
@@ -42,8 +42,8 @@ static void send_or_queue(struct tide_conn *conn, struct tide_frame frame,
 	op = new_reply(conn, &conn->replies);
 	if (!op)
 		return;
-	op->frame = frame;
-	if (!frame.length)
+	op->frame = *frame;
+	if (!frame->length)
 		return;
 	op->payload = *payload;
 	if (!tide_op_copy_payload(op)) {
@@ -52,20 +52,17 @@ static void send_or_queue(struct tide_conn *conn, struct tide_frame frame,
 	}
 }
 
-void tide_reply(struct tide_conn *conn, struct tide_frame frame)
+void tide_reply(struct tide_conn *conn, const struct tide_frame *frame)
 {
 	send_or_queue(conn, frame, NULL);
 }
 
-static struct tide_frame done_with(uint32_t id, const struct tide_buffer *payload)
-{
-	return (struct tide_frame){
-		.length = (uint32_t) payload->size, .type = TIDE_FRAME_DONE, .id = id};
-}
-
 void tide_reply_fetched(struct tide_conn *conn, uint32_t id, const struct tide_buffer *fetched)
 {
-	send_or_queue(conn, done_with(id, fetched), fetched);
+	const struct tide_frame done = {
+		.length = (uint32_t) fetched->size, .type = TIDE_FRAME_DONE, .id = id};
+
+	send_or_queue(conn, &done, fetched);
 }
 
 void tide_reply_read(const struct tide_envelope *envelope, const struct tide_buffer *memory,
@@ -118,7 +115,7 @@ void tide_reply_abort(struct tide_conn *conn, uint32_t id)
 void tide_reply_send_queued(struct tide_conn *conn)
 {
 	tide_list_each(struct tide_op, op, &conn->replies, member) {
-		if (!try_to_send(conn, op->frame, &op->payload)) {
+		if (!try_to_send(conn, &op->frame, &op->payload)) {
 			tide_conn_defer(conn);
 			return;
 		}

@@ -7,11 +7,11 @@
 
 /* Sends a frame with no payload, now or as soon as there is room. Without memory the link resets.
  */
-void tide_reply(struct tide_conn *conn, struct tide_frame frame);
+void tide_reply(struct tide_conn *conn, const struct tide_frame *frame);
 
 static inline void tide_reply_done(struct tide_conn *conn, uint32_t id, int error)
 {
-	tide_reply(conn, (struct tide_frame){
+	tide_reply(conn, &(struct tide_frame){
 				 .type = TIDE_FRAME_DONE, .id = id, .data = (uint64_t) error});
 }
 

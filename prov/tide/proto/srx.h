@@ -26,6 +26,8 @@ struct tide_srx {
 	bool directed; /* FI_DIRECTED_RECV */
 	bool warned;
 	size_t min_multi_recv;
+	fi_addr_t last_source;
+	struct tide_origin *last_origin; /* its origin, or NULL: spares a chain of five loads */
 	struct tide_matcher matchers[2]; /* untagged and tagged */
 	uint64_t pooled;		 /* bytes of waiting messages whose credit has gone back */
 	struct tide_list held;		 /* those that the pool had no room for, oldest first */

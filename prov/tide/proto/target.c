@@ -171,7 +171,7 @@ void tide_target_serve(struct tide_conn *conn, struct tide_receiver *receiver,
 	struct request request;
 	bool valid;
 
-	request.envelope = tide_envelope_of(conn, receiver, frame);
+	tide_envelope_init(&request.envelope, conn, receiver, frame);
 	tide_credits_release(&conn->credits, tide_credit_cost(frame->length));
 	valid = parse(&request, frame, payload);
 	if (valid && frame->type == TIDE_FRAME_WRITE)

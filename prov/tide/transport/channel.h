@@ -100,6 +100,23 @@ TIDE_INLINE void *tide_channel_reserve(struct tide_channel *channel, size_t size
 	return channel->ops->reserve(channel, size);
 }
 
+/* Fills what was reserved from part of a buffer. */
+static inline void tide_channel_fill(struct tide_channel *channel, uint8_t *to,
+				     const struct tide_buffer *from, size_t offset, size_t size)
+{
+	struct tide_buffer slice;
+
+	if (size < TIDE_COPIER_MIN || tide_channel_is_stream(channel)) {
+		tide_buffer_read(from, offset, to, size);
+		return;
+	}
+	tide_buffer_slice(from, offset, size, &slice);
+	for (const struct iovec *part = slice.parts; part != slice.parts + slice.count; part++) {
+		tide_copier_copy(&channel->writer.copier, to, part->iov_base, part->iov_len);
+		to += part->iov_len;
+	}
+}
+
 /* The same for the epoch's last frame, which has no payload. A full ring still takes it. */
 static inline bool tide_channel_reserve_last(struct tide_channel *channel)
 {
@@ -149,7 +166,7 @@ TIDE_INLINE void tide_channel_send(struct tide_channel *channel, struct tide_fra
 		struct tide_record record = tide_channel_record(channel, frame);
 
 		if (frame.length > TIDE_RING_INLINE_MAX)
-			memcpy(reserved, payload, frame.length);
+			tide_copier_copy(&channel->writer.copier, reserved, payload, frame.length);
 		tide_channel_commit_to_ring(channel, record, payload);
 	} else {
 		struct tide_frame copy = frame;

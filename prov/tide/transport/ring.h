@@ -12,6 +12,7 @@
 #include <string.h>
 
 #include "transport/bell.h"
+#include "transport/copier.h"
 #include "transport/frame.h"
 #include "util/buffer.h"
 
@@ -24,8 +25,12 @@
 
 /* See tide_ring_prefetch. */
 #define TIDE_RING_BURST 3U
-#define TIDE_RING_LEAD 4U
-#define TIDE_RING_BULK_LEAD 512U
+#define TIDE_RING_LEAD 8U
+#define TIDE_RING_LAST_LEAD 3U
+#define TIDE_RING_BULK_LEAD 4096U
+
+/* How much of a payload is on its way while the layers above find it a place. */
+#define TIDE_RING_READ_LEAD 1024U
 
 /* What the writer must do after each record. */
 enum tide_ring_attention {
@@ -83,7 +88,8 @@ struct tide_ring_writer {
 	uint32_t bulk_limit;
 	struct tide_bell *bell; /* the reader's */
 	uint32_t bell_bit;
-	int socket;			     /* a byte on it wakes the reader */
+	int socket; /* a byte on it wakes the reader */
+	struct tide_copier copier;
 	uint8_t draft[TIDE_RING_INLINE_MAX]; /* what tide_ring_reserve gives for an inline payload
 					      */
 };
@@ -157,15 +163,23 @@ TIDE_INLINE void tide_ring_prefetch(const struct tide_ring_writer *writer, uint3
 				    uint32_t length)
 {
 	struct tide_ring *ring = writer->ring;
+	uint32_t since_turn = position - writer->turn;
 
-	/* Only in a burst: a reader that keeps up would have to fetch the line before it is due. */
-	if (position - writer->turn >= TIDE_RING_BURST)
+	/* Only in a burst: a reader that keeps up would have to fetch each line before it is due.
+	 */
+	if (since_turn > TIDE_RING_BURST) {
 		tide_prefetch_to_write(tide_ring_line_at(ring, writer->line + TIDE_RING_LEAD));
+		/* The reader's own prefetcher may have taken this one back. */
+		tide_prefetch_to_write(tide_ring_line_at(ring, writer->line + TIDE_RING_LAST_LEAD));
+	} else if (tide_unlikely(since_turn == TIDE_RING_BURST)) {
+		for (uint32_t i = 1; i <= TIDE_RING_LEAD; i++)
+			tide_prefetch_to_write(tide_ring_line_at(ring, writer->line + i));
+	}
 	if (tide_likely(length <= TIDE_RING_FIRST_LINE_MAX))
 		return;
 	for (uint32_t i = 1; i < writer->line - position; i++)
 		tide_prefetch_to_write(tide_ring_line_at(ring, writer->line) + i);
-	if (length <= TIDE_RING_INLINE_MAX)
+	if (length <= TIDE_RING_INLINE_MAX || length >= TIDE_COPIER_MIN)
 		return;
 	for (uint32_t at = 0; at < tide_min(length, TIDE_RING_BULK_LEAD); at += TIDE_CACHE_LINE)
 		tide_prefetch_to_write(ring->bulk + (writer->bulk + at) % TIDE_RING_BULK);
@@ -216,16 +230,20 @@ TIDE_INLINE void tide_ring_commit(struct tide_ring_writer *writer, struct tide_r
 	tide_ring_prefetch(writer, position, record.length);
 }
 
-/*
- * Something has come the other way. If we spoke before that, we are likely to again, and the line
- * for it can be won while the message is on its way up.
- */
-TIDE_INLINE void tide_ring_expect_reply(struct tide_ring_writer *writer)
+/* Something has come the other way, which ends a burst. */
+TIDE_INLINE void tide_ring_note_turn(struct tide_ring_writer *writer)
 {
-	if (writer->turn == writer->line)
-		return;
 	writer->turn = writer->line;
-	tide_prefetch_to_write(tide_ring_line_at(writer->ring, writer->line));
+}
+
+/*
+ * A message has come the other way. If we spoke before it, we are likely to again, and the line can
+ * be won while the message is on its way up. Any sooner, and the reader would take it back.
+ */
+TIDE_INLINE void tide_ring_expect_reply(const struct tide_ring_writer *writer)
+{
+	if (writer->turn != writer->line)
+		tide_prefetch_to_write(tide_ring_line_at(writer->ring, writer->line));
 }
 
 TIDE_INLINE bool tide_ring_is_polled(const struct tide_ring_writer *writer)
@@ -265,10 +283,17 @@ TIDE_INLINE const void *tide_ring_step(struct tide_ring_reader *reader, uint32_t
  */
 TIDE_INLINE const void *tide_ring_take(struct tide_ring_reader *reader, struct tide_frame *frame)
 {
+	const uint8_t *payload;
+
 	memcpy(frame, &tide_ring_line_at(reader->ring, reader->line)->record, sizeof(*frame));
 	__asm__ volatile("" : "+m"(*frame)); /* or the compiler might read the ring again */
-	return frame->length <= TIDE_FRAME_PAYLOAD_MAX ? tide_ring_step(reader, frame->length)
-						       : NULL;
+	if (tide_unlikely(frame->length > TIDE_FRAME_PAYLOAD_MAX))
+		return NULL;
+	payload = tide_ring_step(reader, frame->length);
+	for (size_t at = TIDE_RING_FIRST_LINE_MAX;
+	     at < tide_min(frame->length, TIDE_RING_READ_LEAD); at += TIDE_CACHE_LINE)
+		__builtin_prefetch(payload + at);
+	return payload;
 }
 
 /* A writer that lacks room has sent more than this, so it is never left waiting. */

@@ -36,10 +36,12 @@ TIDE_INLINE void read_records(struct tide_shm *shm, unsigned records)
 
 	while (tide_ring_has_record(&shm->reader) && !channel->stopped &&
 	       channel->next_in - first < records) {
-		if (tide_unlikely(tide_ring_peek(&shm->reader)->length > TIDE_RING_INLINE_MAX ||
-				  !channel->sink->take_run(channel->sink, &shm->reader)))
+		if (tide_likely(tide_ring_peek(&shm->reader)->length <= TIDE_RING_INLINE_MAX &&
+				channel->sink->take_run(channel->sink, &shm->reader)))
+			tide_ring_expect_reply(&channel->writer);
+		else
 			deliver_record(shm);
-		tide_ring_expect_reply(&channel->writer);
+		tide_ring_note_turn(&channel->writer);
 		if (tide_unlikely(tide_ring_room_due(&shm->reader)))
 			make_room(shm);
 	}

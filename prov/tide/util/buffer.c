@@ -26,6 +26,10 @@ void tide_buffer_read(const struct tide_buffer *buffer, size_t offset, void *to,
 	struct tide_buffer slice;
 	uint8_t *out = to;
 
+	if (tide_likely(buffer->count == 1 && size)) {
+		tide_copy(to, (const uint8_t *) buffer->parts[0].iov_base + offset, size);
+		return;
+	}
 	tide_buffer_slice(buffer, offset, size, &slice);
 	for (size_t i = 0; i < slice.count; i++) {
 		memcpy(out, slice.parts[i].iov_base, slice.parts[i].iov_len);
@@ -39,6 +43,10 @@ void tide_buffer_write(const struct tide_buffer *buffer, size_t offset, const vo
 	struct tide_buffer slice;
 	const uint8_t *in = from;
 
+	if (tide_likely(buffer->count == 1 && size)) {
+		tide_copy((uint8_t *) buffer->parts[0].iov_base + offset, from, size);
+		return;
+	}
 	tide_buffer_slice(buffer, offset, size, &slice);
 	for (size_t i = 0; i < slice.count; i++) {
 		memcpy(slice.parts[i].iov_base, in, slice.parts[i].iov_len);
