@@ -148,12 +148,13 @@ def scale(sizes: list[int]) -> Iterator[Row]:
 
 
 def steady(sizes: list[int]) -> Iterator[Row]:
-    """Events for each message. One in a hundred allows for timers, which are no message's."""
+    """Events for each message. Timers are no message's, but a long one sees more of them."""
     for transport in TRANSPORTS:
         for size in sizes or [8, 64 * KIB, MIB]:
             for verb, window in (("latency", 1), ("stream", window_for(size))):
                 job = Measure(f"-e -s {size} -w {window} {verb}", "tide", transport)
-                calls = [Bound("system-calls", 0.01)] if transport == "shm" else []
+                timers = max(0.01, 0.1 * size / MIB)
+                calls = [Bound("system-calls", timers)] if transport == "shm" else []
                 yield Row(f"{transport}-{verb}-events", size, "time", {"tide": job}, [],
                           [Bound("allocations", 0.01), *calls])
 

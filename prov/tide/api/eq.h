@@ -13,8 +13,7 @@ struct tide_event {
 	struct fid *about;
 	struct fi_info *info; /* a request's, which goes to the reader */
 	size_t size;
-	size_t size_min; /* a reader with less room gets -FI_ETOOSMALL; with more, as much as fits
-			  */
+	size_t size_min; /* less room gives -FI_ETOOSMALL; more, as much as fits */
 	_Alignas(uint64_t) uint8_t bytes[];
 };
 

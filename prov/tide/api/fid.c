@@ -29,8 +29,7 @@ int tide_wait_control(int command, void *argument, enum fi_wait_obj wait_obj, in
 void tide_give_err_data(uint32_t version, void **err_data, size_t *err_data_size, void *lent,
 			size_t size)
 {
-	/* Before 1.5 a completion's error entry ended at err_data, and no caller brought a buffer.
-	 */
+	/* Before 1.5 an error entry ended at err_data, and no caller brought a buffer. */
 	bool sized = version >= FI_VERSION(1, 5);
 
 	if (sized && *err_data_size && *err_data) {

@@ -237,8 +237,7 @@ static void discard(struct tide_loan *loan)
 		start(loan);
 		return;
 	}
-	/* The owner frees a discarded entry, though the provider may have asked for that as well.
-	 */
+	/* The owner frees a discarded entry, though the provider may have asked for that too. */
 	call_out(loan, loan->envelope.tagged ? ops->discard_tag : ops->discard_msg);
 	free_loan(loan);
 }

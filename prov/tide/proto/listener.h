@@ -1,5 +1,4 @@
-/* An endpoint's port and its abstract socket, with the calls that have not yet said what they want.
- */
+/* An endpoint's port and its abstract socket, with the calls that have yet to state their wish. */
 #ifndef TIDE_PROTO_LISTENER_H
 #define TIDE_PROTO_LISTENER_H
 

@@ -1,12 +1,10 @@
-/* Frames that answer or accompany requests. They never wait for credit, and cannot fail to be
- * queued. */
+/* Frames that answer or accompany requests. They wait for no credit, and no queue refuses them. */
 #ifndef TIDE_PROTO_REPLY_H
 #define TIDE_PROTO_REPLY_H
 
 #include "proto/op.h"
 
-/* Sends a frame with no payload, now or as soon as there is room. Without memory the link resets.
- */
+/* Sends a frame with no payload, now or once there is room. Without memory the link resets. */
 void tide_reply(struct tide_conn *conn, const struct tide_frame *frame);
 
 static inline void tide_reply_done(struct tide_conn *conn, uint32_t id, int error)

@@ -7,8 +7,8 @@
 #ifndef TIDE_TRANSPORT_CHANNEL_H
 #define TIDE_TRANSPORT_CHANNEL_H
 
-#include "transport/ring.h"
-#include "util/buffer.h"
+#include "transport/ring_reader.h"
+#include "transport/ring_writer.h"
 #include "util/settings.h"
 #include "util/worker.h"
 

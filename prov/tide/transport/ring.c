@@ -1,7 +1,9 @@
-#include "transport/ring.h"
-
+/* What the two ends of a ring do only now and then. */
 #include <errno.h>
 #include <sys/socket.h>
+
+#include "transport/ring_reader.h"
+#include "transport/ring_writer.h"
 
 /* Fresh memory is all zeros, which must not be the first stamp. */
 #define FIRST_LINE TIDE_RING_LINES
@@ -65,8 +67,7 @@ void tide_ring_the_bell(struct tide_ring_writer *writer)
 
 void tide_ring_alert(struct tide_ring_writer *writer)
 {
-	/* A read-modify-write orders the stamp before it, as the reader's does for its last look.
-	 */
+	/* A read-modify-write orders the stamp before it, like the reader's for its last look. */
 	if (atomic_fetch_add(&writer->ring->attention, 0) == TIDE_RING_COLD)
 		tide_ring_the_bell(writer);
 }

@@ -153,8 +153,7 @@ int tide_socket_dial_locally(const struct tide_addr *to)
 	return fd == -ECONNREFUSED && tide_socket_is_local(to) ? dial_name(&wildcard) : fd;
 }
 
-/* Connecting a datagram socket sends nothing. The route to a local address starts at that address.
- */
+/* Connecting a datagram socket sends nothing. The route to a local address starts there. */
 bool tide_socket_is_local(const struct tide_addr *addr)
 {
 	union tide_sockaddr name;

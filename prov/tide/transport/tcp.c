@@ -56,8 +56,7 @@ static size_t packet_size(const struct tide_tcp *tcp)
 	return tide_max(1, BUNDLE_MAX / (size_t) segment) * (size_t) segment;
 }
 
-/* A short packet is nearly as dear as a full one, so it waits to be filled. Returns the new size.
- */
+/* A short packet is nearly as dear as a full one, so it waits. Returns the new size. */
 static size_t cut_to_packets(struct msghdr *message, size_t size, size_t packet)
 {
 	size_t kept = size < packet ? size : size - size % packet;

@@ -1,5 +1,4 @@
-/* A connected queue pair under a stream: the socket beside it, recalls, and what follows a failure.
- */
+/* A connected queue pair under a stream: the socket beside it, recalls, and failover. */
 #include "transport/socket.h"
 #include "transport/verbs_pair.h"
 #include "util/log.h"

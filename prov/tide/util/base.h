@@ -23,8 +23,7 @@
 /* A time in milliseconds that never comes. */
 #define TIDE_NEVER UINT64_MAX
 
-/* Compilers for x86-64 fetch only to read unless told the model, though all take this instruction.
- */
+/* Every x86-64 takes this instruction, but compilers use it only if told the model. */
 TIDE_INLINE void tide_prefetch_to_write(const void *line)
 {
 #ifdef __x86_64__
