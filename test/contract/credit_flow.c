@@ -1,5 +1,5 @@
 /* C1: the window, the bound on unexpected messages, and what never waits for either. */
-#include "link_traffic.h"
+#include "fixture.h"
 
 #define BOUND (4 * MIB)
 #define BOUND_TEXT "4194304"
@@ -157,6 +157,26 @@ TEST(credit, C1_unmatched_messages_of_any_size_and_kind_block_nothing)
 		expect_payload(receive, sizes[i % 5], i);
 		expect_done(sends[i]);
 		op_free(receive);
+	}
+}
+
+/* What is sent ahead of a match fills the path, and the receiver is not there to say stop. */
+TEST(credit, C1_unmatched_long_messages_hold_no_send_up_while_the_receiver_is_away)
+{
+	struct pair pair = pair_here((struct config){0});
+	struct op *sends[6], *last;
+
+	node_hold(pair.self, true);
+	for (size_t i = 0; i < COUNT_OF(sends); i++)
+		sends[i] = post_send(pair.peer, XFER(.size = 4 * MIB, .seed = i));
+	last = post_send(pair.peer, XFER(.size = SMALL, .tag = 1, .seed = 9));
+	expect_done(last);
+
+	node_hold(pair.self, false);
+	expect_payload(post_recv(pair.self, XFER(.size = SMALL, .tag = 1)), SMALL, 9);
+	for (size_t i = 0; i < COUNT_OF(sends); i++) {
+		expect_payload(post_recv(pair.self, XFER(.size = 4 * MIB)), 4 * MIB, i);
+		expect_done(sends[i]);
 	}
 }
 

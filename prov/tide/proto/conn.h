@@ -40,7 +40,7 @@ struct tide_conn {
 	bool extra;		      /* it is not the two endpoints' main link */
 	bool dropping;		      /* requests, for `dropping_for` or else for all */
 	bool rejoin;		      /* a reset has yet to be followed by one attempt */
-	uint8_t doubt; /* how many long messages must find a receive before one is sent ahead */
+	uint8_t matches_due; /* of long messages on arrival, before any is sent ahead again */
 	struct tide_credits credits;
 	struct tide_traffic traffic; /* in this epoch */
 	struct tide_peer *peer;
@@ -51,7 +51,7 @@ struct tide_conn {
 
 	struct tide_list queued;    /* requests, in order; only the first can be partly sent */
 	struct tide_list waiting;   /* requests that are out, and wait for an answer */
-	struct tide_list streaming; /* pulled messages and replies to reads */
+	struct tide_list streaming; /* messages with data to send, and replies to reads */
 	struct tide_list replies;   /* small frames that found no room */
 	size_t backlog;		    /* queued requests, and unanswered RMA and atomics */
 	size_t unfinished;	    /* all requests */

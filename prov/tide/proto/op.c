@@ -5,7 +5,7 @@
 #include "proto/reply.h"
 
 /* A miss wastes what went ahead, so traffic in which they are common sends nothing ahead. */
-#define DOUBT_AFTER_MISS 8
+#define MATCHES_AFTER_MISS 8
 
 /* For requests whose endpoint or context has been closed. */
 static struct tide_sender nobody;
@@ -165,28 +165,22 @@ void tide_op_finish(struct tide_op *op, int error)
 	tide_conn_update(conn);
 }
 
-static void hold_back(struct tide_op *op)
-{
-	op->conn->doubt = DOUBT_AFTER_MISS;
-	op->wanted = op->sent;
-}
-
 void tide_op_on_pull(struct tide_conn *conn, const struct tide_frame *frame)
 {
 	struct tide_op *op = tide_op_find(conn, frame->id);
-	bool went_ahead = op && op->frame.flags & TIDE_FRAME_AHEAD && !op->pulled;
+	bool expected = frame->flags & TIDE_FRAME_AHEAD;
 
 	if (!op)
 		return;
-	if (went_ahead && !frame->data) {
-		hold_back(op);
-		return;
-	}
-	if (frame->flags & TIDE_FRAME_AHEAD) {
-		conn->doubt -= conn->doubt > 0;
-	} else {
-		conn->doubt = DOUBT_AFTER_MISS;
-		op->sent = went_ahead ? 0 : op->sent;
+	if (!expected)
+		conn->matches_due = MATCHES_AFTER_MISS;
+	else if (conn->matches_due)
+		conn->matches_due--;
+	if (!expected && op->frame.flags & TIDE_FRAME_AHEAD && !op->pulled) {
+		/* What went ahead was dropped. */
+		op->sent = op->wanted = 0;
+		if (!frame->data)
+			return;
 	}
 	if (!tide_op_is_message(op) || op->pulled || frame->data <= op->sent ||
 	    frame->data > op->payload.size) {

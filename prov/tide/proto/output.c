@@ -36,7 +36,7 @@ static struct head head_of(const struct tide_op *op, const struct tide_channel *
 	}
 	head.carried = channel->head_max - PREFIX_ROOM;
 	/* A round trip over TCP takes as long as sending a hundred kilobytes on the off chance. */
-	if (tide_op_is_message(op) && channel->transport == TIDE_TCP && !op->conn->doubt) {
+	if (tide_op_is_message(op) && channel->transport == TIDE_TCP && !op->conn->matches_due) {
 		head.flags |= TIDE_FRAME_AHEAD;
 		head.carried = 0;
 	}
@@ -161,30 +161,44 @@ static bool send_data(struct tide_op *op, size_t *budget)
 	return op->sent == op->wanted;
 }
 
-static void await_answer(struct tide_op *op)
+static void move_to(struct tide_list *list, struct tide_op *op)
 {
 	tide_list_unlink(&op->member);
-	tide_list_append(&op->conn->waiting, &op->member);
+	tide_list_append(list, &op->member);
 }
 
-/* Data that goes unasked keeps its place in the queue, so that no request overtakes a write. */
+/* What goes ahead of a message's match may be in vain, so no request waits for it. */
+static void send_ahead(struct tide_op *op, size_t *budget)
+{
+	struct tide_conn *conn = op->conn;
+
+	if (op->sent == op->wanted ||
+	    (tide_list_empty(&conn->streaming) && send_data(op, budget))) {
+		move_to(&conn->waiting, op);
+	} else {
+		move_to(&conn->streaming, op);
+		tide_conn_defer(conn);
+	}
+	tide_op_leave_backlog(op);
+}
+
+/* A write's data keeps its place in the queue, so that no request overtakes it. */
 void tide_output_requests(struct tide_conn *conn)
 {
 	size_t budget = BYTES_PER_PASS;
 
 	tide_list_each(struct tide_op, op, &conn->queued, member) {
 		if (conn->parting.agreed || (!op->begun && !tide_output_begin(op)) ||
-		    !send_data(op, &budget)) {
+		    (!tide_op_is_message(op) && !send_data(op, &budget))) {
 			tide_conn_defer(conn);
 			break;
 		}
-		if (!op->frame.id) {
+		if (!op->frame.id)
 			tide_op_finish(op, 0);
-			continue;
-		}
-		await_answer(op);
-		if (tide_op_is_message(op))
-			tide_op_leave_backlog(op);
+		else if (tide_op_is_message(op))
+			send_ahead(op, &budget);
+		else
+			move_to(&conn->waiting, op);
 	}
 	tide_conn_update(conn);
 }
@@ -201,7 +215,7 @@ static void send_streams(struct tide_conn *conn)
 		if (!op->sender)
 			tide_reply_end_read(op, 0);
 		else if (op->frame.flags & (TIDE_FRAME_DONE_ON_ARRIVAL | TIDE_FRAME_DONE_ON_MATCH))
-			await_answer(op);
+			move_to(&conn->waiting, op);
 		else
 			tide_op_finish(op, 0);
 	}

@@ -1,5 +1,6 @@
 #include "proto/plain.h"
 
+#define KIND_CQ_DATA tide_record_kind(0, TIDE_FRAME_CQ_DATA, 0, 0)
 #define RUN_CREDIT_MAX (TIDE_RUN_MAX * tide_credit_cost(TIDE_RING_INLINE_MAX))
 
 /* Where a connection's messages go, if they are for the first receiver. */
@@ -31,10 +32,9 @@ TIDE_INLINE bool fits(const struct plain *plain, const struct tide_recv *recv, u
 	       length <= recv->buffer.parts[0].iov_len;
 }
 
-TIDE_INLINE uint64_t flags_of(bool tagged, uint32_t frame_flags)
+TIDE_INLINE uint64_t flags_of(bool tagged, bool with_data)
 {
-	return FI_RECV | (tagged ? FI_TAGGED : FI_MSG) |
-	       (frame_flags & TIDE_FRAME_CQ_DATA) * FI_REMOTE_CQ_DATA;
+	return FI_RECV | (tagged ? FI_TAGGED : FI_MSG) | (with_data ? FI_REMOTE_CQ_DATA : 0);
 }
 
 /* Returns where the payload goes. */
@@ -68,10 +68,11 @@ bool tide_plain_receive(struct tide_conn *conn, const struct tide_frame *frame, 
 		return false;
 
 	tide_copy(complete(tide_cq_append(plain.cq), conn, recv,
-			   (struct fi_cq_tagged_entry){.flags = flags_of(tagged, frame->flags),
-						       .len = length,
-						       .data = frame->data,
-						       .tag = frame->tag}),
+			   (struct fi_cq_tagged_entry){
+				   .flags = flags_of(tagged, frame->flags & TIDE_FRAME_CQ_DATA),
+				   .len = length,
+				   .data = frame->data,
+				   .tag = frame->tag}),
 		  payload, length);
 	tide_match_unpost(plain.matcher, posted);
 	tide_pool_put(&conn->engine->recvs, recv);
@@ -111,11 +112,12 @@ TIDE_INLINE bool extend(struct tide_conn *conn, struct run *run, bool tagged)
 			  !tide_credits_regain(&conn->credits, record->credit)))
 		return false;
 
-	to = complete(&run->slot++->completion, conn, recv,
-		      (struct fi_cq_tagged_entry){.flags = flags_of(tagged, run->kind >> 8),
-						  .len = length,
-						  .data = record->data,
-						  .tag = tag});
+	to = complete(
+		&run->slot++->completion, conn, recv,
+		(struct fi_cq_tagged_entry){.flags = flags_of(tagged, run->kind & KIND_CQ_DATA),
+					    .len = length,
+					    .data = record->data,
+					    .tag = tag});
 	tide_copy_short(to, tide_ring_step(&run->reader, length), length);
 	tide_match_unpost_recent(posted);
 	tide_pool_keep(&conn->engine->recvs, recv);
@@ -149,7 +151,7 @@ TIDE_INLINE bool take_run(struct tide_conn *conn, struct tide_ring_reader *reade
 	run.plain.cq->tail += count;
 	conn->traffic.messages_in += count;
 	conn->traffic.bytes_in += run.bytes;
-	conn->credits.charged += cost;
+	tide_credits_charge(&conn->credits, cost); /* within RUN_CREDIT_MAX */
 	tide_conn_release_credit(conn, cost);
 	return true;
 }
@@ -158,8 +160,7 @@ bool tide_plain_take_run(struct tide_sink *sink, struct tide_ring_reader *reader
 {
 	struct tide_conn *conn = tide_container(sink, struct tide_conn, sink);
 	uint32_t kind = tide_ring_peek(reader)->kind;
-	uint32_t type = (kind & ~tide_record_kind(0, TIDE_FRAME_CQ_DATA, 0, 0)) ^
-			tide_record_kind(0, 0, 0, conn->channel->epoch);
+	uint32_t type = (kind & ~KIND_CQ_DATA) ^ tide_record_kind(0, 0, 0, conn->channel->epoch);
 
 	if (type == TIDE_FRAME_TAGGED)
 		return take_run(conn, reader, kind, true);

@@ -2,6 +2,7 @@
 
 #include "proto/foreign.h"
 #include "proto/message.h"
+#include "proto/plain.h"
 #include "proto/reply.h"
 
 static bool take_waiting(struct tide_srx *srx, struct tide_recv *recv, struct tide_message *message)
@@ -27,22 +28,31 @@ static struct tide_message *find_waiting(struct tide_srx *srx, const struct tide
 	return waiting ? tide_container(waiting, struct tide_message, waiting) : NULL;
 }
 
+static int make_origin(struct tide_srx *srx, fi_addr_t source, struct tide_origin **origin)
+{
+	struct tide_entry *entry = srx->table ? tide_table_at(srx->table, source) : NULL;
+	struct tide_peer *peer = entry ? tide_peer_of_entry(srx->table, entry) : NULL;
+
+	if (!entry)
+		return -FI_EINVAL;
+	*origin = peer ? tide_origin_get(peer, srx) : NULL;
+	return *origin ? 0 : -FI_ENOMEM;
+}
+
 /* Sets the selector's source, or frees the receive. */
 static int direct(struct tide_srx *srx, struct tide_recv *recv, fi_addr_t source)
 {
-	struct tide_entry *entry;
 	struct tide_origin *origin;
-	struct tide_peer *peer;
+	int ret;
 
 	recv->posted.selector.source = NULL;
 	if (source == FI_ADDR_UNSPEC || !srx->directed)
 		return 0;
-	entry = srx->table ? tide_table_at(srx->table, source) : NULL;
-	peer = entry ? tide_peer_of_entry(srx->table, entry) : NULL;
-	origin = peer ? tide_origin_get(peer, srx) : NULL;
-	if (!origin) {
+	origin = tide_plain_origin(srx, source);
+	ret = origin ? 0 : make_origin(srx, source, &origin);
+	if (ret) {
 		tide_recv_free(srx, recv);
-		return entry ? -FI_ENOMEM : -FI_EINVAL;
+		return ret;
 	}
 	recv->posted.selector.source = &origin->sources[tide_recv_is_tagged(recv)];
 	return 0;

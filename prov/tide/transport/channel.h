@@ -117,7 +117,7 @@ static inline void tide_channel_fill(struct tide_channel *channel, uint8_t *to,
 	}
 }
 
-/* The same for the epoch's last frame, which has no payload. A full ring still takes it. */
+/* Reserves for the epoch's last frame, which has no payload. A full ring still takes it. */
 static inline bool tide_channel_reserve_last(struct tide_channel *channel)
 {
 	return !tide_channel_is_stream(channel) || tide_channel_reserve(channel, 0);
@@ -134,8 +134,15 @@ TIDE_INLINE struct tide_record tide_channel_record(struct tide_channel *channel,
 	 * every store before it, and so for the reader's cache.
 	 */
 	__asm__ volatile("" : "+r"(kind));
-	return (struct tide_record){0,	      channel->next_out++, frame.length, kind, frame.credit,
-				    frame.id, frame.tag,	   frame.data};
+	return (struct tide_record){
+		.sequence = channel->next_out++,
+		.length = frame.length,
+		.kind = kind,
+		.credit = frame.credit,
+		.id = frame.id,
+		.tag = frame.tag,
+		.data = frame.data,
+	};
 }
 
 TIDE_INLINE void tide_channel_commit_to_ring(struct tide_channel *channel,

@@ -16,8 +16,8 @@
 
 /* All zeros is a new one. */
 struct tide_copier {
-	uint32_t
-		costs[2]; /* in ticks for each KiB: through the caches, and past them; 0: unknown */
+	/* In ticks for each KiB: through the caches, and past them. 0 means unknown. */
+	uint32_t costs[2];
 	uint32_t copies;
 };
 

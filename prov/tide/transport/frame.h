@@ -38,7 +38,8 @@ enum tide_frame_flags {
 
 	/*
 	 * On a long message: up to TIDE_FRAME_AHEAD_MAX of it follows unasked, in DATA frames with
-	 * this flag. They are dropped unless a receive was waiting. On PULL: one was.
+	 * this flag. They are dropped unless a receive was waiting; if none matches at all, a PULL
+	 * of nothing says so at once. On PULL: one was waiting.
 	 */
 	TIDE_FRAME_AHEAD = 1 << 5,
 

@@ -149,6 +149,7 @@ bool tide_outbox_keep_tail(struct tide_outbox *outbox, uint64_t end)
 
 	if (!tail)
 		return false;
+	/* Only an earlier tail can reach past `end`, and it is taken whole. */
 	tail->position = outbox->acknowledged;
 	while (outbox->first && outbox->first->position < end) {
 		const struct tide_segment *first = outbox->first;

@@ -71,7 +71,8 @@ bool tide_outbox_recall(struct tide_outbox *outbox, const void *base, size_t siz
 
 /*
  * Puts one copy in the place of all that is left before `end`, where a loan ends. False, with
- * nothing changed, if that is more than TIDE_FRAME_TAIL_MAX or memory is short.
+ * nothing changed, if that is more than TIDE_FRAME_TAIL_MAX or memory is short. The loans must be
+ * mapped still, as those are whose bytes the peer has yet to get.
  */
 bool tide_outbox_keep_tail(struct tide_outbox *outbox, uint64_t end);
 

@@ -39,7 +39,9 @@ struct tide_record {
 	uint64_t data;
 };
 _Static_assert(sizeof(struct tide_record) == sizeof(struct tide_frame) &&
-		       offsetof(struct tide_record, kind) == offsetof(struct tide_frame, type),
+		       offsetof(struct tide_record, kind) == offsetof(struct tide_frame, type) &&
+		       offsetof(struct tide_record, id) == offsetof(struct tide_frame, id) &&
+		       offsetof(struct tide_record, data) == offsetof(struct tide_frame, data),
 	       "a record is a frame");
 
 static inline uint32_t tide_record_kind(uint32_t type, uint32_t flags, uint32_t context,

@@ -4,19 +4,24 @@
 #include "util/clock.h"
 
 #define HEAD_MAX (16 * TIDE_KIB)
+
 /* A frame this long is worth writing from the caller's buffer. */
 #define WRITE_THROUGH_MIN (32 * TIDE_KIB)
 
 /* While the carrier is full, frames wait in the layer above, where replies can go first. */
 #define UNSENT_MAX (128 * TIDE_KIB)
-#define LENT_UNSENT_MAX (2 * TIDE_MIB) /* while it is not, chunks share a write */
-#define UNACKNOWLEDGED_MAX (16 * TIDE_MIB)
+
+/* While it is not, chunks of a loan share a write. */
+#define LENT_UNSENT_MAX (2 * TIDE_MIB)
+
+/* Loans must hold no send up, so a full window of credit may be copied in behind them. */
+#define BEHIND_LOANS_MAX TIDE_MIB
 
 /*
- * With no frame to ride on, an acknowledgement goes after this many bytes, or at the next rest.
- * Copies of requests do not pile up that far, since their credit has to go back.
+ * With no frame to ride on, an acknowledgement goes after this part of the window, or at the next
+ * rest. Requests get theirs sooner, since their credit has to go back.
  */
-#define ACKNOWLEDGE_AFTER (4 * TIDE_MIB)
+#define ACKNOWLEDGEMENTS_PER_WINDOW 4
 #define REST_MS 256
 
 /* Unread input passes for life, so a few pings must not be left lying for ever. */
@@ -50,7 +55,7 @@ static void write_out(struct tide_stream *stream, bool more_to_come)
 		else
 			outbox->sent += (size_t) written;
 	}
-	stream->behind = unsent(stream) >= UNSENT_MAX;
+	stream->backed_up = unsent(stream) >= UNSENT_MAX;
 	if (unsent(stream) && can_write(stream))
 		tide_worker_defer(channel->worker, &stream->writing);
 	else
@@ -72,7 +77,7 @@ static bool starts_burst(const struct tide_stream *stream)
 	return stream->hurried_in_pass != tide_worker_passes(stream->channel.worker);
 }
 
-/* Only copies are worth gathering. */
+/* A loan is long enough by itself, and its sender waits for the answer. */
 static bool has_gathered_enough(const struct tide_stream *stream)
 {
 	return unsent(stream) && can_write(stream) &&
@@ -93,7 +98,13 @@ static bool has_room(struct tide_stream *stream, size_t unsent_max)
 	if (unsent(stream) >= unsent_max)
 		write_out(stream, true);
 	return unsent(stream) < unsent_max &&
-	       stream->outbox.committed - stream->outbox.acknowledged < UNACKNOWLEDGED_MAX;
+	       stream->outbox.committed - stream->outbox.acknowledged < stream->window;
+}
+
+static bool fits_behind_loans(const struct tide_stream *stream)
+{
+	return stream->lent_until > stream->outbox.acknowledged &&
+	       stream->outbox.committed - stream->lent_until < BEHIND_LOANS_MAX;
 }
 
 static void *reserve(struct tide_channel *channel, size_t size)
@@ -101,7 +112,7 @@ static void *reserve(struct tide_channel *channel, size_t size)
 	struct tide_stream *stream = tide_stream_of(channel);
 	uint8_t *frame;
 
-	if (!has_room(stream, UNSENT_MAX))
+	if (!has_room(stream, UNSENT_MAX) && !fits_behind_loans(stream))
 		return NULL;
 	frame = tide_outbox_reserve(&stream->outbox, sizeof(struct tide_frame) + size);
 	return frame ? frame + sizeof(struct tide_frame) : NULL;
@@ -148,6 +159,11 @@ static size_t write_through(struct tide_stream *stream, const struct tide_frame 
 	return written > 0 ? (size_t) written : 0;
 }
 
+static bool would_gather(const struct tide_stream *stream, size_t size)
+{
+	return !starts_burst(stream) && size < stream->carrier->ops->gather_max;
+}
+
 /* The copy that a replay needs is made while the peer is already reading. */
 void tide_stream_send_from(struct tide_channel *channel, const struct tide_frame *frame,
 			   const void *payload)
@@ -156,7 +172,7 @@ void tide_stream_send_from(struct tide_channel *channel, const struct tide_frame
 	size_t written = 0;
 
 	if (frame->length >= WRITE_THROUGH_MIN && !unsent(stream) && can_write(stream) &&
-	    (starts_burst(stream) || frame->length >= stream->carrier->ops->gather_max))
+	    !would_gather(stream, frame->length))
 		written = write_through(stream, frame, payload);
 	tide_copy(tide_outbox_end(&stream->outbox) + sizeof(*frame), payload, frame->length);
 	tide_stream_commit(channel, frame);
@@ -170,9 +186,10 @@ bool tide_stream_lend(struct tide_channel *channel, const struct tide_frame *fra
 	struct tide_stream *stream = tide_stream_of(channel);
 	struct tide_frame header = stamped(stream, frame);
 
-	if (!has_room(stream, stream->behind ? UNSENT_MAX : LENT_UNSENT_MAX) ||
+	if (!has_room(stream, stream->backed_up ? UNSENT_MAX : LENT_UNSENT_MAX) ||
 	    !tide_outbox_lend(&stream->outbox, &header, sizeof(header), payload))
 		return false;
+	stream->lent_until = stream->outbox.committed;
 	note_frame_out(stream);
 	return true;
 }
@@ -262,7 +279,7 @@ static void acknowledge_input(struct tide_stream *stream)
 {
 	stream->owes_acknowledgement |= stream->inbox.news && stream->told < stream->inbox.received;
 	stream->inbox.news = false;
-	if (stream->inbox.received - stream->told >= ACKNOWLEDGE_AFTER ||
+	if (stream->inbox.received - stream->told >= stream->window / ACKNOWLEDGEMENTS_PER_WINDOW ||
 	    stream->told < stream->borrowed)
 		send_idle_frame(stream);
 	else if (stream->owes_acknowledgement && stream->rest.when == TIDE_NEVER)
@@ -312,7 +329,7 @@ static void drain(struct tide_channel *channel)
 	struct tide_carrier *carrier = stream->carrier;
 
 	if (carrier && (carrier->ops->unread(carrier) || channel->hung_up))
-		read_up_to(stream, 2 * UNACKNOWLEDGED_MAX, true);
+		read_up_to(stream, 2 * (size_t) stream->window, true);
 }
 
 static void ping(struct tide_channel *channel)
@@ -391,6 +408,7 @@ void tide_stream_attach(struct tide_stream *stream, struct tide_carrier *carrier
 	stream->carrier = carrier;
 	carrier->stream = stream;
 	channel->transport = carrier->transport;
+	stream->window = carrier->ops->window;
 	channel->chunk_max = carrier->ops->chunk_max;
 	if (!tide_outbox_rewind(&stream->outbox, position))
 		tide_channel_fail(channel, "the peer resumed at an impossible position");

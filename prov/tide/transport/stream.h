@@ -14,6 +14,7 @@ struct tide_carrier;
 struct tide_hub;
 
 struct tide_carrier_ops {
+	uint32_t window;     /* no more is sent while this much is unacknowledged */
 	uint32_t chunk_max;  /* the largest DATA frame */
 	uint32_t gather_max; /* a burst is written whenever this much of it has gathered */
 	/*
@@ -51,10 +52,12 @@ struct tide_stream {
 	struct tide_carrier *carrier; /* NULL between paths */
 	struct tide_outbox outbox;
 	struct tide_inbox inbox;
-	uint64_t told;	   /* as much of the input as the peer knows to have arrived */
-	uint64_t heard;	   /* the input's size at the last look for life */
-	uint64_t borrowed; /* the peer keeps memory locked until it is told of this much */
-	bool behind;	   /* the last write left much */
+	uint64_t lent_until; /* where the latest loan ends */
+	uint32_t window;     /* the latest carrier's */
+	uint64_t told;	     /* as much of the input as the peer knows to have arrived */
+	uint64_t heard;	     /* the input's size at the last look for life */
+	uint64_t borrowed;   /* the peer keeps memory locked until it is told of this much */
+	bool backed_up;	     /* the carrier was full at the last write */
 	bool owes_acknowledgement;
 	bool fabric_failed; /* so the rest of the epoch is better off on TCP */
 	unsigned hurried_in_pass;

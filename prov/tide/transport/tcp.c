@@ -140,6 +140,7 @@ static void close_carrier(struct tide_carrier *carrier)
 
 /* Each write costs a system call, so they are large. */
 static const struct tide_carrier_ops ops = {
+	.window = 16 * TIDE_MIB,
 	.chunk_max = TIDE_FRAME_DATA_MAX,
 	.gather_max = 128 * TIDE_KIB,
 	.write = write_segments,

@@ -95,7 +95,8 @@ static void close_carrier(struct tide_carrier *carrier)
 }
 
 static const struct tide_carrier_ops ops = {
-	.chunk_max = 512 * TIDE_KIB, /* each is locked in memory at both ends */
+	.window = TIDE_VERBS_WINDOW,
+	.chunk_max = 512 * TIDE_KIB,
 	.gather_max = 32 * TIDE_KIB,
 	.write = tide_verbs_write,
 	.read = tide_verbs_read,

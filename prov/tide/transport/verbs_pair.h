@@ -13,6 +13,9 @@
 #include "transport/verbs.h"
 #include "transport/verbs_device.h"
 
+/* Loans are locked in memory, and this much of them fits the usual limit. */
+#define TIDE_VERBS_WINDOW (4 * TIDE_MIB)
+
 /* Exists while the worker has a queue pair, or is making one. */
 struct tide_verbs_hub {
 	struct tide_hub *all;

@@ -6,7 +6,7 @@
 #include "transport/verbs_pair.h"
 
 /* Far more than a stream leaves unacknowledged, unless it is all in tiny sends. */
-#define HEAP_MAX (16 * TIDE_MIB)
+#define HEAP_MAX (4 * TIDE_VERBS_WINDOW)
 
 /* The receive buffers of one poll. */
 struct harvest {

@@ -29,7 +29,7 @@ struct tide_pool {
 void tide_pool_init(struct tide_pool *pool, size_t size, size_t spare_max);
 void tide_pool_drain(struct tide_pool *pool);
 
-/* An object that takes no call to get, or NULL. */
+/* A kept object, or NULL. Where none are kept, a new one, so that the same paths are tested. */
 static inline void *tide_pool_get_spare(struct tide_pool *pool)
 {
 	void **object = pool->spare;
