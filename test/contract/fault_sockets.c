@@ -48,6 +48,26 @@ int dial(const struct socket_name *name)
 	return fd;
 }
 
+static void narrow_step(struct node *node, void *unused)
+{
+	const int size = 8 * KIB;
+
+	(void) node;
+	(void) unused;
+	for (int fd = 0; fd < DESCRIPTORS_SEARCHED; fd++) {
+		if (option_of(fd, SO_PROTOCOL) != IPPROTO_TCP)
+			continue;
+		CHECK_OK(setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &size, sizeof(size)));
+		CHECK_OK(setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &size, sizeof(size)));
+	}
+}
+
+void narrow(struct node *node)
+{
+	CHECK(node->process, "only a peer's process holds nothing but the provider's sockets");
+	node_call(node, narrow_step, NULL, 0);
+}
+
 static bool is_established(int fd)
 {
 	struct tcp_info info;

@@ -20,6 +20,9 @@ struct socket_name listener_of(struct node *node);
 /* A blocking connection. */
 int dial(const struct socket_name *name);
 
+/* Shrinks the buffers of each TCP socket of the node's process. A listener passes that on. */
+void narrow(struct node *node);
+
 /* Breaks each TCP connection of the node's process with an RST, and returns their number. */
 size_t sever(struct node *node);
 
