@@ -1,0 +1,239 @@
+/* The outbox against a plain array of the stream's bytes. */
+#include <criterion/criterion.h>
+
+#include "dice.h"
+#include "transport/frame.h"
+#include "transport/outbox.h"
+
+TestSuite(outbox, .timeout = 60);
+
+#define STREAM_MAX (2 * TIDE_MIB)
+#define FRAME_MAX (sizeof(struct tide_frame) + TIDE_FRAME_PAYLOAD_MAX)
+#define STEP_MAX (FRAME_MAX * TIDE_BUFFER_PARTS)
+#define LOANS_MAX 4096
+
+/* Criterion's assertions cost too much for every step. */
+#define REQUIRE(condition)                                                                         \
+	do {                                                                                       \
+		if (!(condition))                                                                  \
+			cr_assert_fail("%s, at byte %zu", #condition, model.committed);            \
+	} while (0)
+
+struct loan {
+	size_t start, end;
+	bool lent;
+};
+
+static uint8_t stream[STREAM_MAX + STEP_MAX];
+static uint8_t application[sizeof(stream)]; /* a loan lies here at its place in the stream */
+static struct tide_segment_pools pools;
+static struct tide_outbox outbox;
+static struct dice dice;
+static struct {
+	size_t acknowledged, sent, committed;
+	struct loan loans[LOANS_MAX];
+	size_t oldest, count; /* the loans before `oldest` have been acknowledged */
+} model;
+static size_t tails_kept, tails_refused;
+
+static void set_up(void)
+{
+	dice.state = 1;
+	for (size_t i = 0; i < sizeof(stream); i++)
+		stream[i] = (uint8_t) roll(&dice, 256);
+	tide_segment_pools_init(&pools);
+}
+
+static void tear_down(void)
+{
+	tide_outbox_clear(&outbox);
+	tide_segment_pools_drain(&pools);
+}
+
+static void start_stream(void)
+{
+	tide_outbox_clear(&outbox);
+	REQUIRE(!outbox.first && !outbox.last && !outbox.loans);
+	outbox = (struct tide_outbox){.pools = &pools};
+	memset(&model, 0, sizeof(model));
+}
+
+static size_t some_size(void)
+{
+	static const size_t scales[] = {64, 64, 2 * TIDE_KIB, 20 * TIDE_KIB, FRAME_MAX};
+
+	return 1 + roll(&dice, scales[roll(&dice, tide_count(scales))]);
+}
+
+/* The application reuses its memory at once. */
+static void give_back(struct loan *loan)
+{
+	if (loan->lent)
+		memset(application + loan->start, 0, loan->end - loan->start);
+	loan->lent = false;
+}
+
+static void note_acknowledged(size_t position)
+{
+	model.acknowledged = position;
+	while (model.oldest < model.count && model.loans[model.oldest].end <= position)
+		give_back(&model.loans[model.oldest++]);
+}
+
+static void copy_in(void)
+{
+	size_t room = some_size(), size = roll(&dice, 4) ? room : roll(&dice, 2) * (room / 2);
+	uint8_t *to = tide_outbox_reserve(&outbox, room);
+
+	REQUIRE(to && to == tide_outbox_end(&outbox) && outbox.last->room >= room);
+	memcpy(to, stream + model.committed, size);
+	if (size)
+		tide_outbox_commit(&outbox, size);
+	model.committed += size;
+}
+
+static void lend(size_t parts, size_t size)
+{
+	const uint8_t *header = stream + model.committed;
+	struct tide_buffer payload = {0};
+
+	model.committed += sizeof(struct tide_frame);
+	while (parts--) {
+		size_t start = model.committed;
+
+		model.committed += size;
+		memcpy(application + start, stream + start, size);
+		tide_buffer_add(&payload, application + start, size);
+		REQUIRE(model.count < LOANS_MAX);
+		model.loans[model.count++] = (struct loan){start, model.committed, true};
+	}
+	REQUIRE(tide_outbox_lend(&outbox, header, sizeof(struct tide_frame), &payload));
+}
+
+static void lend_some(void)
+{
+	size_t parts = 1 + roll(&dice, TIDE_BUFFER_PARTS);
+
+	lend(parts, some_size());
+}
+
+static void send_some(void)
+{
+	const struct tide_segment *segment;
+	size_t size = 4 * some_size();
+
+	if (model.sent == model.committed)
+		return;
+	segment = tide_outbox_unsent(&outbox);
+	REQUIRE(segment->position <= model.sent && model.sent < segment->position + segment->size);
+	model.sent = tide_min(model.sent + size, model.committed);
+	outbox.sent = model.sent;
+}
+
+static void acknowledge(void)
+{
+	size_t position = roll(&dice, 2) ? model.sent
+					 : model.acknowledged +
+						   roll(&dice, model.sent - model.acknowledged + 1);
+
+	tide_outbox_acknowledge(&outbox, position);
+	note_acknowledged(position);
+}
+
+static void rewind_some(void)
+{
+	size_t position =
+		model.acknowledged + roll(&dice, model.committed - model.acknowledged + 1);
+
+	REQUIRE(!tide_outbox_rewind(&outbox, model.committed + 1));
+	REQUIRE(!tide_outbox_rewind(&outbox, model.acknowledged - 1));
+	REQUIRE(tide_outbox_rewind(&outbox, position));
+	model.sent = position;
+	note_acknowledged(position);
+}
+
+static void recall(void)
+{
+	size_t start = model.acknowledged + roll(&dice, model.committed - model.acknowledged + 1);
+	size_t size = some_size();
+
+	REQUIRE(tide_outbox_recall(&outbox, application + start, size));
+	for (size_t i = model.oldest; i < model.count; i++)
+		if (model.loans[i].start < start + size && start < model.loans[i].end)
+			give_back(&model.loans[i]);
+}
+
+static bool keep_tail(size_t last)
+{
+	size_t end = model.loans[last].end;
+	bool kept = tide_outbox_keep_tail(&outbox, end);
+
+	REQUIRE(kept == (end - model.acknowledged <= TIDE_FRAME_TAIL_MAX));
+	for (size_t i = model.oldest; kept && i <= last; i++)
+		give_back(&model.loans[i]);
+	return kept;
+}
+
+static void keep_some_tail(void)
+{
+	if (model.oldest == model.count)
+		return;
+	if (keep_tail(model.oldest + roll(&dice, model.count - model.oldest)))
+		tails_kept++;
+	else
+		tails_refused++;
+}
+
+/* All that is unacknowledged could be replayed, and nothing else is held. */
+static void compare(void)
+{
+	const struct tide_segment *segment = outbox.first, *last = NULL;
+	size_t position = model.acknowledged, loans = 0;
+
+	REQUIRE(outbox.acknowledged == model.acknowledged && outbox.sent == model.sent &&
+		outbox.committed == model.committed);
+	for (; segment; last = segment, segment = segment->next) {
+		size_t skipped = position - segment->position;
+
+		REQUIRE(!skipped || (!last && skipped < segment->size));
+		REQUIRE(!memcmp(segment->bytes + skipped, stream + position,
+				segment->size - skipped));
+		position += segment->size - skipped;
+	}
+	REQUIRE(position == model.committed && outbox.last == last);
+	for (size_t i = model.oldest; i < model.count; i++)
+		loans += model.loans[i].lent;
+	REQUIRE(outbox.loans == loans);
+}
+
+Test(outbox, random_calls_agree_with_an_array, .init = set_up, .fini = tear_down)
+{
+	static void (*const steps[])(void) = {
+		copy_in,     copy_in,	  lend_some,   lend_some, send_some,	  send_some,
+		acknowledge, acknowledge, rewind_some, recall,	  keep_some_tail, keep_some_tail};
+
+	for (unsigned round = 0; round < 20; round++) {
+		start_stream();
+		while (model.committed < STREAM_MAX) {
+			steps[roll(&dice, tide_count(steps))]();
+			compare();
+		}
+	}
+	cr_assert(tails_kept > 50 && tails_refused > 50);
+}
+
+Test(outbox, a_tail_may_be_as_long_as_the_limit_and_no_longer, .init = set_up, .fini = tear_down)
+{
+	start_stream();
+	lend(1, 2 * TIDE_FRAME_TAIL_MAX);
+	outbox.sent = model.sent = model.committed;
+	for (size_t left = TIDE_FRAME_TAIL_MAX + 1; left >= TIDE_FRAME_TAIL_MAX; left--) {
+		tide_outbox_acknowledge(&outbox, model.committed - left);
+		note_acknowledged(model.committed - left);
+		keep_tail(0);
+		compare();
+	}
+	cr_assert_eq(outbox.loans, 0);
+	copy_in();
+	compare();
+}
