@@ -39,6 +39,57 @@ TEST(sources, a_directed_receive_takes_only_its_peers_messages)
 	}
 }
 
+/* A receive remembers its source's index, which must not outlast the entry. */
+static void reuse_a_remembered_index(struct config config, bool untagged)
+{
+	struct pair pair = pair_here(config);
+	struct node *heir = node_open(CONFIG());
+	struct xfer xfer = {.size = SMALL, .untagged = untagged, .seed = 1};
+	struct op *directed;
+
+	for (unsigned i = 0; i < 3; i++) {
+		directed = post_recv(pair.self, xfer);
+		deliver(pair.peer, xfer);
+		expect_payload(directed, SMALL, 1);
+	}
+	CHECK_OK(remove_peer(pair.self, 0));
+	CHECK_EQ(op_try(op_new(pair.self, OP_RECV, xfer)), -FI_EINVAL);
+
+	CHECK_EQ(link_up(pair.self, heir), 0);
+	directed = post_recv(pair.self, xfer);
+	deliver(pair.peer, xfer);
+	CHECK_TRUE(!directed->done);
+	xfer.seed = 2;
+	deliver(heir, xfer);
+	CHECK_EQ(expect_payload(directed, SMALL, 2)->source, 0);
+	xfer.addr = ANY;
+	CHECK_EQ(expect_payload(post_recv(pair.self, xfer), SMALL, 1)->source, FI_ADDR_NOTAVAIL);
+}
+
+TEST(sources, A3_the_last_receives_index_is_refused_once_free_and_then_means_its_next_owner)
+{
+	for (unsigned way = 0; way < 4; way++) {
+		check_case("way %u", way);
+		reuse_a_remembered_index(CONFIG(.srx = way & 1), way & 2);
+	}
+}
+
+TEST(sources, A3_the_last_receives_index_does_not_outlast_its_table)
+{
+	struct pair pair = pair_here(CONFIG(.srx = true));
+
+	for (unsigned i = 0; i < 3; i++) {
+		struct op *directed = post_recv(pair.self, XFER(.size = SMALL));
+
+		deliver(pair.peer, XFER(.size = SMALL, .seed = 1));
+		expect_payload(directed, SMALL, 1);
+	}
+	node_close(pair.peer);
+	CLOSE(pair.self->ep);
+	CLOSE(pair.self->av);
+	CHECK_EQ(op_try(op_new(pair.self, OP_RECV, XFER(.size = SMALL))), -FI_EINVAL);
+}
+
 TEST(sources, A3_without_FI_DIRECTED_RECV_the_source_is_not_checked)
 {
 	struct node *self = node_open(CONFIG(.caps = FI_TAGGED)), *peer = stranger_to(self);
