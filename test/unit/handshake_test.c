@@ -142,20 +142,20 @@ Test(handshake, golden_bytes_with_a_key)
 	expect_golden(&call.hello, sizeof(call.hello),
 		      "74696465 02000000 0500 " GREETING_HEAD
 		      "a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1" GREETING_ADDRESSES
-		      "a73cb0475ad14ec936055191a268473523ef275a767f88f4106342234bef935b");
+		      "674cab2fee1ca9a9b37bf935862e74d7adec5211af2d22ccf1aaa971f6b86c77");
 	expect_golden(&call.reply, sizeof(call.reply),
 		      "74696465 02000000 0400 " GREETING_HEAD
 		      "b2b2b2b2b2b2b2b2b2b2b2b2b2b2b2b2" GREETING_ADDRESSES
-		      "39339ab4d662dc1efca0ea15ee67adc826f9990b2a461b8cc7a84b95b301284c");
+		      "a0bdcedc04fb48e84c9d5106e4de741b0637613c934c68f7c833a7bb0955561b");
 	expect_golden(&open, sizeof(open),
 		      "01" STEP_BODY
-		      "f44bc352cfa7688c64101011902915af98b9e384a498baf62a07db82c52575be");
+		      "b8ecd938ba45e8f336a46c920178d81ef308e1b92013d312c262d391479870d4");
 	expect_golden(&accept, sizeof(accept),
 		      "02" STEP_BODY
-		      "ff9b74ca84c6fedf5ed2144e2b8c8829468bcb5bef7d67ce536b98c194ebe7e3");
+		      "7346d964dd1cc961f26bc32a9d2d558bd498b73d670f5c9f28ff51933c5be866");
 	expect_golden(&confirm, sizeof(confirm),
 		      "05" STEP_BODY
-		      "049dfad2d13c47384e30abfcbe458afca6a7a96a40ca73d18c7083f3064b9eaa");
+		      "28d00d30646041d67ed124b88294082baca0da2e29a93a8fe5e226448afbf08d");
 }
 
 Test(handshake, another_key_or_none_is_refused)
