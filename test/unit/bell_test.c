@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "transport/ring.h"
+#include "transport/ring_writer.h"
 
 TestSuite(bell, .timeout = 60);
 
