@@ -121,6 +121,7 @@ TIDE_INLINE bool extend(struct tide_conn *conn, struct run *run, bool tagged)
 	tide_copy_short(to, tide_ring_step(&run->reader, length), length);
 	tide_match_unpost_recent(posted);
 	tide_pool_keep(&conn->engine->recvs, recv);
+	tide_ring_read_ahead(&run->reader);
 	run->sequence++;
 	run->bytes += length;
 	return true;

@@ -9,6 +9,9 @@
 /* How much of a payload is on its way while the layers above find it a place. */
 #define TIDE_RING_READ_LEAD 1024U
 
+/* How many lines ahead a run of records is fetched. */
+#define TIDE_RING_READ_LINES 6U
+
 struct tide_ring_reader {
 	struct tide_ring *ring;
 	uint32_t line;
@@ -39,10 +42,21 @@ TIDE_INLINE const void *tide_ring_step(struct tide_ring_reader *reader, uint32_t
 {
 	const void *payload = tide_ring_inline_payload(reader->ring, reader->line);
 
+	/* A branch, so that the next line's load need not wait for this line's length. */
+	if (tide_likely(length <= TIDE_RING_FIRST_LINE_MAX)) {
+		reader->line++;
+		return payload;
+	}
 	reader->line += tide_ring_lines_for(length);
 	if (tide_likely(length <= TIDE_RING_INLINE_MAX))
 		return payload;
 	return tide_ring_bulk_step(reader->ring, &reader->bulk, length);
+}
+
+/* For a reader that is behind, and so would else fetch one line after another. */
+TIDE_INLINE void tide_ring_read_ahead(const struct tide_ring_reader *reader)
+{
+	__builtin_prefetch(tide_ring_line_at(reader->ring, reader->line + TIDE_RING_READ_LINES));
 }
 
 /*

@@ -9,7 +9,7 @@
 #define WRITE_THROUGH_MIN (32 * TIDE_KIB)
 
 /* While the carrier is full, frames wait in the layer above, where replies can go first. */
-#define UNSENT_MAX (128 * TIDE_KIB)
+#define UNSENT_MAX (256 * TIDE_KIB)
 
 /* While it is not, chunks of a loan share a write. */
 #define LENT_UNSENT_MAX (2 * TIDE_MIB)

@@ -142,7 +142,7 @@ static void close_carrier(struct tide_carrier *carrier)
 static const struct tide_carrier_ops ops = {
 	.window = 16 * TIDE_MIB,
 	.chunk_max = TIDE_FRAME_DATA_MAX,
-	.gather_max = 128 * TIDE_KIB,
+	.gather_max = 256 * TIDE_KIB,
 	.write = write_segments,
 	.read = read_intake,
 	.unread = unread,
