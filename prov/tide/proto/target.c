@@ -172,6 +172,7 @@ void tide_target_serve(struct tide_conn *conn, struct tide_receiver *receiver,
 	bool valid;
 
 	tide_envelope_init(&request.envelope, conn, receiver, frame);
+	request.regions.count = request.memory.count = request.memory.size = 0;
 	tide_credits_release(&conn->credits, tide_credit_cost(frame->length));
 	valid = parse(&request, frame, payload);
 	if (valid && frame->type == TIDE_FRAME_WRITE)

@@ -59,15 +59,15 @@ static size_t packet_size(const struct tide_tcp *tcp)
 /* A short packet is nearly as dear as a full one, so it waits. Returns the new size. */
 static size_t cut_to_packets(struct msghdr *message, size_t size, size_t packet)
 {
-	size_t kept = size < packet ? size : size - size % packet;
+	size_t kept = size < packet ? size : size - size % packet, left = kept, count = 0;
 
-	message->msg_iovlen = 0;
-	for (size_t left = kept; left;) {
-		struct iovec *part = &message->msg_iov[message->msg_iovlen++];
+	for (; left && count < message->msg_iovlen; count++) {
+		struct iovec *part = &message->msg_iov[count];
 
 		part->iov_len = tide_min(part->iov_len, left);
 		left -= part->iov_len;
 	}
+	message->msg_iovlen = count;
 	return kept;
 }
 
