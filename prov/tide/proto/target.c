@@ -8,6 +8,7 @@
 struct request {
 	struct tide_envelope envelope;
 	union tide_access_tag form;
+	size_t span_count;
 	struct tide_span spans[TIDE_IOV_MAX];
 	const uint8_t *bytes; /* what follows the spans */
 	size_t length;
@@ -20,7 +21,7 @@ static bool parse(struct request *request, const struct tide_frame *frame, const
 	size_t count, size;
 
 	request->form.tag = frame->tag;
-	count = request->form.span_count;
+	count = request->span_count = request->form.span_count;
 	size = count * sizeof(struct tide_span);
 	if (count > TIDE_IOV_MAX || frame->length < size)
 		return false;
@@ -42,7 +43,7 @@ static bool permit(struct request *request, uint64_t access)
 	struct tide_conn *conn = request->envelope.conn;
 
 	tide_conn_count_in(conn, request->envelope.size);
-	if (tide_regions_resolve(conn->engine, request->spans, request->form.span_count, access,
+	if (tide_regions_resolve(conn->engine, request->spans, request->span_count, access,
 				 &request->regions, &request->memory))
 		return true;
 	tide_reply_done(conn, request->envelope.id, FI_EACCES);
@@ -132,7 +133,7 @@ static bool atomic_is_valid(const struct request *request, size_t element)
 	if (request->envelope.size > TIDE_ATOMIC_MAX ||
 	    request->length != operand_count(request->form) * request->envelope.size)
 		return false;
-	for (size_t i = 0; i < request->form.span_count; i++) {
+	for (size_t i = 0; i < request->span_count; i++) {
 		if (request->spans[i].size % element)
 			return false;
 	}
