@@ -23,7 +23,7 @@
 /* A time in milliseconds that never comes. */
 #define TIDE_NEVER UINT64_MAX
 
-/* Every x86-64 takes this instruction, but compilers use it only if told the model. */
+/* Any x86-64 since 2006 takes this instruction, but compilers use it only if told the model. */
 TIDE_INLINE void tide_prefetch_to_write(const void *line)
 {
 #ifdef __x86_64__
