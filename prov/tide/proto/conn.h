@@ -55,7 +55,6 @@ struct tide_conn {
 	struct tide_list replies;   /* small frames that found no room */
 	size_t backlog;		    /* queued requests, and unanswered RMA and atomics */
 	size_t unfinished;	    /* all requests */
-	uint64_t lent_until;
 	struct tide_list inflows;
 	struct tide_list exposed;
 
@@ -159,6 +158,12 @@ static inline bool tide_conn_loans_over(const struct tide_conn *conn, uint64_t l
 {
 	return !lent_until || !conn->channel ||
 	       tide_stream_acknowledged(conn->channel) >= lent_until;
+}
+
+static inline bool tide_conn_has_loans(const struct tide_conn *conn)
+{
+	return conn->channel && tide_channel_is_stream(conn->channel) &&
+	       !tide_conn_loans_over(conn, tide_stream_lent_until(conn->channel));
 }
 
 static inline void tide_conn_recall(struct tide_conn *conn, const struct tide_buffer *buffer)

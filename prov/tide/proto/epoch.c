@@ -97,7 +97,7 @@ void tide_epoch_end(struct tide_conn *conn, struct tide_news *news)
 	if (conn->channel)
 		conn->channel->ops->close(conn->channel);
 	conn->channel = NULL;
-	conn->lent_until = conn->dropping_until = 0;
+	conn->dropping_until = 0;
 	conn->dropping = conn->port->closing;
 	tide_list_remove(&conn->exposed);
 	tide_epoch_book_traffic(conn);

@@ -99,7 +99,7 @@ static bool lend_chunk(struct tide_op *op, struct tide_frame *frame)
 	if (!tide_stream_lend(conn->channel, frame, &chunk))
 		return false;
 	tide_credits_returned(&conn->credits);
-	conn->lent_until = op->lent_until = tide_stream_committed(conn->channel);
+	op->lent_until = tide_stream_committed(conn->channel);
 	return true;
 }
 

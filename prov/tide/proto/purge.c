@@ -55,7 +55,7 @@ static void purge(struct tide_peer *peer, const struct tide_srx *srx, struct tid
 		if (srx)
 			continue;
 		tide_reply_stop_reading(conn, NULL);
-		if (!tide_conn_loans_over(conn, conn->lent_until))
+		if (tide_conn_has_loans(conn))
 			tide_channel_recall(conn->channel, NULL, SIZE_MAX);
 	}
 	tide_list_each(struct tide_origin, origin, &peer->origins, of_peer) {

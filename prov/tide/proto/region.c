@@ -24,7 +24,7 @@ int tide_region_add(struct tide_engine *engine, struct tide_region *region)
 static bool holds_nothing(const struct tide_conn *conn)
 {
 	return tide_list_empty(&conn->inflows) && tide_list_empty(&conn->streaming) &&
-	       tide_conn_loans_over(conn, conn->lent_until);
+	       !tide_conn_has_loans(conn);
 }
 
 void tide_region_remove(struct tide_engine *engine, struct tide_region *region)

@@ -75,6 +75,9 @@ void tide_stream_flush(struct tide_channel *channel);
 uint64_t tide_stream_acknowledged(const struct tide_channel *channel);
 uint64_t tide_stream_committed(const struct tide_channel *channel);
 
+/* Where the latest loan ends; 0 if none was made. */
+uint64_t tide_stream_lent_until(const struct tide_channel *channel);
+
 /* Ends the loans before `end` with a copy, if little of them is unacknowledged. */
 bool tide_stream_keep_tail(struct tide_channel *channel, uint64_t end);
 

@@ -244,6 +244,11 @@ uint64_t tide_stream_frame_end(const struct tide_channel *channel)
 	return tide_stream_of(channel)->inbox.frame_end;
 }
 
+uint64_t tide_stream_lent_until(const struct tide_channel *channel)
+{
+	return tide_stream_of(channel)->lent_until;
+}
+
 uint64_t tide_stream_committed(const struct tide_channel *channel)
 {
 	return tide_stream_of(channel)->outbox.committed;
