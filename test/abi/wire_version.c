@@ -8,8 +8,8 @@
 #define COMPLAINT "it speaks another wire version"
 
 /* The start of a greeting, which is all that every version has in common. */
-static const uint8_t ours[] = {'t', 'i', 'd', 'e', 2, 0, 0, 0};
-static const uint8_t theirs[] = {'t', 'i', 'd', 'e', 1, 0, 0, 0};
+static const uint8_t ours[] = {'t', 'i', 'd', 'e', 3, 0, 0, 0};
+static const uint8_t theirs[] = {'t', 'i', 'd', 'e', 2, 0, 0, 0};
 
 static void expect_our_greeting(int fd)
 {

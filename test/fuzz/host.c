@@ -106,9 +106,10 @@ uint64_t __wrap_tide_now_ms(void)
 	return host.now;
 }
 
-void __wrap_tide_random(void *buffer, size_t size)
+bool __wrap_tide_random(void *buffer, size_t size)
 {
 	memset(buffer, (uint8_t) ++host.drawn, size);
+	return true;
 }
 
 uint64_t __wrap_tide_random_nonzero(void)

@@ -222,7 +222,8 @@ static bool has_transport(void)
 {
 	struct tide_settings settings;
 
-	tide_settings_read(&settings);
+	if (tide_settings_read(&settings))
+		return false;
 	if (settings.transports != 1U << TIDE_VERBS || tide_verbs_available())
 		return true;
 	tide_warn(CORE, "FI_TIDE_TRANSPORTS allows only verbs, and no RDMA device is usable\n");

@@ -76,8 +76,10 @@ static int expose(struct tide_mr *mr)
 	do {
 		if (domain->chooses_keys)
 			mr->region.key = tide_random_nonzero() >> 1; /* never FI_KEY_NOTAVAIL */
-		ret = tide_region_add(&domain->engine, &mr->region);
-	} while (ret && domain->chooses_keys);
+		ret = domain->chooses_keys && !mr->region.key
+			      ? -FI_EIO
+			      : tide_region_add(&domain->engine, &mr->region);
+	} while (ret == -FI_ENOKEY && domain->chooses_keys);
 	tide_domain_unlock(domain);
 	return ret;
 }

@@ -171,10 +171,10 @@ static int control(struct fid *fid, int command, void *argument)
 
 static struct fi_ops fid_ops = TIDE_FID_OPS(close_pep, bind_pep, control, tide_no_ops_open);
 
-static int set_up(struct tide_pep *pep, const struct fi_info *info, const struct tide_hints *asked)
+static int set_up(struct tide_pep *pep, const struct fi_info *info, const struct tide_hints *asked,
+		  const struct tide_settings *settings)
 {
 	bool own_key = asked->ep.auth_key_size;
-	struct tide_settings settings;
 	struct tide_addr source;
 	struct tide_key key;
 	int ret = tide_key_set(&key, own_key ? asked->ep.auth_key : asked->domain.auth_key,
@@ -183,9 +183,8 @@ static int set_up(struct tide_pep *pep, const struct fi_info *info, const struct
 	pep->info = fi_dupinfo(info);
 	if (!pep->info)
 		return -FI_ENOMEM;
-	tide_settings_read(&settings);
 	if (!ret)
-		ret = tide_identity_init(&pep->identity, &settings, true, &key);
+		ret = tide_identity_init(&pep->identity, settings, true, &key);
 	if (!ret)
 		ret = tide_info_source(asked, AF_UNSPEC, &source);
 	return ret ? ret : tide_listener_bind(&pep->listener, &source, interface_of(pep));
@@ -195,6 +194,7 @@ int tide_pep_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fi
 		  void *context)
 {
 	struct tide_fabric *fabric = tide_fabric_of(fabric_fid);
+	struct tide_settings settings;
 	struct tide_hints asked;
 	struct tide_pep *pep;
 	int ret = fid ? tide_info_read(&asked, fabric->version, info) : -FI_EINVAL;
@@ -204,7 +204,9 @@ int tide_pep_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fi
 	pep = tide_zalloc(sizeof(*pep));
 	if (!pep)
 		return -FI_ENOMEM;
-	ret = tide_worker_open(&pep->worker, false, false);
+	ret = tide_settings_read(&settings);
+	if (!ret)
+		ret = tide_worker_open(&pep->worker, &settings, false, false);
 	if (ret) {
 		tide_free(pep);
 		return ret;
@@ -215,7 +217,7 @@ int tide_pep_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fi
 	tide_listener_init(&pep->listener, &pep->worker, &pep->identity, opened);
 	atomic_fetch_add(&fabric->users, 1);
 
-	ret = set_up(pep, info, &asked);
+	ret = set_up(pep, info, &asked, &settings);
 	if (ret) {
 		close_pep(&pep->fid.fid);
 		return ret;

@@ -18,7 +18,7 @@
 #endif
 
 /* Covers the handshake, the frames and the shared rings. */
-#define TIDE_WIRE_VERSION 2
+#define TIDE_WIRE_VERSION 3
 
 #define TIDE_GREETING_ADDRESSES 8
 #define TIDE_HANDSHAKE_DATA_MAX 256
@@ -62,17 +62,19 @@ struct tide_step {
 	uint8_t transport;
 	uint8_t extra; /* a further link between the same two endpoints: only the dialler sends on
 			  it */
-	uint8_t reserved;
+	uint8_t rx_contexts;
 	uint32_t window;
 	uint32_t timeout_ms;
 	uint32_t data_size;
+	uint32_t linger_ms;
+	uint32_t over_bound; /* if not 0, this epoch starts with provisional sends */
 	uint64_t epoch;
 	uint64_t received; /* of the epoch's stream: where a replay starts */
 	uint8_t path_info[TIDE_HANDSHAKE_PATH_INFO];
 	uint8_t data[TIDE_HANDSHAKE_DATA_MAX]; /* FI_EP_MSG: the application's */
 	uint8_t mac[TIDE_MAC_SIZE];
 };
-_Static_assert(sizeof(struct tide_step) == 384, "the wire format is fixed");
+_Static_assert(sizeof(struct tide_step) == 392, "the wire format is fixed");
 
 struct tide_key {
 	size_t size; /* 0: none */

@@ -44,6 +44,11 @@ static void hand_over(struct tide_conn *conn, struct tide_call *call)
 		.resumable = conn->port->table && !call->unix_socket,
 	};
 
+	/* Without a secret token, anybody could resume the epoch. */
+	if (!event.new_epoch) {
+		tide_call_end(call);
+		return;
+	}
 	call->ops = &call_ops;
 	call->owner = conn;
 	if (!conn->link.epoch && !conn->link.offered)

@@ -42,7 +42,10 @@ static void send_greeting(struct tide_call *call, struct tide_transcript *transc
 				 &theirs);
 		greeting.addresses[0].port = identity->bound.port;
 	}
-	tide_random(greeting.nonce, sizeof(greeting.nonce));
+	if (!tide_random(greeting.nonce, sizeof(greeting.nonce))) {
+		shutdown(call->socket, SHUT_RDWR);
+		return;
+	}
 	tide_greeting_seal(transcript, &greeting);
 	send_message(call, &greeting, sizeof(greeting), NULL);
 }

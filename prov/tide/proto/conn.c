@@ -4,7 +4,6 @@
 #include "proto/epoch.h"
 #include "proto/output.h"
 #include "proto/plain.h"
-#include "util/clock.h"
 #include "util/log.h"
 
 static void run(struct tide_task *task);
@@ -176,7 +175,8 @@ static bool step(struct tide_conn *conn, const struct tide_link_event *event,
 {
 	enum tide_link_state before = conn->link.state;
 	bool was_live = conn->link.live, attached = true;
-	unsigned actions = tide_link_step(&conn->link, event, tide_now_ms());
+	unsigned actions =
+		tide_link_step(&conn->link, event, tide_worker_now(&conn->engine->worker));
 	struct tide_news news = {0};
 
 	/* The peer ended the epoch on our word, and so could not resume it. */
@@ -278,7 +278,7 @@ static void tick(struct tide_timer *timer)
 {
 	struct tide_conn *conn = tide_container(timer, struct tide_conn, timer);
 	struct tide_link_event event = {.type = TIDE_LINK_TICK};
-	uint64_t now = tide_now_ms();
+	uint64_t now = tide_worker_now(&conn->engine->worker);
 
 	if (now >= conn->parting.look_at) {
 		conn->parting.look_at = TIDE_NEVER;

@@ -7,7 +7,6 @@
  */
 #include "proto/port.h"
 #include "proto/reply.h"
-#include "util/clock.h"
 
 #define LOOK_FIRST_MS 1
 #define LOOK_MAX_MS 128
@@ -87,7 +86,7 @@ static void look_again_later(struct tide_conn *conn)
 		return;
 	parting->look_in_ms = (uint32_t) tide_max(
 		LOOK_FIRST_MS, tide_min(2 * (uint64_t) parting->look_in_ms, LOOK_MAX_MS));
-	parting->look_at = tide_now_ms() + parting->look_in_ms;
+	parting->look_at = tide_worker_now(&conn->engine->worker) + parting->look_in_ms;
 	tide_conn_set_timer(conn);
 }
 

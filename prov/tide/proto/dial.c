@@ -1,7 +1,6 @@
 #include "proto/dial.h"
 
 #include "proto/port.h"
-#include "util/clock.h"
 #include "util/log.h"
 
 #define STAGGER_MS 100
@@ -70,7 +69,7 @@ static void note_failure(struct tide_conn *conn, const struct tide_addr *addr, i
 		return;
 	if (error == ECONNREFUSED) {
 		dial->error = FI_ECONNREFUSED;
-		dial->gives_up_at = tide_now_ms() + GRACE_MS;
+		dial->gives_up_at = tide_worker_now(&conn->engine->worker) + GRACE_MS;
 	} else if (error != ENETUNREACH && error != EHOSTUNREACH && error != ETIMEDOUT) {
 		dial->error = FI_EAGAIN;
 	}
@@ -111,7 +110,7 @@ static bool call_address(struct tide_conn *conn, const struct tide_addr *addr)
 	if (ret)
 		note_failure(conn, addr, -ret);
 	else if (conn->dial.error != FI_ECONNREFUSED)
-		conn->dial.gives_up_at = tide_now_ms() + CONNECT_MS;
+		conn->dial.gives_up_at = tide_worker_now(&conn->engine->worker) + CONNECT_MS;
 	return !ret;
 }
 
@@ -137,7 +136,8 @@ static void advance(struct tide_conn *conn)
 	struct tide_dial *dial = &conn->dial;
 
 	if (call_next(conn))
-		set_timer(conn, tide_min(tide_now_ms() + STAGGER_MS, dial->gives_up_at));
+		set_timer(conn, tide_min(tide_worker_now(&conn->engine->worker) + STAGGER_MS,
+					 dial->gives_up_at));
 	else
 		set_timer(conn, tide_list_empty(&dial->calls) ? 0 : dial->gives_up_at);
 }
@@ -156,7 +156,8 @@ static void time_is_up(struct tide_timer *timer)
 	struct tide_conn *conn = tide_container(timer, struct tide_conn, dial.timer);
 	struct tide_dial *dial = &conn->dial;
 
-	if (tide_now_ms() < dial->gives_up_at && !tide_list_empty(&dial->calls))
+	if (tide_worker_now(&conn->engine->worker) < dial->gives_up_at &&
+	    !tide_list_empty(&dial->calls))
 		advance(conn);
 	else if (dial->error == FI_ECONNREFUSED || !has_connected_call(dial))
 		report(conn, dial->error);

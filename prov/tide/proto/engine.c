@@ -9,6 +9,11 @@
 
 int tide_engine_open(struct tide_engine *engine, bool callers_serialised, bool automatic)
 {
+	const struct tide_settings *settings = &engine->settings;
+	int ret = tide_settings_read(&engine->settings);
+
+	if (ret)
+		return ret;
 	tide_pool_init(&engine->recvs, sizeof(struct tide_recv), SPARE_OBJECTS);
 	tide_pool_init(&engine->ops, sizeof(struct tide_op), SPARE_OBJECTS);
 	tide_pool_init(&engine->inflows, sizeof(struct tide_inflow), SPARE_OBJECTS);
@@ -25,8 +30,7 @@ int tide_engine_open(struct tide_engine *engine, bool callers_serialised, bool a
 	tide_list_init(&engine->srxs);
 	tide_list_init(&engine->exposed);
 	tide_hub_init(&engine->hub, &engine->worker);
-	tide_settings_read(&engine->settings);
-	return tide_worker_open(&engine->worker, callers_serialised, automatic);
+	return tide_worker_open(&engine->worker, settings, callers_serialised, automatic);
 }
 
 void tide_engine_close(struct tide_engine *engine)

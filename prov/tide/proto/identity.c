@@ -16,6 +16,8 @@ int tide_identity_init(struct tide_identity *identity, const struct tide_setting
 		.key = *key,
 		.restricted = settings->iface[0],
 	};
+	if (!identity->link.incarnation)
+		return -FI_EIO;
 	if (key->size)
 		return 0;
 	if (settings->auth_key_invalid)

@@ -1,6 +1,5 @@
 #include "proto/listener.h"
 
-#include "util/clock.h"
 #include "util/log.h"
 #include "util/process.h"
 #include "util/service.h"
@@ -21,7 +20,7 @@ static void drop_call(struct tide_listener *listener, struct tide_call *call)
 static void expire(struct tide_timer *timer)
 {
 	struct tide_listener *listener = tide_container(timer, struct tide_listener, expiry);
-	uint64_t now = tide_now_ms();
+	uint64_t now = tide_worker_now(listener->worker);
 
 	tide_list_each(struct tide_call, call, &listener->calls, member) {
 		if (call->deadline > now) {
@@ -74,7 +73,8 @@ static void take_call(struct tide_listener *listener, int socket, bool local)
 		drop_call(listener, tide_container(listener->calls.next, struct tide_call, member));
 	call->ops = &call_ops;
 	call->owner = listener;
-	call->deadline = tide_now_ms() + listener->identity->link.connect_timeout_ms;
+	call->deadline =
+		tide_worker_now(listener->worker) + listener->identity->link.connect_timeout_ms;
 	tide_list_append(&listener->calls, &call->member);
 	listener->call_count++;
 	if (listener->expiry.when == TIDE_NEVER)
@@ -108,7 +108,8 @@ static void pause_doors(struct tide_listener *listener, int error)
 		tide_warn(EP_CTRL, "cannot take calls for now: %s\n", fi_strerror(error));
 	listener->starved = true;
 	forget_doors(listener);
-	tide_worker_set_timer(listener->worker, &listener->pause, tide_now_ms() + PAUSE_MS);
+	tide_worker_set_timer(listener->worker, &listener->pause,
+			      tide_worker_now(listener->worker) + PAUSE_MS);
 }
 
 static void unpause(struct tide_timer *timer)

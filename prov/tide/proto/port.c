@@ -7,7 +7,6 @@
 #include "proto/inflow.h"
 #include "proto/message.h"
 #include "proto/reply.h"
-#include "util/clock.h"
 #include "util/log.h"
 
 #define PASSES_PER_WAIT 16
@@ -101,13 +100,13 @@ void tide_port_wind_down(struct tide_port *port, bool quietly)
 static bool linger(struct tide_port *port)
 {
 	struct tide_worker *worker = &port->engine->worker;
-	uint64_t deadline = tide_now_ms() + port->engine->settings.linger_ms;
+	uint64_t deadline = tide_worker_now(worker) + port->engine->settings.linger_ms;
 
 	for (;;) {
 		/* Each step of a link's end takes a pass, and most need no more than that. */
 		for (int pass = 0; pass < PASSES_PER_WAIT && !tide_list_empty(&port->conns); pass++)
 			tide_worker_progress(worker);
-		if (tide_list_empty(&port->conns) || tide_now_ms() >= deadline)
+		if (tide_list_empty(&port->conns) || tide_worker_now(worker) >= deadline)
 			return tide_list_empty(&port->conns);
 		tide_worker_control_leave(worker);
 		poll(&(struct pollfd){.fd = worker->data.fd, .events = POLLIN}, 1, 1);

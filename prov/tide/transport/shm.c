@@ -5,7 +5,6 @@
 #include <sys/socket.h>
 
 #include "transport/shared.h"
-#include "util/clock.h"
 #include "util/memory.h"
 #include "util/process.h"
 
@@ -23,7 +22,8 @@ static struct tide_shm *shm_of(struct tide_channel *channel)
 static void rest_later(struct tide_shm *shm)
 {
 	shm->rested_at_bulk = shm->channel.writer.bulk;
-	tide_worker_set_timer(shm->channel.worker, &shm->rest, tide_now_ms() + REST_MS);
+	tide_worker_set_timer(shm->channel.worker, &shm->rest,
+			      tide_worker_now(shm->channel.worker) + REST_MS);
 }
 
 static void rest(struct tide_timer *timer)

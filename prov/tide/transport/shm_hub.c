@@ -4,7 +4,6 @@
 #include "transport/shared.h"
 #include "transport/shm.h"
 #include "util/barrier.h"
-#include "util/clock.h"
 #include "util/memory.h"
 #include "util/process.h"
 
@@ -69,7 +68,8 @@ static enum tide_ring_attention attention_when_hot(const struct tide_shm *shm)
 static void sweep_later(struct tide_shm_hub *hub)
 {
 	if (hub->sweep.when == TIDE_NEVER)
-		tide_worker_set_timer(hub->worker, &hub->sweep, tide_now_ms() + SWEEP_MS);
+		tide_worker_set_timer(hub->worker, &hub->sweep,
+				      tide_worker_now(hub->worker) + SWEEP_MS);
 }
 
 static void warm_up(struct tide_shm *shm)

@@ -1,7 +1,6 @@
 #include "transport/stream.h"
 
 #include "transport/hub.h"
-#include "util/clock.h"
 
 #define HEAD_MAX (16 * TIDE_KIB)
 
@@ -289,8 +288,9 @@ static void acknowledge_input(struct tide_stream *stream)
 		send_idle_frame(stream);
 	else if (stream->owes_acknowledgement && stream->rest.when == TIDE_NEVER)
 		/* Rounded, so that one wake-up serves all streams. */
-		tide_worker_set_timer(stream->channel.worker, &stream->rest,
-				      tide_round_up(tide_now_ms() + 1, REST_MS));
+		tide_worker_set_timer(
+			stream->channel.worker, &stream->rest,
+			tide_round_up(tide_worker_now(stream->channel.worker) + 1, REST_MS));
 }
 
 static bool read_up_to(struct tide_stream *stream, size_t budget, bool until_empty)

@@ -1,7 +1,6 @@
 /* Connects a queue pair through librdmacm, on behalf of one handshake. */
 #include "transport/socket.h"
 #include "transport/verbs_pair.h"
-#include "util/clock.h"
 #include "util/log.h"
 #include "util/netif.h"
 
@@ -145,7 +144,8 @@ int tide_verbs_join(struct tide_verbs *verbs, const struct tide_verbs_terms *the
 	if (verbs->listener)
 		return 0;
 	verbs->waiter = waiter;
-	tide_verbs_set_timer(verbs, tide_now_ms() + patience_ms, time_is_up);
+	tide_verbs_set_timer(verbs, tide_worker_now(tide_verbs_worker(verbs)) + patience_ms,
+			     time_is_up);
 	ret = resolve_address(verbs);
 	if (ret)
 		tide_verbs_give_up(verbs, fi_strerror(-ret));

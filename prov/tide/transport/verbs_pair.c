@@ -1,7 +1,6 @@
 /* A queue pair's life: its making, its transitions and its end. */
 #include "transport/verbs_pair.h"
 
-#include "util/clock.h"
 #include "util/random.h"
 
 #define INLINE_WANTED 256
@@ -26,7 +25,7 @@ int tide_verbs_create(struct tide_hub *all, struct tide_verbs **created)
 	tide_list_init(&verbs->awaiting);
 	tide_list_init(&verbs->readable);
 	tide_timer_init(&verbs->timer, NULL);
-	ret = tide_verbs_join_hub(verbs, all);
+	ret = verbs->token ? tide_verbs_join_hub(verbs, all) : -EIO;
 	if (ret)
 		tide_free(verbs);
 	else
@@ -143,5 +142,6 @@ void tide_verbs_abandon(struct tide_verbs *verbs)
 	verbs->id = verbs->listener = NULL;
 	verbs->waiter = NULL;
 	verbs->carrier.stream = NULL;
-	tide_verbs_set_timer(verbs, tide_now_ms() + RETIREMENT_MS, retired);
+	tide_verbs_set_timer(verbs, tide_worker_now(tide_verbs_worker(verbs)) + RETIREMENT_MS,
+			     retired);
 }

@@ -1,6 +1,5 @@
 /* The send queue: the stream's bytes, tickets for its loans, and the receiver's reads. */
 #include "transport/verbs_pair.h"
-#include "util/clock.h"
 
 /* Below this, copying costs less than registering at both ends. */
 #define LOAN_MIN (32 * TIDE_KIB)
@@ -74,8 +73,10 @@ static void post(struct batch *batch)
 	}
 	/* Rounded, so that one wake-up serves all pairs. */
 	if (verbs->timer.when == TIDE_NEVER)
-		tide_verbs_set_timer(verbs, tide_round_up(tide_now_ms() + 1, PROBE_MS),
-				     check_on_sends);
+		tide_verbs_set_timer(
+			verbs,
+			tide_round_up(tide_worker_now(tide_verbs_worker(verbs)) + 1, PROBE_MS),
+			check_on_sends);
 	if (ibv_post_send(verbs->qp, batch->requests, &refused))
 		tide_verbs_fail(verbs, "the device refused a work request");
 }
@@ -133,7 +134,8 @@ bool tide_verbs_all_sent(struct tide_verbs *verbs)
 		batch.awaited = true;
 		post(&batch);
 	} else if (verbs->timer.when == TIDE_NEVER) {
-		tide_verbs_set_timer(verbs, tide_now_ms() + PROBE_MS, check_on_sends);
+		tide_verbs_set_timer(verbs, tide_worker_now(tide_verbs_worker(verbs)) + PROBE_MS,
+				     check_on_sends);
 	}
 	return false;
 }

@@ -33,3 +33,28 @@ int tide_timeout_until(uint64_t deadline)
 	now = tide_now_ms();
 	return deadline > now ? (int) tide_min(deadline - now, INT_MAX) : 0;
 }
+
+void tide_clock_init(struct tide_clock *clock)
+{
+	atomic_init(&clock->stopped, 0);
+	atomic_init(&clock->wound_until, TIDE_NEVER);
+}
+
+/* In this order, the reverse of the winder's, a reader never sees the time leap or go back. */
+uint64_t tide_clock_read(const struct tide_clock *clock)
+{
+	uint64_t limit = atomic_load(&clock->wound_until);
+	uint64_t stopped = atomic_load(&clock->stopped);
+
+	return tide_min(tide_now_ms() - stopped, limit);
+}
+
+uint64_t tide_clock_wind(struct tide_clock *clock, uint64_t span_ms)
+{
+	uint64_t real = tide_now_ms();
+	uint64_t now = tide_min(real - clock->stopped, clock->wound_until);
+
+	atomic_store(&clock->stopped, real - now);
+	atomic_store(&clock->wound_until, now + span_ms);
+	return now;
+}

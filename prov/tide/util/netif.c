@@ -116,9 +116,10 @@ static bool allowed(const char *list, const char *name)
 static int rank(const struct ifaddrs *entries, struct candidate *ranked)
 {
 	struct tide_settings settings;
-	int count = 0;
+	int count = tide_settings_read(&settings);
 
-	tide_settings_read(&settings);
+	if (count)
+		return count;
 	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
 		struct candidate next;
 		int place;

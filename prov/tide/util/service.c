@@ -52,6 +52,22 @@ static void schedule_tick(struct rounds *rounds, uint64_t now, uint64_t slowest)
 	rounds->tick_ms = tide_min(2 * rounds->tick_ms, slowest);
 }
 
+/* The half interval more lets the thread wake a little late without the clock losing time. */
+static uint64_t wind_clock(struct tide_service *service)
+{
+	return tide_clock_wind(&service->clock, service->wind_ms + service->wind_ms / 2);
+}
+
+/* With nothing to wait for, the clock may as well stand still. */
+static int poll_timeout(struct tide_service *service, uint64_t deadline)
+{
+	uint64_t now = wind_clock(service);
+
+	if (deadline == TIDE_NEVER)
+		return -1;
+	return (int) tide_min(deadline - tide_min(deadline, now), service->wind_ms);
+}
+
 /* Sleeps until there is a reason to take the lock. Returns whether the caller is away. */
 static bool await_work(struct rounds *rounds)
 {
@@ -64,11 +80,13 @@ static bool await_work(struct rounds *rounds)
 
 	for (;;) {
 		uint64_t deadline = tide_min(rounds->next_timer, rounds->next_tick);
-		int ready = poll(fds, tide_count(fds), tide_timeout_until(deadline));
-		uint64_t now = tide_now_ms();
+		int ready = poll(fds, tide_count(fds), poll_timeout(&worker->service, deadline));
+		uint64_t now = wind_clock(&worker->service);
 
 		if (fds[0].revents)
 			tide_flag_lower(fds[0].fd);
+		if (!ready && now < deadline)
+			continue;
 		if (rounds->standing_in || now >= rounds->next_tick) {
 			if (!caller_was_here(rounds))
 				return true;
@@ -109,7 +127,7 @@ static void do_round(struct rounds *rounds, bool caller_away)
 {
 	struct tide_worker *worker = rounds->worker;
 	unsigned passes = tide_worker_passes(worker);
-	uint64_t now = tide_now_ms();
+	uint64_t now = tide_worker_now(worker);
 
 	worker->service.wakes_at = 0; /* awake: new timers need not wake it */
 	stand_in(rounds, worker->automatic && caller_away);
@@ -165,7 +183,11 @@ int tide_service_start(struct tide_worker *worker)
 	if (service->wake_fd < 0)
 		return service->wake_fd;
 
+	/* A fault in the application's buffer is for its handler, and a blocked one would kill. */
 	sigfillset(&all);
+	sigdelset(&all, SIGSEGV);
+	sigdelset(&all, SIGBUS);
+	wind_clock(service);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
 	ret = -pthread_create(&service->thread, NULL, serve, worker);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);

@@ -188,7 +188,7 @@ static void read_auth_key(struct tide_settings *settings)
 	memcpy(settings->auth_key, key, settings->auth_key_size);
 }
 
-void tide_settings_read(struct tide_settings *settings)
+int tide_settings_read(struct tide_settings *settings)
 {
 	static atomic_bool warned[tide_count(table)];
 
@@ -206,4 +206,5 @@ void tide_settings_read(struct tide_settings *settings)
 				  setting->expected);
 	}
 	read_auth_key(settings);
+	return 0;
 }

@@ -30,7 +30,7 @@ struct tide_settings {
 void tide_settings_define(void);
 
 /* Reads the environment as it is now. A bad value keeps the default, and is warned of once. */
-void tide_settings_read(struct tide_settings *settings);
+int tide_settings_read(struct tide_settings *settings);
 
 /* Why an authorization key of that size cannot be used, or NULL if it can. */
 const char *tide_auth_key_fault(size_t size);

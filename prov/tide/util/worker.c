@@ -7,13 +7,28 @@
 /* Under a steady stream arming never settles, and nobody should be asleep anyway. */
 #define ARM_ATTEMPTS 4
 
+#define WINDS_PER_TIMEOUT 8
+#define WIND_MIN_MS 20
+
 static void kicked(struct tide_watch *watch, uint32_t events)
 {
 	(void) events;
 	tide_flag_lower(watch->fd);
 }
 
-int tide_worker_open(struct tide_worker *worker, bool callers_serialised, bool automatic)
+static uint32_t wind_interval(const struct tide_settings *settings)
+{
+	uint64_t shortest = settings->connect_timeout_ms;
+
+	if (settings->link_timeout_ms)
+		shortest = tide_min(shortest, settings->link_timeout_ms);
+	if (settings->linger_ms)
+		shortest = tide_min(shortest, settings->linger_ms);
+	return (uint32_t) tide_max(shortest / WINDS_PER_TIMEOUT, WIND_MIN_MS);
+}
+
+int tide_worker_open(struct tide_worker *worker, const struct tide_settings *settings,
+		     bool callers_serialised, bool automatic)
 {
 	int ret;
 
@@ -22,7 +37,9 @@ int tide_worker_open(struct tide_worker *worker, bool callers_serialised, bool a
 		.kick_fd = -1,
 		.kick.ready = kicked,
 		.control.fd = -1,
+		.service.wind_ms = wind_interval(settings),
 	};
+	tide_clock_init(&worker->service.clock);
 	tide_lock_init(&worker->lock, callers_serialised);
 	tide_list_init(&worker->pollers);
 	tide_list_init(&worker->tasks);

@@ -5,9 +5,11 @@
 #ifndef TIDE_UTIL_WORKER_H
 #define TIDE_UTIL_WORKER_H
 
+#include "util/clock.h"
 #include "util/list.h"
 #include "util/lock.h"
 #include "util/reactor.h"
+#include "util/settings.h"
 #include "util/timer.h"
 
 /* A transport's source of input. */
@@ -32,6 +34,8 @@ struct tide_service {
 	bool ticking; /* it looks in every few milliseconds, for work that the caller left */
 	int wake_fd;
 	uint64_t wakes_at;
+	struct tide_clock clock; /* of the timers; this thread winds it */
+	uint32_t wind_ms;	 /* how often, and so how much of a stop a timeout may miss */
 	struct tide_list member; /* of the process's running services */
 };
 
@@ -56,7 +60,8 @@ struct tide_worker {
 	struct tide_reactor control; /* listeners, handshakes, hang-ups: for the service thread */
 };
 
-int tide_worker_open(struct tide_worker *worker, bool callers_serialised, bool automatic);
+int tide_worker_open(struct tide_worker *worker, const struct tide_settings *settings,
+		     bool callers_serialised, bool automatic);
 
 /* The caller does not hold the lock. */
 void tide_worker_close(struct tide_worker *worker);
@@ -72,6 +77,12 @@ void tide_worker_arm(struct tide_worker *worker);
 
 /* Called before the lock is given up with tasks or sleepers outstanding. */
 void tide_worker_hand_over(struct tide_worker *worker);
+
+/* The time by which timers are set. It leaves out any for which the process was stopped. */
+static inline uint64_t tide_worker_now(const struct tide_worker *worker)
+{
+	return tide_clock_read(&worker->service.clock);
+}
 
 static inline void tide_task_init(struct tide_task *task, void (*run)(struct tide_task *))
 {
