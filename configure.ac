@@ -116,6 +116,8 @@ AS_IF([test "$enable_debug" != yes && test "$enable_sanitizer" = no], [
 	# Paired into vector loads, fields that were just stored one by one stall the pipeline.
 	TIDE_TRY_FLAG([-fno-tree-slp-vectorize], [PLUGIN_CFLAGS])
 ])
+# libfabric unloads its plugins at exit, when other threads may still be running tide's code.
+PLUGIN_LDFLAGS=-Wl,-z,nodelete
 # A sanitizer's runtime may come from the program, so its symbols stay undefined.
 AS_IF([test "$enable_sanitizer" = no], [TIDE_TRY_FLAG([-Wl,-z,defs], [PLUGIN_LDFLAGS])])
 AC_SUBST([TIDE_CFLAGS])

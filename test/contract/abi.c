@@ -5,26 +5,39 @@
 
 #include "fixture.h"
 
+/* How far past its end a newer libfabric's wrappers may call into a table. */
+#define SPARE_SLOTS 16
+
+typedef ssize_t slot_fn(void);
+
 /* Each table is its size, followed by function pointers. */
-static void expect_filled(const char *name, const void *table, size_t size)
+static slot_fn *slot_at(const void *table, size_t offset)
 {
-	size_t own_size;
-	void (*slot)(void);
+	slot_fn *slot;
+
+	memcpy(&slot, (const char *) table + offset, sizeof(slot));
+	CHECK(slot, "the slot at %zu is empty", offset);
+	return slot;
+}
+
+static void expect_filled(const char *name, const void *table, size_t size_min, size_t spare)
+{
+	size_t size;
 
 	check_case("%s", name);
 	CHECK_TRUE(table);
-	memcpy(&own_size, table, sizeof(own_size));
-	CHECK_TRUE(own_size >= size);
-	for (size_t offset = sizeof(size_t); offset < own_size; offset += sizeof(slot)) {
-		memcpy(&slot, (const char *) table + offset, sizeof(slot));
-		CHECK(slot, "the slot at %zu is empty", offset);
-	}
+	memcpy(&size, table, sizeof(size));
+	CHECK_TRUE(size >= size_min);
+	for (size_t offset = sizeof(size_t); offset < size; offset += sizeof(slot_fn *))
+		slot_at(table, offset);
+	for (size_t i = 0; i < spare; i++)
+		CHECK_EQ(slot_at(table, size + i * sizeof(slot_fn *))(), -FI_ENOSYS);
 }
 
-#define FILLED(table) expect_filled(#table, table, sizeof(*(table)))
+#define FILLED(table) expect_filled(#table, table, sizeof(size_t) + sizeof(slot_fn *), SPARE_SLOTS)
 #define OBJECT_FILLED(object) (FILLED((object)->fid.ops), FILLED((object)->ops))
 
-TEST(abi, X3_every_table_gives_its_size_and_has_no_empty_slot)
+TEST(abi, X3_every_table_has_no_empty_slot_and_spare_ones_that_refuse)
 {
 	struct node *self = node_open(CONFIG(.srx = true, .counters = true));
 	struct fid_ep *endpoints[] = {self->ep, self->srx};
@@ -38,9 +51,8 @@ TEST(abi, X3_every_table_gives_its_size_and_has_no_empty_slot)
 	FILLED(self->domain->mr);
 	FILLED(region_open(self, SMALL, REMOTE_ACCESS, 1)->mr->fid.ops);
 	for (size_t i = 0; i < COUNT_OF(endpoints); i++) {
-		const struct fi_tide_ops *extension = fi_tide_ops_of(&endpoints[i]->fid, 0);
-
-		FILLED(extension);
+		expect_filled("the extension", fi_tide_ops_of(&endpoints[i]->fid, 0),
+			      sizeof(struct fi_tide_ops), 0);
 		OBJECT_FILLED(endpoints[i]);
 		FILLED(endpoints[i]->cm);
 		FILLED(endpoints[i]->msg);
@@ -49,6 +61,18 @@ TEST(abi, X3_every_table_gives_its_size_and_has_no_empty_slot)
 		FILLED(endpoints[i]->atomic);
 		FILLED(endpoints[i]->collective);
 	}
+}
+
+TEST(abi, a_call_that_tide_does_not_offer_is_refused)
+{
+	struct node *self = node_open(CONFIG());
+	struct fid_av_set *set;
+	struct fid_mc *group;
+
+	CHECK_EQ(fi_barrier(self->ep, 0, NULL), -FI_ENOSYS);
+	CHECK_EQ(fi_join(self->ep, &self->name, 0, &group, NULL), -FI_ENOSYS);
+	CHECK_EQ(fi_av_set(self->av, &(struct fi_av_set_attr){0}, &set, NULL), -FI_ENOSYS);
+	CHECK_EQ(fi_control(&self->av->fid, FI_ENABLE, NULL), -FI_ENOSYS);
 }
 
 static void expect_no_extension(struct fid_ep *ep)

@@ -302,8 +302,7 @@ int tide_atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enum
 
 /* NOLINTEND(misc-unused-parameters) */
 
-struct fi_ops_atomic tide_atomic_ops = {
-	.size = sizeof(tide_atomic_ops),
+TIDE_OPS(fi_ops_atomic, tide_atomic_ops) = {
 	.write = write_values,
 	.writev = writev_values,
 	.writemsg = write_msg,

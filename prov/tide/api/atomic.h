@@ -4,7 +4,7 @@
 
 #include "util/compat.h"
 
-extern struct fi_ops_atomic tide_atomic_ops;
+extern struct fi_ops_atomic *tide_atomic_ops;
 
 int tide_atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
 		      struct fi_atomic_attr *attr, uint64_t flags);

@@ -101,20 +101,17 @@ static int close_av(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops fid_ops =
-	TIDE_FID_OPS(close_av, tide_no_bind, tide_no_control, tide_no_ops_open);
+static TIDE_OPS(fi_ops, fid_ops) = {
+	.close = close_av,
+};
 
-static struct tide_ops_av ops = {
-	.size = sizeof(ops),
+static TIDE_OPS(tide_ops_av, ops) = {
 	.insert = tide_av_insert,
 	.insertsvc = tide_av_insertsvc,
 	.insertsym = tide_av_insertsym,
 	.remove = remove_addresses,
 	.lookup = lookup,
 	.straddr = straddr,
-	.av_set = tide_no_av_set,
-	.insert_auth_key = tide_no_insert_auth_key,
-	.lookup_auth_key = tide_no_lookup_auth_key,
 	.set_user_id = set_user_id,
 };
 
@@ -122,7 +119,7 @@ struct tide_av *tide_av_in(const struct tide_domain *domain, struct fid *fid)
 {
 	struct tide_av *av = tide_container(fid, struct tide_av, fid.fid);
 
-	return fid->ops == &fid_ops && av->domain == domain ? av : NULL;
+	return fid->ops == fid_ops && av->domain == domain ? av : NULL;
 }
 
 int tide_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **fid,
@@ -138,7 +135,7 @@ int tide_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_
 	av = tide_zalloc(sizeof(*av));
 	if (!av)
 		return -FI_ENOMEM;
-	av->fid = (struct fid_av){{FI_CLASS_AV, context, &fid_ops}, (struct fi_ops_av *) &ops};
+	av->fid = (struct fid_av){{FI_CLASS_AV, context, fid_ops}, (struct fi_ops_av *) ops};
 	av->domain = tide_domain_of(domain);
 	av->has_user_ids = attr->flags & TIDE_FI_AV_USER_ID;
 	tide_table_init(&av->table, &av->domain->engine, (unsigned) attr->rx_ctx_bits);

@@ -250,8 +250,7 @@ static int get_peer(struct fid_ep *fid, void *name, size_t *size)
 }
 
 /* Passive endpoints have this table too: libfabric's types keep the two kinds of call apart. */
-struct fi_ops_cm tide_cm_ops = {
-	.size = sizeof(tide_cm_ops),
+TIDE_OPS(fi_ops_cm, tide_cm_ops) = {
 	.setname = set_name,
 	.getname = get_name,
 	.getpeer = get_peer,
@@ -260,5 +259,4 @@ struct fi_ops_cm tide_cm_ops = {
 	.accept = accept_request,
 	.reject = tide_pep_reject,
 	.shutdown = shut_down,
-	.join = tide_no_join,
 };

@@ -4,7 +4,7 @@
 
 #include "api/endpoint.h"
 
-extern struct fi_ops_cm tide_cm_ops;
+extern struct fi_ops_cm *tide_cm_ops;
 
 /* Turns a link's news into FI_CONNECTED, FI_SHUTDOWN or an error event. */
 void tide_cm_tell(struct tide_port *port, const struct tide_conn *conn,

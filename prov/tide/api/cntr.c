@@ -144,10 +144,12 @@ static int close_counter(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops fid_ops = TIDE_FID_OPS(close_counter, tide_no_bind, control, tide_no_ops_open);
+static TIDE_OPS(fi_ops, fid_ops) = {
+	.close = close_counter,
+	.control = control,
+};
 
-static struct fi_ops_cntr ops = {
-	.size = sizeof(ops),
+static TIDE_OPS(fi_ops_cntr, ops) = {
 	.read = read_value,
 	.readerr = read_errors,
 	.add = add_value,
@@ -159,8 +161,8 @@ static struct fi_ops_cntr ops = {
 
 struct tide_counter *tide_counter_in(const struct tide_domain *domain, struct fid *fid)
 {
-	return fid->ops == &fid_ops && cntr_of(fid)->domain == domain ? &cntr_of(fid)->counter
-								      : NULL;
+	return fid->ops == fid_ops && cntr_of(fid)->domain == domain ? &cntr_of(fid)->counter
+								     : NULL;
 }
 
 int tide_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **fid,
@@ -178,7 +180,7 @@ int tide_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct 
 	cntr = tide_zalloc(sizeof(*cntr));
 	if (!cntr)
 		return -FI_ENOMEM;
-	cntr->fid = (struct fid_cntr){{FI_CLASS_CNTR, context, &fid_ops}, &ops};
+	cntr->fid = (struct fid_cntr){{FI_CLASS_CNTR, context, fid_ops}, ops};
 	cntr->wait_obj = attr->wait_obj;
 	cntr->domain = tide_domain_of(domain);
 

@@ -112,34 +112,27 @@ static int set_option(fid_t fid, int level, int name, const void *value, size_t 
 }
 
 /* Deprecated, and without meaning where each peer has a queue of its own. */
-static ssize_t size_left(struct fid_ep *fid)
-{
-	(void) fid;
-	return -FI_ENOSYS;
-}
-
-struct fi_ops_ep tide_ep_ops = {
-	.size = sizeof(tide_ep_ops),
+TIDE_OPS(fi_ops_ep, tide_ep_ops) = {
 	.cancel = cancel,
 	.getopt = get_option,
 	.setopt = set_option,
 	.tx_ctx = tide_scalable_tx_open,
 	.rx_ctx = tide_scalable_rx_open,
-	.rx_size_left = size_left,
-	.tx_size_left = size_left,
 };
+
+static TIDE_OPS(fi_ops_collective, no_collectives) = {0};
 
 void tide_context_init(struct tide_context *context, struct tide_domain *domain, struct fid fid)
 {
 	*context = (struct tide_context){
 		.fid = {.fid = fid,
-			.ops = &tide_ep_ops,
-			.cm = &tide_cm_ops,
-			.msg = &tide_msg_ops,
-			.rma = &tide_rma_ops,
-			.tagged = &tide_tagged_ops,
-			.atomic = &tide_atomic_ops,
-			.collective = &tide_no_collectives},
+			.ops = tide_ep_ops,
+			.cm = tide_cm_ops,
+			.msg = tide_msg_ops,
+			.rma = tide_rma_ops,
+			.tagged = tide_tagged_ops,
+			.atomic = tide_atomic_ops,
+			.collective = no_collectives},
 		.worker = &domain->engine.worker,
 		.domain = domain,
 	};

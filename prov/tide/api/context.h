@@ -25,10 +25,10 @@ void tide_context_init(struct tide_context *context, struct tide_domain *domain,
 /* FI_GETOPSFLAG and FI_SETOPSFLAG. */
 int tide_context_control(struct tide_context *context, int command, void *argument);
 
-extern struct fi_ops_ep tide_ep_ops; /* passive endpoints have it too, for their options */
-extern struct fi_ops_msg tide_msg_ops;
-extern struct fi_ops_tagged tide_tagged_ops;
-extern struct fi_ops_rma tide_rma_ops;
+extern struct fi_ops_ep *tide_ep_ops; /* passive endpoints have it too, for their options */
+extern struct fi_ops_msg *tide_msg_ops;
+extern struct fi_ops_tagged *tide_tagged_ops;
+extern struct fi_ops_rma *tide_rma_ops;
 
 /* What any request may carry. FI_MORE is a hint that gathering has no need of. */
 #define TIDE_TX_FLAGS                                                                              \

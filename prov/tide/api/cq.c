@@ -296,10 +296,12 @@ static int close_queue(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops fid_ops = TIDE_FID_OPS(close_queue, tide_no_bind, control, tide_no_ops_open);
+static TIDE_OPS(fi_ops, fid_ops) = {
+	.close = close_queue,
+	.control = control,
+};
 
-static struct fi_ops_cq ops = {
-	.size = sizeof(ops),
+static TIDE_OPS(fi_ops_cq, ops) = {
 	.read = read_queue,
 	.readfrom = read_from,
 	.readerr = read_error,
@@ -311,7 +313,7 @@ static struct fi_ops_cq ops = {
 
 struct tide_cq *tide_cq_in(const struct tide_domain *domain, struct fid *fid)
 {
-	return fid->ops == &fid_ops && queue_of(fid)->domain == domain ? &queue_of(fid)->cq : NULL;
+	return fid->ops == fid_ops && queue_of(fid)->domain == domain ? &queue_of(fid)->cq : NULL;
 }
 
 int tide_fid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **fid,
@@ -335,7 +337,7 @@ int tide_fid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct 
 	queue = tide_zalloc(sizeof(*queue));
 	if (!queue)
 		return -FI_ENOMEM;
-	queue->fid = (struct fid_cq){{FI_CLASS_CQ, context, &fid_ops}, &ops};
+	queue->fid = (struct fid_cq){{FI_CLASS_CQ, context, fid_ops}, ops};
 	queue->entry_size = entry_sizes[attr->format];
 	queue->wait_obj = attr->wait_obj;
 	queue->domain = tide_domain_of(domain);

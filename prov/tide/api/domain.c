@@ -40,21 +40,20 @@ static int open_endpoint_with_flags(struct fid_domain *domain, struct fi_info *i
 	return flags ? -FI_EBADFLAGS : tide_endpoint_open(domain, info, ep, context);
 }
 
-static struct fi_ops fid_ops =
-	TIDE_FID_OPS(close_domain, bind_domain, tide_no_control, tide_no_ops_open);
+static TIDE_OPS(fi_ops, fid_ops) = {
+	.close = close_domain,
+	.bind = bind_domain,
+};
 
-static struct fi_ops_domain ops = {
-	.size = sizeof(ops),
+static TIDE_OPS(fi_ops_domain, ops) = {
 	.av_open = tide_av_open,
 	.cq_open = tide_fid_cq_open,
 	.endpoint = tide_endpoint_open,
 	.scalable_ep = tide_endpoint_open_scalable,
 	.cntr_open = tide_cntr_open,
-	.poll_open = tide_no_poll_set,
 	.stx_ctx = tide_stx_open,
 	.srx_ctx = tide_shared_rx_open,
 	.query_atomic = tide_atomic_query,
-	.query_collective = tide_no_collective,
 	.endpoint2 = open_endpoint_with_flags,
 };
 
@@ -93,7 +92,7 @@ int tide_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct
 		tide_free(domain);
 		return ret;
 	}
-	domain->fid = (struct fid_domain){{FI_CLASS_DOMAIN, context, &fid_ops}, &ops, &tide_mr_ops};
+	domain->fid = (struct fid_domain){{FI_CLASS_DOMAIN, context, fid_ops}, ops, tide_mr_ops};
 	domain->fabric = fabric;
 	atomic_fetch_add(&fabric->users, 1);
 	*fid = &domain->fid;

@@ -196,8 +196,12 @@ static int close_endpoint(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops fid_ops =
-	TIDE_FID_OPS(close_endpoint, bind_endpoint, control, tide_extension_open);
+static TIDE_OPS(fi_ops, fid_ops) = {
+	.close = close_endpoint,
+	.bind = bind_endpoint,
+	.control = control,
+	.ops_open = tide_extension_open,
+};
 
 static size_t context_count(const struct tide_endpoint *endpoint, size_t asked)
 {
@@ -314,12 +318,12 @@ int tide_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct f
 		       void *context)
 {
 	return open_endpoint(tide_domain_of(domain), info,
-			     (struct fid){FI_CLASS_EP, context, &fid_ops}, fid);
+			     (struct fid){FI_CLASS_EP, context, fid_ops}, fid);
 }
 
 int tide_endpoint_open_scalable(struct fid_domain *domain, struct fi_info *info,
 				struct fid_ep **fid, void *context)
 {
 	return open_endpoint(tide_domain_of(domain), info,
-			     (struct fid){FI_CLASS_SEP, context, &fid_ops}, fid);
+			     (struct fid){FI_CLASS_SEP, context, fid_ops}, fid);
 }

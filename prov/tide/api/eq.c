@@ -230,10 +230,12 @@ static int close_eq(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops fid_ops = TIDE_FID_OPS(close_eq, tide_no_bind, control, tide_no_ops_open);
+static TIDE_OPS(fi_ops, fid_ops) = {
+	.close = close_eq,
+	.control = control,
+};
 
-static struct fi_ops_eq ops = {
-	.size = sizeof(ops),
+static TIDE_OPS(fi_ops_eq, ops) = {
 	.read = read_event,
 	.readerr = read_error,
 	.write = write_event,
@@ -249,7 +251,7 @@ void tide_eq_share(struct tide_eq **eq, struct tide_eq *other)
 
 int tide_eq_bind(struct tide_eq **eq, struct fid *fid)
 {
-	if (*eq || !fid || fid->ops != &fid_ops)
+	if (*eq || !fid || fid->ops != fid_ops)
 		return -FI_EINVAL;
 	tide_eq_share(eq, eq_of(fid));
 	return 0;
@@ -289,7 +291,7 @@ int tide_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_
 		tide_fd_close(&ret);
 		return -FI_ENOMEM;
 	}
-	eq->fid = (struct fid_eq){{FI_CLASS_EQ, context, &fid_ops}, &ops};
+	eq->fid = (struct fid_eq){{FI_CLASS_EQ, context, fid_ops}, ops};
 	eq->fabric = tide_fabric_of(fabric);
 	eq->generation = tide_process_generation();
 	eq->wait_obj = attr->wait_obj;

@@ -76,8 +76,7 @@ static void free_entry(void *entry)
 	tide_foreign_leave(foreign);
 }
 
-static struct tide_ops_srx_owner srx_owner_ops = {
-	.size = sizeof(srx_owner_ops),
+static TIDE_OPS(tide_ops_srx_owner, srx_owner_ops) = {
 	.get_msg = get_untagged,
 	.get_tag = get_tagged,
 	.queue_msg = queue,
@@ -126,8 +125,7 @@ static ssize_t write_error(struct tide_fid_peer_cq *cq, const struct fi_cq_err_e
 					       .overflow = entry->olen});
 }
 
-static struct tide_ops_cq_owner cq_owner_ops = {
-	.size = sizeof(cq_owner_ops),
+static TIDE_OPS(tide_ops_cq_owner, cq_owner_ops) = {
 	.write = write_completion,
 	.writeerr = write_error,
 };
@@ -154,8 +152,7 @@ static int set_option(fid_t fid, int level, int name, const void *value, size_t 
 }
 
 /* The rest of the table, and of the endpoint, is of no use to another provider. */
-static struct fi_ops_ep ep_ops = {
-	.size = offsetof(struct fi_ops_ep, tx_ctx),
+static TIDE_OPS(fi_ops_ep, ep_ops) = {
 	.cancel = cancel,
 	.getopt = get_option,
 	.setopt = set_option,
@@ -190,10 +187,13 @@ static int close_cq(struct fid *fid)
 	return release(export_of_cq(fid));
 }
 
-static struct fi_ops srx_ops =
-	TIDE_FID_OPS(close_srx, tide_no_bind, tide_no_control, tide_no_ops_open);
-static struct fi_ops cq_ops =
-	TIDE_FID_OPS(close_cq, tide_no_bind, tide_no_control, tide_no_ops_open);
+static TIDE_OPS(fi_ops, srx_ops) = {
+	.close = close_srx,
+};
+
+static TIDE_OPS(fi_ops, cq_ops) = {
+	.close = close_cq,
+};
 
 static int open_export(struct tide_export *exported, struct tide_context *shared,
 		       struct tide_cq *cq)
@@ -202,10 +202,10 @@ static int open_export(struct tide_export *exported, struct tide_context *shared
 	int ret;
 
 	*exported = (struct tide_export){
-		.foreign.fid = {.ep_fid = {.fid = {FI_CLASS_PEER_SRX, NULL, &srx_ops},
-					   .ops = &ep_ops},
-				.owner_ops = &srx_owner_ops},
-		.cq = {{FI_CLASS_PEER_CQ, NULL, &cq_ops}, &cq_owner_ops},
+		.foreign.fid = {.ep_fid = {.fid = {FI_CLASS_PEER_SRX, NULL, srx_ops},
+					   .ops = ep_ops},
+				.owner_ops = srx_owner_ops},
+		.cq = {{FI_CLASS_PEER_CQ, NULL, cq_ops}, cq_owner_ops},
 		.shared = shared,
 		.open = 2,
 	};

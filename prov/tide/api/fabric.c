@@ -50,15 +50,14 @@ static int open_domain_with_flags(struct fid_fabric *fabric, struct fi_info *inf
 	return flags ? -FI_EBADFLAGS : tide_domain_open(fabric, info, domain, context);
 }
 
-static struct fi_ops fid_ops =
-	TIDE_FID_OPS(close_fabric, tide_no_bind, tide_no_control, tide_no_ops_open);
+static TIDE_OPS(fi_ops, fid_ops) = {
+	.close = close_fabric,
+};
 
-static struct fi_ops_fabric ops = {
-	.size = sizeof(ops),
+static TIDE_OPS(fi_ops_fabric, ops) = {
 	.domain = tide_domain_open,
 	.passive_ep = tide_pep_open,
 	.eq_open = tide_eq_open,
-	.wait_open = tide_no_wait_set,
 	.trywait = trywait,
 	.domain2 = open_domain_with_flags,
 };
@@ -72,7 +71,7 @@ int tide_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void 
 	fabric = tide_zalloc(sizeof(*fabric));
 	if (!fabric)
 		return -FI_ENOMEM;
-	fabric->fid = (struct fid_fabric){.fid = {FI_CLASS_FABRIC, context, &fid_ops}, .ops = &ops};
+	fabric->fid = (struct fid_fabric){.fid = {FI_CLASS_FABRIC, context, fid_ops}, .ops = ops};
 	fabric->version = attr->api_version;
 	fabric->generation = tide_process_generation();
 	pthread_mutex_init(&fabric->mutex, NULL);

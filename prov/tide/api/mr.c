@@ -65,7 +65,11 @@ static int control(struct fid *fid, int command, void *argument)
 	return command == FI_ENABLE || command == FI_REFRESH ? 0 : -FI_ENOSYS;
 }
 
-static struct fi_ops fid_ops = TIDE_FID_OPS(close_mr, bind_mr, control, tide_no_ops_open);
+static TIDE_OPS(fi_ops, fid_ops) = {
+	.close = close_mr,
+	.bind = bind_mr,
+	.control = control,
+};
 
 static int expose(struct tide_mr *mr)
 {
@@ -113,7 +117,7 @@ static int register_vector(struct fid *domain_fid, const struct iovec *iov, size
 		tide_free(mr);
 		return ret;
 	}
-	mr->fid = (struct fid_mr){{FI_CLASS_MR, context, &fid_ops}, mr, mr->region.key};
+	mr->fid = (struct fid_mr){{FI_CLASS_MR, context, fid_ops}, mr, mr->region.key};
 	atomic_fetch_add(&domain->users, 1);
 	*fid = &mr->fid;
 	return 0;
@@ -137,8 +141,7 @@ static int register_by_attr(struct fid *domain, const struct fi_mr_attr *attr, u
 			       attr->requested_key, flags, fid, attr->context);
 }
 
-struct fi_ops_mr tide_mr_ops = {
-	.size = sizeof(tide_mr_ops),
+TIDE_OPS(fi_ops_mr, tide_mr_ops) = {
 	.reg = register_buffer,
 	.regv = register_vector,
 	.regattr = register_by_attr,

@@ -4,6 +4,6 @@
 
 #include "api/domain.h"
 
-extern struct fi_ops_mr tide_mr_ops;
+extern struct fi_ops_mr *tide_mr_ops;
 
 #endif

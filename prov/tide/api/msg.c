@@ -342,8 +342,7 @@ static ssize_t tagged_injectdata(struct fid_ep *fid, const void *bytes, size_t s
 
 /* NOLINTEND(misc-unused-parameters) */
 
-struct fi_ops_msg tide_msg_ops = {
-	.size = sizeof(tide_msg_ops),
+TIDE_OPS(fi_ops_msg, tide_msg_ops) = {
 	.recv = msg_recv,
 	.recvv = msg_recvv,
 	.recvmsg = msg_recvmsg,
@@ -355,8 +354,7 @@ struct fi_ops_msg tide_msg_ops = {
 	.injectdata = msg_injectdata,
 };
 
-struct fi_ops_tagged tide_tagged_ops = {
-	.size = sizeof(tide_tagged_ops),
+TIDE_OPS(fi_ops_tagged, tide_tagged_ops) = {
 	.recv = tagged_recv,
 	.recvv = tagged_recvv,
 	.recvmsg = tagged_recvmsg,

@@ -169,7 +169,11 @@ static int control(struct fid *fid, int command, void *argument)
 	return command == FI_BACKLOG ? 0 : -FI_ENOSYS;
 }
 
-static struct fi_ops fid_ops = TIDE_FID_OPS(close_pep, bind_pep, control, tide_no_ops_open);
+static TIDE_OPS(fi_ops, fid_ops) = {
+	.close = close_pep,
+	.bind = bind_pep,
+	.control = control,
+};
 
 static int set_up(struct tide_pep *pep, const struct fi_info *info, const struct tide_hints *asked,
 		  const struct tide_settings *settings)
@@ -211,7 +215,7 @@ int tide_pep_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fi
 		tide_free(pep);
 		return ret;
 	}
-	pep->fid = (struct fid_pep){{FI_CLASS_PEP, context, &fid_ops}, &tide_ep_ops, &tide_cm_ops};
+	pep->fid = (struct fid_pep){{FI_CLASS_PEP, context, fid_ops}, tide_ep_ops, tide_cm_ops};
 	pep->fabric = fabric;
 	tide_list_init(&pep->member);
 	tide_listener_init(&pep->listener, &pep->worker, &pep->identity, opened);

@@ -66,8 +66,9 @@ static int close_request(struct fid *fid)
 	return tide_fabric_inherited(fabric) ? 0 : tide_request_reject(fabric, fid, NULL, 0);
 }
 
-static struct fi_ops fid_ops =
-	TIDE_FID_OPS(close_request, tide_no_bind, tide_no_control, tide_no_ops_open);
+static TIDE_OPS(fi_ops, fid_ops) = {
+	.close = close_request,
+};
 
 struct fid *tide_request_create(struct tide_fabric *fabric, const struct tide_pep *pep,
 				struct tide_call *call, const struct tide_addr *called)
@@ -77,7 +78,7 @@ struct fid *tide_request_create(struct tide_fabric *fabric, const struct tide_pe
 	if (!request)
 		return NULL;
 	*request = (struct request){
-		.fid = {FI_CLASS_CONNREQ, NULL, &fid_ops},
+		.fid = {FI_CLASS_CONNREQ, NULL, fid_ops},
 		.fabric = fabric,
 		.pep = pep,
 		.call = call,

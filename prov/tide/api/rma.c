@@ -168,8 +168,7 @@ static ssize_t rma_injectdata(struct fid_ep *fid, const void *bytes, size_t size
 
 /* NOLINTEND(misc-unused-parameters) */
 
-struct fi_ops_rma tide_rma_ops = {
-	.size = sizeof(tide_rma_ops),
+TIDE_OPS(fi_ops_rma, tide_rma_ops) = {
 	.read = rma_read,
 	.readv = rma_readv,
 	.readmsg = rma_readmsg,

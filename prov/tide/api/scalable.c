@@ -87,7 +87,12 @@ static int control(struct fid *fid, int command, void *argument)
 	return ret;
 }
 
-static struct fi_ops fid_ops = TIDE_FID_OPS(close_lane, bind_lane, control, tide_extension_open);
+static TIDE_OPS(fi_ops, fid_ops) = {
+	.close = close_lane,
+	.bind = bind_lane,
+	.control = control,
+	.ops_open = tide_extension_open,
+};
 
 static int seat(struct lane *lane, struct tide_endpoint *endpoint, int index)
 {
@@ -142,7 +147,7 @@ int tide_scalable_tx_open(struct fid_ep *scalable, int index, struct fi_tx_attr 
 	int ret = attr && attr->op_flags & ~TIDE_TX_OP_FLAGS
 			  ? -FI_EINVAL
 			  : open_lane(scalable, index,
-				      (struct fid){FI_CLASS_TX_CTX, context, &fid_ops}, fid);
+				      (struct fid){FI_CLASS_TX_CTX, context, fid_ops}, fid);
 
 	if (!ret && attr)
 		tide_context_of(&(*fid)->fid)->tx_flags = attr->op_flags;
@@ -155,7 +160,7 @@ int tide_scalable_rx_open(struct fid_ep *scalable, int index, struct fi_rx_attr 
 	int ret = attr && attr->op_flags & ~TIDE_RX_OP_FLAGS
 			  ? -FI_EINVAL
 			  : open_lane(scalable, index,
-				      (struct fid){FI_CLASS_RX_CTX, context, &fid_ops}, fid);
+				      (struct fid){FI_CLASS_RX_CTX, context, fid_ops}, fid);
 
 	if (!ret && attr)
 		tide_context_of(&(*fid)->fid)->rx_flags = attr->op_flags;

@@ -77,13 +77,17 @@ static int control_rx(struct fid *fid, int command, void *argument)
 				    : tide_context_control(tide_context_of(fid), command, argument);
 }
 
-static struct fi_ops rx_ops = TIDE_FID_OPS(close_rx, bind_rx, control_rx, tide_extension_open);
+static TIDE_OPS(fi_ops, rx_ops) = {
+	.close = close_rx,
+	.bind = bind_rx,
+	.control = control_rx,
+	.ops_open = tide_extension_open,
+};
 
 struct tide_srx *tide_shared_rx_in(const struct tide_domain *domain, struct fid *fid)
 {
-	return fid->ops == &rx_ops && shared_of(fid)->context.domain == domain
-		       ? &shared_of(fid)->srx
-		       : NULL;
+	return fid->ops == rx_ops && shared_of(fid)->context.domain == domain ? &shared_of(fid)->srx
+									      : NULL;
 }
 
 int tide_shared_rx_open(struct fid_domain *domain_fid, struct fi_rx_attr *attr, struct fid_ep **fid,
@@ -99,7 +103,7 @@ int tide_shared_rx_open(struct fid_domain *domain_fid, struct fi_rx_attr *attr, 
 	if (!shared)
 		return -FI_ENOMEM;
 	tide_context_init(&shared->context, domain,
-			  (struct fid){FI_CLASS_SRX_CTX, context, &rx_ops});
+			  (struct fid){FI_CLASS_SRX_CTX, context, rx_ops});
 	shared->context.srx = shared->context.options = &shared->srx;
 	shared->context.rx_flags = attr ? attr->op_flags : 0;
 
@@ -123,14 +127,15 @@ static int close_tx(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops tx_ops =
-	TIDE_FID_OPS(close_tx, tide_no_bind, tide_no_control, tide_no_ops_open);
+static TIDE_OPS(fi_ops, tx_ops) = {
+	.close = close_tx,
+};
 
 int tide_stx_bind(struct tide_stx **stx, const struct tide_domain *domain, struct fid *fid)
 {
 	struct tide_stx *other = tide_container(fid, struct tide_stx, fid.fid);
 
-	if (*stx || fid->ops != &tx_ops || other->domain != domain)
+	if (*stx || fid->ops != tx_ops || other->domain != domain)
 		return -FI_EINVAL;
 	atomic_fetch_add(&other->users, 1);
 	*stx = other;
@@ -154,7 +159,7 @@ int tide_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid
 	stx = tide_zalloc(sizeof(*stx));
 	if (!stx)
 		return -FI_ENOMEM;
-	stx->fid.fid = (struct fid){FI_CLASS_STX_CTX, context, &tx_ops};
+	stx->fid.fid = (struct fid){FI_CLASS_STX_CTX, context, tx_ops};
 	stx->domain = tide_domain_of(domain);
 	atomic_fetch_add(&stx->domain->users, 1);
 	*fid = &stx->fid;

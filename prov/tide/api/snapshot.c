@@ -16,12 +16,14 @@ static int close_snapshot(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops fid_ops =
-	TIDE_FID_OPS(close_snapshot, tide_no_bind, tide_no_control, tide_extension_open);
+static TIDE_OPS(fi_ops, fid_ops) = {
+	.close = close_snapshot,
+	.ops_open = tide_extension_open,
+};
 
 bool tide_is_snapshot(const struct fid *fid)
 {
-	return fid->ops == &fid_ops;
+	return fid->ops == fid_ops;
 }
 
 static enum fi_tide_link_state state_of(const struct tide_link *link)
@@ -95,7 +97,7 @@ int tide_snapshot_take(struct tide_port *port, struct tide_peer *peer, struct fi
 
 	if (!snapshot)
 		return -FI_ENOMEM;
-	snapshot->fid = (struct fid){FI_CLASS_UNSPEC, NULL, &fid_ops};
+	snapshot->fid = (struct fid){FI_CLASS_UNSPEC, NULL, fid_ops};
 	if (peer)
 		look_at(snapshot->values, port, peer);
 	*fid = &snapshot->fid;

@@ -21,8 +21,8 @@
 
 #include "util/base.h"
 
-/* The newest API that tide has been checked against, whichever headers it is built on. */
-#define TIDE_FI_VERSION FI_VERSION(2, 6)
+/* tide serves every API of a major version that it knows, since minor versions only add to it. */
+#define TIDE_FI_VERSION_MAX FI_VERSION(2, UINT16_MAX)
 
 #define TIDE_FI_AV_USER_ID (1ULL << 41)
 
