@@ -1,148 +1,102 @@
 #include "util/settings.h"
 
-#include <ctype.h>
-#include <stdatomic.h>
+#include <assert.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "util/compat.h"
 #include "util/log.h"
+#include "util/settings_parse.h"
 
-/* Stores the value in the setting's field and returns true, or leaves the field alone. */
-typedef bool parser(const char *text, void *field);
+#define PREFIX "FI_TIDE_"
+#define KEY_VARIABLE "FI_TIDE_AUTH_KEY"
+
+/* How much of a refused value is shown. */
+#define SHOWN_MAX 48
+
+/* Stores the value in the setting's field. Returns -FI_EINVAL if the text is at fault. */
+typedef int parser(const char *text, void *field);
 
 struct setting {
 	const char *name;
 	const char *variable;
 	const char *help;
 	const char *expected;
-	const char *fallback; /* the default, spelled as a user would */
+	const char *preset; /* the default, spelled as a user would; NULL leaves the field zero */
 	parser *parse;
 	size_t offset;
 };
 
+struct shown {
+	char text[SHOWN_MAX * sizeof("\\xff") + sizeof("...")];
+};
+
+static const char *const transport_names[TIDE_TRANSPORTS] = {
+	[TIDE_SHM] = "shm",
+	[TIDE_VERBS] = "verbs",
+	[TIDE_TCP] = "tcp",
+};
+
 const char *tide_transport_name(enum tide_transport transport)
 {
-	static const char *const names[TIDE_TRANSPORTS] = {
-		[TIDE_SHM] = "shm",
-		[TIDE_VERBS] = "verbs",
-		[TIDE_TCP] = "tcp",
-	};
-
-	return transport < TIDE_TRANSPORTS ? names[transport] : "none";
+	return transport < TIDE_TRANSPORTS ? transport_names[transport] : "none";
 }
 
-/* Returns what follows the digits, or NULL. strtoull alone would take a sign and wrap it. */
-static const char *parse_number(const char *text, uint64_t *number)
+static int parse_time(const char *text, void *field)
 {
-	char *end;
-
-	if (!isdigit((unsigned char) *text))
-		return NULL;
-	errno = 0;
-	*number = strtoull(text, &end, 10);
-	return errno ? NULL : end;
+	return tide_parse_time(text, field);
 }
 
-static bool parse_time(const char *text, void *field)
+static int parse_positive_time(const char *text, void *field)
 {
-	uint64_t ms;
-	const char *rest = parse_number(text, &ms);
+	uint32_t *ms = field;
 
-	if (!rest || *rest || ms > INT32_MAX)
-		return false;
-	*(uint32_t *) field = (uint32_t) ms;
-	return true;
+	return tide_parse_time(text, ms) || !*ms ? -FI_EINVAL : 0;
 }
 
-static bool parse_positive_time(const char *text, void *field)
+static int parse_size(const char *text, void *field)
 {
-	return text[strspn(text, "0")] && parse_time(text, field);
+	return tide_parse_size(text, field);
 }
 
-static bool parse_size(const char *text, void *field)
+static int parse_transports(const char *text, void *field)
 {
-	static const char units[] = "KMG";
-	uint64_t size;
-	const char *rest = parse_number(text, &size);
-	unsigned shift = 0;
-
-	if (!rest)
-		return false;
-	if (*rest) {
-		const char *unit = strchr(units, toupper((unsigned char) *rest));
-
-		if (!unit || rest[1])
-			return false;
-		shift = 10 * (unsigned) (unit - units + 1);
-	}
-	if (size > (uint64_t) INT64_MAX >> shift)
-		return false;
-	*(uint64_t *) field = size << shift;
-	return true;
+	return tide_parse_choices(text, transport_names, TIDE_TRANSPORTS, field);
 }
 
-static unsigned transport_bit(const char *word, size_t length)
+static int parse_interfaces(const char *text, void *field)
 {
-	for (enum tide_transport transport = 0; transport < TIDE_TRANSPORTS; transport++) {
-		const char *name = tide_transport_name(transport);
-
-		if (length == strlen(name) && !strncasecmp(word, name, length))
-			return 1U << transport;
-	}
-	return 0;
-}
-
-static bool parse_transports(const char *text, void *field)
-{
-	unsigned transports = 0;
-
-	while (*text) {
-		size_t length = strcspn(text, ", ");
-		unsigned bit = transport_bit(text, length);
-
-		if (!bit)
-			return false;
-		transports |= bit;
-		text += length + strspn(text + length, ", ");
-	}
-	*(unsigned *) field = transports;
-	return true;
-}
-
-static bool parse_interfaces(const char *text, void *field)
-{
-	size_t size = strlen(text) + 1;
-
-	if (size > sizeof(((struct tide_settings *) NULL)->iface))
-		return false;
-	memcpy(field, text, size);
-	return true;
+	return tide_parse_interfaces(text, field, TIDE_IFACE_LIST_MAX);
 }
 
 #define FIELD(member) offsetof(struct tide_settings, member)
+#define A_TIME(least) "a time from " least " to 596h, such as 500ms, 30s or 2min"
 
 static const struct setting table[] = {
 	{"iface", "FI_TIDE_IFACE", "The network interfaces to use",
-	 "a list of names with commas, of up to 255 characters", "", parse_interfaces,
-	 FIELD(iface)},
+	 "a list of interface names, such as eth0,ib0 or ^docker0, that leaves at least one of "
+	 "this host's",
+	 NULL, parse_interfaces, FIELD(iface)},
 	{"transports", "FI_TIDE_TRANSPORTS", "The transports to use",
-	 "a list out of shm, verbs and tcp", "shm,verbs,tcp", parse_transports, FIELD(transports)},
-	{"link_ping_ms", "FI_TIDE_LINK_PING_MS", "How often an idle link is pinged",
-	 "milliseconds, at least 1", "30000", parse_positive_time, FIELD(ping_ms)},
+	 "a list out of shm, verbs and tcp, such as shm,tcp or ^verbs, that leaves at least one",
+	 "all", parse_transports, FIELD(transports)},
+	{"link_ping_ms", "FI_TIDE_LINK_PING_MS", "How often an idle link is pinged", A_TIME("1ms"),
+	 "30s", parse_positive_time, FIELD(ping_ms)},
 	{"link_timeout_ms", "FI_TIDE_LINK_TIMEOUT_MS",
 	 "How long a peer may be silent before its link is resumed or reset",
-	 "milliseconds, or 0 for ever", "60000", parse_time, FIELD(link_timeout_ms)},
+	 A_TIME("1ms") ", or 0 for ever", "60s", parse_time, FIELD(link_timeout_ms)},
 	{"connect_timeout_ms", "FI_TIDE_CONNECT_TIMEOUT_MS",
-	 "How long a send waits for an address to answer", "milliseconds, at least 1", "30000",
+	 "How long a send waits for an address to answer", A_TIME("1ms"), "30s",
 	 parse_positive_time, FIELD(connect_timeout_ms)},
 	{"linger_ms", "FI_TIDE_LINGER_MS",
-	 "How long closing an endpoint waits for completed sends to reach their peers",
-	 "milliseconds", "10000", parse_time, FIELD(linger_ms)},
+	 "How long closing an endpoint waits for completed sends to reach their peers", A_TIME("0"),
+	 "10s", parse_time, FIELD(linger_ms)},
 	{"unexpected_max", "FI_TIDE_UNEXPECTED_MAX",
 	 "The memory that each receive context may spend on unexpected messages",
-	 "bytes, with an optional K, M or G", "512M", parse_size, FIELD(unexpected_max)},
+	 "a size, such as 65536, 64MB or 1.5GiB", "512MiB", parse_size, FIELD(unexpected_max)},
 };
 
 /* Each is declared a string, because libfabric's own parsing of numbers checks nothing. */
@@ -151,7 +105,7 @@ void tide_settings_define(void)
 	for (size_t i = 0; i < tide_count(table); i++)
 		fi_param_define(&tide_provider, table[i].name, FI_PARAM_STRING,
 				"%s: %s (default: %s)", table[i].help, table[i].expected,
-				*table[i].fallback ? table[i].fallback : "all");
+				table[i].preset ? table[i].preset : "all");
 	fi_param_define(&tide_provider, "auth_key", FI_PARAM_STRING,
 			"A secret that a peer must hold to get a link, unless the application "
 			"gives its own: 1 to %d characters (default: none)",
@@ -168,43 +122,106 @@ const char *tide_auth_key_fault(size_t size)
 #endif
 }
 
-/* Not through fi_param_get, which logs the values that it reads. */
-static void read_auth_key(struct tide_settings *settings)
+/* Makes text from the environment fit on one line, with nothing in it that a terminal obeys. */
+static struct shown show(const char *text, size_t length)
 {
-	static atomic_bool warned;
-	const char *key = getenv("FI_TIDE_AUTH_KEY");
+	struct shown shown = {""};
+	char *end = shown.text;
+
+	for (size_t i = 0; i < tide_min(length, SHOWN_MAX); i++) {
+		unsigned char byte = (unsigned char) text[i];
+
+		if (byte >= ' ' && byte <= '~')
+			*end++ = (char) byte;
+		else
+			end += snprintf(end, sizeof("\\xff"), "\\x%02x", byte);
+	}
+	if (length > SHOWN_MAX)
+		memcpy(end, "...", sizeof("..."));
+	return shown;
+}
+
+static int read_setting(const struct setting *setting, struct tide_settings *settings)
+{
+	static atomic_bool alerted[tide_count(table)];
+	void *field = (char *) settings + setting->offset;
+	char *text = NULL;
+	int ret;
+
+	if (fi_param_get_str(&tide_provider, setting->name, &text) || !text ||
+	    tide_parse_is_empty(text)) {
+		ret = setting->preset ? setting->parse(setting->preset, field) : 0;
+		assert(!ret);
+		return ret;
+	}
+	ret = setting->parse(text, field);
+	if (ret == -FI_EINVAL)
+		tide_alert_once(&alerted[setting - table], "%s=\"%s\" is refused: expected %s",
+				setting->variable, show(text, strlen(text)).text,
+				setting->expected);
+	return ret;
+}
+
+/* The key is taken byte for byte, and not through fi_param_get, which logs what it reads. */
+static int read_auth_key(struct tide_settings *settings)
+{
+	const char *key = getenv(KEY_VARIABLE);
 	const char *fault;
 
 	if (!key)
-		return;
+		return 0;
 	fault = tide_auth_key_fault(strlen(key));
 	if (fault) {
-		settings->auth_key_invalid = true;
-		if (!atomic_exchange(&warned, true))
-			tide_warn(CORE, "FI_TIDE_AUTH_KEY is unusable: %s\n", fault);
-		return;
+		tide_alert(KEY_VARIABLE " is refused: %s", fault);
+		return -FI_EINVAL;
 	}
 	settings->auth_key_size = strlen(key);
 	memcpy(settings->auth_key, key, settings->auth_key_size);
+	return 0;
+}
+
+static bool assigns(const char *entry, const char *variable)
+{
+	size_t length = strlen(variable);
+
+	return !strncmp(entry, variable, length) && entry[length] == '=';
+}
+
+static bool assigns_a_setting(const char *entry)
+{
+	for (size_t i = 0; i < tide_count(table); i++) {
+		if (assigns(entry, table[i].variable))
+			return true;
+	}
+	return assigns(entry, KEY_VARIABLE);
+}
+
+/*
+ * An unknown name does not stop tide, because it may be meant for a later release on another host
+ * of the job. Its value is not shown, because it may be the key.
+ */
+static void point_out_unknown_names(void)
+{
+	for (char **entry = environ; entry && *entry; entry++) {
+		if (!strncasecmp(*entry, PREFIX, strlen(PREFIX)) && !assigns_a_setting(*entry))
+			tide_alert("%s is not a setting and has no effect; \"fi_info -e -g TIDE\" "
+				   "lists the settings",
+				   show(*entry, strcspn(*entry, "=")).text);
+	}
 }
 
 int tide_settings_read(struct tide_settings *settings)
 {
-	static atomic_bool warned[tide_count(table)];
+	int ret;
 
 	memset(settings, 0, sizeof(*settings));
+	point_out_unknown_names();
+	ret = read_auth_key(settings);
+	/* Reading goes on after a refusal, so that one run shows every value that needs mending. */
 	for (size_t i = 0; i < tide_count(table); i++) {
-		const struct setting *setting = &table[i];
-		void *field = (char *) settings + setting->offset;
-		char *text = NULL;
+		int error = read_setting(&table[i], settings);
 
-		setting->parse(setting->fallback, field);
-		if (fi_param_get_str(&tide_provider, setting->name, &text) || !text || !*text)
-			continue;
-		if (!setting->parse(text, field) && !atomic_exchange(&warned[i], true))
-			tide_warn(CORE, "ignoring %s=%s: expected %s\n", setting->variable, text,
-				  setting->expected);
+		ret = ret ? ret : error;
 	}
-	read_auth_key(settings);
-	return 0;
+	return ret;
 }

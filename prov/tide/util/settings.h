@@ -5,6 +5,7 @@
 #include "util/base.h"
 
 #define TIDE_AUTH_KEY_MAX 256
+#define TIDE_IFACE_LIST_MAX 1024
 
 enum tide_transport {
 	TIDE_SHM,
@@ -14,8 +15,8 @@ enum tide_transport {
 };
 
 struct tide_settings {
-	unsigned transports; /* 1 << enum tide_transport, for each that is allowed */
-	char iface[256];     /* a list with commas; empty allows all */
+	unsigned transports;		 /* 1 << enum tide_transport, for each that is allowed */
+	char iface[TIDE_IFACE_LIST_MAX]; /* exact names, with commas; empty allows all */
 	uint32_t ping_ms;
 	uint32_t link_timeout_ms; /* 0 turns it off */
 	uint32_t connect_timeout_ms;
@@ -29,7 +30,10 @@ struct tide_settings {
 /* Tells libfabric of each setting, for `fi_info -e`. */
 void tide_settings_define(void);
 
-/* Reads the environment as it is now. A bad value keeps the default, and is warned of once. */
+/*
+ * Reads the environment as it is now. A value that cannot be understood gives -FI_EINVAL, and one
+ * line on standard error the first time. After any error the settings must not be used.
+ */
 int tide_settings_read(struct tide_settings *settings);
 
 /* Why an authorization key of that size cannot be used, or NULL if it can. */
