@@ -19,7 +19,7 @@
 extern "C" {
 #endif
 
-#define FI_TIDE_REVISION 2
+#define FI_TIDE_REVISION 3
 #define FI_TIDE_OPS "fi_tide_ops"
 
 /* How many entries of each kind fi_tide_srx_remove_peer purged. */
@@ -27,7 +27,7 @@ struct fi_tide_purged {
 	uint64_t posted;
 	uint64_t unexpected;
 	uint64_t matched;  /* claimed messages too */
-	uint64_t deferred; /* revision 2: of the matched, those that another provider still holds */
+	uint64_t deferred; /* of the matched, those that another provider still holds */
 };
 
 /* From fi_peer(3). Which header defines them depends on libfabric's version. */
@@ -93,11 +93,12 @@ struct fi_tide_ops {
 	int (*peer_get)(struct fid *snapshot, uint32_t key, uint64_t *value);
 	int (*peer_reset)(struct fid *ep, fi_addr_t addr, uint64_t flags);
 	int (*notices)(struct fid *ep, int enable, uint64_t flags);
-
-	/* Revision 2. */
 	int (*srx_export)(struct fid *srx, struct fid *cq, uint64_t flags,
 			  struct fid_peer_srx **peer_srx, struct fid_peer_cq **peer_cq);
 	int (*srx_peer_id)(struct fid *srx, fi_addr_t addr, uint64_t flags, fi_addr_t *id);
+
+	/* Revision 3. */
+	int (*peer_remove_if_down)(struct fid *ep, fi_addr_t addr, uint64_t epoch, uint64_t flags);
 };
 
 /* The table behind an object, if it is tide's and reaches past the slot at `offset`. */
@@ -156,6 +157,18 @@ static inline int fi_tide_notices(struct fid_ep *ep, int enable, uint64_t flags)
 	const struct fi_tide_ops *ops = FI_TIDE_OPS_WITH(ep, notices);
 
 	return ops ? ops->notices(&ep->fid, enable, flags) : -FI_ENOSYS;
+}
+
+/*
+ * fi_av_remove for the peer of a LINK_DOWN notice, given the notice's fid, addr and epoch. Gives
+ * -FI_ENOENT, and removes nobody, if that peer has returned or has already been removed.
+ */
+static inline int fi_tide_peer_remove_if_down(struct fid_ep *ep, fi_addr_t addr, uint64_t epoch,
+					      uint64_t flags)
+{
+	const struct fi_tide_ops *ops = FI_TIDE_OPS_WITH(ep, peer_remove_if_down);
+
+	return ops ? ops->peer_remove_if_down(&ep->fid, addr, epoch, flags) : -FI_ENOSYS;
 }
 
 /* For another provider to import. Close both objects with fi_close, after that provider's own. */

@@ -15,7 +15,7 @@ struct fid_peer_srx;
 
 int start_afresh(struct fid_ep *ep, uint64_t peer, FILE *log);
 int shares_memory(struct fid_ep *ep, uint64_t peer);
-int remove_failed(struct fid_eq *eq, struct fid_av *av);
+int remove_failed(struct fid_eq *eq);
 
 /* Every test of shm in test/peer is set up by these two. */
 int import_into(struct fid_domain *shm, struct fid_peer_srx *peer_srx, struct fid_peer_cq *peer_cq,

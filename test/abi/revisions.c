@@ -2,13 +2,13 @@
 #include "contract/fixture.h"
 #include "user.h"
 
-static const struct user *const users[] = {&user_of_revision_1, &user_of_revision_2};
+static const struct user *const users[] = {&user_of_revision_2, &user_of_revision_3};
 
-TEST(revisions, what_the_first_revision_fixed_has_not_moved)
+TEST(revisions, what_revision_2_fixed_has_not_moved)
 {
-	const struct fact *now = user_of_revision_2.facts;
+	const struct fact *now = user_of_revision_3.facts;
 
-	for (const struct fact *then = user_of_revision_1.facts; then->name; then++, now++) {
+	for (const struct fact *then = user_of_revision_2.facts; then->name; then++, now++) {
 		check_case("%s", then->name);
 		CHECK_EQ(now->value, then->value);
 	}
@@ -30,7 +30,7 @@ TEST(revisions, X2_each_user_of_one_endpoint_gets_its_own_revisions_fields)
 			expect_done(post_recv(pair.self, XFER(.flags = FI_PEEK | FI_CLAIM)));
 		CHECK_OK(user->purge(pair.self->ep, 0, words));
 		CHECK_TRUE(words[0] == 1 && words[1] == 3 && words[2] == 2);
-		CHECK_EQ(words[3], user->revision == 1 ? UNTOUCHED : 0);
+		CHECK_EQ(words[3], 0);
 		CHECK_EQ(words[4], UNTOUCHED);
 	}
 }
@@ -49,23 +49,22 @@ TEST(revisions, X2_one_user_sees_what_the_other_does)
 	}
 }
 
-static struct fi_tide_ops first_table;
+static struct fi_tide_ops older_table;
 
-static int open_first_table(struct fid *fid, const char *name, uint64_t flags, void **ops,
+static int open_older_table(struct fid *fid, const char *name, uint64_t flags, void **ops,
 			    void *context)
 {
 	(void) fid, (void) name, (void) flags, (void) context;
-	*ops = &first_table;
+	*ops = &older_table;
 	return 0;
 }
 
-TEST(revisions, X3_the_second_revisions_calls_are_not_made_on_the_firsts_table)
+TEST(revisions, X3_the_call_of_revision_3_is_not_made_on_a_table_of_revision_2)
 {
 	struct fid_ep ep = {
-		.fid.ops = &(struct fi_ops){sizeof(struct fi_ops), .ops_open = open_first_table}};
+		.fid.ops = &(struct fi_ops){sizeof(struct fi_ops), .ops_open = open_older_table}};
 
-	first_table.size = offsetof(struct fi_tide_ops, srx_export);
-	CHECK_TRUE(FI_TIDE_OPS_WITH(&ep, notices));
-	CHECK_EQ(fi_tide_srx_export(&ep, NULL, 0, NULL, NULL), -FI_ENOSYS);
-	CHECK_EQ(fi_tide_srx_peer_id(&ep, 0, 0, NULL), -FI_ENOSYS);
+	older_table.size = user_of_revision_2.table_size;
+	CHECK_TRUE(FI_TIDE_OPS_WITH(&ep, srx_peer_id));
+	CHECK_EQ(fi_tide_peer_remove_if_down(&ep, 0, 1, 0), -FI_ENOSYS);
 }

@@ -43,6 +43,7 @@ static const struct fact facts[] = {
 	FIELD(purged, posted),
 	FIELD(purged, unexpected),
 	FIELD(purged, matched),
+	FIELD(purged, deferred),
 	FIELD(notice, fid),
 	FIELD(notice, context),
 	FIELD(notice, addr),
@@ -57,6 +58,8 @@ static const struct fact facts[] = {
 	FIELD(ops, peer_get),
 	FIELD(ops, peer_reset),
 	FIELD(ops, notices),
+	FIELD(ops, srx_export),
+	FIELD(ops, srx_peer_id),
 	{NULL, 0},
 };
 
@@ -91,5 +94,6 @@ static int ask_for_notices(struct fid_ep *ep)
 #define USER_OF(revision) PASTE(user_of_revision_, revision)
 
 const struct user USER_OF(FI_TIDE_REVISION) = {
-	FI_TIDE_REVISION, facts, purge, read_epoch, reset, ask_for_notices,
+	FI_TIDE_REVISION, sizeof(struct fi_tide_ops), facts, purge, read_epoch, reset,
+	ask_for_notices,
 };

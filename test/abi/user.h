@@ -6,7 +6,7 @@
 
 #define UNTOUCHED 0x5a5a5a5a5a5a5a5aULL
 
-/* A constant, an offset or a size that the first revision fixed. */
+/* A constant, an offset or a size that revision 2 fixed. */
 struct fact {
 	const char *name;
 	uint64_t value;
@@ -14,6 +14,7 @@ struct fact {
 
 struct user {
 	unsigned revision;
+	size_t table_size;
 	const struct fact *facts; /* up to one without a name */
 
 	/* Puts a struct fi_tide_purged at the start of `words`, and leaves the rest alone. */
@@ -23,6 +24,6 @@ struct user {
 	int (*ask_for_notices)(struct fid_ep *ep);
 };
 
-extern const struct user user_of_revision_1, user_of_revision_2;
+extern const struct user user_of_revision_2, user_of_revision_3;
 
 #endif

@@ -87,6 +87,7 @@ static void expect_no_extension(struct fid_ep *ep)
 	CHECK_EQ(fi_tide_peer_get(&ep->fid, FI_TIDE_PEER_STATE, &value), -FI_ENOSYS);
 	CHECK_EQ(fi_tide_peer_reset(ep, 0, 0), -FI_ENOSYS);
 	CHECK_EQ(fi_tide_notices(ep, 1, 0), -FI_ENOSYS);
+	CHECK_EQ(fi_tide_peer_remove_if_down(ep, 0, 1, 0), -FI_ENOSYS);
 	CHECK_EQ(fi_tide_srx_export(ep, NULL, 0, NULL, NULL), -FI_ENOSYS);
 	CHECK_EQ(fi_tide_srx_peer_id(ep, 0, 0, &value), -FI_ENOSYS);
 }

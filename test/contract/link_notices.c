@@ -115,6 +115,148 @@ TEST(notices, C5_count_the_messages_that_a_reset_drops)
 	CHECK_EQ(expect_up(pair.self)->dropped, 3);
 }
 
+static bool is_linked(struct node *node, fi_addr_t addr)
+{
+	uint64_t state = state_of(node, addr);
+
+	return state == FI_TIDE_LINK_UP || state == FI_TIDE_LINK_RESUMING;
+}
+
+TEST(notices, C5_an_unread_one_loses_the_index_of_a_removed_peer)
+{
+	struct pair pair = pair_up();
+	struct node *self = pair.self, *other = node_spawn(CONFIG());
+	struct node *beside = node_open(CONFIG(.notices = true, .beside = self));
+	union name unused = closed_address();
+
+	exchange(beside, 0, pair.peer, SMALL);
+	expect_up(beside);
+	exchange(self, insert_peer(self, other), other, SMALL);
+	expect_up(self);
+
+	node_hold(self, true);
+	node_hold(beside, true);
+	node_kill(pair.peer);
+	SPIN_UNTIL(!is_linked(self, 0) && !is_linked(beside, 0));
+	CHECK_OK(reset_peer(self, 1));
+	CHECK_OK(remove_peer(self, 0));
+	CHECK_EQ(insert_name(self, &unused), 0);
+	node_hold(self, false);
+	node_hold(beside, false);
+
+	expect_about(expect_down(self, FI_ECONNRESET), self, pair.peer, FI_ADDR_NOTAVAIL);
+	expect_about(expect_down(beside, FI_ECONNRESET), beside, pair.peer, FI_ADDR_NOTAVAIL);
+	expect_about(expect_down(self, FI_ECONNRESET), self, other, 1);
+}
+
+TEST(notices, C5_one_that_was_only_peeked_at_loses_the_index_with_the_last_reference)
+{
+	struct pair pair = pair_up();
+	struct fi_tide_notice notice;
+	uint32_t type;
+
+	node_hold(pair.self, true);
+	CHECK_EQ(insert_peer(pair.self, pair.peer), 0);
+	CHECK_OK(reset_peer(pair.self, 0));
+	for (int references = 2; references >= 0; references--) {
+		CHECK_EQ(fi_eq_read(pair.self->eq, &type, &notice, sizeof(notice), FI_PEEK),
+			 sizeof(notice));
+		CHECK_EQ(notice.addr, references ? 0 : FI_ADDR_NOTAVAIL);
+		CHECK_EQ(remove_peer(pair.self, 0), references ? 0 : -FI_EINVAL);
+	}
+}
+
+static int remove_if_down(const struct fi_tide_notice *notice)
+{
+	return fi_tide_peer_remove_if_down((struct fid_ep *) notice->fid, notice->addr,
+					   notice->epoch, 0);
+}
+
+static const struct fi_tide_notice *lose(struct node *self, struct node *peer)
+{
+	node_kill(peer);
+	return expect_down(self, FI_ECONNRESET);
+}
+
+TEST(remove_if_down, removes_a_dead_peer_as_fi_av_remove_does)
+{
+	struct pair pair = pair_up();
+	const struct fi_tide_notice *down = lose(pair.self, pair.peer);
+	struct op *posted = post_recv(pair.self, XFER(.size = SMALL));
+
+	CHECK_EQ(insert_peer(pair.self, pair.peer), 0);
+	CHECK_OK(remove_if_down(down));
+	expect_pending(posted);
+	CHECK_OK(remove_if_down(down));
+	expect_error(posted, FI_ECANCELED);
+	CHECK_EQ(remove_if_down(down), -FI_ENOENT);
+	CHECK_EQ(remove_peer(pair.self, 0), -FI_EINVAL);
+}
+
+TEST(remove_if_down, spares_a_peer_that_has_returned_until_it_fails_again)
+{
+	struct pair pair = pair_up();
+	const struct fi_tide_notice *first = lose(pair.self, pair.peer), *second;
+
+	node_restart(pair.peer);
+	exchange(pair.peer, insert_peer(pair.peer, pair.self), pair.self, SMALL);
+	CHECK_EQ(remove_if_down(first), -FI_ENOENT);
+	CHECK_EQ(remove_if_down(expect_up(pair.self)), -FI_ENOENT);
+	expect_working(pair);
+
+	second = lose(pair.self, pair.peer);
+	CHECK_EQ(remove_if_down(first), -FI_ENOENT);
+	CHECK_OK(remove_if_down(second));
+}
+
+TEST(remove_if_down, spares_a_peer_that_has_returned_to_another_endpoint)
+{
+	struct pair pair = pair_up();
+	struct node *beside = node_open(CONFIG(.beside = pair.self));
+	const struct fi_tide_notice *down = lose(pair.self, pair.peer);
+
+	node_restart(pair.peer);
+	exchange(beside, 0, pair.peer, SMALL);
+	CHECK_EQ(remove_if_down(down), -FI_ENOENT);
+	expect_path(beside, 0);
+}
+
+TEST(remove_if_down, spares_whoever_was_given_the_index_after_the_notice_was_read)
+{
+	struct pair pair = pair_up();
+	struct node *next = node_spawn(CONFIG());
+	const struct fi_tide_notice *down = lose(pair.self, pair.peer), *later;
+
+	CHECK_OK(remove_peer(pair.self, 0));
+	CHECK_EQ(insert_peer(pair.self, pair.peer), 0);
+	post_recv(pair.self, XFER(.size = SMALL));
+	CHECK_EQ(remove_if_down(down), -FI_ENOENT);
+
+	CHECK_OK(remove_peer(pair.self, 0));
+	CHECK_EQ(link_up(pair.self, next), 0);
+	expect_up(pair.self);
+	CHECK_EQ(remove_if_down(down), -FI_ENOENT);
+	later = lose(pair.self, next);
+	CHECK_EQ(remove_if_down(down), -FI_ENOENT);
+	CHECK_OK(remove_if_down(later));
+}
+
+TEST(remove_if_down, checks_its_arguments)
+{
+	struct pair pair = pair_up();
+	struct node *beside = node_open(CONFIG(.beside = pair.self));
+	uint64_t epoch = lose(pair.self, pair.peer)->epoch;
+	struct fid_ep *ep = pair.self->ep;
+
+	CHECK_EQ(fi_tide_peer_remove_if_down(ep, 0, epoch, 1), -FI_EBADFLAGS);
+	CHECK_EQ(fi_tide_peer_remove_if_down(ep, 0, epoch + 1, 0), -FI_ENOENT);
+	CHECK_EQ(fi_tide_peer_remove_if_down(ep, FI_ADDR_NOTAVAIL, epoch, 0), -FI_ENOENT);
+	CHECK_EQ(fi_tide_peer_remove_if_down(beside->ep, 0, epoch, 0), -FI_ENOENT);
+	CHECK_EQ(fi_tide_peer_remove_if_down(node_open(CONFIG(.srx = true))->srx, 0, epoch, 0),
+		 -FI_EINVAL);
+	CHECK_OK(fi_tide_peer_remove_if_down(ep, 0, epoch, 0));
+}
+
 static uint64_t expect_one_turn(struct node *node, uint64_t epoch)
 {
 	uint64_t next;

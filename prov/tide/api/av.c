@@ -19,6 +19,14 @@ static bool can_remove(struct tide_table *table, const fi_addr_t *indices, size_
 	return valid == count;
 }
 
+void tide_av_release(struct tide_av *av, struct tide_entry *entry)
+{
+	if (--entry->references)
+		return;
+	tide_av_refs_remove(&av->refs, tide_table_index(&av->table, entry));
+	tide_purge_entry(&av->table, entry);
+}
+
 static int remove_addresses(struct fid_av *fid, fi_addr_t *indices, size_t count, uint64_t flags)
 {
 	struct tide_av *av = tide_av_of(fid);
@@ -30,12 +38,8 @@ static int remove_addresses(struct fid_av *fid, fi_addr_t *indices, size_t count
 		return -FI_EINVAL;
 	tide_domain_lock(av->domain);
 	valid = can_remove(&av->table, indices, count);
-	for (size_t i = 0; valid && i < count; i++) {
-		struct tide_entry *entry = tide_table_at(&av->table, indices[i]);
-
-		if (!--entry->references)
-			tide_purge_entry(&av->table, entry);
-	}
+	for (size_t i = 0; valid && i < count; i++)
+		tide_av_release(av, tide_table_at(&av->table, indices[i]));
 	tide_worker_flush(&av->domain->engine.worker);
 	tide_domain_unlock(av->domain);
 	return valid ? 0 : -FI_EINVAL;
@@ -83,6 +87,14 @@ static int set_user_id(struct fid_av *fid, fi_addr_t index, fi_addr_t user_id, u
 	return entry ? 0 : -FI_EINVAL;
 }
 
+static void remove_all(struct tide_av *av)
+{
+	for (uint32_t index = 0; av->refs.count && index < av->table.size; index++)
+		tide_av_refs_remove(&av->refs, index);
+	tide_hash_destroy(&av->refs);
+	tide_purge_table(&av->table);
+}
+
 static int close_av(struct fid *fid)
 {
 	struct tide_av *av = tide_container(fid, struct tide_av, fid.fid);
@@ -93,7 +105,7 @@ static int close_av(struct fid *fid)
 	tide_domain_lock(av->domain);
 	busy = av->users;
 	if (!busy)
-		tide_purge_table(&av->table);
+		remove_all(av);
 	tide_domain_unlock(av->domain);
 	if (busy)
 		return -FI_EBUSY;
@@ -139,6 +151,7 @@ int tide_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_
 	av->domain = tide_domain_of(domain);
 	av->has_user_ids = attr->flags & TIDE_FI_AV_USER_ID;
 	tide_table_init(&av->table, &av->domain->engine, (unsigned) attr->rx_ctx_bits);
+	tide_hash_init(&av->refs);
 	if (attr->type == FI_AV_UNSPEC)
 		attr->type = FI_AV_TABLE;
 	atomic_fetch_add(&av->domain->users, 1);

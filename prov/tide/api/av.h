@@ -2,6 +2,7 @@
 #ifndef TIDE_API_AV_H
 #define TIDE_API_AV_H
 
+#include "api/av_ref.h"
 #include "api/domain.h"
 #include "proto/table.h"
 
@@ -9,6 +10,7 @@ struct tide_av {
 	struct fid_av fid;
 	struct tide_table table;
 	struct tide_domain *domain;
+	struct tide_hash refs; /* for the entries that notices have named */
 	size_t users;
 	bool has_user_ids; /* opened with FI_AV_USER_ID: they come through fi_av_set_user_id */
 };
@@ -18,6 +20,9 @@ int tide_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_
 
 /* NULL unless the object is an address vector of that domain. */
 struct tide_av *tide_av_in(const struct tide_domain *domain, struct fid *fid);
+
+/* Drops one of an entry's references; the last removes the peer. The caller locks and flushes. */
+void tide_av_release(struct tide_av *av, struct tide_entry *entry);
 
 /* In av_insert.c. */
 int tide_av_insert(struct fid_av *fid, const void *addresses, size_t count, fi_addr_t *indices,

@@ -2,6 +2,8 @@
 
 #include <poll.h>
 
+#include <rdma/fi_ext_tide.h>
+
 #include "proto/limits.h"
 #include "util/buffer.h"
 #include "util/clock.h"
@@ -70,6 +72,7 @@ static void free_event(struct tide_event *event)
 {
 	tide_list_unlink(&event->member);
 	fi_freeinfo(event->info);
+	tide_av_ref_put(event->peer);
 	tide_free(event);
 }
 
@@ -83,6 +86,14 @@ void tide_eq_post(struct tide_eq *eq, struct tide_event *event)
 	unlock(eq);
 }
 
+/* A notice gets its index only as it is read, since the peer may have been removed by then. */
+static void fill_in_index(struct tide_event *notice)
+{
+	fi_addr_t index = tide_av_ref_index(notice->peer);
+
+	memcpy(notice->bytes + offsetof(struct fi_tide_notice, addr), &index, sizeof(index));
+}
+
 static ssize_t take(struct tide_eq *eq, uint32_t *type, void *buffer, size_t size, uint64_t flags)
 {
 	struct tide_event *event = tide_list_first(&eq->events, struct tide_event, member);
@@ -93,6 +104,8 @@ static ssize_t take(struct tide_eq *eq, uint32_t *type, void *buffer, size_t siz
 		return -FI_EAVAIL;
 	if (size < event->size_min)
 		return -FI_ETOOSMALL;
+	if (event->peer)
+		fill_in_index(event);
 	size = tide_min(size, event->size);
 	tide_copy(buffer, event->bytes, size);
 	if (type)

@@ -2,6 +2,7 @@
 #ifndef TIDE_API_EQ_H
 #define TIDE_API_EQ_H
 
+#include "api/av_ref.h"
 #include "api/fabric.h"
 
 struct tide_eq;
@@ -11,7 +12,8 @@ struct tide_event {
 	uint32_t type;
 	int error; /* if not 0, `bytes` are its err_data */
 	struct fid *about;
-	struct fi_info *info; /* a request's, which goes to the reader */
+	struct fi_info *info;	  /* a request's, which goes to the reader */
+	struct tide_av_ref *peer; /* a notice's, if it names an entry; the event has a hold */
 	size_t size;
 	size_t size_min; /* less room gives -FI_ETOOSMALL; more, as much as fits */
 	_Alignas(uint64_t) uint8_t bytes[];

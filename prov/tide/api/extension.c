@@ -1,41 +1,10 @@
 #include "api/extension.h"
 
-#include "api/av.h"
-#include "api/eq.h"
 #include "proto/foreign.h"
 #include "proto/purge.h"
 
-void tide_extension_tell(struct tide_port *port, const struct tide_conn *conn,
-			 const struct tide_news *news)
-{
-	static const uint32_t types[] = {
-		[TIDE_NEWS_UP] = FI_TIDE_EVENT_LINK_UP,
-		[TIDE_NEWS_DOWN] = FI_TIDE_EVENT_LINK_DOWN,
-		[TIDE_NEWS_REMOVED] = FI_TIDE_EVENT_REMOVED,
-	};
-	struct tide_endpoint *endpoint = tide_container(port, struct tide_endpoint, port);
-	struct fid *fid = &endpoint->context.fid.fid;
-	struct fi_tide_notice notice = {
-		.fid = fid,
-		.context = fid->context,
-		.addr = tide_peer_in_table(conn->peer) ? conn->peer->ticket.index
-						       : FI_ADDR_NOTAVAIL,
-		.epoch = conn->epoch_number,
-		.dropped = news->dropped,
-		.cause = news->cause,
-	};
-	size_t size = sizeof(notice.name);
-	struct tide_event *event;
-
-	if (!endpoint->notices || news->type == TIDE_NEWS_FAILED)
-		return;
-	tide_addr_export(&conn->peer->name.addr, notice.name, &size);
-	notice.namelen = (uint32_t) size;
-	event = tide_event_new(types[news->type], fid, sizeof(notice));
-	if (event)
-		memcpy(event->bytes, &notice, sizeof(notice));
-	tide_eq_post(endpoint->eq, event);
-}
+/* The first that was released. A field added later is written only for callers that have it. */
+#define OLDEST_REVISION 2
 
 static struct tide_endpoint *endpoint_behind(struct fid *fid)
 {
@@ -64,7 +33,7 @@ static int srx_remove_peer(struct fid *fid, fi_addr_t addr, uint64_t flags,
 
 	if (flags)
 		return -FI_EBADFLAGS;
-	if (!srx || !revision)
+	if (!srx || revision < OLDEST_REVISION)
 		return -FI_EINVAL;
 	tide_worker_control_enter(&srx->engine->worker);
 	entry = entry_in(srx->table, addr);
@@ -78,8 +47,7 @@ static int srx_remove_peer(struct fid *fid, fi_addr_t addr, uint64_t flags,
 		report->posted = purged.posted;
 		report->unexpected = purged.waiting;
 		report->matched = purged.matched;
-		if (revision >= 2)
-			report->deferred = purged.deferred;
+		report->deferred = purged.deferred;
 	}
 	return 0;
 }
@@ -140,6 +108,22 @@ static int peer_reset(struct fid *fid, fi_addr_t addr, uint64_t flags)
 	return entry ? 0 : -FI_EINVAL;
 }
 
+static int peer_remove_if_down(struct fid *fid, fi_addr_t addr, uint64_t epoch, uint64_t flags)
+{
+	struct tide_endpoint *endpoint = endpoint_behind(fid);
+	bool removed;
+
+	if (flags)
+		return -FI_EBADFLAGS;
+	if (!endpoint)
+		return -FI_EINVAL;
+	tide_domain_lock(endpoint->context.domain);
+	removed = tide_notice_remove_if_down(endpoint, addr, epoch);
+	tide_worker_flush(endpoint->context.worker);
+	tide_domain_unlock(endpoint->context.domain);
+	return removed ? 0 : -FI_ENOENT;
+}
+
 static int notices(struct fid *fid, int enable, uint64_t flags)
 {
 	struct tide_endpoint *endpoint = endpoint_behind(fid);
@@ -165,6 +149,7 @@ static const struct fi_tide_ops table = {
 	.notices = notices,
 	.srx_export = tide_export_open,
 	.srx_peer_id = srx_peer_id,
+	.peer_remove_if_down = peer_remove_if_down,
 };
 
 int tide_extension_open(struct fid *fid, const char *name, uint64_t flags, void **ops,

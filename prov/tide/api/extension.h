@@ -10,9 +10,12 @@
 int tide_extension_open(struct fid *fid, const char *name, uint64_t flags, void **ops,
 			void *context);
 
-/* Turns a link's news into a notice, if the application has asked for those. */
+/* In notice.c. Turns a link's news into a notice, if the application has asked for those. */
 void tide_extension_tell(struct tide_port *port, const struct tide_conn *conn,
 			 const struct tide_news *news);
+
+/* fi_tide_peer_remove_if_down, with the domain's lock held. False if the notice is out of date. */
+bool tide_notice_remove_if_down(struct tide_endpoint *endpoint, fi_addr_t addr, uint64_t epoch);
 
 /* In export.c. */
 int tide_export_open(struct fid *srx, struct fid *cq_fid, uint64_t flags,

@@ -19,15 +19,20 @@
 extern "C" {
 #endif
 
-#define FI_TIDE_REVISION 1
+#define FI_TIDE_REVISION 2
 #define FI_TIDE_OPS "fi_tide_ops"
 
 /* How many entries of each kind fi_tide_srx_remove_peer purged. */
 struct fi_tide_purged {
 	uint64_t posted;
 	uint64_t unexpected;
-	uint64_t matched; /* claimed messages too */
+	uint64_t matched;  /* claimed messages too */
+	uint64_t deferred; /* revision 2: of the matched, those that another provider still holds */
 };
+
+/* From fi_peer(3). Which header defines them depends on libfabric's version. */
+struct fid_peer_srx;
+struct fid_peer_cq;
 
 /* What fi_tide_peer_get can read from a snapshot. */
 enum fi_tide_peer_key {
@@ -88,6 +93,11 @@ struct fi_tide_ops {
 	int (*peer_get)(struct fid *snapshot, uint32_t key, uint64_t *value);
 	int (*peer_reset)(struct fid *ep, fi_addr_t addr, uint64_t flags);
 	int (*notices)(struct fid *ep, int enable, uint64_t flags);
+
+	/* Revision 2. */
+	int (*srx_export)(struct fid *srx, struct fid *cq, uint64_t flags,
+			  struct fid_peer_srx **peer_srx, struct fid_peer_cq **peer_cq);
+	int (*srx_peer_id)(struct fid *srx, fi_addr_t addr, uint64_t flags, fi_addr_t *id);
 };
 
 /* The table behind an object, if it is tide's and reaches past the slot at `offset`. */
@@ -146,6 +156,25 @@ static inline int fi_tide_notices(struct fid_ep *ep, int enable, uint64_t flags)
 	const struct fi_tide_ops *ops = FI_TIDE_OPS_WITH(ep, notices);
 
 	return ops ? ops->notices(&ep->fid, enable, flags) : -FI_ENOSYS;
+}
+
+/* For another provider to import. Close both objects with fi_close, after that provider's own. */
+static inline int fi_tide_srx_export(struct fid_ep *srx, struct fid_cq *cq, uint64_t flags,
+				     struct fid_peer_srx **peer_srx, struct fid_peer_cq **peer_cq)
+{
+	const struct fi_tide_ops *ops = FI_TIDE_OPS_WITH(srx, srx_export);
+
+	return ops ? ops->srx_export(&srx->fid, (struct fid *) cq, flags, peer_srx, peer_cq)
+		   : -FI_ENOSYS;
+}
+
+/* The FI_AV_USER_ID to give that provider for a peer. It ends with the peer's entry. */
+static inline int fi_tide_srx_peer_id(struct fid_ep *srx, fi_addr_t addr, uint64_t flags,
+				      fi_addr_t *id)
+{
+	const struct fi_tide_ops *ops = FI_TIDE_OPS_WITH(srx, srx_peer_id);
+
+	return ops ? ops->srx_peer_id(&srx->fid, addr, flags, id) : -FI_ENOSYS;
 }
 
 #ifdef __cplusplus
