@@ -66,7 +66,7 @@ static int start_listening(struct tide_pep *pep)
 
 	if (!pep->eq)
 		return -FI_ENOEQ;
-	if (pep->listener.tcp.socket < 0)
+	if (!tide_listener_is_bound(&pep->listener))
 		return -FI_EOPBADSTATE;
 	ret = tide_listener_listen(&pep->listener);
 	if (!ret)
@@ -112,10 +112,9 @@ int tide_pep_set_name(fid_t fid, const struct tide_addr *addr)
 
 static int hand_over(struct tide_pep *pep, struct tide_port *port)
 {
-	if (pep->listening || pep->listener.tcp.socket < 0)
+	if (pep->listening || !tide_listener_is_bound(&pep->listener))
 		return -FI_EOPBADSTATE;
-	port->listener.tcp.socket = pep->listener.tcp.socket;
-	pep->listener.tcp.socket = -1;
+	tide_listener_move(&port->listener, &pep->listener);
 	return tide_identity_locate(&port->identity, pep->identity.addresses, NULL);
 }
 

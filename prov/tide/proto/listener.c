@@ -181,6 +181,12 @@ int tide_listener_bind(struct tide_listener *listener, const struct tide_addr *s
 	return 0;
 }
 
+void tide_listener_move(struct tide_listener *to, struct tide_listener *from)
+{
+	to->tcp.socket = from->tcp.socket;
+	from->tcp.socket = -1;
+}
+
 int tide_listener_listen(struct tide_listener *listener)
 {
 	return tide_socket_listen(listener->tcp.socket);

@@ -32,6 +32,14 @@ void tide_listener_init(struct tide_listener *listener, struct tide_worker *work
 int tide_listener_bind(struct tide_listener *listener, const struct tide_addr *source,
 		       const char *interface);
 
+static inline bool tide_listener_is_bound(const struct tide_listener *listener)
+{
+	return listener->tcp.socket >= 0;
+}
+
+/* Gives the sockets of a listener that has not started to one that has none. */
+void tide_listener_move(struct tide_listener *to, struct tide_listener *from);
+
 /* From now on calls wait for us, and no other socket can have the address. */
 int tide_listener_listen(struct tide_listener *listener);
 
