@@ -19,7 +19,8 @@ struct line {
 	bool ours; /* we dialled it */
 	size_t heard;
 	struct {
-		struct tide_greeting greeting;
+		uint8_t greeting[TIDE_GREETING_HEAD +
+				 sizeof(struct tide_addr)]; /* it has one address */
 		struct tide_step steps[2];
 	} handshake;
 };
@@ -155,7 +156,7 @@ static void greet(struct input *input)
 	greeting.addresses[1].port++;
 	greeting.addresses[2].ip[3]++;
 	tide_greeting_seal(&(struct tide_transcript){0}, &greeting);
-	send_damaged(&greeting, sizeof(greeting), input);
+	send_damaged(&greeting, tide_greeting_size(&greeting), input);
 }
 
 static void enter_epoch(uint64_t epoch)

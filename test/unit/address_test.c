@@ -187,8 +187,24 @@ Test(netif, the_setting_allows_whole_names_only)
 	tide_free(list);
 
 	setenv("FI_TIDE_IFACE", "l,lo0", 1);
-	cr_expect_eq(tide_netif_list(&list), 0);
-	tide_free(list);
+	cr_expect_eq(tide_netif_list(&list), -FI_EINVAL);
+	cr_expect_null(list);
+}
+
+Test(netif, an_address_is_chosen_by_interface_alias_or_itself)
+{
+	const struct tide_netif alias = {"eth0:1", "eth0", .addr = numeric("192.0.2.1", NULL)};
+	const struct tide_netif scoped = {"eth0", "eth0", .addr = numeric("fe80::1%2", NULL)};
+
+	cr_expect(tide_netif_matches(&alias, "eth0") && tide_netif_matches(&alias, "eth0:1"));
+	cr_expect(tide_netif_matches(&alias, "192.0.2.1"));
+	cr_expect(!tide_netif_matches(&alias, "eth0:2") &&
+		  !tide_netif_matches(&alias, "192.0.2.10"));
+	cr_expect(tide_netif_matches(&scoped, "fe80::1%eth0") &&
+		  tide_netif_matches(&scoped, "fe80:0::1%2"));
+	cr_expect(!tide_netif_matches(&scoped, "fe80::1%eth1") &&
+		  !tide_netif_matches(&scoped, "eth0:1"));
+	cr_expect_str_eq(tide_addr_format(&scoped.addr).text, "fi_sockaddr_in6://[fe80::1%2]:0");
 }
 
 Test(netif, a_route_is_found_through_an_interface_that_is_not_allowed)

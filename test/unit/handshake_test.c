@@ -10,14 +10,14 @@
 #define DIALLER TIDE_GREETING_DIALLER
 #define LISTENER 0U
 
-/* All that follows the flags, but for the nonce and the MAC. */
-#define GREETING_HEAD "0500 02000000 0807060504030201 "
-#define GREETING_ADDRESSES " c0000201 @56 00000000 3412 0200 fe80 @79 01 03000000 3412 0a00 @232 "
+/* What lies between the flags and the nonce, and what follows the MAC. */
+#define GREETING_HEAD "0500 02000000 0807060504030201 8100000000000040 "
+#define GREETING_ADDRESSES " @80 c0000201 @96 00000000 3412 0200 fe80 @119 01 03000000 3412 0a00"
 
 /* All between the type and the MAC. */
 #define STEP_BODY                                                                                  \
-	" 02 01 00 00000800 60ea0000 02000000 8877665544332211 0e0d0c0b0a000000"                   \
-	" 70617468 @96 6869 @352 "
+	" 02 01 04 00000800 60ea0000 02000000 10270000 01000000 8877665544332211"                  \
+	" 0e0d0c0b0a000000 70617468 @104 6869 @360 "
 
 TestSuite(handshake, .timeout = 60);
 
@@ -41,6 +41,7 @@ static struct tide_greeting greet(struct tide_transcript *transcript, unsigned f
 		.transports = 1 << TIDE_SHM | 1 << TIDE_TCP,
 		.address_count = 2,
 		.incarnation = 0x0102030405060708,
+		.features = 0x4000000000000081,
 		.addresses = {{{192, 0, 2, 1}, 0, 0x1234, AF_INET},
 			      {{0xfe, 0x80, [15] = 1}, 3, 0x1234, AF_INET6}},
 	};
@@ -56,6 +57,9 @@ static struct tide_step say(struct tide_transcript *transcript, enum tide_step_t
 		.type = (uint8_t) type,
 		.transport = TIDE_TCP,
 		.extra = 1,
+		.rx_contexts = 4,
+		.linger_ms = 10000,
+		.over_bound = 1,
 		.window = 512 * 1024,
 		.timeout_ms = 60000,
 		.data_size = 2,
@@ -111,19 +115,19 @@ static enum tide_verdict judge_step(struct tide_transcript transcript, struct ti
 Test(handshake, golden_bytes_without_a_key)
 {
 	static const char *const steps[] = {
-		[TIDE_STEP_OPEN] = "01" STEP_BODY "@384",
-		[TIDE_STEP_ACCEPT] = "02" STEP_BODY "@384",
-		[TIDE_STEP_DEFER] = "03" STEP_BODY "@384",
-		[TIDE_STEP_REFUSE] = "04" STEP_BODY "@384",
-		[TIDE_STEP_CONFIRM] = "05" STEP_BODY "@384",
+		[TIDE_STEP_OPEN] = "01" STEP_BODY "@392",
+		[TIDE_STEP_ACCEPT] = "02" STEP_BODY "@392",
+		[TIDE_STEP_DEFER] = "03" STEP_BODY "@392",
+		[TIDE_STEP_REFUSE] = "04" STEP_BODY "@392",
+		[TIDE_STEP_CONFIRM] = "05" STEP_BODY "@392",
 	};
 	struct tide_transcript transcript = {0};
 	struct tide_greeting hello = greet(&transcript, DIALLER | TIDE_GREETING_CONNECTED, 0xa1);
 	struct call call = greeted("", 1, 2);
 
-	expect_golden(&hello, sizeof(hello),
-		      "74696465 02000000 0300 " GREETING_HEAD
-		      "a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1" GREETING_ADDRESSES "@264");
+	expect_golden(&hello, tide_greeting_size(&hello),
+		      "74696465 03000000 0300 " GREETING_HEAD
+		      "a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1" GREETING_ADDRESSES);
 	for (enum tide_step_type type = TIDE_STEP_OPEN; type <= TIDE_STEP_CONFIRM; type++) {
 		struct tide_step step = pass(&call.dialler, &call.listener, type);
 
@@ -139,23 +143,23 @@ Test(handshake, golden_bytes_with_a_key)
 	struct tide_step accept = pass(&call.listener, &call.dialler, TIDE_STEP_ACCEPT);
 	struct tide_step confirm = pass(&call.dialler, &call.listener, TIDE_STEP_CONFIRM);
 
-	expect_golden(&call.hello, sizeof(call.hello),
-		      "74696465 02000000 0500 " GREETING_HEAD
-		      "a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1" GREETING_ADDRESSES
-		      "674cab2fee1ca9a9b37bf935862e74d7adec5211af2d22ccf1aaa971f6b86c77");
-	expect_golden(&call.reply, sizeof(call.reply),
-		      "74696465 02000000 0400 " GREETING_HEAD
-		      "b2b2b2b2b2b2b2b2b2b2b2b2b2b2b2b2" GREETING_ADDRESSES
-		      "a0bdcedc04fb48e84c9d5106e4de741b0637613c934c68f7c833a7bb0955561b");
+	expect_golden(&call.hello, tide_greeting_size(&call.hello),
+		      "74696465 03000000 0500 " GREETING_HEAD "a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1"
+		      "462f604a9847d50e40a5935ae850da020658796d90ee14ebf1a8da914f57b16"
+		      "f" GREETING_ADDRESSES);
+	expect_golden(&call.reply, tide_greeting_size(&call.reply),
+		      "74696465 03000000 0400 " GREETING_HEAD "b2b2b2b2b2b2b2b2b2b2b2b2b2b2b2b2"
+		      "c014f9ecd5f6a645992b25df41a3278c510a8af799306c6ed309d0810aa7ebf"
+		      "2" GREETING_ADDRESSES);
 	expect_golden(&open, sizeof(open),
 		      "01" STEP_BODY
-		      "b8ecd938ba45e8f336a46c920178d81ef308e1b92013d312c262d391479870d4");
+		      "59db24c00457769c86e1bd3bd1c822824009ed202d78e92e0996f6ab06829454");
 	expect_golden(&accept, sizeof(accept),
 		      "02" STEP_BODY
-		      "7346d964dd1cc961f26bc32a9d2d558bd498b73d670f5c9f28ff51933c5be866");
+		      "f1b54c5f39f0e2554339eb75910f86645c77423fd0658b32408daa5b6a219c9b");
 	expect_golden(&confirm, sizeof(confirm),
 		      "05" STEP_BODY
-		      "28d00d30646041d67ed124b88294082baca0da2e29a93a8fe5e226448afbf08d");
+		      "bebec0e13a49a7e2e8f519d41aafaccf6fe2b1ebef3d934e875749189b8c2fe9");
 }
 
 Test(handshake, another_key_or_none_is_refused)
@@ -179,7 +183,7 @@ Test(handshake, the_mac_covers_every_byte)
 	struct tide_step open = say(&call.dialler, TIDE_STEP_OPEN);
 	struct tide_transcript fresh = keyed(KEY);
 
-	for (size_t i = 0; i < sizeof(call.hello); i++) {
+	for (size_t i = 0; i < tide_greeting_size(&call.hello); i++) {
 		struct tide_greeting changed = call.hello;
 
 		((uint8_t *) &changed)[i] ^= 1U << i % 8;
@@ -241,10 +245,21 @@ Test(handshake, another_type_of_endpoint_is_refused)
 		     TIDE_VERDICT_GOOD);
 }
 
+Test(handshake, unknown_features_and_transports_are_no_fault)
+{
+	struct tide_transcript dialler = keyed(KEY);
+	struct tide_greeting hello = greet(&(struct tide_transcript){0}, DIALLER, 1);
+
+	hello.features = UINT64_MAX;
+	hello.transports = UINT16_MAX;
+	tide_greeting_seal(&dialler, &hello);
+	cr_expect_eq(judge_hello(keyed(KEY), hello), TIDE_VERDICT_GOOD);
+}
+
 Test(handshake, a_malformed_greeting_is_refused)
 {
 	struct tide_transcript open = keyed("");
-	struct tide_greeting hellos[7];
+	struct tide_greeting hellos[8];
 
 	for (size_t i = 0; i < tide_count(hellos); i++)
 		hellos[i] = greet(&open, DIALLER, 1);
@@ -254,11 +269,14 @@ Test(handshake, a_malformed_greeting_is_refused)
 	hellos[3].addresses[1].family = AF_UNIX;
 	hellos[4].flags |= 0x8000;
 	hellos[5].flags = LISTENER;
+	hellos[7].addresses[0] = (struct tide_addr){.port = 1, .family = AF_INET};
 	for (size_t i = 2; i < TIDE_GREETING_ADDRESSES; i++)
 		hellos[6].addresses[i] = hellos[6].addresses[0];
 	hellos[6].address_count = TIDE_GREETING_ADDRESSES;
 	cr_expect_eq(judge_hello(open, hellos[6]), TIDE_VERDICT_GOOD);
+	cr_expect_eq(tide_greeting_size(&hellos[6]), sizeof(hellos[6]));
 	hellos[6].address_count++;
+	cr_expect_eq(tide_greeting_size(&hellos[6]), TIDE_GREETING_HEAD);
 	for (size_t i = 0; i < tide_count(hellos); i++)
 		cr_expect_eq(judge_hello(open, hellos[i]), TIDE_VERDICT_MALFORMED, "case %zu", i);
 }

@@ -16,6 +16,7 @@ struct request {
 	int family; /* AF_UNSPEC while either will do */
 	struct tide_addr source;
 	struct tide_addr destination;
+	const char *domain; /* NULL for any */
 };
 
 int tide_family_of_format(uint32_t format)
@@ -23,6 +24,23 @@ int tide_family_of_format(uint32_t format)
 	if (format == FI_SOCKADDR_IN)
 		return AF_INET;
 	return format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_UNSPEC;
+}
+
+/* Makes `source` the domain's best address of its family, which may be 0 for either. */
+static int take_domain_address(const char *domain, struct tide_addr *source)
+{
+	struct tide_netif *netifs;
+	int count = tide_netif_list_all(&netifs), ret = count < 0 ? count : -FI_EADDRNOTAVAIL;
+
+	for (int i = 0; i < count && ret; i++) {
+		if ((!source->family || source->family == netifs[i].addr.family) &&
+		    tide_netif_matches(&netifs[i], domain)) {
+			*source = netifs[i].addr;
+			ret = 0;
+		}
+	}
+	tide_free(netifs);
+	return ret;
 }
 
 int tide_info_source(const struct tide_hints *asked, int family, struct tide_addr *source)
@@ -33,7 +51,8 @@ int tide_info_source(const struct tide_hints *asked, int family, struct tide_add
 		return tide_addr_from_sockaddr(source, asked->info.src_addr,
 					       asked->info.src_addrlen);
 	*source = (struct tide_addr){.family = (uint16_t) (named ? named : family)};
-	return 0;
+	/* Only the wildcard in src_addr shows that the hints did not name the domain. */
+	return asked->domain.name ? take_domain_address(asked->domain.name, source) : 0;
 }
 
 static int take_hinted(struct request *request, struct tide_addr *addr, const char *name,
@@ -88,34 +107,56 @@ static int read_request(struct request *request, const struct fi_info *hints, co
 	return ret;
 }
 
-/* The source address of this interface's entry. False if the request rules the interface out. */
-static bool source_on(const struct tide_netif *netif, const struct request *request,
-		      struct tide_addr *source)
+static bool suits(const struct tide_netif *netif, const struct request *request)
 {
-	const struct tide_addr *asked = &request->source;
-
-	if (request->family != AF_UNSPEC && request->family != netif->addr.family)
-		return false;
-	if (!tide_addr_is_wildcard(asked)) {
-		*source = *asked;
-		/* All of 127/8 is local, though the interface lists one address. */
-		return tide_addr_same_ip(asked, &netif->addr) ||
-		       (tide_addr_is_loopback(asked) && tide_addr_is_loopback(&netif->addr));
-	}
-
-	/* An endpoint that names no address listens on every interface, and is named after this
-	 * one. */
-	*source = (struct tide_addr){.family = netif->addr.family, .port = asked->port};
-	return true;
+	return (request->family == AF_UNSPEC || request->family == netif->addr.family) &&
+	       (!request->domain || tide_netif_matches(netif, request->domain)) &&
+	       (tide_addr_is_wildcard(&request->source) || tide_netif_has(netif, &request->source));
 }
 
-static bool repeats_an_entry(const struct tide_netif *first, const struct tide_netif *netif)
+/*
+ * An entry's source address is where its endpoint listens (rule S1). With the wildcard that is
+ * every allowed interface, and the entry's own only gives the endpoint its name.
+ */
+static struct tide_addr source_on(const struct tide_netif *netif, const struct request *request)
 {
+	struct tide_addr source = {.family = netif->addr.family};
+
+	if (!tide_addr_is_wildcard(&request->source))
+		return request->source;
+	if (request->domain || netif->loopback || netif->addr.scope)
+		source = netif->addr;
+	source.port = request->source.port;
+	return source;
+}
+
+static bool repeats_an_entry(const struct tide_netif *first, const struct tide_netif *netif,
+			     const struct request *request)
+{
+	struct tide_addr source = source_on(netif, request);
+
 	for (; first < netif; first++) {
-		if (first->addr.family == netif->addr.family && !strcmp(first->name, netif->name))
+		struct tide_addr earlier = source_on(first, request);
+
+		if (tide_addr_equal(&earlier, &source) && !strcmp(first->name, netif->name) &&
+		    suits(first, request))
 			return true;
 	}
 	return false;
+}
+
+/* A link-local address is offered where the request, or else FI_TIDE_IFACE, leads to it. */
+static bool is_offered(const struct tide_netif *first, const struct tide_netif *netif,
+		       const struct request *request)
+{
+	struct tide_settings settings;
+
+	if (!suits(netif, request) || repeats_an_entry(first, netif, request))
+		return false;
+	if (!netif->addr.scope || request->domain || request->source.scope ||
+	    request->destination.scope == netif->addr.scope)
+		return true;
+	return !tide_settings_read(&settings) && *settings.iface;
 }
 
 static void put_route_first(struct tide_netif *netifs, int count, const struct tide_addr *to)
@@ -126,6 +167,7 @@ static void put_route_first(struct tide_netif *netifs, int count, const struct t
 		return;
 	for (int i = 0; i < count; i++) {
 		if (tide_addr_equal(&netifs[i].addr, &routed.addr)) {
+			routed = netifs[i];
 			memmove(netifs + 1, netifs, (size_t) i * sizeof(*netifs));
 			netifs[0] = routed;
 			return;
@@ -152,14 +194,12 @@ static int add_entries(struct fi_info **list, const struct tide_hints *hints, en
 		list = &(*list)->next;
 
 	for (const struct tide_netif *netif = netifs; netif < netifs + count; netif++) {
-		struct tide_addr source;
+		struct tide_addr source = source_on(netif, request);
 		struct fi_info *info;
 
-		if ((hints->domain.name && strcmp(hints->domain.name, netif->name) != 0) ||
-		    !source_on(netif, request, &source) ||
-		    (tide_addr_is_wildcard(&source) && repeats_an_entry(netifs, netif)))
+		if (!is_offered(netifs, netif, request))
 			continue;
-		info = tide_offer(hints, type, netif->name);
+		info = tide_offer(hints, type, request->domain ? request->domain : netif->name);
 		if (!info)
 			return -FI_ENOMEM;
 		*list = info;
@@ -178,7 +218,7 @@ static int list_entries(struct fi_info **list, const struct tide_hints *hints,
 			const struct request *request)
 {
 	struct tide_netif *netifs;
-	int count = tide_netif_list(&netifs);
+	int count = tide_netif_list_all(&netifs);
 	int ret = 0;
 
 	if (count < 0) {
@@ -226,7 +266,7 @@ static bool has_transport(void)
 		return false;
 	if (settings.transports != 1U << TIDE_VERBS || tide_verbs_available())
 		return true;
-	tide_warn(CORE, "FI_TIDE_TRANSPORTS allows only verbs, and no RDMA device is usable\n");
+	tide_alert("FI_TIDE_TRANSPORTS allows only verbs, and no RDMA device is usable");
 	return false;
 }
 
@@ -249,5 +289,6 @@ int tide_getinfo(uint32_t version, const char *node, const char *service, uint64
 	if (!type_count || !has_transport())
 		return -FI_ENODATA;
 	ret = read_request(&request, &asked.info, node, service, flags);
+	request.domain = asked.domain.name;
 	return ret ? ret : list_entries(info, &asked, types, type_count, &request);
 }

@@ -11,7 +11,10 @@ int tide_getinfo(uint32_t version, const char *node, const char *service, uint64
 /* Reads the fi_info that an object is opened with, if it asks only for what tide has. */
 int tide_info_read(struct tide_hints *asked, uint32_t version, const struct fi_info *info);
 
-/* Its source address, or else the wildcard of its format, or of `family` if that allows either. */
+/*
+ * Its source address, or else its domain's best address, or else the wildcard. Those two are of its
+ * format, or of `family` if the format allows either.
+ */
 int tide_info_source(const struct tide_hints *asked, int family, struct tide_addr *source);
 
 /* AF_UNSPEC for a format that allows either. */

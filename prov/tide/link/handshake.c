@@ -18,7 +18,8 @@ static bool can_prove_keys(void)
 	return sodium_init() >= 0;
 }
 
-static void extend(struct tide_transcript *transcript, const void *message, size_t size)
+static void extend(struct tide_transcript *transcript, const void *message, size_t size,
+		   const void *tail, size_t tail_size)
 {
 	crypto_auth_hmacsha256_state state;
 
@@ -27,6 +28,7 @@ static void extend(struct tide_transcript *transcript, const void *message, size
 	crypto_auth_hmacsha256_init(&state, transcript->key.bytes, transcript->key.size);
 	crypto_auth_hmacsha256_update(&state, transcript->last, TIDE_MAC_SIZE);
 	crypto_auth_hmacsha256_update(&state, message, size);
+	crypto_auth_hmacsha256_update(&state, tail, tail_size);
 	crypto_auth_hmacsha256_final(&state, transcript->last);
 }
 
@@ -40,11 +42,14 @@ static bool can_prove_keys(void)
 	return false;
 }
 
-static void extend(struct tide_transcript *transcript, const void *message, size_t size)
+static void extend(struct tide_transcript *transcript, const void *message, size_t size,
+		   const void *tail, size_t tail_size)
 {
 	(void) transcript;
 	(void) message;
 	(void) size;
+	(void) tail;
+	(void) tail_size;
 }
 
 static bool mac_matches(const struct tide_transcript *transcript, const uint8_t *mac)
@@ -65,18 +70,33 @@ int tide_key_set(struct tide_key *key, const void *bytes, size_t size)
 	return 0;
 }
 
+size_t tide_greeting_size(const struct tide_greeting *greeting)
+{
+	size_t count =
+		greeting->address_count <= TIDE_GREETING_ADDRESSES ? greeting->address_count : 0;
+
+	return TIDE_GREETING_HEAD + count * sizeof(*greeting->addresses);
+}
+
+static void extend_by_greeting(struct tide_transcript *transcript,
+			       const struct tide_greeting *greeting)
+{
+	extend(transcript, greeting, offsetof(struct tide_greeting, mac), greeting->addresses,
+	       tide_greeting_size(greeting) - TIDE_GREETING_HEAD);
+}
+
 void tide_greeting_seal(struct tide_transcript *transcript, struct tide_greeting *greeting)
 {
 	greeting->preamble = ours;
 	if (transcript->key.size)
 		greeting->flags |= TIDE_GREETING_KEYED;
-	extend(transcript, greeting, offsetof(struct tide_greeting, mac));
+	extend_by_greeting(transcript, greeting);
 	memcpy(greeting->mac, transcript->last, TIDE_MAC_SIZE);
 }
 
 void tide_step_seal(struct tide_transcript *transcript, struct tide_step *step)
 {
-	extend(transcript, step, offsetof(struct tide_step, mac));
+	extend(transcript, step, offsetof(struct tide_step, mac), NULL, 0);
 	memcpy(step->mac, transcript->last, TIDE_MAC_SIZE);
 }
 
@@ -95,7 +115,7 @@ static bool addresses_valid(const struct tide_greeting *greeting)
 		if (!tide_sockaddr_size(greeting->addresses[i].family))
 			return false;
 	}
-	return true;
+	return !tide_addr_is_wildcard(&greeting->addresses[0]);
 }
 
 enum tide_verdict tide_greeting_check(struct tide_transcript *transcript,
@@ -112,7 +132,7 @@ enum tide_verdict tide_greeting_check(struct tide_transcript *transcript,
 		return TIDE_VERDICT_MALFORMED;
 	if (differing & TIDE_GREETING_CONNECTED)
 		return TIDE_VERDICT_ENDPOINT_TYPE;
-	extend(transcript, greeting, offsetof(struct tide_greeting, mac));
+	extend_by_greeting(transcript, greeting);
 	return !differing && mac_matches(transcript, greeting->mac) ? TIDE_VERDICT_GOOD
 								    : TIDE_VERDICT_KEY;
 }
@@ -121,7 +141,7 @@ enum tide_verdict tide_step_check(struct tide_transcript *transcript, const stru
 {
 	bool has_terms = step->type == TIDE_STEP_OPEN || step->type == TIDE_STEP_ACCEPT;
 
-	extend(transcript, step, offsetof(struct tide_step, mac));
+	extend(transcript, step, offsetof(struct tide_step, mac), NULL, 0);
 	if (!mac_matches(transcript, step->mac))
 		return TIDE_VERDICT_KEY;
 	if (step->type < TIDE_STEP_OPEN || step->type > TIDE_STEP_CONFIRM ||

@@ -1,10 +1,10 @@
 /*
- * The five messages that open or resume a link, all little-endian and of fixed size:
+ * The five messages that open or resume a link, all little-endian:
  *
  *   dialler:  greeting            open                           confirm
  *   listener:           greeting        accept, defer or refuse
  *
- * With an authorization key, each ends in a MAC over itself and all before it. The greetings carry
+ * With an authorization key, each has a MAC over itself and all before it. The greetings carry
  * nonces, so each side's later messages answer the other's challenge.
  */
 #ifndef TIDE_LINK_HANDSHAKE_H
@@ -20,7 +20,13 @@
 /* Covers the handshake, the frames and the shared rings. */
 #define TIDE_WIRE_VERSION 3
 
-#define TIDE_GREETING_ADDRESSES 8
+/*
+ * The optional features of this build, a bit for each; none is defined yet. A link has those that
+ * both ends announce, so a new one needs no new wire version.
+ */
+#define TIDE_FEATURES 0
+
+#define TIDE_GREETING_ADDRESSES 256
 #define TIDE_HANDSHAKE_DATA_MAX 256
 #define TIDE_HANDSHAKE_PATH_INFO 64
 #define TIDE_MAC_SIZE 32
@@ -37,17 +43,22 @@ enum tide_greeting_flags {
 	TIDE_GREETING_KEYED = 1 << 2
 };
 
+/* Only the addresses that are in use are sent. Unknown transports and features are ignored. */
 struct tide_greeting {
 	struct tide_preamble preamble;
 	uint16_t flags;
 	uint16_t transports; /* 1 << enum tide_transport */
 	uint32_t address_count;
 	uint64_t incarnation;
+	uint64_t features;
 	uint8_t nonce[16];
-	struct tide_addr addresses[TIDE_GREETING_ADDRESSES]; /* the first is the endpoint's name */
-	uint8_t mac[TIDE_MAC_SIZE];
+	uint8_t mac[TIDE_MAC_SIZE]; /* covers the addresses too */
+	/* The first is the endpoint's name. A wildcard means that it has every loopback address. */
+	struct tide_addr addresses[TIDE_GREETING_ADDRESSES];
 };
-_Static_assert(sizeof(struct tide_greeting) == 264, "the wire format is fixed");
+
+#define TIDE_GREETING_HEAD offsetof(struct tide_greeting, addresses)
+_Static_assert(TIDE_GREETING_HEAD == 80, "the wire format is fixed");
 
 enum tide_step_type {
 	TIDE_STEP_OPEN = 1,
@@ -98,6 +109,9 @@ enum tide_verdict {
 
 /* Gives -FI_EINVAL for too long a key, and -FI_ENOSYS in a build that cannot prove one. */
 int tide_key_set(struct tide_key *key, const void *bytes, size_t size);
+
+/* Its length on the wire. With a count that cannot be right, it ends at its head. */
+size_t tide_greeting_size(const struct tide_greeting *greeting);
 
 /* Fills in the preamble, the key's flag and the MAC. */
 void tide_greeting_seal(struct tide_transcript *transcript, struct tide_greeting *greeting);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "util/log.h"
 #include "util/process.h"
 #include "util/random.h"
 
@@ -23,6 +24,24 @@ static void send_message(struct tide_call *call, const void *message, size_t siz
 		shutdown(call->socket, SHUT_RDWR);
 }
 
+static void announce_addresses(const struct tide_call *call, struct tide_greeting *greeting)
+{
+	const struct tide_identity *identity = call->identity;
+	struct tide_addr theirs;
+
+	for (size_t i = 0; i < identity->address_count; i++) {
+		if (call->same_host || !tide_addr_is_loopback(&identity->addresses[i]))
+			greeting->addresses[greeting->address_count++] = identity->addresses[i];
+	}
+	if (call->same_host && tide_addr_is_wildcard(&identity->bound))
+		greeting->addresses[greeting->address_count++] = identity->bound;
+	if (!greeting->address_count) {
+		tide_socket_ends(call->socket, &greeting->addresses[greeting->address_count++],
+				 &theirs);
+		greeting->addresses[0].port = identity->bound.port;
+	}
+}
+
 static void send_greeting(struct tide_call *call, struct tide_transcript *transcript)
 {
 	const struct tide_identity *identity = call->identity;
@@ -30,28 +49,20 @@ static void send_greeting(struct tide_call *call, struct tide_transcript *transc
 		.flags = (uint16_t) greeting_flags(call, call->dialled),
 		.transports = (uint16_t) identity->transports,
 		.incarnation = identity->link.incarnation,
+		.features = identity->features,
 	};
-	struct tide_addr theirs;
 
-	for (size_t i = 0; i < identity->address_count; i++) {
-		if (call->same_host || !tide_addr_is_loopback(&identity->addresses[i]))
-			greeting.addresses[greeting.address_count++] = identity->addresses[i];
-	}
-	if (!greeting.address_count) {
-		tide_socket_ends(call->socket, &greeting.addresses[greeting.address_count++],
-				 &theirs);
-		greeting.addresses[0].port = identity->bound.port;
-	}
+	announce_addresses(call, &greeting);
 	if (!tide_random(greeting.nonce, sizeof(greeting.nonce))) {
 		shutdown(call->socket, SHUT_RDWR);
 		return;
 	}
 	tide_greeting_seal(transcript, &greeting);
-	send_message(call, &greeting, sizeof(greeting), NULL);
+	send_message(call, &greeting, tide_greeting_size(&greeting), NULL);
 }
 
 /* Another host may well have an address that is ours too, on a bridge for instance. */
-static void sift_addresses(struct tide_call *call)
+static void drop_local_addresses(struct tide_call *call)
 {
 	struct tide_greeting *greeting = &call->greeting;
 	struct tide_addr fallback = call->remote;
@@ -59,22 +70,43 @@ static void sift_addresses(struct tide_call *call)
 
 	fallback.port = greeting->addresses[0].port;
 	for (uint32_t i = 0; i < greeting->address_count; i++) {
-		struct tide_addr addr = greeting->addresses[i];
-
-		if (addr.scope && !call->remote.scope)
-			continue;
-		addr.scope = addr.scope ? call->remote.scope : 0;
-		if (!tide_socket_is_local(&addr))
-			greeting->addresses[kept++] = addr;
+		if (!tide_socket_is_local(&greeting->addresses[i]))
+			greeting->addresses[kept++] = greeting->addresses[i];
 	}
 	if (!kept)
 		greeting->addresses[kept++] = fallback;
 	greeting->address_count = kept;
 }
 
+/*
+ * Each host numbers its interfaces in its own way. An application here may know a link-local
+ * address by our scope, or by the peer's, as fi_getname gave it; so the list gets both.
+ */
+static void translate_scopes(struct tide_call *call)
+{
+	struct tide_greeting *greeting = &call->greeting;
+	uint32_t scope = call->remote.scope, announced = greeting->address_count;
+
+	for (uint32_t i = 0; scope && i < announced; i++) {
+		struct tide_addr *addr = &greeting->addresses[i];
+
+		if (!addr->scope || addr->scope == scope)
+			continue;
+		if (greeting->address_count < TIDE_GREETING_ADDRESSES)
+			greeting->addresses[greeting->address_count++] = *addr;
+		addr->scope = scope;
+	}
+}
+
 static void reject(struct tide_call *call, enum tide_verdict verdict)
 {
 	call->verdict = verdict;
+	if (verdict == TIDE_VERDICT_VERSION)
+		tide_alert(
+			"refused a peer %s%s: it speaks wire version %u, and this build speaks %u",
+			call->unix_socket ? "on this host" : "at ",
+			call->unix_socket ? "" : tide_addr_format(&call->remote).text,
+			call->greeting.preamble.version, TIDE_WIRE_VERSION);
 	/* With no valid MAC: it only lets the dialler say what is wrong. */
 	if (!call->dialled && call->state == TIDE_CALL_AWAITS_GREETING &&
 	    verdict != TIDE_VERDICT_NOT_TIDE)
@@ -92,8 +124,10 @@ static void take_greeting(struct tide_call *call)
 		reject(call, verdict);
 		return;
 	}
-	if (!call->same_host)
-		sift_addresses(call);
+	if (!call->same_host) {
+		translate_scopes(call);
+		drop_local_addresses(call);
+	}
 	if (!call->dialled)
 		send_greeting(call, &call->transcript);
 	call->state = TIDE_CALL_AWAITS_STEP;
@@ -115,30 +149,43 @@ static void take_step(struct tide_call *call)
 	call->ops->stepped(call);
 }
 
+/* How long the message that is being read is, as far as can be told from what has come. */
+static size_t expected_size(const struct tide_call *call)
+{
+	if (call->state != TIDE_CALL_AWAITS_GREETING)
+		return sizeof(call->step);
+	return call->have < TIDE_GREETING_HEAD ? TIDE_GREETING_HEAD
+					       : tide_greeting_size(&call->greeting);
+}
+
 /* Never past the message's end: what follows the last one belongs to the channel. */
 static void receive(struct tide_call *call)
 {
 	bool greeting = call->state == TIDE_CALL_AWAITS_GREETING;
 	uint8_t *message = greeting ? (uint8_t *) &call->greeting : (uint8_t *) &call->step;
-	size_t size = greeting ? sizeof(call->greeting) : sizeof(call->step);
-	ssize_t got = tide_socket_receive(call->socket, message + call->have, size - call->have,
-					  call->theirs.fds);
+	ssize_t got;
 
-	if (got < 0 || (got && call->state == TIDE_CALL_AWAITS_PATH)) {
-		call->ops->failed(call, got < 0 ? (int) -got : EPROTO);
+	do {
+		got = tide_socket_receive(call->socket, message + call->have,
+					  expected_size(call) - call->have, call->theirs.fds);
+		if (got < 0 || (got && call->state == TIDE_CALL_AWAITS_PATH)) {
+			call->ops->failed(call, got < 0 ? (int) -got : EPROTO);
+			return;
+		}
+		call->have += (size_t) got;
+		if (greeting && call->have >= sizeof(struct tide_preamble) &&
+		    tide_preamble_check(&call->greeting.preamble)) {
+			reject(call, tide_preamble_check(&call->greeting.preamble));
+			return;
+		}
+	} while (got && call->have < expected_size(call));
+	if (!got)
 		return;
-	}
-	call->have += (size_t) got;
-	if (call->have == size) {
-		call->have = 0;
-		if (greeting)
-			take_greeting(call);
-		else
-			take_step(call);
-	} else if (greeting && call->have >= sizeof(struct tide_preamble) &&
-		   tide_preamble_check(&call->greeting.preamble)) {
-		reject(call, tide_preamble_check(&call->greeting.preamble));
-	}
+	call->have = 0;
+	if (greeting)
+		take_greeting(call);
+	else
+		take_step(call);
 }
 
 static int begin(struct tide_call *call)
@@ -152,14 +199,11 @@ static int begin(struct tide_call *call)
 		/* Dialling a free local port can meet itself, and would keep the port taken. */
 		if (tide_addr_equal(&ours, &theirs))
 			return -ECONNREFUSED;
-		if (!call->dialled && call->identity->restricted &&
-		    !tide_identity_has_ip(call->identity, &ours))
-			return -EACCES;
 		if (!call->dialled)
 			call->remote = theirs;
 	}
 	call->same_host = call->unix_socket || tide_addr_same_ip(&ours, &theirs) ||
-			  tide_addr_is_loopback(&theirs);
+			  tide_socket_is_local(&theirs);
 	call->state = TIDE_CALL_AWAITS_GREETING;
 	if (call->dialled)
 		send_greeting(call, &call->transcript);

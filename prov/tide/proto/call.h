@@ -71,6 +71,12 @@ int tide_call_unpark(struct tide_call *call, struct tide_worker *worker,
 /* The transports that both ends have, and that this call can lead to. */
 unsigned tide_call_transports(const struct tide_call *call);
 
+/* The optional features that both ends have. */
+static inline uint64_t tide_call_features(const struct tide_call *call)
+{
+	return call->identity->features & call->greeting.features;
+}
+
 /* Makes our half of the path, for the open or accept that is to follow. */
 int tide_call_offer(struct tide_call *call, struct tide_hub *hub, enum tide_transport transport);
 

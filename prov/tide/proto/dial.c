@@ -14,6 +14,14 @@
 /* So many failures of shared memory with a peer that has it, and TCP will do. */
 #define SHM_SETBACKS_MAX 4
 
+/* The order of a round's calls. */
+enum turn {
+	TURN_SHM,
+	TURN_NAME,
+	TURN_OUR_SCOPE,
+	TURN_OTHERS
+};
+
 static const struct tide_call_ops call_ops;
 
 static void set_timer(struct tide_conn *conn, uint64_t when)
@@ -114,17 +122,41 @@ static bool call_address(struct tide_conn *conn, const struct tide_addr *addr)
 	return !ret;
 }
 
+/* A link-local name may carry the scope of the peer's host. Ours is then the likely one. */
+static bool call_in_our_scope(struct tide_conn *conn)
+{
+	uint32_t scope = conn->port->identity.addresses[0].scope;
+	struct tide_addr addr = conn->peer->name.addr;
+
+	if (!scope || !addr.scope || addr.scope == scope)
+		return false;
+	addr.scope = scope;
+	return call_address(conn, &addr);
+}
+
+/* Returns whether it placed a call. */
+static bool take_turn(struct tide_conn *conn, size_t turn)
+{
+	const struct tide_addr *name = &conn->peer->name.addr, *other;
+
+	if (turn == TURN_SHM)
+		return call_locally(conn);
+	if (turn == TURN_NAME)
+		return call_address(conn, name);
+	if (turn == TURN_OUR_SCOPE)
+		return call_in_our_scope(conn);
+	other = &conn->peer->others[turn - TURN_OTHERS].addr;
+	return !tide_addr_is_wildcard(other) && !tide_addr_equal(other, name) &&
+	       call_address(conn, other);
+}
+
 /* False when every address has had its turn. */
 static bool call_next(struct tide_conn *conn)
 {
 	const struct tide_peer *peer = conn->peer;
 
-	while (conn->dial.next < 2 + peer->other_count) {
-		size_t turn = conn->dial.next++;
-
-		if (turn == 0 ? call_locally(conn)
-			      : call_address(conn, turn == 1 ? &peer->name.addr
-							     : &peer->others[turn - 2].addr))
+	while (conn->dial.next < TURN_OTHERS + peer->other_count) {
+		if (take_turn(conn, conn->dial.next++))
 			return true;
 	}
 	return false;
@@ -220,7 +252,7 @@ static bool is_the_peer(const struct tide_conn *conn, const struct tide_call *ca
 	if (conn->link.state == TIDE_LINK_RESUMING)
 		return call->greeting.incarnation == conn->link.peer;
 	for (uint32_t i = 0; i < call->greeting.address_count; i++) {
-		if (tide_addr_equal(&call->greeting.addresses[i], &conn->peer->name.addr))
+		if (tide_addr_covers(&call->greeting.addresses[i], &conn->peer->name.addr))
 			return true;
 	}
 	return false;

@@ -12,7 +12,7 @@ struct tide_conn;
 struct tide_dial {
 	struct tide_list calls;
 	struct tide_timer timer;
-	size_t next;		 /* of the addresses, with 0 for shared memory */
+	size_t next;		 /* whose turn it is: shared memory, or one of the addresses */
 	int error;		 /* what the round comes to if nothing better does */
 	uint64_t gives_up_at;	 /* on calls that have not connected, or on all after a refusal */
 	unsigned shm_setbacks;	 /* since the last link came up */

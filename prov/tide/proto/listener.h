@@ -1,11 +1,14 @@
-/* An endpoint's port and its abstract socket, with the calls that have yet to state their wish. */
+/* An endpoint's listening sockets, with the calls that have yet to state their wish. */
 #ifndef TIDE_PROTO_LISTENER_H
 #define TIDE_PROTO_LISTENER_H
 
 #include "proto/call.h"
 
+/* One listening socket. Each bound address has a TCP one and an abstract one. */
 struct tide_door {
 	int socket;
+	bool local;
+	struct tide_addr addr;
 	struct tide_watch watch;
 	struct tide_listener *listener;
 };
@@ -15,8 +18,8 @@ struct tide_listener {
 	struct tide_identity *identity;
 	/* Takes over a call whose open has come and is valid. */
 	void (*opened)(struct tide_listener *listener, struct tide_call *call);
-	struct tide_door tcp;
-	struct tide_door local;
+	struct tide_door *doors;
+	size_t door_count;
 	struct tide_list calls; /* oldest first */
 	size_t call_count;
 	bool starved; /* of descriptors, and has said so */
@@ -28,13 +31,16 @@ void tide_listener_init(struct tide_listener *listener, struct tide_worker *work
 			struct tide_identity *identity,
 			void (*opened)(struct tide_listener *, struct tide_call *));
 
-/* Takes an address as in tide_identity_locate, in place of any other. A failure changes nothing. */
+/*
+ * Takes an address as in tide_identity_locate, in place of any other; but a wildcard only gives a
+ * new port to a listener that has one address. A failure changes nothing.
+ */
 int tide_listener_bind(struct tide_listener *listener, const struct tide_addr *source,
 		       const char *interface);
 
 static inline bool tide_listener_is_bound(const struct tide_listener *listener)
 {
-	return listener->tcp.socket >= 0;
+	return listener->door_count;
 }
 
 /* Gives the sockets of a listener that has not started to one that has none. */

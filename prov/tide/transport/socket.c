@@ -153,10 +153,14 @@ int tide_socket_dial_locally(const struct tide_addr *to)
 	return fd == -ECONNREFUSED && tide_socket_is_local(to) ? dial_name(&wildcard) : fd;
 }
 
-/* Connecting a datagram socket sends nothing. The route to a local address starts there. */
+/*
+ * Connecting a datagram socket sends nothing. The route to a local IPv6 address starts there. That
+ * to a subnet's second IPv4 address starts at the first, unless the socket is bound; and a bound
+ * IPv4 socket connects only from a local address, even where ip_nonlocal_bind is set.
+ */
 bool tide_socket_is_local(const struct tide_addr *addr)
 {
-	union tide_sockaddr name;
+	union tide_sockaddr name, any_port;
 	socklen_t size = tide_addr_to_sockaddr(addr, &name);
 	struct tide_addr source;
 	bool local;
@@ -165,7 +169,10 @@ bool tide_socket_is_local(const struct tide_addr *addr)
 	if (tide_addr_is_loopback(addr) || tide_addr_is_wildcard(addr))
 		return true;
 	fd = tide_fd_open(socket(addr->family, SOCK_DGRAM | SOCKET_FLAGS, 0));
-	local = fd >= 0 && !connect(fd, &name.any, size) && !name_of(fd, false, &source) &&
+	any_port = name;
+	any_port.in.sin_port = 0;
+	local = fd >= 0 && (addr->family != AF_INET || !bind(fd, &any_port.any, size)) &&
+		!connect(fd, &name.any, size) && !name_of(fd, false, &source) &&
 		tide_addr_same_ip(&source, addr);
 	tide_fd_close(&fd);
 	return local;

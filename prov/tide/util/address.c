@@ -187,6 +187,14 @@ bool tide_addr_same_ip(const struct tide_addr *a, const struct tide_addr *b)
 	       !memcmp(a->ip, b->ip, sizeof(a->ip));
 }
 
+/* A wildcard stands for the loopback addresses, which are too many to announce. */
+bool tide_addr_covers(const struct tide_addr *announced, const struct tide_addr *addr)
+{
+	return tide_addr_equal(announced, addr) ||
+	       (tide_addr_is_wildcard(announced) && tide_addr_is_loopback(addr) &&
+		announced->family == addr->family && announced->port == addr->port);
+}
+
 /* Neighbouring addresses and ports differ in few bits, so every bit is mixed into every other. */
 uint64_t tide_addr_hash(const struct tide_addr *addr)
 {
@@ -213,6 +221,9 @@ struct tide_addr_text tide_addr_format(const struct tide_addr *addr)
 	if (addr->family == AF_INET)
 		(void) snprintf(out.text, sizeof(out.text), "fi_sockaddr_in://%s:%u", ip,
 				addr->port);
+	else if (addr->scope)
+		(void) snprintf(out.text, sizeof(out.text), "fi_sockaddr_in6://[%s%%%u]:%u", ip,
+				addr->scope, addr->port);
 	else
 		(void) snprintf(out.text, sizeof(out.text), "fi_sockaddr_in6://[%s]:%u", ip,
 				addr->port);

@@ -22,9 +22,9 @@ union tide_sockaddr {
 	struct sockaddr_in6 in6;
 };
 
-/* As fi_sockaddr_in://192.0.2.1:7, libfabric's own spelling. */
+/* As fi_sockaddr_in://192.0.2.1:7, libfabric's own spelling. A scope follows as %2. */
 struct tide_addr_text {
-	char text[80];
+	char text[96];
 };
 
 static inline bool tide_addr_equal(const struct tide_addr *a, const struct tide_addr *b)
@@ -52,6 +52,10 @@ int tide_addr_resolve(struct tide_addr *addr, const char *node, const char *serv
 bool tide_addr_is_wildcard(const struct tide_addr *addr);
 bool tide_addr_is_loopback(const struct tide_addr *addr);
 bool tide_addr_same_ip(const struct tide_addr *a, const struct tide_addr *b);
+
+/* Whether a listener on this host that announces `announced` answers at `addr`. */
+bool tide_addr_covers(const struct tide_addr *announced, const struct tide_addr *addr);
+
 uint64_t tide_addr_hash(const struct tide_addr *addr);
 struct tide_addr_text tide_addr_format(const struct tide_addr *addr);
 

@@ -1,7 +1,9 @@
 #include "util/netif.h"
 
+#include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "util/compat.h"
@@ -14,13 +16,15 @@ enum drawback {
 	BRIDGE = 1 << 0, /* without the default route, it only leads to this host's guests */
 	NO_DEFAULT_ROUTE = 1 << 1,
 	NO_CARRIER = 1 << 2,
-	LOOPBACK = 1 << 3
+	LINK_LOCAL = 1 << 3,
+	LOOPBACK = 1 << 4
 };
 
 struct candidate {
 	struct tide_netif netif;
 	unsigned drawbacks;
 	unsigned index;
+	int position; /* in the kernel's list, which has an interface's primary address first */
 };
 
 /* `pattern` reads the interface's name from a line of `table` only if it is a default route. */
@@ -69,13 +73,17 @@ static unsigned drawbacks_of(const char *name, unsigned flags)
 	return drawbacks | NO_DEFAULT_ROUTE | (is_bridge(name) ? BRIDGE : 0);
 }
 
-static bool better(const struct candidate *a, const struct candidate *b)
+static int compare(const void *first, const void *second)
 {
+	const struct candidate *a = first, *b = second;
+
 	if (a->drawbacks != b->drawbacks)
-		return a->drawbacks < b->drawbacks;
+		return a->drawbacks < b->drawbacks ? -1 : 1;
 	if (a->index != b->index)
-		return a->index < b->index;
-	return a->netif.addr.family == AF_INET && b->netif.addr.family != AF_INET;
+		return a->index < b->index ? -1 : 1;
+	if (a->netif.addr.family != b->netif.addr.family)
+		return a->netif.addr.family == AF_INET ? -1 : 1;
+	return a->position - b->position;
 }
 
 /* False for an entry that is down or has no IP address. */
@@ -88,9 +96,9 @@ static bool describe(const struct ifaddrs *entry, struct tide_netif *netif)
 	    tide_addr_from_sockaddr(&netif->addr, entry->ifa_addr, sizeof(union tide_sockaddr)))
 		return false;
 
-	/* An alias such as eth0:1 is one more address of eth0. */
-	memcpy(netif->name, entry->ifa_name,
-	       tide_min(strcspn(entry->ifa_name, ":"), sizeof(netif->name) - 1));
+	(void) snprintf(netif->name, sizeof(netif->name), "%s", entry->ifa_name);
+	memcpy(netif->device, netif->name, strcspn(netif->name, ":"));
+	netif->loopback = entry->ifa_flags & IFF_LOOPBACK;
 	if (!tide_addr_from_sockaddr(&mask, entry->ifa_netmask, sizeof(union tide_sockaddr))) {
 		for (size_t i = 0; i < sizeof(mask.ip); i++)
 			netif->prefix += (unsigned) __builtin_popcount(mask.ip[i]);
@@ -98,21 +106,65 @@ static bool describe(const struct ifaddrs *entry, struct tide_netif *netif)
 	return true;
 }
 
-static bool allowed(const char *list, const char *name)
+/* An address, which may end in % and its interface's name or number. */
+static bool is_address_of(const struct tide_netif *netif, const char *text)
 {
-	if (!*list)
-		return true;
-	while (*list) {
-		size_t length = strcspn(list, ", ");
+	size_t length = strcspn(text, "%");
+	const char *scope = text + length;
+	uint8_t ip[sizeof(netif->addr.ip)] = {0};
+	char bare[INET6_ADDRSTRLEN], number[16];
 
-		if (length == strlen(name) && !strncmp(list, name, length))
-			return true;
-		list += length + strspn(list + length, ", ");
-	}
-	return false;
+	if (length >= sizeof(bare))
+		return false;
+	(void) snprintf(bare, sizeof(bare), "%.*s", (int) length, text);
+	if (inet_pton(netif->addr.family, bare, ip) != 1 ||
+	    memcmp(ip, netif->addr.ip, sizeof(ip)) != 0)
+		return false;
+	(void) snprintf(number, sizeof(number), "%u", netif->addr.scope);
+	return !*scope || !strcmp(scope + 1, netif->device) || !strcmp(scope + 1, number);
 }
 
-/* Sorts by insertion, which keeps an interface's primary address before its others. */
+bool tide_netif_matches(const struct tide_netif *netif, const char *name)
+{
+	return !strcmp(name, netif->name) || !strcmp(name, netif->device) ||
+	       is_address_of(netif, name);
+}
+
+bool tide_netif_has(const struct tide_netif *netif, const struct tide_addr *addr)
+{
+	return tide_addr_same_ip(addr, &netif->addr) ||
+	       (addr->family == netif->addr.family && tide_addr_is_loopback(addr) &&
+		tide_addr_is_loopback(&netif->addr));
+}
+
+static bool allowed(const struct tide_settings *settings, const struct tide_netif *netif)
+{
+	char list[sizeof(settings->iface)], *rest;
+
+	memcpy(list, settings->iface, sizeof(list));
+	for (char *name = strtok_r(list, ", ", &rest); name; name = strtok_r(NULL, ", ", &rest)) {
+		if (tide_netif_matches(netif, name))
+			return true;
+	}
+	return !*settings->iface;
+}
+
+/* An interface's addresses come together, so `previous` spares reading the routes for each. */
+static void assess(struct candidate *next, const struct candidate *previous, unsigned flags)
+{
+	const char *device = next->netif.device;
+
+	if (previous && !strcmp(previous->netif.device, device)) {
+		next->drawbacks = previous->drawbacks & ~(unsigned) LINK_LOCAL;
+		next->index = previous->index;
+	} else {
+		next->drawbacks = drawbacks_of(device, flags);
+		next->index = if_nametoindex(device);
+	}
+	if (next->netif.addr.scope)
+		next->drawbacks |= LINK_LOCAL;
+}
+
 static int rank(const struct ifaddrs *entries, struct candidate *ranked)
 {
 	struct tide_settings settings;
@@ -121,26 +173,21 @@ static int rank(const struct ifaddrs *entries, struct candidate *ranked)
 	if (count)
 		return count;
 	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
-		struct candidate next;
-		int place;
+		struct candidate *next = &ranked[count];
 
-		/* A link-local address means nothing to a peer without its own scope. */
-		if (!describe(entry, &next.netif) || next.netif.addr.scope ||
-		    !allowed(settings.iface, next.netif.name))
+		if (!describe(entry, &next->netif) || !allowed(&settings, &next->netif))
 			continue;
-		next.drawbacks = drawbacks_of(next.netif.name, entry->ifa_flags);
-		next.index = if_nametoindex(next.netif.name);
-		for (place = count++; place && better(&next, &ranked[place - 1]); place--)
-			ranked[place] = ranked[place - 1];
-		ranked[place] = next;
+		assess(next, count ? next - 1 : NULL, entry->ifa_flags);
+		next->position = count++;
 	}
 	if (!count && *settings.iface)
-		tide_warn(CORE, "FI_TIDE_IFACE=%s names no interface that is up with an address\n",
-			  settings.iface);
+		tide_alert("FI_TIDE_IFACE=%s names no interface that is up with an address",
+			   settings.iface);
+	qsort(ranked, (size_t) count, sizeof(*ranked), compare);
 	return count;
 }
 
-int tide_netif_list(struct tide_netif **list)
+int tide_netif_list_all(struct tide_netif **list)
 {
 	struct candidate *ranked;
 	struct ifaddrs *entries;
@@ -161,9 +208,24 @@ int tide_netif_list(struct tide_netif **list)
 		for (int i = 0; i < count; i++)
 			(*list)[i] = ranked[i].netif;
 	}
+	if (count < 0) {
+		tide_free(*list);
+		*list = NULL;
+	}
 	tide_free(ranked);
 	freeifaddrs(entries);
 	return count;
+}
+
+int tide_netif_list(struct tide_netif **list)
+{
+	int count = tide_netif_list_all(list), kept = 0;
+
+	for (int i = 0; i < count; i++) {
+		if (!(*list)[i].addr.scope)
+			(*list)[kept++] = (*list)[i];
+	}
+	return count < 0 ? count : kept;
 }
 
 /* Connecting a datagram socket sends nothing, but makes the kernel choose a source. */
