@@ -201,3 +201,46 @@ TEST(scalable, a_removal_purges_every_context)
 	}
 	scalable_close(self);
 }
+
+static void expect_no_such_context(struct node *self, struct node *target, int lane)
+{
+	struct region *region = region_open(target, LARGE, REMOTE_ACCESS, 1);
+	struct xfer xfer = {.addr = lane_addr(lane), .key = region->key};
+
+	/* The first comes before the link is up. */
+	for (int way = 0; way < 8; way++) {
+		enum op_kind kind =
+			(enum op_kind[]){OP_SEND, OP_WRITE, OP_READ, OP_FETCH_ADD}[way % 4];
+
+		check_case("way %d", way);
+		xfer.size = way < 4 || kind == OP_FETCH_ADD ? 8 : LARGE;
+		expect_error(op_post(op_new(self, kind, xfer)), FI_EINVAL);
+	}
+	xfer.size = SMALL;
+	expect_error(post_send(self, xfer), FI_EINVAL);
+	CHECK_OK(fi_tinject(self->ep, "lost", 4, xfer.addr, 0));
+	expect_stray(self, FI_EINVAL);
+	CHECK_TRUE(bytes_are(region->bytes, LARGE, BLANK));
+}
+
+TEST(scalable, a_transfer_to_a_context_beyond_the_last_fails)
+{
+	struct scalable target = scalable_open();
+	struct node *self = node_open(CONFIG(.rx_ctx_bits = CONTEXT_BITS));
+
+	insert_peer(self, target.host);
+	expect_no_such_context(self, target.host, CONTEXTS);
+	exchange(self, lane_addr(CONTEXTS - 1), target.lanes[CONTEXTS - 1], SMALL);
+	scalable_close(target);
+}
+
+TEST(scalable, so_does_one_to_a_second_context_of_a_plain_endpoint)
+{
+	struct node *self = node_open(CONFIG(.rx_ctx_bits = CONTEXT_BITS));
+	struct node *target = node_spawn(CONFIG());
+
+	insert_peer(self, target);
+	expect_no_such_context(self, target, 1);
+	exchange(self, 0, target, SMALL);
+	expect_no_message(target, 0);
+}

@@ -1,11 +1,12 @@
-/* Each allocation fails in turn: an error or a reset may follow, but no leak, hang or crash. */
+/* Each allocation fails in turn: a call may say so, but nothing is lost, reset or leaked. */
 #include <string.h>
 
 #include "fault_sweep.h"
 
 #define KEY 1
 #define REGION_SIZE (256 * KIB)
-#define CQ_SIZE 4 /* so that the queues have to grow */
+#define CQ_SIZE 4
+#define BURST 1100 /* more completions than the smallest CQ holds */
 
 static struct side *const client = &sides[0], *const server = &sides[1];
 static uint8_t region[REGION_SIZE];
@@ -118,54 +119,49 @@ static void receive_each_kind(void)
 }
 
 /* Returns once all that the client has sent is with the server. */
-static bool arrived(struct side *from, struct side *at)
+static void await_arrival(struct side *from, struct side *at)
 {
 	struct task *marker = task_out(from->ep, 0, 0), *receive = task_in(at->rx, 0, 0);
 
 	PERSIST(fi_recv(at->rx, NULL, 0, NULL, FI_ADDR_UNSPEC, receive));
 	PERSIST(fi_send(from->ep, NULL, 0, NULL, 0, marker));
-	SPIN_UNTIL(troubled() || receive->done);
-	return !troubled() || tasks_finish();
+	SWEEP_AWAIT(receive->done);
 }
 
-static bool pass_expected(void)
+static void pass_expected(void)
 {
 	receive_each_kind();
 	send_each_kind();
-	return tasks_finish();
+	tasks_finish();
 }
 
 /* If `stranger`, the server inserts the client only once its messages are waiting. */
-static bool pass_unexpected(bool stranger)
+static void pass_unexpected(bool stranger)
 {
 	send_each_kind();
-	if (!arrived(client, server))
-		return false;
+	await_arrival(client, server);
 	if (stranger)
 		insert(server, client);
 	receive_each_kind();
-	return tasks_finish();
+	tasks_finish();
 }
 
-static bool pass_claimed(void)
+static void pass_claimed(void)
 {
 	struct task *claim;
 
 	send_tagged(client, 9, REGION_SIZE, 0);
-	if (!arrived(client, server))
-		return false;
+	await_arrival(client, server);
 	claim = task_in(server->rx, REGION_SIZE, 0);
 	PERSIST(try_tagged(claim, false, 9, 0, FI_PEEK | FI_CLAIM));
-	SPIN_UNTIL(troubled() || claim->done);
-	if (!troubled()) {
-		claim->done = false;
-		claim->seed = 9;
-		PERSIST(try_tagged(claim, false, 9, 0, FI_CLAIM));
-	}
-	return tasks_finish();
+	SWEEP_AWAIT(claim->done);
+	claim->done = false;
+	claim->seed = 9;
+	PERSIST(try_tagged(claim, false, 9, 0, FI_CLAIM));
+	tasks_finish();
 }
 
-static bool pass_into_multi_recv(void)
+static void pass_into_multi_recv(void)
 {
 	struct task *buffer = task_in(server->rx, REGION_SIZE, 7);
 	struct task *send = task_out(client->ep, REGION_SIZE, 7);
@@ -174,110 +170,107 @@ static bool pass_into_multi_recv(void)
 
 	PERSIST(fi_recvmsg(server->rx, &msg, FI_MULTI_RECV | FI_COMPLETION));
 	PERSIST(fi_send(client->ep, send->buffer, send->size, NULL, 0, send));
-	return tasks_finish();
+	tasks_finish();
 }
 
-/* More than the queues and tables start with, and with no completion read meanwhile. */
-static bool pass_a_burst(void)
+/* More than the tables start with. */
+static void pass_a_burst(void)
 {
 	for (uint64_t tag = 100; tag < 140; tag++)
 		receive_tagged(server, tag, 8);
 	for (uint64_t tag = 100; tag < 140; tag++)
 		send_tagged(client, tag, 8, 0);
-	return tasks_finish();
+	tasks_finish();
 }
 
-static bool access_memory(void)
+static void access_memory(void)
 {
 	struct task *write = task_out(client->ep, REGION_SIZE, 5), *read, *add;
 	const uint64_t zero = 0;
 
 	PERSIST(fi_write(client->ep, write->buffer, REGION_SIZE, NULL, 0, 0, KEY, write));
-	if (!tasks_finish())
-		return false;
+	tasks_finish();
 	read = task_in(client->ep, REGION_SIZE, 5);
 	add = task_in(client->ep, sizeof(zero), 5);
 	PERSIST(fi_read(client->ep, read->buffer, REGION_SIZE, NULL, 0, 0, KEY, read));
 	PERSIST(fi_fetch_atomic(client->ep, &zero, 1, NULL, add->buffer, NULL, 0, 0, KEY, FI_UINT64,
 				FI_SUM, add));
 	PERSIST(fi_inject_writedata(client->ep, write->buffer, KIB, 1, 0, 0, KEY));
-	return tasks_finish();
+	tasks_finish();
 }
 
 /* Leaves operations waiting on both sides, for a reset or a removal to end. */
-static bool leave_unfinished(void)
+static void leave_unfinished(void)
 {
 	receive_tagged(client, 20, SMALL);
 	send_tagged(client, 21, REGION_SIZE, 0);
 	send_tagged(server, 22, REGION_SIZE, 0);
-	SPIN_UNTIL(troubled() || (client->ups && server->ups));
-	if (!arrived(client, server) || !arrived(server, client))
-		return false;
+	SWEEP_AWAIT(client->ups && server->ups);
+	await_arrival(client, server);
+	await_arrival(server, client);
 	allow_endings(true);
-	return true;
 }
 
-static bool settle(unsigned downs)
+static void settle(unsigned downs)
 {
-	bool well = tasks_finish();
-
-	SPIN_UNTIL(troubled() || (client->downs >= downs && server->downs >= downs));
+	tasks_finish();
+	SWEEP_AWAIT(client->downs >= downs && server->downs >= downs);
 	allow_endings(false);
-	if (client->downs <= downs && server->downs <= downs)
-		return well && !troubled();
-	CHECK(allocation_failed(), "the next epoch ended too, with no allocation failing");
-	return false;
+	CHECK(client->downs == downs && server->downs == downs, "the next epoch ended too");
 }
 
-static bool reset(void)
+static void reset(void)
 {
 	struct fid *snapshot = NULL;
 
-	if (!leave_unfinished())
-		return false;
+	leave_unfinished();
 	PERSIST(fi_tide_peer_query(client->ep, 0, 0, &snapshot));
 	CHECK_TRUE(snapshot);
 	CHECK_OK(fi_close(snapshot));
 	CHECK_OK(fi_tide_peer_reset(client->ep, 0, 0));
-	return settle(1);
+	settle(1);
 }
 
-static bool remove_and_insert(void)
+static void remove_and_insert(void)
 {
 	fi_addr_t addr = 0;
 
-	if (!leave_unfinished())
-		return false;
+	leave_unfinished();
 	CHECK_OK(fi_av_remove(client->av, &addr, 1, 0));
-	if (!settle(2))
-		return false;
+	settle(2);
 	insert(client, server);
-	return true;
-}
-
-/* Whatever the failure cost, the two endpoints must be able to go on. */
-static void expect_recovery(void)
-{
-	for (unsigned attempt = 0; attempt < 3; attempt++) {
-		struct task *read = task_in(client->ep, 8, 0);
-		fi_addr_t addr;
-
-		CHECK_EQ(fi_av_insert(client->av, &server->name, 1, &addr, 0, NULL), 1);
-		CHECK_OK(fi_read(client->ep, read->buffer, 8, NULL, addr, 0, KEY, read));
-		SPIN_UNTIL((troubled(), read->done));
-		if (!read->err)
-			return;
-	}
-	CHECK(false, "the link did not come back");
 }
 
 static void unconnected(struct fi_info *info)
 {
 	open_unconnected(info);
-	if (!(pass_unexpected(true) && pass_expected() && pass_claimed() &&
-	      pass_into_multi_recv() && pass_a_burst() && access_memory() && reset() &&
-	      pass_expected() && remove_and_insert() && pass_unexpected(false)))
-		expect_recovery();
+	pass_unexpected(true);
+	pass_expected();
+	pass_claimed();
+	pass_into_multi_recv();
+	pass_a_burst();
+	access_memory();
+	reset();
+	pass_expected();
+	remove_and_insert();
+	pass_unexpected(false);
+}
+
+/* Both sides' completions pile up unread. Few operations are under way, so few are allocated. */
+static void growing_cqs(struct fi_info *info)
+{
+	open_unconnected(info);
+	insert(server, client);
+	await_arrival(client, server);
+	tasks_finish();
+	for (uint64_t tag = 1; tag <= BURST; tag++) {
+		uint64_t sent = fi_cntr_read(client->counter);
+
+		receive_tagged(server, 3 * tag, 8);
+		send_tagged(client, 3 * tag, 8, FI_MATCH_COMPLETE);
+		SPIN_UNTIL((fi_cq_read(server->cq, NULL, 0), fi_cntr_read(client->counter) > sent));
+	}
+	tasks_finish();
 }
 
 static bool connect_sides(struct fi_info *info)
@@ -290,20 +283,25 @@ static bool connect_sides(struct fi_info *info)
 	read_name(server, &server->listener->fid);
 
 	open_endpoint(client, info);
+	allow_refusal(true);
 	PERSIST(fi_connect(client->ep, &server->name, "hello", 5));
-	SPIN_UNTIL(troubled() || server->request);
-	if (troubled())
+	SWEEP_AWAIT(was_refused() || server->request);
+	if (was_refused())
 		return false;
 	open_endpoint(server, server->request);
 	PERSIST(fi_accept(server->ep, "welcome", 7));
-	SPIN_UNTIL(troubled() || (client->ups && server->ups));
-	return !troubled();
+	SWEEP_AWAIT(was_refused() || (client->ups && server->ups));
+	allow_refusal(false);
+	return !was_refused();
 }
 
 static void connected(struct fi_info *info)
 {
-	if (!(connect_sides(info) && pass_unexpected(false) && pass_expected() && access_memory()))
+	if (!connect_sides(info))
 		return;
+	pass_unexpected(false);
+	pass_expected();
+	access_memory();
 	send_tagged(client, 21, REGION_SIZE, 0);
 	allow_endings(true);
 	PERSIST(fi_shutdown(client->ep, 0));
@@ -341,6 +339,11 @@ TEST(allocation, fails_on_unconnected_endpoints)
 TEST(allocation, fails_on_a_shared_receive_context)
 {
 	sweep(CONFIG(.srx = true), unconnected);
+}
+
+TEST(allocation, fails_as_a_cq_grows)
+{
+	sweep(CONFIG(), growing_cqs);
 }
 
 TEST(allocation, fails_on_connected_endpoints)

@@ -17,7 +17,8 @@ struct allocator tide_test_allocator;
 
 static bool fails(void *caller)
 {
-	if (atomic_fetch_sub(&tide_test_allocator.countdown, 1) != 1)
+	if (atomic_fetch_sub(&tide_test_allocator.countdown, 1) != 1 &&
+	    !tide_test_allocator.exhausted)
 		return false;
 	tide_test_allocator.failed_caller = caller;
 	return true;

@@ -9,6 +9,7 @@
 struct allocator {
 	atomic_long countdown;	     /* the allocation that takes this to zero fails */
 	void *_Atomic failed_caller; /* null until then */
+	atomic_bool exhausted;	     /* every allocation fails */
 	atomic_long live;
 };
 

@@ -135,23 +135,6 @@ static void fork_during_traffic(void (*child)(void))
 	CHECK_EQ(peer_value(pair.self, 0, FI_TIDE_PEER_RESUMES), 0);
 }
 
-static bool abandons_memory;
-
-/* LeakSanitizer asks this at exit. */
-int leak_check_is_off(void) __asm__("__lsan_is_turned_off");
-
-int leak_check_is_off(void)
-{
-	return abandons_memory;
-}
-
-/* With exit, so that libfabric's destructor and the provider's run on what was inherited. */
-static void child_exits(void)
-{
-	abandons_memory = true;
-	exit(0);
-}
-
 static void child_execs(void)
 {
 	execlp("true", "true", NULL);
@@ -172,9 +155,10 @@ static void child_opens_an_endpoint(void)
 	objects_close(&node);
 }
 
+/* With exit, so that libfabric's destructor and the provider's run on what was inherited. */
 TEST(fork, the_child_exits)
 {
-	fork_during_traffic(child_exits);
+	fork_during_traffic(process_exit);
 }
 
 TEST(fork, the_child_execs)

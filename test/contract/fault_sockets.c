@@ -77,6 +77,14 @@ static bool is_established(int fd)
 	       info.tcpi_state == TCP_ESTABLISHED;
 }
 
+int connection_of_process(void)
+{
+	for (int fd = 0; fd < DESCRIPTORS_SEARCHED; fd++)
+		if (is_established(fd))
+			return fd;
+	fail_at(HERE, "there is no connection");
+}
+
 /* They are listed first, or the connection that replaces one could be broken too. */
 static void sever_step(struct node *node, void *argument)
 {

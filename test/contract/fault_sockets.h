@@ -23,6 +23,9 @@ int dial(const struct socket_name *name);
 /* Shrinks the buffers of each TCP socket of the node's process. A listener passes that on. */
 void narrow(struct node *node);
 
+/* The descriptor of the one TCP connection that this process has. */
+int connection_of_process(void);
+
 /* Breaks each TCP connection of the node's process with an RST, and returns their number. */
 size_t sever(struct node *node);
 

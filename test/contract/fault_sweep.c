@@ -9,14 +9,13 @@
 
 #include "fault_allocator.h"
 
-#define TASKS_MAX 256
+#define TASKS_MAX 4096
 
 struct side sides[2];
 static struct allocator *allocator;
 static struct task tasks[TASKS_MAX];
 static size_t task_count;
-static size_t refused_count; /* of those, which were never posted */
-static bool trouble, overrun, endings_allowed;
+static bool refused, refusal_allowed, endings_allowed;
 
 /* The copy is in a folder beside this program. */
 static void load_plugin(void)
@@ -43,6 +42,11 @@ void fail_allocation(long nth)
 	allocator->countdown = nth;
 }
 
+void exhaust_memory(bool exhausted)
+{
+	allocator->exhausted = exhausted;
+}
+
 bool allocation_failed(void)
 {
 	return allocator->failed_caller;
@@ -50,13 +54,14 @@ bool allocation_failed(void)
 
 bool must_repeat(struct site site, const char *call, ssize_t result, unsigned tries)
 {
-	/* The service thread may have met the failure, and ended the connection before we knew. */
-	if (result == -FI_EOPBADSTATE && allocation_failed()) {
-		trouble = true;
-		refused_count++;
+	bool for_memory = result == -FI_ENOMEM || result == -FI_EAGAIN;
+
+	/* The service thread may have met the failure, and ended the request before we knew. */
+	if (result == -FI_EOPBADSTATE && refusal_allowed && allocation_failed()) {
+		refused = true;
 		return false;
 	}
-	if (result < 0 && (result != -FI_ENOMEM || !allocation_failed() || tries))
+	if (result < 0 && (!for_memory || !allocation_failed() || tries))
 		check_equal_at(site, call, result, 0);
 	return result < 0;
 }
@@ -83,9 +88,9 @@ static void note_error(int err)
 {
 	if (endings_allowed && (!err || err == FI_ECANCELED || err == FI_ECONNRESET))
 		return;
-	CHECK(allocation_failed(), "the error %d came with no allocation failing", err);
-	overrun |= err == FI_EOVERRUN;
-	trouble = true;
+	CHECK(refusal_allowed && allocation_failed(), "got the error %d, or 0 for a link's end",
+	      err);
+	refused = true;
 }
 
 static void complete(const struct fi_cq_err_entry *entry)
@@ -114,7 +119,7 @@ static bool read_cq(struct side *side)
 		complete(&entry);
 	else if (count != -FI_EAGAIN)
 		note_error((int) -count);
-	return count == 1 && entry.err != FI_EOVERRUN;
+	return count == 1;
 }
 
 static void read_eq(struct side *side)
@@ -143,14 +148,23 @@ static void read_eq(struct side *side)
 	}
 }
 
-bool troubled(void)
+void read_queues(void)
 {
 	for (struct side *side = sides; side < sides + 2; side++) {
 		while (read_cq(side))
 			continue;
 		read_eq(side);
 	}
-	return trouble;
+}
+
+void allow_refusal(bool allowed)
+{
+	refusal_allowed = allowed;
+}
+
+bool was_refused(void)
+{
+	return refused;
 }
 
 void allow_endings(bool allowed)
@@ -158,23 +172,10 @@ void allow_endings(bool allowed)
 	endings_allowed = allowed;
 }
 
-static bool all_done(void)
+void tasks_finish(void)
 {
-	size_t unfinished = 0;
-
 	for (size_t i = 0; i < task_count; i++)
-		unfinished += !tasks[i].done;
-	return unfinished <= refused_count;
-}
-
-bool tasks_finish(void)
-{
-	SPIN_UNTIL(troubled() || all_done());
-	for (size_t i = 0; i < task_count; i++)
-		if (!tasks[i].done)
-			fi_cancel(&tasks[i].ep->fid, &tasks[i]);
-	SPIN_UNTIL((troubled(), overrun || all_done()));
-	return !trouble;
+		SWEEP_AWAIT(tasks[i].done);
 }
 
 static void close_side(struct side *side)
@@ -194,8 +195,8 @@ static void run_once(void (*scenario)(struct fi_info *info), struct fi_info *inf
 	struct usage before = usage_of(NULL);
 	long live = allocator->live;
 
-	trouble = overrun = endings_allowed = false;
-	refused_count = 0;
+	refused = refusal_allowed = endings_allowed = false;
+	check_case("allocation %ld fails", nth);
 	fail_allocation(nth);
 	scenario(info);
 	close_side(&sides[0]);

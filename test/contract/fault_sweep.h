@@ -43,6 +43,9 @@ void sweep(struct config config, void (*scenario)(struct fi_info *info));
 void fail_allocation(long nth);
 bool allocation_failed(void);
 
+/* After fail_allocation, makes every allocation in this process fail, or none. */
+void exhaust_memory(bool exhausted);
+
 /* A call that meets the failure must say so and change nothing, so that it works the next time. */
 #define PERSIST(call) for (unsigned tries_ = 0; must_repeat(HERE, #call, (call), tries_); tries_++)
 bool must_repeat(struct site site, const char *call, ssize_t result, unsigned tries);
@@ -51,13 +54,17 @@ bool must_repeat(struct site site, const char *call, ssize_t result, unsigned tr
 struct task *task_out(struct fid_ep *ep, size_t size, uint64_t seed);
 struct task *task_in(struct fid_ep *ep, size_t size, uint64_t seed);
 
-/* Reads both sides' queues. True once the failure has shown as an error, a reset or an overrun. */
-bool troubled(void);
+/* Reads both sides' queues. An error or the end of a link fails the test, unless it is allowed. */
+void read_queues(void);
+#define SWEEP_AWAIT(condition) SPIN_UNTIL((condition) || (read_queues(), (condition)))
 
-/* While the scenario ends links on purpose, resets and cancellations are no trouble. */
+/* While the scenario ends links on purpose, resets and cancellations are expected. */
 void allow_endings(bool allowed);
 
-/* Waits for every task. After trouble it cancels them instead, and returns false. */
-bool tasks_finish(void);
+/* Until a connection is made, the failure may end its request, as in M4. */
+void allow_refusal(bool allowed);
+bool was_refused(void);
+
+void tasks_finish(void);
 
 #endif

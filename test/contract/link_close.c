@@ -4,13 +4,6 @@
 #define FLOOD_SIZE (4 * KIB)
 #define ENDLESS 100000
 
-static void close_endpoint(struct node *node, void *unused)
-{
-	(void) unused;
-	CHECK_OK(fi_close(&node->ep->fid));
-	node->ep = node->rx = NULL;
-}
-
 /* Leaves accepted injects queued at the sender, beyond what the path holds. */
 static struct flood back_up(struct node *sender, struct node *receiver)
 {
@@ -109,12 +102,6 @@ TEST(orderly_end, L6_waiting_messages_outlive_the_next_epoch)
 	expect_payload(post_recv(pair.self, XFER(.tag = 1, .size = SMALL)), SMALL, 1);
 }
 
-/* With this linger, a close that waits for it fails the test by its deadline. */
-static void linger_for_ever(void)
-{
-	setting_ms("FI_TIDE_LINGER_MS", 10 * DEADLINE_MS);
-}
-
 static void close_both(struct node *nodes[static 2])
 {
 	for (size_t i = 0; i < 2; i++)
@@ -126,7 +113,6 @@ TEST(orderly_end, L6_two_that_close_together_do_not_wait_for_each_other)
 {
 	struct node *nodes[2];
 
-	linger_for_ever();
 	for (size_t i = 0; i < 2; i++)
 		nodes[i] = node_spawn(CONFIG());
 	link_up(nodes[0], nodes[1]);
@@ -140,7 +126,6 @@ TEST(orderly_end, L6_nor_do_two_that_have_no_room_for_unexpected_messages)
 {
 	struct node *nodes[2];
 
-	linger_for_ever();
 	setting("FI_TIDE_UNEXPECTED_MAX", "64K");
 	for (size_t i = 0; i < 2; i++)
 		nodes[i] = node_spawn(CONFIG());
@@ -168,7 +153,6 @@ TEST(orderly_end, L6_a_death_ends_the_linger)
 {
 	struct node *peer = node_spawn(CONFIG()), *closer;
 
-	linger_for_ever();
 	closer = close_towards_stopped(peer);
 	drive_for(QUIET_MS);
 	CHECK_TRUE(node_busy(closer));
@@ -181,7 +165,7 @@ TEST(orderly_end, L6_the_linger_is_bounded_and_logged)
 {
 	struct node *peer = node_spawn(CONFIG(.notices = true)), *closer;
 
-	setting_ms("FI_TIDE_LINGER_MS", 200);
+	setting_ms("FI_TIDE_LINGER_MS", EXPIRING_LINGER_MS);
 	closer = close_towards_stopped(peer);
 	AWAIT(!node_busy(closer));
 	CHECK_EQ(log_warnings(closer, "FI_TIDE_LINGER_MS"), 1);
@@ -213,7 +197,6 @@ TEST(orderly_end, L6_a_full_ring_still_takes_the_goodbye)
 
 	if (expected_path() != FI_TIDE_PATH_SHM)
 		skip_test("only shared memory has a ring");
-	linger_for_ever();
 	pair = pair_up();
 	node_hold(pair.self, true);
 	node_call(pair.peer, send_until_one_is_queued, &count, sizeof(count));
@@ -226,7 +209,6 @@ TEST(orderly_end, L6_an_idle_peer_does_not_hold_up_the_close)
 {
 	struct node *peer = node_spawn(CONFIG()), *closer;
 
-	linger_for_ever();
 	closer = node_spawn(CONFIG());
 	link_up(closer, peer);
 	node_hold(peer, true);

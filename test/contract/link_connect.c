@@ -2,21 +2,19 @@
 #include "link_traffic.h"
 
 /* Everything posted to `addr` fails, while traffic with another peer goes on. */
-static void expect_nobody_at(struct node *self, fi_addr_t addr)
+static void expect_nobody_at(struct node *self, fi_addr_t addr, int cause)
 {
 	struct node *other = node_spawn(CONFIG());
 	struct stream stream = {self, other, .addr = link_up(self, other)};
 	struct xfer small = {.addr = addr, .size = 8}, large = {.addr = addr, .size = LARGE};
 	struct op *ops[] = {post_send(self, small), post_send(self, large), post_write(self, large),
 			    post_read(self, large), post_fetch_add(self, small)};
-	int err;
 
 	CHECK_OK(fi_tinject(self->ep, "lost", 4, addr, 0));
 	stream_run(&stream, 50);
 	for (size_t i = 0; i < COUNT_OF(ops); i++)
-		expect_unreachable(ops[i]);
-	err = ops[0]->result.entry.err;
-	expect_stray(self, err);
+		expect_failure(ops[i], FI_EHOSTUNREACH, cause);
+	CHECK_EQ(expect_stray(self, FI_EHOSTUNREACH)->entry.prov_errno, cause);
 	CHECK_EQ(state_of(self, addr), FI_TIDE_LINK_DOWN);
 	stream_finish(&stream);
 }
@@ -32,7 +30,7 @@ TEST(unreachable, L5_a_closed_port)
 	struct node *self = open_impatient(CONFIG(.notices = true));
 	union name closed = closed_address();
 
-	expect_nobody_at(self, insert_name(self, &closed));
+	expect_nobody_at(self, insert_name(self, &closed), FI_ECONNREFUSED);
 	CHECK_EQ(expect_up(self)->addr, 1);
 	expect_quiet(self); /* no epoch began with the closed port, so none ends */
 }
@@ -42,7 +40,7 @@ TEST(unreachable, L5_a_listener_that_never_answers)
 	struct node *self = open_impatient(CONFIG()), *mute = node_spawn(CONFIG());
 
 	node_stop(mute);
-	expect_nobody_at(self, insert_peer(self, mute));
+	expect_nobody_at(self, insert_peer(self, mute), FI_ETIMEDOUT);
 }
 
 TEST(unreachable, L5_a_killed_peer)
@@ -52,7 +50,7 @@ TEST(unreachable, L5_a_killed_peer)
 
 	node_kill(pair.peer);
 	expect_down(pair.self, FI_ECONNRESET);
-	expect_nobody_at(pair.self, 0);
+	expect_nobody_at(pair.self, 0, FI_ECONNREFUSED);
 }
 
 TEST(unreachable, L5_a_full_queue_empties_with_errors)

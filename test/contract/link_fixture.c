@@ -42,8 +42,8 @@ const struct fi_tide_notice *expect_down_at(struct site site, struct node *node,
 
 void expect_unreachable_at(struct site site, struct op *op)
 {
-	if (op_wait_at(site, op)->entry.err != FI_EHOSTUNREACH)
-		expect_error_at(site, op, FI_ECONNREFUSED);
+	if (!expect_error_at(site, op, FI_EHOSTUNREACH)->entry.prov_errno)
+		fail_at(site, "the error has no cause");
 }
 
 void expect_working_at(struct site site, struct pair pair)

@@ -7,6 +7,11 @@
 /* A timeout that is meant to expire, yet leaves a busy machine time for a handshake. */
 #define SHORT_MS 500
 #define PING_MS 40
+#define BEYOND_TIMEOUTS_MS (2 * SHORT_MS + 200)
+
+/* Lingers: one that is meant to expire, and one within which a held peer takes its input in. */
+#define EXPIRING_LINGER_MS 200
+#define SHORT_LINGER_MS 2000
 
 /* Each is index 0 at the other. */
 struct pair {

@@ -1,7 +1,5 @@
 /* L2 and L3: pings, silence, and telling a busy peer from a dead one. */
-#include "link_fixture.h"
-
-#define BEYOND_TIMEOUTS_MS (2 * SHORT_MS + 200)
+#include "link_traffic.h"
 
 static uint64_t epoch_of(struct pair pair)
 {
@@ -31,9 +29,9 @@ TEST(keepalive, L2_silence_resets_the_link_and_the_peer_may_return)
 
 	node_stop(pair.peer);
 	send = post_send(pair.self, XFER(.size = LARGE));
-	expect_error(send, FI_ETIMEDOUT);
+	expect_failure(send, FI_ECONNRESET, FI_ETIMEDOUT);
 	CHECK(now_ms() - stopped_ms >= SHORT_MS / 2, "the link timed out early");
-	expect_error(receive, FI_ETIMEDOUT);
+	expect_failure(receive, FI_ECONNRESET, FI_ETIMEDOUT);
 	CHECK_EQ(expect_down(pair.self, FI_ETIMEDOUT)->epoch, epoch);
 	AWAIT(state_of(pair.self, 0) == FI_TIDE_LINK_DOWN);
 	expect_quiet(pair.self);
@@ -56,6 +54,39 @@ TEST(keepalive, L4_input_that_lies_unread_neither_hides_silence_nor_is_lost_to_i
 	AWAIT(state_of(pair.self, 0) == FI_TIDE_LINK_DOWN);
 	node_hold(pair.self, false);
 	expect_payload(receive, SMALL, 1);
+	node_kill(pair.peer);
+}
+
+TEST(keepalive, L4_silence_fails_every_kind_of_operation_as_a_reset)
+{
+	struct pair pair = (short_timeouts(), pair_up());
+	struct xfer small = {.size = 8, .flags = FI_DELIVERY_COMPLETE}, large = {.size = LARGE};
+	struct op *matched = stall_bulk_from(pair.peer, pair.self, 1);
+	struct op *ops[] = {matched, post_send(pair.self, small), post_write(pair.self, large),
+			    post_read(pair.self, large), post_fetch_add(pair.self, small)};
+	struct flood flood = {.size = 4 * KIB, .limit = UINT32_MAX};
+
+	flood_step(pair.self, &flood);
+	for (size_t i = 0; i < COUNT_OF(ops); i++)
+		expect_failure(ops[i], FI_ECONNRESET, FI_ETIMEDOUT);
+	CHECK_EQ(expect_stray(pair.self, FI_ECONNRESET)->entry.prov_errno, FI_ETIMEDOUT);
+	node_kill(pair.peer);
+}
+
+TEST(keepalive, L13_much_unread_input_does_not_pass_for_life_for_ever)
+{
+	struct pair pair = (short_timeouts(), pair_up());
+	struct flood flood = {.size = 4 * KIB, .limit = 8};
+
+	node_hold(pair.self, true);
+	flood_all(pair.peer, &flood);
+	drive_for(QUIET_MS);
+	node_stop(pair.peer);
+	AWAIT(state_of(pair.self, 0) == FI_TIDE_LINK_DOWN);
+	node_hold(pair.self, false);
+	expect_down(pair.self, FI_ETIMEDOUT);
+	for (uint64_t number = 0; number < flood.sent; number++)
+		flood_expect(pair.self, 0, flood.size, number);
 	node_kill(pair.peer);
 }
 
@@ -116,7 +147,7 @@ static void expect_death_noticed(struct node *survivor, struct node *victim)
 	node_kill(victim);
 	for (second = deadline_in(1000), drive(); !receive->done; drive())
 		deadline_check(HERE, &second, "the death to be noticed");
-	expect_error(receive, FI_ECONNRESET);
+	expect_failure(receive, FI_ECONNRESET, FI_ECONNRESET);
 	expect_down(survivor, FI_ECONNRESET);
 }
 

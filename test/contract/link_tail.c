@@ -91,13 +91,6 @@ TEST(tcp_tail, L2_a_lost_tail_is_sent_again_as_it_was)
 	each_tail(break_and_go_on);
 }
 
-static void close_endpoint(struct node *node, void *unused)
-{
-	(void) unused;
-	CLOSE(node->ep);
-	node->rx = NULL;
-}
-
 static void close_sender(struct pair pair)
 {
 	node_start(pair.self, close_endpoint, NULL, 0);

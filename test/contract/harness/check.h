@@ -14,6 +14,11 @@
 void thread_sanitizer_init(void) __asm__("__tsan_init") __attribute__((weak));
 #define THREAD_SANITIZER (thread_sanitizer_init != NULL)
 
+/* Null without any sanitizer that has an allocator of its own. */
+size_t sanitizer_heap(void) __asm__("__sanitizer_get_current_allocated_bytes")
+	__attribute__((weak));
+#define SANITIZER (sanitizer_heap != NULL)
+
 struct site {
 	const char *file;
 	int line;

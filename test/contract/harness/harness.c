@@ -22,6 +22,7 @@ void test_run(const struct test_case *test)
 {
 	test_feed_watchdog();
 	setting("FI_PROVIDER", "tide");
+	setting_ms("FI_TIDE_LINGER_MS", LONG_LINGER_MS);
 	test->body();
 	nodes_close_all();
 	check_others();

@@ -236,19 +236,43 @@ struct node *node_spawn(struct config config)
 	return open_in(shared_alloc(sizeof(struct node)), config, true);
 }
 
+void node_reap(struct node *node)
+{
+	int status = -1;
+
+	AWAIT((status = status == -1 ? process_wait(node->pid, WNOHANG) : status) != -1);
+	node->process->alive = false;
+	CHECK(!status, "a peer ended with the status %#x", status);
+}
+
 void node_close(struct node *node)
 {
 	struct peer_process *process = node->process;
-	int status = -1;
 
 	if (!process || node->pid == getpid() || process->nodes != node || node->next) {
 		node_call(node, close_step, NULL, 0);
 		return;
 	}
 	node_start(node, close_step, NULL, 0);
-	AWAIT((status = status == -1 ? process_wait(node->pid, WNOHANG) : status) != -1);
-	process->alive = false;
-	CHECK(!status, "a peer ended with the status %#x", status);
+	node_reap(node);
+}
+
+void close_endpoint(struct node *node, void *unused)
+{
+	(void) unused;
+	CLOSE(node->ep);
+	node->rx = node->srx;
+}
+
+static void exit_step(struct node *node, void *unused)
+{
+	(void) node, (void) unused;
+	process_exit();
+}
+
+void node_exit(struct node *node)
+{
+	node_start(node, exit_step, NULL, 0);
 }
 
 static int signal_peer(struct node *node, int signal, int options)

@@ -124,6 +124,13 @@ struct node *node_spawn(struct config config);
 void node_close(struct node *node);
 void nodes_close_all(void);
 
+/* A step for node_call or node_start that closes the endpoint alone. */
+void close_endpoint(struct node *node, void *unused);
+
+/* The peer calls exit with everything open. node_reap waits for its status, which must be 0. */
+void node_exit(struct node *node);
+void node_reap(struct node *node);
+
 /* Each returns once the signal has taken effect. */
 void node_stop(struct node *node);
 void node_continue(struct node *node);
@@ -132,7 +139,12 @@ void node_kill(struct node *node);
 /* Opens the node again at its address, with an empty table. A live peer is killed first. */
 void node_restart(struct node *node);
 
-/* A held node keeps running, but its queues are read only by node_drive or by the test itself. */
+/*
+ * A held node keeps running, but its queues are read only by node_drive or by the test itself. Its
+ * provider takes input in by itself after an eighth of the sender's linger. So every test starts
+ * with a linger that outlasts it, and a close that waits for that fails by the test's deadline.
+ */
+#define LONG_LINGER_MS (10 * DEADLINE_MS)
 void node_hold(struct node *node, bool held);
 
 /* Binds the node's table, queues and context to an endpoint, enables it and makes it node->ep. */

@@ -283,6 +283,11 @@ const struct completion *expect_error_at(struct site site, struct op *op, int er
 	return with_error(site, op_wait_at(site, op), err);
 }
 
+void expect_failure_at(struct site site, struct op *op, int err, int cause)
+{
+	check_equal_at(site, "prov_errno", expect_error_at(site, op, err)->entry.prov_errno, cause);
+}
+
 const struct completion *expect_payload_at(struct site site, struct op *op, size_t size,
 					   uint64_t seed)
 {

@@ -88,6 +88,10 @@ const struct completion *expect_payload_at(struct site site, struct op *op, size
 #define expect_error(op, err) expect_error_at(HERE, op, err)
 #define expect_payload(op, size, seed) expect_payload_at(HERE, op, size, seed)
 
+/* The same for an error that has a cause, which is in prov_errno. */
+void expect_failure_at(struct site site, struct op *op, int err, int cause);
+#define expect_failure(op, err, cause) expect_failure_at(HERE, op, err, cause)
+
 /* Drives progress for QUIET_MS, in which the operation must not end. */
 void expect_pending_at(struct site site, struct op *op);
 #define expect_pending(op) expect_pending_at(HERE, op)

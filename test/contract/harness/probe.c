@@ -1,12 +1,14 @@
 #include "probe.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <malloc.h>
 #include <netdb.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -16,10 +18,7 @@
 
 #define LOG_LINES 1024
 #define LOG_LINE_MAX 256
-
-/* Null without a sanitizer. */
-size_t sanitizer_heap(void) __asm__("__sanitizer_get_current_allocated_bytes")
-	__attribute__((weak));
+#define ALERTS_MAX (64 * KIB)
 
 struct query {
 	union name name;
@@ -311,4 +310,60 @@ size_t log_count(struct node *node, const char *text)
 size_t log_warnings(struct node *node, const char *text)
 {
 	return log_find(node, text, true);
+}
+
+static void divert_step(struct node *node, void *path)
+{
+	int file = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
+
+	(void) node;
+	CHECK_TRUE(file >= 0);
+	CHECK_EQ(dup2(file, STDERR_FILENO), STDERR_FILENO);
+	CHECK_OK(close(file));
+}
+
+int stderr_capture(struct node *node)
+{
+	int file = memfd_create("stderr", MFD_CLOEXEC);
+	char path[64];
+
+	CHECK_TRUE(file >= 0 && node->process);
+	(void) snprintf(path, sizeof(path), "/proc/%d/fd/%d", getpid(), file);
+	node_call(node, divert_step, path, sizeof(path));
+	return file;
+}
+
+/* What libfabric's own log printed, under FI_LOG_LEVEL, is left out. */
+static void read_alerts(int file, char alerts[static ALERTS_MAX])
+{
+	char text[ALERTS_MAX] = "", *rest = text, *end;
+
+	CHECK_TRUE(pread(file, text, sizeof(text) - 1, 0) >= 0);
+	for (; *rest; rest = end) {
+		end = strchrnul(rest, '\n');
+		end += *end != '\0';
+		if (!getenv("FI_LOG_LEVEL") || strstr(rest, "libfabric:") != rest)
+			alerts = mempcpy(alerts, rest, (size_t) (end - rest));
+	}
+	*alerts = '\0';
+}
+
+void expect_no_alert_at(struct site site, int file)
+{
+	char alerts[ALERTS_MAX];
+
+	read_alerts(file, alerts);
+	if (*alerts)
+		fail_at(site, "standard error has \"%s\"", alerts);
+}
+
+void expect_alert_at(struct site site, int file, const char *text)
+{
+	char alerts[ALERTS_MAX];
+	const char *end;
+
+	read_alerts(file, alerts);
+	end = strchr(alerts, '\n');
+	if (strstr(alerts, "tide: ") != alerts || !end || end[1] || !strstr(alerts, text))
+		fail_at(site, "standard error has \"%s\", not one line about %s", alerts, text);
 }

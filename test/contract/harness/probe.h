@@ -49,4 +49,13 @@ void log_clear(struct node *node);
 size_t log_count(struct node *node, const char *text);
 size_t log_warnings(struct node *node, const char *text);
 
+/* Diverts a peer's standard error into a file, whose descriptor here outlives the peer. */
+int stderr_capture(struct node *node);
+
+/* The file must be empty, or hold one line of tide's own, which contains the text. */
+void expect_no_alert_at(struct site site, int file);
+void expect_alert_at(struct site site, int file, const char *text);
+#define expect_no_alert(file) expect_no_alert_at(HERE, file)
+#define expect_alert(file, text) expect_alert_at(HERE, file, text)
+
 #endif

@@ -112,6 +112,22 @@ int process_wait(pid_t pid, int options)
 	return nursery_ask((struct request){.pid = pid, .options = options});
 }
 
+static bool abandons_memory;
+
+/* LeakSanitizer asks this at exit. */
+int leak_check_is_off(void) __asm__("__lsan_is_turned_off");
+
+int leak_check_is_off(void)
+{
+	return abandons_memory;
+}
+
+void process_exit(void)
+{
+	abandons_memory = true;
+	exit(EXIT_SUCCESS);
+}
+
 bool process_is_test(void)
 {
 	return getpid() == test_pid;

@@ -22,6 +22,9 @@ pid_t process_spawn(void (*run)(void *argument), void *shared_argument);
 /* waitpid for a peer: its status, or -1 if WNOHANG found no change. */
 int process_wait(pid_t pid, int options);
 
+/* exit(0) in a process that leaves its objects open, which is then no leak. */
+_Noreturn void process_exit(void);
+
 /* The first failure outside the test's main thread. */
 void failure_post(const char *message);
 const char *failure_posted(void);
