@@ -86,6 +86,8 @@ TIDE_OPTIONAL([criterion], [CRITERION], [criterion], [leave out the tests that n
 AC_DEFINE([_GNU_SOURCE], [1], [tide uses Linux's own system calls.])
 TIDE_TRY_FLAG([-std=c11], [TIDE_CFLAGS], [AC_MSG_ERROR([tide needs a C11 compiler])])
 TIDE_CFLAGS="$TIDE_CFLAGS -pthread -Wall -Wextra -Wstrict-prototypes -Wmissing-prototypes"
+# On x86-64, compilers use the 16-byte compare-and-swap only if they are told to.
+TIDE_TRY_FLAG([-mcx16], [TIDE_CFLAGS])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [TIDE_CFLAGS="$TIDE_CFLAGS -Werror"])

@@ -1,4 +1,5 @@
 /* Atomics between processes. The unit tests check the arithmetic of each datatype. */
+#include <pthread.h>
 #include <string.h>
 
 #include "fixture.h"
@@ -211,4 +212,76 @@ TEST(atomics, adds_from_several_processes_are_ordered_and_each_applied_once)
 	}
 	CHECK_EQ(*counter, ADDERS * 20 * scaled_count(50));
 	CHECK_EQ(total, *counter * (*counter - 1) / 2);
+}
+
+#define SHARED_BYTES (4 * KIB)
+#define SHARED_ROUNDS 1000
+
+/* Adds 1 to every element of a region that another domain exposes too. */
+struct sharer {
+	struct node *node;
+	struct fid_mr *mr;
+	enum fi_datatype type;
+	size_t size;
+	uint8_t ones[SHARED_BYTES];
+};
+
+/* The node sends to itself, so this thread alone applies its domain's share of the updates. */
+static void *add_through_own_domain(void *argument)
+{
+	struct sharer *sharer = argument;
+	struct fi_cq_tagged_entry entry;
+
+	for (size_t round = 0; round < scaled_count(SHARED_ROUNDS); round++) {
+		uint8_t fetched[SHARED_BYTES];
+
+		CHECK_OK(fi_fetch_atomic(sharer->node->ep, sharer->ones,
+					 SHARED_BYTES / sharer->size, NULL, fetched, NULL, 0, 0,
+					 KEY, sharer->type, FI_SUM, sharer));
+		SPIN_UNTIL(fi_cq_read(sharer->node->cq, &entry, 1) == 1);
+	}
+	return NULL;
+}
+
+static void add_through_two_domains(enum fi_datatype type, const void *one, size_t size,
+				    void *memory)
+{
+	static struct sharer sharers[2];
+	pthread_t other;
+
+	for (struct sharer *sharer = sharers; sharer < sharers + 2; sharer++) {
+		*sharer = (struct sharer){.node = node_open(CONFIG()), .type = type, .size = size};
+		for (size_t at = 0; at < SHARED_BYTES; at += size)
+			memcpy(sharer->ones + at, one, size);
+		exchange(sharer->node, insert_peer(sharer->node, sharer->node), sharer->node, 0);
+		CHECK_OK(fi_mr_reg(sharer->node->domain, memory, SHARED_BYTES, REMOTE_ACCESS, 0,
+				   KEY, 0, &sharer->mr, NULL));
+	}
+	CHECK_OK(pthread_create(&other, NULL, add_through_own_domain, &sharers[1]));
+	add_through_own_domain(&sharers[0]);
+	CHECK_OK(pthread_join(other, NULL));
+	CLOSE(sharers[0].mr);
+	CLOSE(sharers[1].mr);
+	nodes_close_all();
+}
+
+#define EXPECT_NO_LOSS(number, type, offset)                                                       \
+	do {                                                                                       \
+		_Alignas(64) uint8_t memory[SHARED_BYTES + (offset)] = {0};                        \
+		number value = 1;                                                                  \
+                                                                                                   \
+		check_case(#type " at offset " #offset);                                           \
+		add_through_two_domains(type, &value, sizeof(value), memory + (offset));           \
+		for (size_t at = (offset); at < sizeof(memory); at += sizeof(value)) {             \
+			memcpy(&value, memory + at, sizeof(value));                                \
+			CHECK_EQ(value, 2 * scaled_count(SHARED_ROUNDS));                          \
+		}                                                                                  \
+	} while (0)
+
+TEST(atomics, two_domains_that_expose_the_same_memory_lose_no_update)
+{
+	EXPECT_NO_LOSS(long double, FI_LONG_DOUBLE, 0);
+	EXPECT_NO_LOSS(double _Complex, FI_DOUBLE_COMPLEX, 8);
+	EXPECT_NO_LOSS(long double _Complex, FI_LONG_DOUBLE_COMPLEX, 0);
+	EXPECT_NO_LOSS(uint64_t, FI_UINT64, 4);
 }

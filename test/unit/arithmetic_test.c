@@ -3,6 +3,9 @@
 #include <criterion/criterion.h>
 #include <math.h>
 #include <pthread.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "proto/arithmetic.h"
 #include "util/compat.h"
@@ -172,24 +175,136 @@ Test(arithmetic, elements_are_independent_and_may_be_fetched_over_their_operands
 	cr_expect_arr_eq(operand, fetched, sizeof(operand));
 }
 
-#define ADDITIONS 200000
+#define PAGE 4096
+#define ADDITIONS 50000
 
-static void *add_ones(void *total)
+/* A datatype, with its 1 and with the sum that two adders must reach. */
+struct counter_type {
+	uint32_t datatype;
+	size_t size;
+	const void *one, *total;
+};
+
+#define COUNTER(type, datatype)                                                                    \
+	{                                                                                          \
+		datatype, sizeof(type), &(type){1}, &(type)                                        \
+		{                                                                                  \
+			(type)(2 * ADDITIONS)                                                      \
+		}                                                                                  \
+	}
+
+static const struct counter_type counter_types[] = {
+	COUNTER(uint8_t, FI_UINT8),
+	COUNTER(uint16_t, FI_UINT16),
+	COUNTER(uint32_t, FI_UINT32),
+	COUNTER(uint64_t, FI_UINT64),
+	COUNTER(uint128_t, FI_UINT128),
+	COUNTER(float, FI_FLOAT),
+	COUNTER(double, FI_DOUBLE),
+	COUNTER(long double, FI_LONG_DOUBLE),
+	COUNTER(float complex, FI_FLOAT_COMPLEX),
+	COUNTER(double complex, FI_DOUBLE_COMPLEX),
+	COUNTER(long double complex, FI_LONG_DOUBLE_COMPLEX),
+};
+
+struct adder {
+	const struct counter_type *type;
+	void *target;
+};
+
+static void *add_ones(void *argument)
 {
-	const double one = 1;
+	const struct adder *adder = argument;
 
 	for (int i = 0; i < ADDITIONS; i++)
-		tide_arithmetic_apply(FI_SUM, FI_DOUBLE, total, &one, NULL, NULL, 1);
+		tide_arithmetic_apply(FI_SUM, adder->type->datatype, adder->target,
+				      adder->type->one, NULL, NULL, 1);
 	return NULL;
 }
 
-Test(arithmetic, threads_that_share_a_target_lose_no_update)
+/* Compares by swapping the total for 0, since a long double has bytes that mean nothing. */
+static void expect_total_and_clear(const struct adder *adder)
 {
-	_Alignas(8) double total = 0;
-	pthread_t other;
+	static const uint8_t zeros[32];
+	const struct counter_type *type = adder->type;
 
-	cr_assert_eq(pthread_create(&other, NULL, add_ones, &total), 0);
-	add_ones(&total);
-	cr_assert_eq(pthread_join(other, NULL), 0);
-	cr_expect_eq(total, 2 * ADDITIONS);
+	tide_arithmetic_apply(FI_CSWAP, type->datatype, adder->target, zeros, type->total, NULL, 1);
+	cr_assert_arr_eq(adder->target, zeros, type->size, "datatype %u lost updates at offset %zu",
+			 type->datatype, (size_t) adder->target % PAGE);
+}
+
+static uint8_t *map_page(int fd, int protection)
+{
+	void *page = mmap(NULL, PAGE, protection, MAP_SHARED, fd, 0);
+
+	cr_assert_neq(page, MAP_FAILED);
+	return page;
+}
+
+static int new_page(void)
+{
+	int fd = memfd_create("page", 0);
+
+	cr_assert_eq(ftruncate(fd, PAGE), 0);
+	return fd;
+}
+
+Test(arithmetic, threads_lose_no_update_of_any_type_at_any_address_through_any_mapping)
+{
+	static const size_t offsets[] = {0, 1, 8, 63};
+	int fd = new_page();
+	uint8_t *here = map_page(fd, PROT_READ | PROT_WRITE);
+	uint8_t *there = map_page(fd, PROT_READ | PROT_WRITE);
+
+	for (size_t i = 0; i < tide_count(counter_types) * tide_count(offsets); i++) {
+		const struct counter_type *type = &counter_types[i / tide_count(offsets)];
+		size_t offset = offsets[i % tide_count(offsets)];
+		struct adder mine = {type, here + offset}, theirs = {type, there + offset};
+		pthread_t other;
+
+		cr_assert_eq(pthread_create(&other, NULL, add_ones, &theirs), 0);
+		add_ones(&mine);
+		cr_assert_eq(pthread_join(other, NULL), 0);
+		expect_total_and_clear(&mine);
+	}
+}
+
+#if defined(__x86_64__) || defined(__GCC_HAVE_SYNC_COMPARE_AND_SWAP_16)
+Test(arithmetic, processes_lose_no_update_within_an_aligned_block_of_16_bytes)
+{
+	uint8_t *page = map_page(new_page(), PROT_READ | PROT_WRITE);
+
+	for (size_t i = 0; i < tide_count(counter_types); i++) {
+		const struct counter_type *type = &counter_types[i];
+		struct adder adder = {type, page + (type->size < 16)};
+		int status = -1;
+		pid_t child;
+
+		if (type->size > 16)
+			continue;
+		child = fork();
+		add_ones(&adder);
+		if (!child)
+			_exit(0);
+		cr_assert_eq(waitpid(child, &status, 0), child);
+		cr_assert_eq(status, 0);
+		expect_total_and_clear(&adder);
+	}
+}
+#endif
+
+Test(arithmetic, read_only_memory_can_be_read)
+{
+	int fd = new_page();
+	uint8_t *page = map_page(fd, PROT_READ), fetched[32];
+
+	memset(map_page(fd, PROT_READ | PROT_WRITE), 0x5a, PAGE);
+	for (size_t i = 0; i < 2 * tide_count(counter_types); i++) {
+		const struct counter_type *type = &counter_types[i / 2];
+
+		memset(fetched, 0, sizeof(fetched));
+		tide_arithmetic_apply(FI_ATOMIC_READ, type->datatype, page + i % 2, NULL, NULL,
+				      fetched, 1);
+		cr_assert_arr_eq(fetched, page, type->size);
+	}
 }

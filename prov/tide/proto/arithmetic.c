@@ -1,6 +1,7 @@
 #include "proto/arithmetic.h"
 
 #include <complex.h>
+#include <pthread.h>
 #include <string.h>
 
 #include "util/compat.h"
@@ -292,10 +293,88 @@ DEFINE_SHARED_UPDATE(16)
 DEFINE_SHARED_UPDATE(32)
 DEFINE_SHARED_UPDATE(64)
 
-static void update(const struct step *step, void *target, union element *old)
+#define BLOCK_SIZE 16U
+#define LOCK_COUNT 64U
+
+/* For the elements that no single instruction of their size can update. All domains share them. */
+static struct {
+	_Alignas(TIDE_CACHE_LINE) pthread_mutex_t mutex;
+} locks[LOCK_COUNT];
+
+static void reset_locks(void)
 {
+	for (size_t i = 0; i < LOCK_COUNT; i++)
+		pthread_mutex_init(&locks[i].mutex, NULL);
+}
+
+/* A forked child must not inherit a lock that another thread of its parent held. */
+__attribute__((constructor)) static void init_locks(void)
+{
+	reset_locks();
+	pthread_atfork(NULL, NULL, reset_locks);
+}
+
+/* Only the offset within a page counts, so two mappings of the same memory get the same lock. */
+static pthread_mutex_t *lock_of(const void *target)
+{
+	return &locks[(uintptr_t) target / BLOCK_SIZE % LOCK_COUNT].mutex;
+}
+
+#ifdef __GCC_HAVE_SYNC_COMPARE_AND_SWAP_16
+typedef uint64_t block_vector __attribute__((vector_size(BLOCK_SIZE), may_alias));
+
+union block {
+	block_vector vector;
+	wide_t wide;
+	uint8_t bytes[BLOCK_SIZE];
+};
+
+/*
+ * Updates an element by swapping the aligned block around it. False if it is not within one. The
+ * block's other bytes keep their values, but a sanitizer would object to their being touched.
+ */
+__attribute__((no_sanitize("address", "thread"))) static bool
+update_in_block(const struct step *step, void *target, union element *old)
+{
+	size_t offset = (uintptr_t) target % BLOCK_SIZE;
+	void *memory = (char *) target - offset;
+	union block before, after;
 	union element value;
 
+	if (offset + step->size > BLOCK_SIZE)
+		return false;
+	do {
+		/* A read cannot use the swap, which faults on read-only memory. */
+		after.vector = before.vector = *(volatile block_vector *) memory;
+		memcpy(old, before.bytes + offset, step->size);
+		value = *old;
+		if (combine(step, &value))
+			memcpy(after.bytes + offset, &value, step->size);
+	} while (step->op != FI_ATOMIC_READ &&
+		 !__sync_bool_compare_and_swap((wide_t *) memory, before.wide, after.wide));
+	return true;
+}
+#else
+#define update_in_block(step, target, old) false
+#endif
+
+static void update_locked(const struct step *step, void *target, union element *old)
+{
+	pthread_mutex_t *lock = lock_of(target);
+	union element value;
+
+	pthread_mutex_lock(lock);
+	if (!update_in_block(step, target, old)) {
+		memcpy(old, target, step->size);
+		value = *old;
+		if (combine(step, &value))
+			memcpy(target, &value, step->size);
+	}
+	pthread_mutex_unlock(lock);
+}
+
+static void update(const struct step *step, void *target, union element *old)
+{
 	switch ((uintptr_t) target & (step->size - 1) ? 0 : step->size) {
 	case 1:
 		update_shared_8(step, target, old);
@@ -310,10 +389,7 @@ static void update(const struct step *step, void *target, union element *old)
 		update_shared_64(step, target, old);
 		break;
 	default:
-		memcpy(old, target, step->size);
-		value = *old;
-		if (combine(step, &value))
-			memcpy(target, &value, step->size);
+		update_locked(step, target, old);
 	}
 }
 

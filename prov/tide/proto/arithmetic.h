@@ -15,8 +15,9 @@ size_t tide_arithmetic_size(enum tide_atomic_class kind, uint32_t op, uint32_t d
 
 /*
  * Applies a valid operation to `count` elements, and saves their old values unless `result` is
- * NULL. Nothing need be aligned. An aligned target of up to 8 bytes is updated with the
- * processor's atomics, so that other domains and processes may share it.
+ * NULL. Nothing need be aligned. Each element's update is atomic among all the threads of this
+ * process. It is atomic among processes too if the element is aligned and of up to 8 bytes, or, on
+ * a processor with a 16-byte compare-and-swap, lies within one aligned block of that size.
  */
 void tide_arithmetic_apply(uint32_t op, uint32_t datatype, void *target, const void *operand,
 			   const void *compare, void *result, size_t count);
