@@ -95,6 +95,10 @@ static struct tide_conn *conn_for_new_epoch(struct tide_port *port, const struct
 		return NULL;
 	conn = conn_of_peer(port, peer, call);
 	tide_peer_release(peer);
+	/* The application may insert any of its addresses before the confirmation comes. */
+	if (conn && !conn->link.epoch &&
+	    !tide_peer_learn(conn->peer, greeting->addresses, greeting->address_count))
+		return NULL;
 	return conn;
 }
 

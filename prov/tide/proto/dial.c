@@ -300,6 +300,16 @@ static void open_on(struct tide_conn *conn, struct tide_call *call)
 		call);
 }
 
+/* The application may insert any of them before the link is up. False for lack of memory. */
+static bool learn_addresses(struct tide_conn *conn, const struct tide_call *call)
+{
+	const struct tide_greeting *greeting = &call->greeting;
+
+	if (conn->link.state != TIDE_LINK_OPENING)
+		return true;
+	return tide_peer_learn(conn->peer, greeting->addresses, greeting->address_count);
+}
+
 static void greeted(struct tide_call *call)
 {
 	struct tide_conn *conn = call->owner;
@@ -311,6 +321,8 @@ static void greeted(struct tide_call *call)
 		return;
 	} else if (!transports) {
 		rule_out(conn, call, "FI_TIDE_TRANSPORTS leaves the two ends no path in common");
+	} else if (!learn_addresses(conn, call)) {
+		report(conn, FI_EAGAIN);
 	} else if (tide_call_offer(call, &conn->engine->hub, tide_dial_choose(conn, transports))) {
 		conn->dial.shm_setbacks += call->unix_socket;
 		report(conn, FI_EAGAIN);

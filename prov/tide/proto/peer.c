@@ -93,13 +93,16 @@ struct tide_peer *tide_peer_of_entry(struct tide_table *table, struct tide_entry
 struct tide_peer *tide_peer_identify(struct tide_table *table, const struct tide_addr *addresses,
 				     size_t count)
 {
-	for (size_t i = 0; i < count; i++) {
-		struct tide_entry *entry = tide_table_find(table, &addresses[i]);
+	struct tide_entry *entry, *chosen = NULL;
+	size_t cursor = 0;
 
-		if (entry)
-			return tide_peer_of_entry(table, entry) ? tide_peer_hold(entry->peer)
-								: NULL;
+	/* An entry that is in use may have receives waiting for the peer. */
+	while ((entry = tide_table_next_covered(table, addresses, count, &cursor))) {
+		if (!chosen || (entry->peer && !chosen->peer))
+			chosen = entry;
 	}
+	if (chosen)
+		return tide_peer_of_entry(table, chosen) ? tide_peer_hold(chosen->peer) : NULL;
 	/* It must be the name of one of the two: many hosts have the same address on a bridge. */
 	for (size_t i = 0; i < count; i++) {
 		struct tide_alias *alias = find_stranger(table, &addresses[i], i > 0);
@@ -110,32 +113,45 @@ struct tide_peer *tide_peer_identify(struct tide_table *table, const struct tide
 	return tide_peer_create(table, &addresses[0]);
 }
 
-void tide_peer_learn(struct tide_peer *peer, const struct tide_addr *addresses, size_t count)
+static bool knows(const struct tide_peer *peer, const struct tide_addr *addresses, size_t count)
 {
-	struct tide_alias *others = tide_alloc(count * sizeof(*others));
+	size_t same = 0;
 
+	while (same < tide_min(count, peer->other_count) &&
+	       tide_addr_equal(&addresses[same], &peer->others[same].addr))
+		same++;
+	return same == count && same == peer->other_count;
+}
+
+bool tide_peer_learn(struct tide_peer *peer, const struct tide_addr *addresses, size_t count)
+{
+	struct tide_alias *others;
+
+	if (knows(peer, addresses, count))
+		return true;
+	others = tide_alloc(count * sizeof(*others));
 	if (!others)
-		return;
+		return false;
 	unlist_stranger(peer);
 	tide_free(peer->others);
 	peer->others = others;
-	peer->other_count = 0;
-	for (size_t i = 0; i < count; i++) {
-		if (!tide_addr_equal(&addresses[i], &peer->name.addr))
-			others[peer->other_count++] =
-				(struct tide_alias){.addr = addresses[i], .peer = peer};
-	}
+	peer->other_count = count;
+	for (size_t i = 0; i < count; i++)
+		others[i] = (struct tide_alias){.addr = addresses[i], .peer = peer};
 	list_stranger(peer);
+	return true;
 }
 
 void tide_peer_welcome(struct tide_table *table, struct tide_entry *entry)
 {
+	const struct tide_addr wildcard = {.family = entry->addr.family, .port = entry->addr.port};
 	struct tide_alias *alias = find_stranger(table, &entry->addr, false);
 
+	if (!alias && tide_addr_is_loopback(&entry->addr))
+		alias = find_stranger(table, &wildcard, false);
 	if (!alias)
 		return;
 	seat(tide_peer_hold(alias->peer), entry);
-	alias->addr = alias->peer->name.addr;
 	alias->peer->name.addr = entry->addr;
 }
 

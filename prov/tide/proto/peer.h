@@ -19,10 +19,10 @@ struct tide_peer {
 	struct tide_ticket ticket;
 	struct tide_list conns;
 	struct tide_list origins;
-	size_t references;	  /* its entry, its connections and its waiting messages */
-	struct tide_table *table; /* NULL for a connected endpoint's peer */
-	struct tide_alias name;	  /* as in the table, or else as it announced itself */
-	struct tide_alias *others;
+	size_t references;	   /* its entry, its connections and its waiting messages */
+	struct tide_table *table;  /* NULL for a connected endpoint's peer */
+	struct tide_alias name;	   /* as in the table, or else as it announced itself */
+	struct tide_alias *others; /* all that it last announced, perhaps with its name */
 	size_t other_count;
 };
 
@@ -60,8 +60,8 @@ struct tide_peer *tide_peer_of_entry(struct tide_table *table, struct tide_entry
 struct tide_peer *tide_peer_identify(struct tide_table *table, const struct tide_addr *addresses,
 				     size_t count);
 
-/* Notes the addresses at which it can be called. Without memory, the old ones stay. */
-void tide_peer_learn(struct tide_peer *peer, const struct tide_addr *addresses, size_t count);
+/* Notes the addresses that it has announced. False for lack of memory; the old ones then stay. */
+bool tide_peer_learn(struct tide_peer *peer, const struct tide_addr *addresses, size_t count);
 
 /* A stranger with a new entry's address becomes that entry's peer. */
 void tide_peer_welcome(struct tide_table *table, struct tide_entry *entry);

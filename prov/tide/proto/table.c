@@ -118,6 +118,39 @@ struct tide_entry *tide_table_find(const struct tide_table *table, const struct 
 	return NULL;
 }
 
+static bool is_odd_loopback(const struct tide_addr *addr)
+{
+	static const uint8_t usual[] = {127, 0, 0, 1};
+
+	return addr->family == AF_INET && tide_addr_is_loopback(addr) &&
+	       memcmp(addr->ip, usual, sizeof(usual)) != 0;
+}
+
+/* Only a wildcard, which comes last, needs a search, and only in the rare table with odd entries.
+ */
+struct tide_entry *tide_table_next_covered(const struct tide_table *table,
+					   const struct tide_addr *addresses, size_t count,
+					   size_t *cursor)
+{
+	const struct tide_addr *last = &addresses[count - 1];
+	size_t end =
+		count + (table->odd_loopbacks && tide_addr_is_wildcard(last) ? table->size : 0);
+
+	while (*cursor < count) {
+		struct tide_entry *entry = tide_table_find(table, &addresses[(*cursor)++]);
+
+		if (entry)
+			return entry;
+	}
+	while (*cursor < end) {
+		struct tide_entry *entry = &table->entries[(*cursor)++ - count];
+
+		if (entry->references && tide_addr_covers(last, &entry->addr))
+			return entry;
+	}
+	return NULL;
+}
+
 struct tide_entry *tide_table_insert(struct tide_table *table, const struct tide_addr *addr)
 {
 	struct tide_entry *entry = tide_table_find(table, addr);
@@ -131,6 +164,7 @@ struct tide_entry *tide_table_insert(struct tide_table *table, const struct tide
 		entry->addr = *addr;
 		entry->user_id = index;
 		chain(table, index);
+		table->odd_loopbacks += is_odd_loopback(addr);
 	}
 	entry->references++;
 	return entry;
@@ -144,6 +178,7 @@ void tide_table_vacate(struct tide_table *table, struct tide_entry *entry)
 	while (*link != index)
 		link = &table->entries[*link].next_in_bucket;
 	*link = entry->next_in_bucket;
+	table->odd_loopbacks -= is_odd_loopback(&entry->addr);
 	entry->generation++;
 	push_free(table, index);
 }

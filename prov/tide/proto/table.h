@@ -20,6 +20,7 @@ struct tide_table {
 	uint32_t capacity;
 	uint32_t free_count;
 	uint32_t bucket_mask;
+	uint32_t odd_loopbacks; /* entries in 127/8 other than 127.0.0.1, which no peer announces */
 	uint32_t *buckets;
 	uint64_t index_mask;	/* the bits of an fi_addr_t that do not name a context */
 	unsigned context_shift; /* 0 if there are no such bits */
@@ -41,6 +42,14 @@ struct tide_entry *tide_table_insert(struct tide_table *table, const struct tide
 void tide_table_vacate(struct tide_table *table, struct tide_entry *entry);
 
 struct tide_entry *tide_table_find(const struct tide_table *table, const struct tide_addr *addr);
+
+/*
+ * Walks the entries at which a peer that has announced these addresses answers; an entry may come
+ * twice. *cursor starts at 0. Returns NULL after the last.
+ */
+struct tide_entry *tide_table_next_covered(const struct tide_table *table,
+					   const struct tide_addr *addresses, size_t count,
+					   size_t *cursor);
 
 static inline uint32_t tide_table_index(const struct tide_table *table,
 					const struct tide_entry *entry)
