@@ -1,11 +1,13 @@
-/* L9: a peer with another wire version is refused, and both sides can say why. */
+/* X5: a peer with another wire version is refused, and one with unknown options is not. */
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "contract/fault_sockets.h"
+#include "link/credit.h"
+#include "link/handshake.h"
 
-#define COMPLAINT "it speaks another wire version"
+#define COMPLAINT "wire version 2, and this build speaks 3"
 
 /* The start of a greeting, which is all that every version has in common. */
 static const uint8_t ours[] = {'t', 'i', 'd', 'e', 3, 0, 0, 0};
@@ -32,15 +34,13 @@ static void call_in_over(const char *transport)
 	struct pair pair = (setting("FI_TIDE_TRANSPORTS", transport), pair_up());
 	uint64_t epoch = peer_value(pair.self, 0, FI_TIDE_PEER_EPOCH);
 	struct socket_name door = listener_of(pair.peer);
-	int fd;
+	int alerts = stderr_capture(pair.peer), fd = dial(&door);
 
-	log_capture(pair.peer);
-	fd = dial(&door);
 	CHECK_EQ(send(fd, theirs, sizeof(theirs), MSG_NOSIGNAL), sizeof(theirs));
 	expect_our_greeting(fd);
 	AWAIT(has_ended(fd));
 	CHECK_OK(close(fd));
-	CHECK_EQ(log_warnings(pair.peer, COMPLAINT), 1);
+	expect_alert(alerts, COMPLAINT);
 	expect_undisturbed(pair, epoch);
 }
 
@@ -56,7 +56,8 @@ TEST(wire_version, a_caller_over_tcp_is_told_ours_and_refused)
 
 TEST(wire_version, a_send_to_such_a_peer_fails_at_once)
 {
-	struct node *self = node_open(CONFIG(.host = "127.0.0.1"));
+	struct node *self = node_spawn(CONFIG(.host = "127.0.0.1"));
+	int alerts = stderr_capture(self);
 	union name name = {.in = {AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)}};
 	int listener = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0), fd = -1;
 	struct op *op;
@@ -64,14 +65,51 @@ TEST(wire_version, a_send_to_such_a_peer_fails_at_once)
 	CHECK_OK(bind(listener, &name.any, sizeof(name.in)));
 	CHECK_OK(listen(listener, 1));
 	CHECK_OK(getsockname(listener, &name.any, &(socklen_t){sizeof(name)}));
-	log_capture(self);
 	op = post_send(self, XFER(.addr = insert_name(self, &name), .size = SMALL));
 
 	AWAIT(fd >= 0 || (fd = accept(listener, NULL, NULL)) >= 0);
 	expect_our_greeting(fd);
 	CHECK_EQ(send(fd, theirs, sizeof(theirs), MSG_NOSIGNAL), sizeof(theirs));
 	expect_error(op, FI_ECONNREFUSED);
-	CHECK_EQ(log_warnings(self, COMPLAINT), 1);
+	expect_alert(alerts, COMPLAINT);
 	CHECK_OK(close(fd));
 	CHECK_OK(close(listener));
+}
+
+static void receive_whole(int fd, void *message, size_t size)
+{
+	AWAIT(recv(fd, message, size, MSG_DONTWAIT | MSG_PEEK) == (ssize_t) size);
+	CHECK_EQ(recv(fd, message, size, 0), size);
+}
+
+/* As a later build would call, with every feature and every transport that there may ever be. */
+TEST(wire_version, X5_unknown_features_and_transports_are_ignored)
+{
+	struct node *node = (setting("FI_TIDE_TRANSPORTS", "tcp"), node_spawn(CONFIG()));
+	struct socket_name door = listener_of(node);
+	struct tide_greeting greeting = {
+		.flags = TIDE_GREETING_DIALLER,
+		.transports = UINT16_MAX,
+		.address_count = 1,
+		.incarnation = 1,
+		.features = UINT64_MAX,
+		.addresses = {{{127, 0, 0, 1}, 0, ntohs(closed_address().in.sin_port), AF_INET}},
+	};
+	struct tide_step step = {.type = TIDE_STEP_OPEN,
+				 .transport = TIDE_TCP,
+				 .rx_contexts = 1,
+				 .window = TIDE_CREDIT_WINDOW_MIN};
+	size_t size = TIDE_GREETING_HEAD + sizeof(struct tide_addr);
+	int fd = dial(&door);
+
+	memcpy(&greeting.preamble, ours, sizeof(ours));
+	CHECK_EQ(send(fd, &greeting, size, MSG_NOSIGNAL), size);
+	receive_whole(fd, &greeting, size);
+	CHECK_EQ(greeting.features, TIDE_FEATURES);
+	CHECK_EQ(greeting.transports, 1U << TIDE_TCP);
+	CHECK_EQ(send(fd, &step, sizeof(step), MSG_NOSIGNAL), sizeof(step));
+	receive_whole(fd, &step, sizeof(step));
+	CHECK_TRUE(step.type == TIDE_STEP_ACCEPT && step.transport == TIDE_TCP);
+	CHECK_OK(close(fd));
+	node_kill(node);
 }

@@ -14,7 +14,8 @@
 struct hosts {
 	pid_t keepers[2];
 	atomic_int ready, refused;
-	int chosen; /* the host that the next process joins */
+	int chosen;	 /* the host that the next process joins */
+	char domain[64]; /* what its hints name, if anything */
 	char command[COMMAND_MAX];
 };
 
@@ -136,23 +137,41 @@ void hosts_open(const char *prelude)
 					  "ip link show dev second | grep -q 'state UP'"));
 }
 
+void hosts_move(int host, const char *interface)
+{
+	char command[COMMAND_MAX / 2];
+
+	snprintf(command, sizeof(command), "ip link set dev %s netns %d", interface,
+		 hosts->keepers[!host]);
+	host_run(host, command);
+}
+
 static void move_to_host(struct fi_info *hints)
 {
 	const char *address = getenv(HOSTS_VARIABLE);
+	const struct hosts *shared;
 
-	(void) hints;
 	CHECK_TRUE(address);
-	enter((const struct hosts *) (uintptr_t) strtoull(address, NULL, 16));
+	shared = (const struct hosts *) (uintptr_t) strtoull(address, NULL, 16);
+	enter(shared);
+	if (*shared->domain)
+		hints->domain_attr->name = strdup(shared->domain);
 }
 
-struct node *host_spawn(int host)
+struct config host_config(int host, const char *source, const char *domain)
 {
 	char address[32];
 
 	snprintf(address, sizeof(address), "%jx", (uintmax_t) (uintptr_t) hosts);
 	setting(HOSTS_VARIABLE, address);
 	hosts->chosen = host;
-	return node_spawn(CONFIG(.notices = true, .host = "0.0.0.0", .adjust = move_to_host));
+	snprintf(hosts->domain, sizeof(hosts->domain), "%s", domain ? domain : "");
+	return CONFIG(.notices = true, .host = source, .adjust = move_to_host);
+}
+
+struct node *host_spawn(int host)
+{
+	return node_spawn(host_config(host, "0.0.0.0", NULL));
 }
 
 void hosts_block(const char *interface)

@@ -19,8 +19,14 @@ void hosts_open(const char *prelude);
 /* Runs a shell command there, which must succeed. */
 void host_run(int host, const char *command);
 
+/* Moves an interface from that host to the other. */
+void hosts_move(int host, const char *interface);
+
 /* A node with notices on, which listens on all of its host's interfaces. */
 struct node *host_spawn(int host);
+
+/* A configuration for a node there. Its hints get the source address and, if any, the domain. */
+struct config host_config(int host, const char *source, const char *domain);
 
 /* Makes both hosts drop in silence all that arrives by an interface, or by any if it is NULL. */
 void hosts_block(const char *interface);
