@@ -80,7 +80,7 @@ struct reader {
 	char data[8];
 };
 
-static void deliver(struct tide_sink *sink, const struct tide_frame *frame, const void *payload)
+static bool deliver(struct tide_sink *sink, const struct tide_frame *frame, const void *payload)
 {
 	struct reader *reader = tide_container(sink, struct reader, sink);
 
@@ -91,6 +91,7 @@ static void deliver(struct tide_sink *sink, const struct tide_frame *frame, cons
 	} else if (payload) {
 		memcpy(reader->data + frame->data, payload, frame->length);
 	}
+	return true;
 }
 
 static bool place(struct tide_sink *sink, const struct tide_frame *frame, struct tide_buffer *to)

@@ -1,5 +1,7 @@
 /* The outbox against a plain array of the stream's bytes. */
 #include <criterion/criterion.h>
+#include <errno.h>
+#include <sys/mman.h>
 
 #include "dice.h"
 #include "transport/frame.h"
@@ -9,7 +11,7 @@ TestSuite(outbox, .timeout = 60);
 
 #define STREAM_MAX (2 * TIDE_MIB)
 #define FRAME_MAX (sizeof(struct tide_frame) + TIDE_FRAME_PAYLOAD_MAX)
-#define STEP_MAX (FRAME_MAX * TIDE_BUFFER_PARTS)
+#define STEP_MAX (FRAME_MAX * (TIDE_BUFFER_PARTS + 1))
 #define LOANS_MAX 4096
 
 /* Criterion's assertions cost too much for every step. */
@@ -92,12 +94,22 @@ static void copy_in(void)
 	model.committed += size;
 }
 
+static void expect_frame(const struct tide_frame *frame)
+{
+	memcpy(stream + model.committed, frame, sizeof(*frame));
+	model.committed += sizeof(*frame);
+}
+
 static void lend(size_t parts, size_t size)
 {
-	const uint8_t *header = stream + model.committed;
+	struct tide_frame header = {.sequence = 7,
+				    .length = (uint32_t) (parts * size),
+				    .type = TIDE_FRAME_DATA,
+				    .tag = TIDE_DATA_AWAITS_TRAILER,
+				    .data = 5};
 	struct tide_buffer payload = {0};
 
-	model.committed += sizeof(struct tide_frame);
+	expect_frame(&header);
 	while (parts--) {
 		size_t start = model.committed;
 
@@ -107,7 +119,9 @@ static void lend(size_t parts, size_t size)
 		REQUIRE(model.count < LOANS_MAX);
 		model.loans[model.count++] = (struct loan){start, model.committed, true};
 	}
-	REQUIRE(tide_outbox_lend(&outbox, header, sizeof(struct tide_frame), &payload));
+	expect_frame(&(struct tide_frame){
+		.sequence = 8, .type = TIDE_FRAME_DATA, .data = 5 + header.length});
+	REQUIRE(tide_outbox_lend(&outbox, &header, &payload));
 }
 
 static void lend_some(void)
@@ -157,7 +171,7 @@ static void recall(void)
 	size_t start = model.acknowledged + roll(&dice, model.committed - model.acknowledged + 1);
 	size_t size = some_size();
 
-	REQUIRE(tide_outbox_recall(&outbox, application + start, size));
+	tide_outbox_recall(&outbox, application + start, size);
 	for (size_t i = model.oldest; i < model.count; i++)
 		if (model.loans[i].start < start + size && start < model.loans[i].end)
 			give_back(&model.loans[i]);
@@ -166,7 +180,7 @@ static void recall(void)
 static bool keep_tail(size_t last)
 {
 	size_t end = model.loans[last].end;
-	bool kept = tide_outbox_keep_tail(&outbox, end);
+	bool kept = tide_outbox_expect_tail(&outbox) && !tide_outbox_keep_tail(&outbox, end);
 
 	REQUIRE(kept == (end - model.acknowledged <= TIDE_FRAME_TAIL_MAX));
 	for (size_t i = model.oldest; kept && i <= last; i++)
@@ -228,12 +242,29 @@ Test(outbox, a_tail_may_be_as_long_as_the_limit_and_no_longer, .init = set_up, .
 	lend(1, 2 * TIDE_FRAME_TAIL_MAX);
 	outbox.sent = model.sent = model.committed;
 	for (size_t left = TIDE_FRAME_TAIL_MAX + 1; left >= TIDE_FRAME_TAIL_MAX; left--) {
-		tide_outbox_acknowledge(&outbox, model.committed - left);
-		note_acknowledged(model.committed - left);
+		tide_outbox_acknowledge(&outbox, model.loans[0].end - left);
+		note_acknowledged(model.loans[0].end - left);
 		keep_tail(0);
 		compare();
 	}
 	cr_assert_eq(outbox.loans, 0);
 	copy_in();
 	compare();
+}
+
+Test(outbox, an_unreadable_tail_is_told_by_its_trailer, .init = set_up, .fini = tear_down)
+{
+	void *page = mmap(NULL, 64, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct tide_buffer payload;
+	struct tide_frame trailer;
+
+	start_stream();
+	tide_buffer_set(&payload, page, 64);
+	cr_assert(tide_outbox_lend(&outbox, &(struct tide_frame){.length = 64}, &payload));
+	cr_assert(tide_outbox_expect_tail(&outbox));
+	cr_assert_eq(tide_outbox_keep_tail(&outbox, sizeof(trailer) + 64), -EFAULT);
+	memcpy(&trailer, outbox.last->bytes, sizeof(trailer));
+	cr_assert_eq(trailer.tag, TIDE_DATA_UNREADABLE);
+	cr_assert_eq(outbox.loans, 0);
+	munmap(page, 64);
 }

@@ -70,10 +70,8 @@ static TIDE_NOINLINE ssize_t take_any(struct tide_fid_cq *queue, char *to, size_
 	while (taken < count && (more = copy_entries(cq, to + taken * size, size, count - taken,
 						     sources ? sources + taken : NULL))) {
 		taken += more;
-		cq->head += more;
+		tide_cq_consume(cq, more);
 	}
-	if (tide_cq_empty(cq))
-		tide_cq_shrink(cq);
 	return count && !taken ? -FI_EAVAIL : (ssize_t) taken;
 }
 
@@ -91,9 +89,7 @@ TIDE_INLINE ssize_t take(struct tide_fid_cq *queue, void *buffer, size_t count, 
 			: 0;
 	if (tide_unlikely(!taken))
 		return take_any(queue, buffer, count, sources);
-	cq->head += taken;
-	if (tide_cq_empty(cq))
-		tide_cq_shrink(cq);
+	tide_cq_consume(cq, taken);
 	return (ssize_t) taken;
 }
 
@@ -139,7 +135,8 @@ static void give_failure(struct tide_fid_cq *queue, const struct fi_cq_tagged_en
 	to->data = entry->data;
 	to->tag = entry->tag;
 	to->olen = failure->overflow;
-	to->err = to->prov_errno = failure->error;
+	to->err = tide_cq_error_for(failure->error);
+	to->prov_errno = failure->error;
 	if (failure->sender.family) {
 		size = tide_addr_to_sockaddr(&failure->sender, &queue->err_data);
 		/* Only here: a program may name a newer version than its headers have. */
@@ -163,9 +160,7 @@ static ssize_t read_error(struct fid_cq *fid, struct fi_cq_err_entry *to, uint64
 	if (!tide_cq_empty(cq) && has_failed(&tide_cq_slot(cq, cq->head)->completion)) {
 		give_failure(queue, &tide_cq_slot(cq, cq->head)->completion.entry,
 			     &tide_cq_slot(cq, cq->head + 1)->failure, to);
-		cq->head += 2;
-		if (tide_cq_empty(cq))
-			tide_cq_shrink(cq);
+		tide_cq_consume(cq, 2);
 	} else if (tide_cq_empty(cq) && cq->overrun) {
 		give_failure(queue, &(struct fi_cq_tagged_entry){0},
 			     &(struct tide_failure){.error = FI_EOVERRUN}, to);

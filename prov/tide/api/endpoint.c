@@ -300,9 +300,9 @@ static int open_endpoint(struct tide_domain *domain, struct fi_info *info, struc
 	endpoint->context.endpoint = endpoint;
 	endpoint->context.tx_flags = asked.tx.op_flags;
 	endpoint->context.rx_flags = asked.rx.op_flags;
-	tide_port_init(&endpoint->port, &domain->engine);
 
 	tide_domain_lock(domain);
+	tide_port_init(&endpoint->port, &domain->engine);
 	ret = set_up(endpoint, &asked);
 	tide_domain_unlock(domain);
 	if (!ret && tide_endpoint_is_connected(endpoint) && asked.info.handle)

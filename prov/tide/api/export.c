@@ -97,10 +97,8 @@ static ssize_t complete(struct tide_fid_peer_cq *cq, struct fi_cq_tagged_entry e
 	completion.source = tide_foreign_ticket(foreign, source);
 	if (entry.flags & FI_RECV && entry.op_context)
 		tide_foreign_done(entry.op_context, entry.flags, entry.data, failure->error);
-	else if (failure->error)
-		tide_cq_add_failure(foreign->receiver.cq, &completion, failure);
 	else
-		tide_cq_add(foreign->receiver.cq, completion);
+		tide_foreign_complete(foreign, &completion, failure->error ? failure : NULL);
 	tide_foreign_leave(foreign);
 	return 0;
 }

@@ -4,7 +4,8 @@
 #include "proto/post.h"
 
 /* A send with any of these waits for something, and so needs an operation of its own. */
-#define WAITS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_FENCE)
+#define COMPLETION_LEVELS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
+#define WAITS (COMPLETION_LEVELS | FI_FENCE)
 
 /* Applications pass these on receives too, though they say nothing there. */
 #define RX_FLAGS (FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA)
@@ -56,9 +57,12 @@ TIDE_INLINE ssize_t send_buffer(struct fid_ep *fid, const void *bytes, size_t si
 	if (tide_unlikely(ret))
 		return ret;
 	send.flags = tide_effective_flags(sender, send.flags) | FI_SEND;
+	/* Only a counter can show when an inject completes, so only then is that waited for. */
+	if (send.flags & TIDE_SILENT && tide_unlikely(sender->sends))
+		send.flags |= context->tx_flags & COMPLETION_LEVELS;
 	tide_worker_enter(worker);
 	conn = tide_port_route_at_once(sender->port, send.dest);
-	if (tide_likely(conn && !(send.flags & WAITS) &&
+	if (tide_likely(conn && !(send.flags & WAITS) && tide_sender_has_room(sender, send.flags) &&
 			tide_send_at_once(conn, frame, bytes, size))) {
 		tide_sender_report(sender, sender->sends, send.context, send.flags);
 	} else {

@@ -30,7 +30,7 @@ static bool open_envelope(struct tide_envelope *envelope, const uint8_t **payloa
 	return envelope->size > *length && envelope->size <= TIDE_MESSAGE_MAX;
 }
 
-void tide_arrival_take_frame(struct tide_conn *conn, struct tide_receiver *receiver,
+bool tide_arrival_take_frame(struct tide_conn *conn, struct tide_receiver *receiver,
 			     const struct tide_frame *frame, const uint8_t *payload)
 {
 	struct tide_origin *origin = tide_origin_get(conn->peer, receiver->srx);
@@ -40,22 +40,26 @@ void tide_arrival_take_frame(struct tide_conn *conn, struct tide_receiver *recei
 	struct tide_slice slice;
 
 	tide_envelope_init(&envelope, conn, receiver, frame);
-	if (tide_unlikely(!origin)) {
-		tide_channel_fail(conn->channel, "out of memory");
-		return;
-	}
+	if (tide_unlikely(!origin))
+		return false;
 	if (!open_envelope(&envelope, &payload, &length)) {
 		tide_channel_fail(conn->channel, "a long message has an impossible size");
-		return;
+		return true;
+	}
+	if (tide_unlikely(conn->provisional_in) &&
+	    !(frame->flags & (TIDE_FRAME_LONG | TIDE_FRAME_PROVISIONAL))) {
+		tide_channel_fail(conn->channel, "the peer ignored that we are over our bound");
+		return true;
 	}
 	if (receiver == conn->port->receivers && !conn->dropping)
 		conn->origin = origin;
-	tide_conn_count_in(conn, envelope.size);
-	if (!tide_arrival_match(origin, &envelope, &slice)) {
-		tide_message_keep(origin, &envelope, payload, length, credit);
-		return;
+	if (tide_arrival_match(origin, &envelope, &slice)) {
+		tide_credits_release(&conn->credits, credit);
+		envelope.expected = slice.buffer.size == envelope.size;
+		tide_recv_fill(&envelope, &slice, payload, length);
+	} else if (!tide_message_keep(origin, &envelope, payload, length, credit)) {
+		return false;
 	}
-	tide_credits_release(&conn->credits, credit);
-	envelope.expected = slice.buffer.size == envelope.size;
-	tide_recv_fill(&envelope, &slice, payload, length);
+	tide_conn_count_in(conn, envelope.size);
+	return true;
 }

@@ -4,8 +4,8 @@
 
 #include "proto/recv.h"
 
-/* Takes a TIDE_FRAME_MESSAGE or TIDE_FRAME_TAGGED whose credit has been charged. */
-void tide_arrival_take_frame(struct tide_conn *conn, struct tide_receiver *receiver,
+/* Takes a TIDE_FRAME_MESSAGE or TIDE_FRAME_TAGGED. False, with nothing done, for lack of memory. */
+bool tide_arrival_take_frame(struct tide_conn *conn, struct tide_receiver *receiver,
 			     const struct tide_frame *frame, const uint8_t *payload);
 
 /* Finds the receive for a message that comes by no connection, and cuts its slice. */

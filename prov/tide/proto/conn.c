@@ -1,6 +1,8 @@
 /* A connection's life: the link's actions, its timer and its task. */
 #include "proto/conn.h"
 
+#include <inttypes.h>
+
 #include "proto/epoch.h"
 #include "proto/output.h"
 #include "proto/plain.h"
@@ -25,7 +27,7 @@ struct tide_conn *tide_conn_create(struct tide_port *port, struct tide_peer *pee
 			 .take_run = tide_plain_take_run,
 			 .place = tide_conn_place},
 		.transport = TIDE_TRANSPORTS,
-		.parting.look_at = TIDE_NEVER,
+		.parting = {.look_at = TIDE_NEVER, .deadline = TIDE_NEVER},
 	};
 	tide_task_init(&conn->sink.task, run);
 	tide_list_init(&conn->queued);
@@ -57,7 +59,8 @@ void tide_conn_destroy(struct tide_conn *conn)
 void tide_conn_set_timer(struct tide_conn *conn)
 {
 	tide_worker_set_timer(&conn->engine->worker, &conn->timer,
-			      tide_min(tide_link_next_tick(&conn->link), conn->parting.look_at));
+			      tide_min(tide_link_next_tick(&conn->link),
+				       tide_min(conn->parting.look_at, conn->parting.deadline)));
 }
 
 static void index_by_incarnation(struct tide_conn *conn)
@@ -114,12 +117,18 @@ static void send_step(struct tide_conn *conn, struct tide_call *call, enum tide_
 	struct tide_step step = {
 		.type = (uint8_t) type,
 		.extra = conn->extra && !conn->secondary,
+		.rx_contexts = (uint8_t) conn->port->receiver_count,
 		.window = TIDE_CREDIT_WINDOW,
+		.linger_ms = conn->engine->settings.linger_ms,
 		.timeout_ms = conn->link.config->timeout_ms,
 		.epoch = conn->link.epoch,
 		.received = tide_path_received(conn->channel),
 	};
 
+	/* This is decided once for each epoch, since the peer may act on it at once. */
+	if (type == TIDE_STEP_OPEN ? !step.epoch : type == TIDE_STEP_ACCEPT && !call->step.epoch)
+		conn->provisional_in = tide_port_is_over_bound(conn->port);
+	step.over_bound = conn->provisional_in;
 	if (type != TIDE_STEP_CONFIRM) {
 		step.data_size = (uint32_t) conn->port->private_size;
 		memcpy(step.data, conn->port->private_data, step.data_size);
@@ -151,7 +160,7 @@ static bool act_on_call(struct tide_conn *conn, unsigned actions, struct tide_ca
 			struct tide_news *news)
 {
 	if (actions & TIDE_LINK_START_EPOCH)
-		tide_epoch_start(conn, call->peer_window, news);
+		tide_epoch_start(conn, call->peer_window, &call->step, news);
 	else if (actions & TIDE_LINK_ATTACH)
 		conn->resumes++;
 	if (actions & TIDE_LINK_SEND_OPEN)
@@ -220,8 +229,12 @@ static void step_on(struct tide_conn *conn, enum tide_link_event_type type, cons
 void tide_conn_step(struct tide_conn *conn, const struct tide_link_event *event,
 		    struct tide_call *call)
 {
+	/* A message may wait for a lost peer's return, but the memory that RMA names is gone. */
+	if (event->type == TIDE_LINK_DIAL_FAILED && event->error == FI_ECONNREFUSED &&
+	    conn->peer_lost && !conn->link.live)
+		tide_op_fail_rma(conn, FI_ECONNREFUSED);
 	if (!step(conn, event, call, NULL))
-		step_on(conn, TIDE_LINK_RESET, "out of memory or descriptors");
+		step_on(conn, TIDE_LINK_BROKEN, "out of memory or descriptors");
 }
 
 static void want(struct tide_conn *conn, bool patient)
@@ -250,16 +263,16 @@ static void heed_channel(struct tide_conn *conn)
 		conn->resumes++;
 		log_change(conn, "handed over");
 	}
-	if (channel->hung_up)
+	if (channel->hung_up || channel->stalled)
 		channel->ops->drain(channel);
 	if (channel->fault) {
 		tide_warn(EP_DATA, "resetting the link to %s: %s\n",
 			  tide_addr_format(&conn->peer->name.addr).text, channel->fault);
 		step_on(conn, TIDE_LINK_RESET, channel->fault);
-	} else if (conn->parting.heard_bye ||
-		   (conn->parting.said_bye && channel->ops->settled(channel))) {
+	} else if (conn->parting.heard_bye || (conn->parting.said_bye && channel->hung_up &&
+					       !channel->ops->undelivered(channel))) {
 		step_on(conn, TIDE_LINK_END, NULL);
-	} else if (channel->hung_up) {
+	} else if (channel->hung_up && !channel->stalled) {
 		step_on(conn, TIDE_LINK_BROKEN, NULL);
 	}
 }
@@ -274,6 +287,18 @@ void tide_conn_reset(struct tide_conn *conn, const char *why)
 		step_on(conn, TIDE_LINK_RESET, why);
 }
 
+void tide_conn_give_up(struct tide_conn *conn)
+{
+	if (conn->unfinished || !tide_list_empty(&conn->replies) ||
+	    (conn->channel && conn->channel->ops->undelivered(conn->channel)))
+		tide_alert("FI_TIDE_LINGER_MS (%" PRIu32
+			   ") has passed: what %s has not taken is lost",
+			   conn->engine->settings.linger_ms,
+			   tide_addr_format(&conn->peer->name.addr).text);
+	tide_op_fail_all(conn, FI_ECONNRESET, false);
+	tide_conn_reset(conn, "the linger has passed");
+}
+
 static void tick(struct tide_timer *timer)
 {
 	struct tide_conn *conn = tide_container(timer, struct tide_conn, timer);
@@ -286,11 +311,14 @@ static void tick(struct tide_timer *timer)
 			conn->channel->ops->drain(conn->channel);
 		tide_conn_defer(conn);
 	}
+	tide_conn_check_retirement(conn, now);
 	if (now < tide_link_next_tick(&conn->link)) {
 		tide_conn_set_timer(conn);
 		return;
 	}
-	event.heard = conn->channel && conn->channel->ops->heard(conn->channel);
+	/* Nothing can be heard behind a stall, which is no fault of the peer's. */
+	event.heard = conn->channel &&
+		      (conn->channel->ops->heard(conn->channel) || conn->channel->stalled);
 	tide_conn_step(conn, &event, NULL);
 }
 

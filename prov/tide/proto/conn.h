@@ -5,11 +5,16 @@
 #ifndef TIDE_PROTO_CONN_H
 #define TIDE_PROTO_CONN_H
 
+#include <assert.h>
+
 #include "link/credit.h"
 #include "link/link.h"
 #include "proto/dial.h"
 #include "proto/limits.h"
 #include "proto/recv.h"
+
+/* A peer that lets more replies than this pile up gets no credit back until it reads them. */
+#define TIDE_REPLIES_OWED_MAX 1024
 
 struct tide_traffic {
 	uint64_t messages_out;
@@ -27,7 +32,9 @@ struct tide_parting {
 	bool said_bye;
 	bool heard_bye;
 	uint32_t look_in_ms;
-	uint64_t look_at; /* the caller may be away, and the peer is waiting for us */
+	uint64_t look_at;	/* the caller may be away, and the peer is waiting for us */
+	uint64_t deadline;	/* the end of the linger after a removal */
+	uint64_t requests_seen; /* from the peer, when that linger began */
 };
 
 struct tide_conn {
@@ -40,6 +47,10 @@ struct tide_conn {
 	bool extra;		      /* it is not the two endpoints' main link */
 	bool dropping;		      /* requests, for `dropping_for` or else for all */
 	bool rejoin;		      /* a reset has yet to be followed by one attempt */
+	bool peer_lost;		      /* the latest epoch ended in a reset */
+	bool provisional_out;	      /* the peer is over its bound: see TIDE_FRAME_PROVISIONAL */
+	bool provisional_in;	      /* we have told it that we are */
+	uint8_t peer_rx_contexts;
 	uint8_t matches_due; /* of long messages on arrival, before any is sent ahead again */
 	struct tide_credits credits;
 	struct tide_traffic traffic; /* in this epoch */
@@ -55,11 +66,12 @@ struct tide_conn {
 	struct tide_list replies;   /* small frames that found no room */
 	size_t backlog;		    /* queued requests, and unanswered RMA and atomics */
 	size_t unfinished;	    /* all requests */
+	size_t replies_owed; /* `replies`, and the reads and writes of the peer's under way */
 	struct tide_list inflows;
 	struct tide_list exposed;
 
 	const struct tide_srx *dropping_for;
-	uint64_t dropping_until; /* if not 0, where in the stream `dropping` ends */
+	uint64_t dropping_until; /* if not 0, the channel's mark at which `dropping` ends */
 	uint64_t dropped;
 	uint64_t epoch_number;
 	uint64_t resumes;
@@ -91,10 +103,13 @@ void tide_conn_want(struct tide_conn *conn);
 /* Ends the epoch abruptly, after what has arrived. */
 void tide_conn_reset(struct tide_conn *conn, const char *why);
 
+/* The linger is over: gives up what the peer has not taken, tells the user of that, and resets. */
+void tide_conn_give_up(struct tide_conn *conn);
+
 void tide_conn_set_timer(struct tide_conn *conn);
 
 /* In conn_input.c. */
-void tide_conn_deliver(struct tide_sink *sink, const struct tide_frame *frame, const void *payload);
+bool tide_conn_deliver(struct tide_sink *sink, const struct tide_frame *frame, const void *payload);
 bool tide_conn_place(struct tide_sink *sink, const struct tide_frame *frame,
 		     struct tide_buffer *to);
 
@@ -102,9 +117,18 @@ bool tide_conn_place(struct tide_sink *sink, const struct tide_frame *frame,
 void tide_conn_on_parting_frame(struct tide_conn *conn, const struct tide_frame *frame);
 void tide_conn_advance_parting(struct tide_conn *conn);
 
+/* The peer has been removed: ends the link by agreement, or else when the linger has passed. */
+void tide_conn_retire(struct tide_conn *conn);
+void tide_conn_check_retirement(struct tide_conn *conn, uint64_t now);
+
 static inline void tide_conn_defer(struct tide_conn *conn)
 {
 	tide_worker_defer(&conn->engine->worker, &conn->sink.task);
+}
+
+static inline bool tide_conn_withholds_credit(const struct tide_conn *conn)
+{
+	return conn->replies_owed > TIDE_REPLIES_OWED_MAX;
 }
 
 static inline void tide_conn_update(struct tide_conn *conn)
@@ -113,10 +137,32 @@ static inline void tide_conn_update(struct tide_conn *conn)
 		(conn->link.state == TIDE_LINK_LINKED || conn->link.state == TIDE_LINK_SILENT) &&
 		conn->channel && !conn->parting.said_bye;
 	conn->clear = conn->open && !conn->parting.agreed && !conn->dropping &&
+		      !conn->provisional_out && !tide_conn_withholds_credit(conn) &&
 		      tide_list_empty(&conn->queued);
 }
 
-/* For a frame that is sure to go out. */
+static inline void tide_conn_owe_reply(struct tide_conn *conn)
+{
+	if (++conn->replies_owed == TIDE_REPLIES_OWED_MAX + 1)
+		tide_conn_update(conn);
+}
+
+static inline void tide_conn_reply_is_out(struct tide_conn *conn)
+{
+	assert(conn->replies_owed);
+	if (conn->replies_owed-- != TIDE_REPLIES_OWED_MAX + 1)
+		return;
+	tide_conn_update(conn);
+	tide_conn_defer(conn);
+}
+
+/* The total of returned credit that the next frame carries. */
+static inline uint32_t tide_conn_next_credit(const struct tide_conn *conn)
+{
+	return tide_conn_withholds_credit(conn) ? conn->credits.returned : conn->credits.released;
+}
+
+/* For a frame that is sure to go out, on a connection that is `clear`. */
 TIDE_INLINE uint32_t tide_conn_credit_to_return(struct tide_conn *conn)
 {
 	tide_credits_returned(&conn->credits);
@@ -126,7 +172,7 @@ TIDE_INLINE uint32_t tide_conn_credit_to_return(struct tide_conn *conn)
 /* Commits a frame whose payload is in place. */
 TIDE_INLINE void tide_conn_emit(struct tide_conn *conn, struct tide_frame frame)
 {
-	frame.credit = tide_conn_credit_to_return(conn);
+	frame.credit = conn->credits.returned = tide_conn_next_credit(conn);
 	tide_channel_commit(conn->channel, frame);
 }
 

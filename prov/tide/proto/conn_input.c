@@ -6,6 +6,7 @@
 #include "proto/plain.h"
 #include "proto/reply.h"
 #include "proto/target.h"
+#include "util/log.h"
 
 static struct tide_conn *conn_of(struct tide_sink *sink)
 {
@@ -17,47 +18,59 @@ static bool is_message(const struct tide_frame *frame)
 	return frame->type == TIDE_FRAME_MESSAGE || frame->type == TIDE_FRAME_TAGGED;
 }
 
-static void turn_away(struct tide_conn *conn, const struct tide_frame *frame, int error)
+static void turn_away(struct tide_conn *conn, const struct tide_frame *frame)
 {
 	tide_credits_release(&conn->credits, tide_credit_cost(frame->length));
 	conn->dropped += is_message(frame);
 	if (!is_message(frame) || frame->flags & TIDE_FRAME_AWAITED)
-		tide_reply_done(conn, frame->id, error);
+		tide_reply_done(conn, frame->id, FI_ECONNRESET);
 }
 
-static void hand_on(struct tide_conn *conn, const struct tide_frame *frame, const void *payload)
+/* False, with nothing done, for lack of memory. */
+static bool hand_on(struct tide_conn *conn, const struct tide_frame *frame, const void *payload)
 {
+	struct tide_channel *channel = conn->channel;
 	struct tide_receiver *receiver;
 
 	if (frame->context >= conn->port->receiver_count) {
-		turn_away(conn, frame, FI_EINVAL);
-		return;
+		tide_channel_fail(channel,
+				  "a request is for a receive context that we do not have");
+		return true;
 	}
 	receiver = &conn->port->receivers[frame->context];
-	if (conn->dropping_until && tide_stream_frame_end(conn->channel) > conn->dropping_until) {
+	if (conn->dropping_until && channel->ops->past_mark(channel, conn->dropping_until)) {
 		conn->dropping_until = 0;
 		conn->dropping = false;
 		tide_conn_update(conn);
 	}
 	if (conn->dropping &&
-	    (!conn->dropping_for || (is_message(frame) && conn->dropping_for == receiver->srx)))
-		turn_away(conn, frame, FI_ECONNRESET);
-	else if (is_message(frame))
-		tide_arrival_take_frame(conn, receiver, frame, payload);
-	else
-		tide_target_serve(conn, receiver, frame, payload);
+	    (!conn->dropping_for || (is_message(frame) && conn->dropping_for == receiver->srx))) {
+		turn_away(conn, frame);
+		return true;
+	}
+	return is_message(frame) ? tide_arrival_take_frame(conn, receiver, frame, payload)
+				 : tide_target_serve(conn, receiver, frame, payload);
 }
 
-static TIDE_NOINLINE void take_request(struct tide_conn *conn, const struct tide_frame *frame,
+static TIDE_NOINLINE bool take_request(struct tide_conn *conn, const struct tide_frame *frame,
 				       const void *payload)
 {
-	if (!tide_credits_charge(&conn->credits, tide_credit_cost(frame->length))) {
+	uint32_t cost = tide_credit_cost(frame->length);
+
+	if (cost > tide_credits_rx_left(&conn->credits)) {
 		tide_channel_fail(conn->channel, "the peer overran its credit");
-		return;
+		return true;
 	}
-	hand_on(conn, frame, payload);
+	if (!tide_reserve_admits_request(conn->engine) || !hand_on(conn, frame, payload)) {
+		if (!conn->engine->short_of_memory)
+			tide_alert("out of memory: senders will wait until there is some");
+		conn->engine->short_of_memory = true;
+		return false;
+	}
+	tide_credits_charge(&conn->credits, cost);
 	if (tide_credits_due(&conn->credits))
 		tide_conn_defer(conn);
+	return true;
 }
 
 /* What a DATA frame fills: a read's result, or an inflow. */
@@ -100,13 +113,29 @@ bool tide_conn_place(struct tide_sink *sink, const struct tide_frame *frame, str
 	return true;
 }
 
+/* The side whose buffer is at fault gets FI_EFAULT; for a region, the other gets FI_EACCES. */
+static void fail_transfer(const struct destination *to, bool our_fault)
+{
+	if (to->read)
+		tide_op_abort(to->read, our_fault ? FI_EFAULT : FI_EACCES);
+	else if (our_fault)
+		tide_inflow_refuse(to->inflow, FI_EFAULT,
+				   to->inflow->slice.recv ? FI_ECONNRESET : FI_EACCES);
+	else
+		tide_inflow_refuse(to->inflow, FI_ECONNRESET, FI_EFAULT);
+}
+
 static void take_data(struct tide_conn *conn, const struct tide_frame *frame, const void *payload)
 {
 	struct destination to;
 
 	if (!find_destination(conn, frame, &to))
 		return;
-	if (payload)
+	if (tide_unlikely(frame->tag > TIDE_DATA_AWAITS_TRAILER)) {
+		fail_transfer(&to, frame->tag == TIDE_DATA_UNWRITABLE);
+		return;
+	}
+	if (payload && frame->length)
 		tide_buffer_write(to.buffer, frame->data, payload, frame->length);
 	if (to.read)
 		to.read->fetched += frame->length;
@@ -124,7 +153,7 @@ static void take_abort(struct tide_conn *conn, uint32_t id)
 	tide_reply_abort(conn, id);
 }
 
-static TIDE_NOINLINE void take_other(struct tide_conn *conn, const struct tide_frame *frame,
+static TIDE_NOINLINE bool take_other(struct tide_conn *conn, const struct tide_frame *frame,
 				     const void *payload)
 {
 	switch (frame->type) {
@@ -148,6 +177,10 @@ static TIDE_NOINLINE void take_other(struct tide_conn *conn, const struct tide_f
 		break;
 	case TIDE_FRAME_RETIRE:
 	case TIDE_FRAME_READY:
+		if (!tide_reserve_admits_request(conn->engine))
+			return false;
+		tide_conn_on_parting_frame(conn, frame);
+		break;
 	case TIDE_FRAME_STAY:
 	case TIDE_FRAME_BYE:
 		tide_conn_on_parting_frame(conn, frame);
@@ -155,20 +188,20 @@ static TIDE_NOINLINE void take_other(struct tide_conn *conn, const struct tide_f
 	default:
 		tide_channel_fail(conn->channel, "a frame is of no known type");
 	}
+	return true;
 }
 
-void tide_conn_deliver(struct tide_sink *sink, const struct tide_frame *frame, const void *payload)
+bool tide_conn_deliver(struct tide_sink *sink, const struct tide_frame *frame, const void *payload)
 {
 	struct tide_conn *conn = conn_of(sink);
 
 	if (tide_unlikely(!tide_credits_regain(&conn->credits, frame->credit))) {
 		tide_channel_fail(conn->channel, "the peer returned credit that it never had");
-		return;
+		return true;
 	}
 	if (is_message(frame) && tide_plain_receive(conn, frame, payload))
-		return;
+		return true;
 	if (frame->type >= TIDE_FRAME_MESSAGE && frame->type <= TIDE_FRAME_ATOMIC)
-		take_request(conn, frame, payload);
-	else
-		take_other(conn, frame, payload);
+		return take_request(conn, frame, payload);
+	return take_other(conn, frame, payload);
 }

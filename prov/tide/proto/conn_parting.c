@@ -4,6 +4,9 @@
  * After a removal the peer is alive and may be sending, so the remover asks first: RETIRE. If the
  * peer has nothing under way it answers READY, and holds its requests back until it hears BYE or
  * STAY. So no request ever crosses the BYE, and those held back open the next epoch.
+ *
+ * Whoever has said BYE shuts its side of the path down, and waits for the peer to hang up. Closing
+ * any sooner could lose data, and would leave the peer sending to nobody.
  */
 #include "proto/port.h"
 #include "proto/reply.h"
@@ -64,6 +67,8 @@ void tide_conn_on_parting_frame(struct tide_conn *conn, const struct tide_frame 
 		tide_channel_stop(conn->channel);
 	} else if (parting->said_bye) {
 		return;
+	} else if (tide_conn_withholds_credit(conn) && tide_reply_is_parting(conn)) {
+		tide_channel_fail(conn->channel, "the peer asks to close, and reads no answer");
 	} else if (frame->type == TIDE_FRAME_RETIRE) {
 		parting->agreed = is_idle(conn);
 		say(conn, parting->agreed ? TIDE_FRAME_READY : TIDE_FRAME_STAY, TIDE_FRAME_REPLY);
@@ -71,6 +76,7 @@ void tide_conn_on_parting_frame(struct tide_conn *conn, const struct tide_frame 
 		on_ready(conn);
 	} else if (frame->flags & TIDE_FRAME_REPLY) {
 		parting->asked = false;
+		parting->deadline = TIDE_NEVER; /* it stays as any unknown sender would */
 	} else {
 		parting->agreed = false;
 	}
@@ -90,22 +96,68 @@ static void look_again_later(struct tide_conn *conn)
 	tide_conn_set_timer(conn);
 }
 
+void tide_conn_retire(struct tide_conn *conn)
+{
+	conn->parting.wanted = true;
+	conn->parting.deadline =
+		tide_worker_now(&conn->engine->worker) + conn->engine->settings.linger_ms;
+	conn->parting.requests_seen = conn->traffic.messages_in;
+	tide_conn_set_timer(conn);
+}
+
+/* A removed peer that goes on sending is an unknown sender like any other, and gets more time. */
+void tide_conn_check_retirement(struct tide_conn *conn, uint64_t now)
+{
+	struct tide_parting *parting = &conn->parting;
+
+	if (now < parting->deadline)
+		return;
+	parting->deadline = TIDE_NEVER;
+	if (tide_peer_in_table(conn->peer) || conn->port->closing)
+		return;
+	if (conn->channel)
+		conn->channel->ops->drain(conn->channel);
+	if (parting->requests_seen == conn->traffic.messages_in &&
+	    tide_list_empty(&conn->inflows)) {
+		tide_conn_give_up(conn);
+		return;
+	}
+	parting->deadline = now + tide_max(conn->engine->settings.linger_ms, 1);
+	parting->requests_seen = conn->traffic.messages_in;
+}
+
+/* A provisional inject would be dropped with the epoch, so BYE waits for its answer. */
+static bool output_is_out(struct tide_conn *conn)
+{
+	if (!tide_list_empty(&conn->queued) || !tide_list_empty(&conn->streaming))
+		return false;
+	tide_list_each(struct tide_op, op, &conn->waiting, member) {
+		if (op->frame.flags & TIDE_FRAME_PROVISIONAL)
+			return false;
+	}
+	return true;
+}
+
 void tide_conn_advance_parting(struct tide_conn *conn)
 {
 	struct tide_parting *parting = &conn->parting;
 
 	if (conn->open && conn->port->closing) {
-		if (tide_list_empty(&conn->queued) && tide_list_empty(&conn->streaming))
+		if (output_is_out(conn))
 			say_bye(conn);
+		else
+			look_again_later(conn);
 	} else if (conn->open && parting->wanted && !parting->asked) {
 		parting->wanted = !tide_peer_in_table(conn->peer);
-		if (parting->wanted && is_idle(conn)) {
+		if (parting->wanted && is_idle(conn) && tide_reserve_admits_request(conn->engine)) {
 			say(conn, TIDE_FRAME_RETIRE, 0);
 			parting->wanted = false;
 			parting->asked = true;
 			parting->look_in_ms = 0;
 		}
 	}
+	if (parting->said_bye)
+		conn->channel->ops->shutdown(conn->channel);
 	if (parting->wanted || parting->asked || parting->said_bye)
 		look_again_later(conn);
 }

@@ -1,15 +1,23 @@
 #include "proto/cq.h"
 
-#include "util/log.h"
+#include "proto/reserve.h"
 
 #define FIRST_SLOTS 1024
 #define KEPT_SLOTS 16384
+
+struct overflow {
+	struct tide_list member;
+	struct tide_completion completion;
+	struct tide_failure failure;
+};
+_Static_assert(sizeof(struct overflow) <= TIDE_BLOCK_SIZE, "a block holds a completion");
 
 int tide_cq_open(struct tide_cq *cq, struct tide_engine *engine, bool with_fd)
 {
 	int ret;
 
-	*cq = (struct tide_cq){.mask = FIRST_SLOTS - 1};
+	*cq = (struct tide_cq){.mask = FIRST_SLOTS - 1, .engine = engine};
+	tide_list_init(&cq->overflow);
 	cq->slots = tide_alloc(FIRST_SLOTS * sizeof(*cq->slots));
 	if (!cq->slots)
 		return -FI_ENOMEM;
@@ -21,8 +29,16 @@ int tide_cq_open(struct tide_cq *cq, struct tide_engine *engine, bool with_fd)
 	return ret;
 }
 
+static void free_overflow(struct tide_cq *cq, struct overflow *overflow)
+{
+	tide_list_unlink(&overflow->member);
+	tide_reserve_recycle(cq->engine, &cq->engine->blocks, overflow);
+}
+
 void tide_cq_close(struct tide_cq *cq)
 {
+	tide_list_each(struct overflow, overflow, &cq->overflow, member)
+		free_overflow(cq, overflow);
 	tide_list_unlink(&cq->member);
 	tide_waitable_close(&cq->waitable);
 	tide_free(cq->slots);
@@ -44,34 +60,61 @@ static bool resize(struct tide_cq *cq, size_t count)
 	return true;
 }
 
-bool tide_cq_grow(struct tide_cq *cq)
+static void append(struct tide_cq *cq, const struct tide_completion *completion,
+		   const struct tide_failure *failure)
 {
-	if (resize(cq, 2 * (cq->mask + 1)))
-		return true;
-	if (!cq->overrun)
-		tide_warn(CQ, "out of memory: a completion is lost\n");
-	cq->overrun = true;
-	return false;
+	*tide_cq_append(cq) = *completion;
+	if (completion->entry.flags & TIDE_CQ_FAILED)
+		tide_cq_slot(cq, cq->tail++)->failure = *failure;
 }
 
-void tide_cq_shrink(struct tide_cq *cq)
+static TIDE_NOINLINE void take_overflow(struct tide_cq *cq)
 {
+	tide_list_each(struct overflow, overflow, &cq->overflow, member) {
+		if (!tide_cq_has_room(cq))
+			break;
+		append(cq, &overflow->completion, &overflow->failure);
+		free_overflow(cq, overflow);
+	}
+}
+
+void tide_cq_settle(struct tide_cq *cq)
+{
+	if (tide_unlikely(!tide_list_empty(&cq->overflow))) {
+		take_overflow(cq);
+		return;
+	}
 	cq->head = cq->tail = 0; /* the same few slots stay in the cache */
 	if (tide_unlikely(cq->mask >= KEPT_SLOTS))
 		resize(cq, FIRST_SLOTS);
 }
 
-void tide_cq_add_failure(struct tide_cq *cq, const struct tide_completion *completion,
-			 const struct tide_failure *failure)
+void tide_cq_write(struct tide_cq *cq, const struct tide_completion *completion,
+		   const struct tide_failure *failure)
 {
-	union tide_cq_slot *slot;
+	struct overflow entry = {.completion = *completion}, *kept;
 
-	if (!tide_cq_make_room(cq))
+	if (failure) {
+		entry.completion.entry.flags |= TIDE_CQ_FAILED;
+		entry.failure = *failure;
+	}
+	tide_waitable_wake(&cq->waitable);
+	if (tide_cq_has_room(cq) ||
+	    (tide_list_empty(&cq->overflow) && resize(cq, 2 * (cq->mask + 1)))) {
+		append(cq, &entry.completion, &entry.failure);
 		return;
-	slot = tide_cq_slot(cq, cq->tail++);
-	slot->completion = *completion;
-	slot->completion.entry.flags |= TIDE_CQ_FAILED;
-	tide_cq_slot(cq, cq->tail++)->failure = *failure;
+	}
+	kept = tide_reserve_take(cq->engine);
+	*kept = entry;
+	tide_list_append(&cq->overflow, &kept->member);
+}
+
+/* Open MPI takes only a few codes for a lost rank, and any other ends the job. */
+int tide_cq_error_for(int cause)
+{
+	if (cause == FI_ETIMEDOUT)
+		return FI_ECONNRESET;
+	return cause == FI_ECONNREFUSED ? FI_EHOSTUNREACH : cause;
 }
 
 void tide_cq_forget_table(struct tide_cq *cq, const struct tide_table *table)
@@ -83,5 +126,9 @@ void tide_cq_forget_table(struct tide_cq *cq, const struct tide_table *table)
 			completion->source.table = NULL;
 		if (completion->entry.flags & TIDE_CQ_FAILED)
 			position++;
+	}
+	tide_list_each(struct overflow, overflow, &cq->overflow, member) {
+		if (overflow->completion.source.table == table)
+			overflow->completion.source.table = NULL;
 	}
 }

@@ -1,4 +1,5 @@
-/* Completion queues and counters. A queue grows instead of filling up. */
+/* Completion queues and counters. A queue grows instead of filling up, and if it cannot, it
+ * overflows into a list. */
 #ifndef TIDE_PROTO_CQ_H
 #define TIDE_PROTO_CQ_H
 
@@ -23,7 +24,7 @@ struct tide_completion {
 #define TIDE_CQ_FAILED (1ULL << 63)
 
 struct tide_failure {
-	int error;
+	int error; /* the cause, which becomes prov_errno */
 	size_t overflow;
 	struct tide_addr sender; /* for FI_EADDRNOTAVAIL */
 };
@@ -39,7 +40,9 @@ struct tide_cq {
 	size_t head;
 	size_t tail;
 	struct tide_waitable waitable;
-	bool overrun; /* a completion was lost for lack of memory, and the reader is yet to hear */
+	struct tide_list overflow; /* newer than all in the slots, which are then full */
+	bool overrun; /* another provider's completion was lost, and the reader is yet to hear */
+	struct tide_engine *engine;
 	size_t users;
 	struct tide_list member;
 };
@@ -53,13 +56,17 @@ struct tide_counter {
 
 int tide_cq_open(struct tide_cq *cq, struct tide_engine *engine, bool with_fd);
 void tide_cq_close(struct tide_cq *cq);
-bool tide_cq_grow(struct tide_cq *cq);
 
-/* For when the reader has emptied the queue. */
-void tide_cq_shrink(struct tide_cq *cq);
+/* For when the reader has emptied the queue, or has made room for its overflow. */
+void tide_cq_settle(struct tide_cq *cq);
 
-void tide_cq_add_failure(struct tide_cq *cq, const struct tide_completion *completion,
-			 const struct tide_failure *failure);
+/* Adds any completion. `failure` is NULL for a success. The reserve must be good for a block. */
+void tide_cq_write(struct tide_cq *cq, const struct tide_completion *completion,
+		   const struct tide_failure *failure);
+
+/* The `err` of an error entry with that cause (rules L4 and L5). */
+int tide_cq_error_for(int cause);
+
 void tide_cq_forget_table(struct tide_cq *cq, const struct tide_table *table);
 
 static inline bool tide_cq_empty(const struct tide_cq *cq)
@@ -90,10 +97,12 @@ static inline bool tide_cq_has_run(const struct tide_cq *cq, size_t count)
 	return cq->tail + count < cq->mask;
 }
 
-TIDE_INLINE bool tide_cq_make_room(struct tide_cq *cq)
+/* The reader has taken that many slots. */
+TIDE_INLINE void tide_cq_consume(struct tide_cq *cq, size_t slots)
 {
-	tide_waitable_wake(&cq->waitable);
-	return tide_likely(tide_cq_has_room(cq)) || tide_cq_grow(cq);
+	cq->head += slots;
+	if (tide_cq_empty(cq) || tide_unlikely(!tide_list_empty(&cq->overflow)))
+		tide_cq_settle(cq);
 }
 
 /* There is room, and nobody is left asleep. */
@@ -104,8 +113,14 @@ static inline struct tide_completion *tide_cq_append(struct tide_cq *cq)
 
 TIDE_INLINE void tide_cq_add(struct tide_cq *cq, struct tide_completion completion)
 {
-	if (tide_cq_make_room(cq))
+	if (tide_likely(tide_cq_has_room(cq))) {
+		tide_waitable_wake(&cq->waitable);
 		*tide_cq_append(cq) = completion;
+	} else {
+		struct tide_completion copy = completion; /* so the other branch needs no stack */
+
+		tide_cq_write(cq, &copy, NULL);
+	}
 }
 
 /* `counter` may be NULL. */

@@ -8,17 +8,23 @@
 /* Waiting messages and copied payloads come in sizes from 64 bytes up, each twice the last. */
 #define TIDE_SIZE_CLASSES 11
 
+/* Holds a receive, an inflow, a reply or a completion that has overflowed: see reserve.h. */
+#define TIDE_BLOCK_SIZE 232
+
 struct tide_engine {
 	struct tide_worker worker;
 	struct tide_pool recvs;
 	struct tide_pool ops;
-	struct tide_pool inflows;
+	struct tide_pool blocks;
+	struct tide_pool reserve;
 	struct tide_pool by_size[TIDE_SIZE_CLASSES];
+	bool short_of_memory; /* it has been, and has said so */
 	uint32_t last_id;
 	struct tide_hash ops_by_id;
 	struct tide_hash messages_by_id; /* those whose senders wait */
 	struct tide_hash inflows_by_id;
 	struct tide_hash regions;
+	struct tide_list ports;
 	struct tide_list cqs;
 	struct tide_list srxs;
 	struct tide_list exposed; /* connections that may be holding on to a region */

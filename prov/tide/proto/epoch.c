@@ -6,6 +6,7 @@
 #include "proto/reply.h"
 #include "util/log.h"
 #include "util/netif.h"
+#include "util/service.h"
 
 static void drop_if_stale(struct tide_message *message, void *argument)
 {
@@ -17,13 +18,17 @@ static void drop_if_stale(struct tide_message *message, void *argument)
 	}
 }
 
-void tide_epoch_start(struct tide_conn *conn, uint32_t peer_window, struct tide_news *news)
+void tide_epoch_start(struct tide_conn *conn, uint32_t peer_window, const struct tide_step *terms,
+		      struct tide_news *news)
 {
 	tide_credits_start(&conn->credits, peer_window, TIDE_CREDIT_WINDOW);
 	conn->traffic = conn->booked = (struct tide_traffic){0};
 	conn->epoch_number = ++conn->port->epochs;
 	conn->resumes = conn->dropped = 0;
 	conn->rejoin = false;
+	conn->provisional_out = terms->over_bound;
+	conn->peer_rx_contexts = terms->rx_contexts;
+	tide_service_serve_linger(&conn->engine->worker, terms->linger_ms);
 	tide_list_each(struct tide_origin, origin, &conn->peer->origins, of_peer) {
 		if (origin->stale)
 			tide_message_visit(origin, drop_if_stale, conn);
@@ -47,7 +52,7 @@ void tide_epoch_book_traffic(struct tide_conn *conn)
 	conn->booked = conn->traffic;
 }
 
-/* A message that has arrived whole outlives its epoch. */
+/* A message that has arrived whole outlives its epoch, unless it is only provisional. */
 static void part_with(struct tide_message *message, void *argument)
 {
 	struct tide_conn *conn = argument;
@@ -56,7 +61,7 @@ static void part_with(struct tide_message *message, void *argument)
 	if (message->envelope.conn != conn)
 		return;
 	tide_message_orphan(message, cause);
-	if (message->envelope.flags & TIDE_FRAME_LONG) {
+	if (message->envelope.flags & (TIDE_FRAME_LONG | TIDE_FRAME_PROVISIONAL)) {
 		conn->dropped++;
 		tide_message_drop(message, cause ? cause : FI_ECONNRESET);
 	}
@@ -88,6 +93,15 @@ static void end_receiving(struct tide_conn *conn, int error)
 	}
 }
 
+/* Only injects are left at a close, and nobody is there to read their error entries. */
+static void report_lost_injects(const struct tide_conn *conn)
+{
+	if (conn->port->closing && conn->link.cause && conn->unfinished)
+		tide_alert("an endpoint was closed with %zu injects that did not reach %s: %s",
+			   conn->unfinished, tide_addr_format(&conn->peer->name.addr).text,
+			   fi_strerror(conn->link.cause));
+}
+
 void tide_epoch_end(struct tide_conn *conn, struct tide_news *news)
 {
 	int cause = conn->link.cause, error = cause ? cause : FI_ECONNRESET;
@@ -105,10 +119,11 @@ void tide_epoch_end(struct tide_conn *conn, struct tide_news *news)
 	conn->dropped = 0;
 	end_receiving(conn, error);
 	tide_reply_forget_all(conn);
+	report_lost_injects(conn);
 	if (!retired)
 		tide_op_fail_all(conn, error, cause);
-	conn->parting = (struct tide_parting){.look_at = TIDE_NEVER};
-	conn->rejoin = cause;
+	conn->parting = (struct tide_parting){.look_at = TIDE_NEVER, .deadline = TIDE_NEVER};
+	conn->rejoin = conn->peer_lost = cause;
 
 	news->type = TIDE_NEWS_DOWN;
 	news->cause = cause;
@@ -136,6 +151,8 @@ void tide_epoch_never_began(struct tide_conn *conn, bool final, struct tide_news
 		return;
 	if (cause && conn->unfinished && !conn->port->closing)
 		warn_unreachable(conn);
+	report_lost_injects(conn);
+	conn->parting.deadline = TIDE_NEVER;
 	tide_op_fail_all(conn, cause ? cause : FI_ECONNRESET, true);
 	news->type = TIDE_NEWS_FAILED;
 	news->cause = cause;

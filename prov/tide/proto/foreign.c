@@ -115,7 +115,7 @@ static void free_loan(struct tide_loan *loan)
 		return;
 	tide_free(loan->whole.iov_base);
 	tide_list_unlink(&loan->of_foreign);
-	tide_pool_put(&loan->foreign->pool, loan);
+	tide_reserve_recycle(loan->foreign->receiver.srx->engine, &loan->foreign->pool, loan);
 }
 
 static void leave_origin(struct tide_loan *loan)
@@ -202,6 +202,20 @@ void tide_foreign_done(struct tide_loan *loan, uint64_t flags, uint64_t data, in
 		finish(loan, error);
 }
 
+/* tide did not admit that operation, and cannot make its provider wait for memory. */
+void tide_foreign_complete(struct tide_foreign *foreign, const struct tide_completion *completion,
+			   const struct tide_failure *failure)
+{
+	struct tide_cq *cq = foreign->receiver.cq;
+
+	if (!cq)
+		return;
+	if (tide_cq_has_room(cq) || tide_reserve_admits_request(cq->engine))
+		tide_cq_write(cq, completion, failure);
+	else
+		cq->overrun = true;
+}
+
 static void start(struct tide_loan *loan)
 {
 	const struct tide_ops_srx_peer *ops = loan->foreign->fid.peer_ops;
@@ -262,7 +276,9 @@ int tide_foreign_get(struct tide_foreign *foreign, const struct tide_peer_match_
 		     bool tagged, void **entry)
 {
 	struct tide_origin *origin = origin_named(foreign, attr->addr);
-	struct tide_loan *loan = origin ? tide_pool_get(&foreign->pool) : NULL;
+	struct tide_loan *loan = origin && tide_reserve_admits_request(origin->srx->engine)
+					 ? tide_pool_get(&foreign->pool)
+					 : NULL;
 	uint64_t tag = tagged ? attr->tag : 0;
 
 	if (!loan)

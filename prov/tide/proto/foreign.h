@@ -56,6 +56,10 @@ void tide_foreign_free(struct tide_loan *loan);
 /* The other provider has completed a receive, whose context is the loan. */
 void tide_foreign_done(struct tide_loan *loan, uint64_t flags, uint64_t data, int error);
 
+/* The other provider has completed anything else. `failure` is NULL for a success. */
+void tide_foreign_complete(struct tide_foreign *foreign, const struct tide_completion *completion,
+			   const struct tide_failure *failure);
+
 /* For a message that is `foreign` and has been unlinked. Both free it. */
 void tide_foreign_start(struct tide_message *message, const struct tide_slice *slice);
 void tide_foreign_discard(struct tide_message *message);

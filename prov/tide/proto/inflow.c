@@ -6,10 +6,8 @@
 static struct tide_inflow *start(const struct tide_envelope *envelope, size_t filled)
 {
 	struct tide_conn *conn = envelope->conn;
-	struct tide_inflow *inflow = tide_pool_get(&conn->engine->inflows);
+	struct tide_inflow *inflow = tide_reserve_take(conn->engine);
 
-	if (!inflow)
-		return NULL;
 	inflow->envelope = *envelope;
 	inflow->filled = filled;
 	tide_list_append(&conn->inflows, &inflow->member);
@@ -24,7 +22,9 @@ static void free_inflow(struct tide_inflow *inflow)
 
 	tide_list_unlink(&inflow->member);
 	tide_hash_remove(&engine->inflows_by_id, &inflow->by_id);
-	tide_pool_put(&engine->inflows, inflow);
+	if (!inflow->slice.recv)
+		tide_conn_reply_is_out(inflow->envelope.conn);
+	tide_reserve_recycle(engine, &engine->blocks, inflow);
 }
 
 static bool all_is_coming(const struct tide_envelope *envelope)
@@ -38,11 +38,6 @@ void tide_inflow_pull(const struct tide_envelope *envelope, const struct tide_sl
 {
 	struct tide_inflow *inflow = start(envelope, length);
 
-	if (!inflow) {
-		tide_reply_done(envelope->conn, envelope->id, FI_ECONNRESET);
-		tide_recv_complete(envelope, slice, FI_ENOMEM);
-		return;
-	}
 	inflow->slice = *slice;
 	inflow->regions.count = 0;
 	/* First, so that the sender works while we copy. */
@@ -55,18 +50,16 @@ void tide_inflow_pull(const struct tide_envelope *envelope, const struct tide_sl
 	tide_buffer_write(&slice->buffer, 0, bytes, length);
 }
 
-bool tide_inflow_expect_write(const struct tide_envelope *envelope,
+void tide_inflow_expect_write(const struct tide_envelope *envelope,
 			      const struct tide_buffer *memory, const struct tide_regions *regions,
 			      size_t filled)
 {
 	struct tide_inflow *inflow = start(envelope, filled);
 
-	if (!inflow)
-		return false;
 	inflow->slice = (struct tide_slice){.buffer = *memory};
 	inflow->regions = *regions;
+	tide_conn_owe_reply(envelope->conn);
 	tide_conn_expose(envelope->conn);
-	return true;
 }
 
 struct tide_inflow *tide_inflow_find(struct tide_conn *conn, uint32_t id)
@@ -96,6 +89,8 @@ void tide_inflow_advance(struct tide_inflow *inflow, const struct tide_frame *fr
 
 	inflow->filled += frame->length;
 	missing = inflow->slice.buffer.size - inflow->filled;
+	if (frame->tag == TIDE_DATA_AWAITS_TRAILER)
+		missing += sizeof(*frame);
 	if (inflow->slice.recv &&
 	    missing <= (frame->flags & TIDE_FRAME_DONE_EARLY ? TIDE_FRAME_TAIL_MAX : 0))
 		answer_message(envelope);

@@ -18,8 +18,8 @@ struct tide_inflow {
 void tide_inflow_pull(const struct tide_envelope *envelope, const struct tide_slice *slice,
 		      const uint8_t *bytes, size_t length);
 
-/* Expects the rest of a write, which its sender sends unasked. False for lack of memory. */
-bool tide_inflow_expect_write(const struct tide_envelope *envelope,
+/* Expects the rest of a write, which its sender sends unasked. */
+void tide_inflow_expect_write(const struct tide_envelope *envelope,
 			      const struct tide_buffer *memory, const struct tide_regions *regions,
 			      size_t filled);
 

@@ -25,14 +25,43 @@ static void release_credit(struct tide_message *message)
 	message->credit = 0;
 }
 
+static void unhold(struct tide_srx *srx, struct tide_message *message)
+{
+	tide_list_remove(&message->held);
+	srx->over_bound -= message->over_bound;
+	message->over_bound = false;
+	release_credit(message);
+}
+
+static void forget_id(struct tide_message *message)
+{
+	if (message->envelope.conn && message->envelope.flags & TIDE_FRAME_AWAITED)
+		tide_hash_remove(&message->origin->srx->engine->messages_by_id, &message->by_id);
+}
+
+/* Whether its sender waits for an answer that it can have before the message is matched. */
+static bool answer_is_due(const struct tide_message *message)
+{
+	unsigned awaited = message->envelope.flags & TIDE_FRAME_AWAITED;
+
+	return awaited && message->envelope.conn &&
+	       !(awaited & (TIDE_FRAME_LONG | TIDE_FRAME_DONE_ON_MATCH)) &&
+	       !(awaited & TIDE_FRAME_PROVISIONAL && tide_list_linked(&message->held));
+}
+
+static void answer(struct tide_message *message)
+{
+	tide_reply_done(message->envelope.conn, message->envelope.id, 0);
+	message->envelope.flags &= (uint8_t) ~TIDE_FRAME_AWAITED;
+}
+
 /* Returns whether the pool had room for it. */
 static bool move_to_pool(struct tide_srx *srx, struct tide_message *message)
 {
 	if (srx->pooled + footprint(srx, message) > srx->engine->settings.unexpected_max)
 		return false;
 	srx->pooled += footprint(srx, message);
-	tide_list_remove(&message->held);
-	release_credit(message);
+	unhold(srx, message);
 	return true;
 }
 
@@ -42,23 +71,24 @@ static void hold(struct tide_srx *srx, struct tide_message *message)
 	if (srx->warned)
 		return;
 	srx->warned = true;
-	tide_warn(EP_DATA,
-		  "unexpected messages have reached FI_TIDE_UNEXPECTED_MAX (%" PRIu64
-		  " bytes): their senders will wait until receives are posted\n",
-		  srx->engine->settings.unexpected_max);
+	tide_alert("unexpected messages have reached FI_TIDE_UNEXPECTED_MAX (%" PRIu64
+		   " bytes): their senders will wait until receives are posted",
+		   srx->engine->settings.unexpected_max);
 }
 
 static void leave_pool(struct tide_srx *srx, struct tide_message *message)
 {
-	if (tide_list_linked(&message->held)) {
-		tide_list_remove(&message->held);
-		release_credit(message);
-	} else {
+	if (tide_list_linked(&message->held))
+		unhold(srx, message);
+	else
 		srx->pooled -= footprint(srx, message);
-	}
 	tide_list_each(struct tide_message, oldest, &srx->held, held) {
 		if (!move_to_pool(srx, oldest))
 			break;
+		if (answer_is_due(oldest)) {
+			forget_id(oldest);
+			answer(oldest);
+		}
 	}
 }
 
@@ -75,7 +105,7 @@ struct tide_message *tide_message_new(struct tide_srx *srx, const void *bytes, s
 
 void tide_message_delete(struct tide_srx *srx, struct tide_message *message)
 {
-	tide_pool_put(pool_of(srx, message), message);
+	tide_reserve_recycle(srx->engine, pool_of(srx, message), message);
 }
 
 void tide_message_file(struct tide_message *message, struct tide_origin *origin,
@@ -89,7 +119,7 @@ void tide_message_file(struct tide_message *message, struct tide_origin *origin,
 	message->origin = origin;
 	message->credit = credit;
 	message->error = 0;
-	message->claimed = message->foreign = message->stale = false;
+	message->claimed = message->foreign = message->over_bound = message->stale = false;
 	tide_peer_hold(origin->peer);
 	tide_match_wait(&srx->matchers[envelope->tagged], &message->waiting);
 
@@ -98,34 +128,27 @@ void tide_message_file(struct tide_message *message, struct tide_origin *origin,
 		hold(srx, message);
 }
 
-void tide_message_keep(struct tide_origin *origin, const struct tide_envelope *envelope,
+bool tide_message_keep(struct tide_origin *origin, const struct tide_envelope *envelope,
 		       const uint8_t *bytes, size_t length, uint32_t credit)
 {
 	struct tide_srx *srx = origin->srx;
-	struct tide_message *message = tide_message_new(srx, bytes, length);
 	struct tide_conn *conn = envelope->conn;
+	struct tide_message *message = tide_reserve_admits_unexpected(srx->engine)
+					       ? tide_message_new(srx, bytes, length)
+					       : NULL;
 
-	if (!message) {
-		tide_channel_fail(conn->channel, "out of memory");
-		return;
-	}
+	if (!message)
+		return false;
 	tide_message_file(message, origin, envelope, credit);
 
 	if (envelope->flags & TIDE_FRAME_AHEAD)
 		tide_reply(conn, &(struct tide_frame){.type = TIDE_FRAME_PULL, .id = envelope->id});
-	if ((envelope->flags & TIDE_FRAME_AWAITED) == TIDE_FRAME_DONE_ON_ARRIVAL) {
-		tide_reply_done(conn, envelope->id, 0);
-		message->envelope.flags &= (uint8_t) ~TIDE_FRAME_DONE_ON_ARRIVAL;
-	}
-	if (message->envelope.flags & TIDE_FRAME_AWAITED)
+	if (answer_is_due(message))
+		answer(message);
+	else if (envelope->flags & TIDE_FRAME_AWAITED)
 		tide_hash_insert(&srx->engine->messages_by_id, &message->by_id,
 				 tide_conn_hash(conn, envelope->id));
-}
-
-static void forget_id(struct tide_message *message)
-{
-	if (message->envelope.conn && message->envelope.flags & TIDE_FRAME_AWAITED)
-		tide_hash_remove(&message->origin->srx->engine->messages_by_id, &message->by_id);
+	return true;
 }
 
 /* Out of all but the claims. */
@@ -153,7 +176,7 @@ void tide_message_free(struct tide_message *message)
 {
 	struct tide_peer *peer = message->envelope.peer;
 
-	tide_pool_put(pool_of(message->origin->srx, message), message);
+	tide_message_delete(message->origin->srx, message);
 	tide_peer_release(peer);
 }
 
@@ -180,12 +203,22 @@ void tide_message_purge(struct tide_message *message, struct tide_purged *purged
 	tide_message_drop(message, FI_ECANCELED);
 }
 
-void tide_message_release_held(const struct tide_receiver *receiver)
+static void release_if_held(struct tide_message *message, void *receiver)
 {
-	tide_list_each(struct tide_message, message, &receiver->srx->held, held) {
-		if (message->envelope.receiver == receiver)
-			release_credit(message);
-	}
+	if (message->envelope.receiver != receiver || !tide_list_linked(&message->held))
+		return;
+	if (message->envelope.flags & TIDE_FRAME_PROVISIONAL)
+		tide_message_drop(message, FI_ECONNRESET);
+	else
+		release_credit(message);
+}
+
+void tide_message_release_held(struct tide_receiver *receiver)
+{
+	if (tide_list_empty(&receiver->srx->held))
+		return;
+	tide_list_each(struct tide_origin, origin, &receiver->srx->origins, of_srx)
+		tide_message_visit(origin, release_if_held, receiver);
 }
 
 void tide_message_orphan(struct tide_message *message, bool stale)
@@ -194,6 +227,8 @@ void tide_message_orphan(struct tide_message *message, bool stale)
 	message->envelope.conn = NULL;
 	message->stale = stale;
 	message->origin->stale += stale;
+	message->over_bound = tide_list_linked(&message->held);
+	message->origin->srx->over_bound += message->over_bound;
 }
 
 void tide_message_abort(struct tide_conn *conn, uint32_t id)
@@ -242,7 +277,7 @@ struct tide_message *tide_message_find_claim(struct tide_srx *srx, const void *c
 void tide_message_free_tombstone(struct tide_srx *srx, struct tide_message *message)
 {
 	tide_hash_remove(&srx->claims, &message->waiting.indexed[0]);
-	tide_pool_put(pool_of(srx, message), message);
+	tide_message_delete(srx, message);
 }
 
 void tide_message_free_claims(struct tide_srx *srx)
@@ -250,7 +285,7 @@ void tide_message_free_claims(struct tide_srx *srx)
 	for (size_t bucket = 0; bucket <= srx->claims.mask; bucket++) {
 		tide_hash_each(struct tide_message, message, &srx->claims, bucket,
 			       waiting.indexed[0])
-			tide_pool_put(pool_of(srx, message), message);
+			tide_message_delete(srx, message);
 	}
 	tide_hash_destroy(&srx->claims);
 }

@@ -18,13 +18,14 @@ struct tide_message {
 	uint32_t credit; /* not yet released */
 	int error;	 /* a *tombstone*: claimed and then dropped, so its claim gets this */
 	bool claimed;
-	bool foreign; /* another provider has the bytes: see foreign.h */
-	bool stale;   /* it goes when its sender's next epoch starts */
+	bool foreign;	 /* another provider has the bytes: see foreign.h */
+	bool over_bound; /* it is held, and has outlived its link */
+	bool stale;	 /* it goes when its sender's next epoch starts */
 	uint8_t bytes[];
 };
 
-/* Takes over `credit`. Without memory the link resets. */
-void tide_message_keep(struct tide_origin *origin, const struct tide_envelope *envelope,
+/* Takes over `credit`. False, with nothing done, for lack of memory. */
+bool tide_message_keep(struct tide_origin *origin, const struct tide_envelope *envelope,
 		       const uint8_t *bytes, size_t length, uint32_t credit);
 
 /* The same in two steps. A message that has not been filed is freed by tide_message_delete. */
@@ -43,8 +44,8 @@ void tide_message_drop(struct tide_message *message, int error);
 /* Drops it because its sender is being removed, and counts it. */
 void tide_message_purge(struct tide_message *message, struct tide_purged *purged);
 
-/* Gives back the credit of the held messages that came through a receiver. They stay held. */
-void tide_message_release_held(const struct tide_receiver *receiver);
+/* For a receiver that is closing: lets go of the senders that wait for room in the pool. */
+void tide_message_release_held(struct tide_receiver *receiver);
 
 /* Its epoch has ended. */
 void tide_message_orphan(struct tide_message *message, bool stale);

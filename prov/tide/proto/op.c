@@ -35,7 +35,7 @@ void tide_op_free(struct tide_op *op)
 	tide_list_unlink(&op->member);
 	if (op->copy)
 		tide_pool_put(tide_engine_pool_for(engine, op->payload.size), op->copy);
-	tide_pool_put(&engine->ops, op);
+	tide_reserve_recycle(engine, &engine->ops, op);
 }
 
 uint8_t *tide_op_own_payload(struct tide_op *op, size_t size)
@@ -64,6 +64,9 @@ int tide_op_prepare(struct tide_sender *sender, fi_addr_t dest, uint64_t flags, 
 
 	if (ret)
 		return ret;
+	/* Only a thread that outlives exit gets here, and an error might change the status. */
+	if (tide_unlikely(sender->port->closing))
+		return -FI_EAGAIN;
 	if (conn->backlog >= sender->queue_size) {
 		/* Some callers only try again, and never read a queue. */
 		tide_worker_progress(&conn->engine->worker);
@@ -132,25 +135,37 @@ static struct tide_counter *counter_of(const struct tide_op *op)
 	return op->flags & FI_READ ? op->sender->reads : op->sender->writes;
 }
 
+/* In an error's place, for an inject whose loss is counted but gives no entry (rule L8). */
+#define DROPPED (-1)
+
 static void report_failure(const struct tide_op *op, int error)
 {
 	struct tide_completion completion = tide_sender_completion(op->context, op->flags);
 
 	if (op->flags & FI_TAGGED)
 		completion.entry.tag = op->frame.tag;
-	if (op->sender->cq)
-		tide_cq_add_failure(op->sender->cq, &completion,
-				    &(struct tide_failure){.error = error});
+	if (op->sender->cq && error != DROPPED)
+		tide_cq_write(op->sender->cq, &completion, &(struct tide_failure){.error = error});
 	tide_counter_note(counter_of(op), true);
+}
+
+/* Takes the payload back from the stream. Returns FI_EFAULT if its tail turns out unreadable. */
+static int end_loans(struct tide_op *op, int error)
+{
+	struct tide_conn *conn = op->conn;
+	int ret = error ? -ENOBUFS : tide_stream_keep_tail(conn->channel, op->lent_until);
+
+	if (ret == -ENOBUFS)
+		tide_conn_recall(conn, &op->payload);
+	return ret == -EFAULT ? FI_EFAULT : error;
 }
 
 void tide_op_finish(struct tide_op *op, int error)
 {
 	struct tide_conn *conn = op->conn;
 
-	if (!tide_conn_loans_over(conn, op->lent_until) &&
-	    (error || !tide_stream_keep_tail(conn->channel, op->lent_until)))
-		tide_conn_recall(conn, &op->payload);
+	if (!tide_conn_loans_over(conn, op->lent_until))
+		error = end_loans(op, error);
 	if (error) {
 		tide_conn_recall(conn, &op->result);
 		report_failure(op, error);
@@ -205,12 +220,16 @@ void tide_op_on_done(struct tide_conn *conn, const struct tide_frame *frame, con
 {
 	struct tide_op *op = tide_op_find(conn, frame->id);
 
+	if (tide_unlikely(frame->flags & TIDE_FRAME_WITHIN_BOUND)) {
+		conn->provisional_out = false;
+		tide_conn_update(conn);
+	}
 	if (!op)
 		return;
 	if (frame->data == FI_ECONNRESET && is_inject(op)) {
-		tide_op_finish(op, 0); /* the peer's removal dropped it */
+		tide_op_finish(op, DROPPED); /* the peer's removal dropped it */
 	} else if (frame->data == FI_ECONNRESET || frame->data == FI_EACCES ||
-		   frame->data == FI_EINVAL) {
+		   frame->data == FI_EFAULT) {
 		tide_op_finish(op, (int) frame->data);
 	} else if (!frame->data && frame->length == op->result.size - op->fetched) {
 		if (frame->length)
@@ -245,7 +264,7 @@ static bool fail(struct tide_op *op, const void *argument)
 {
 	const struct failing *failing = argument;
 
-	tide_op_finish(op, is_inject(op) && !failing->report_injects ? 0 : failing->error);
+	tide_op_finish(op, is_inject(op) && !failing->report_injects ? DROPPED : failing->error);
 	return false;
 }
 
@@ -254,14 +273,27 @@ void tide_op_fail_all(struct tide_conn *conn, int error, bool report_injects)
 	visit_requests(conn, fail, &(struct failing){error, report_injects});
 }
 
-static void cancel(struct tide_op *op)
+static bool fail_unless_message(struct tide_op *op, const void *error)
+{
+	if (!tide_op_is_message(op))
+		tide_op_finish(op, *(const int *) error);
+	return false;
+}
+
+void tide_op_fail_rma(struct tide_conn *conn, int error)
+{
+	visit_requests(conn, fail_unless_message, &error);
+	tide_conn_defer(conn);
+}
+
+void tide_op_abort(struct tide_op *op, int error)
 {
 	struct tide_conn *conn = op->conn;
 
 	if (op->begun)
 		tide_reply(conn,
 			   &(struct tide_frame){.type = TIDE_FRAME_ABORT, .id = op->frame.id});
-	tide_op_finish(op, FI_ECANCELED);
+	tide_op_finish(op, error);
 	tide_conn_defer(conn);
 }
 
@@ -280,7 +312,7 @@ static bool cancel_unless_inject(struct tide_op *op, const void *argument)
 	if (cancelling->quietly)
 		op->sender = &nobody;
 	if (!is_inject(op))
-		cancel(op);
+		tide_op_abort(op, FI_ECANCELED);
 	return false;
 }
 
@@ -296,7 +328,7 @@ static bool cancel_if_named(struct tide_op *op, const void *argument)
 
 	if (op->sender != cancelling->sender || op->context != cancelling->context || is_inject(op))
 		return false;
-	cancel(op);
+	tide_op_abort(op, FI_ECANCELED);
 	return true;
 }
 

@@ -72,11 +72,17 @@ struct tide_op *tide_op_find(struct tide_conn *conn, uint32_t id);
 /* Completes and frees it. */
 void tide_op_finish(struct tide_op *op, int error);
 
+/* The same, and tells the peer if it has heard of the request. */
+void tide_op_abort(struct tide_op *op, int error);
+
 void tide_op_on_pull(struct tide_conn *conn, const struct tide_frame *frame);
 void tide_op_on_done(struct tide_conn *conn, const struct tide_frame *frame, const void *payload);
 
 /* The epoch has ended. */
 void tide_op_fail_all(struct tide_conn *conn, int error, bool report_injects);
+
+/* Fails the RMA and atomics alone. */
+void tide_op_fail_rma(struct tide_conn *conn, int error);
 
 /* Cancels the requests of one sender, or of all if that is NULL. Injects go on, unreported if
  * `quietly`. */
@@ -108,6 +114,12 @@ TIDE_INLINE void tide_sender_report(const struct tide_sender *sender, struct tid
 	if (flags & FI_COMPLETION && tide_likely(sender->cq))
 		tide_cq_add(sender->cq, tide_sender_completion(context, flags));
 	tide_counter_note(counter, false);
+}
+
+/* A send that has no operation of its own has nothing to pay for a completion's overflow with. */
+TIDE_INLINE bool tide_sender_has_room(const struct tide_sender *sender, uint64_t flags)
+{
+	return !(flags & FI_COMPLETION) || !sender->cq || tide_cq_has_room(sender->cq);
 }
 
 /* The path of a small message that needs no answer. False if it has to be queued. */

@@ -25,8 +25,11 @@ static struct head head_of(const struct tide_op *op, const struct tide_channel *
 		head.prefix_size = ((union tide_access_tag){.tag = op->frame.tag}).span_count *
 				   sizeof(struct tide_span);
 	}
-	if (head.prefix_size + head.carried <= channel->eager_max)
+	if (head.prefix_size + head.carried <= channel->eager_max) {
+		if (op->conn->provisional_out && tide_op_is_message(op))
+			head.flags = TIDE_FRAME_PROVISIONAL;
 		return head;
+	}
 	if (tide_op_is_message(op)) {
 		head.prefix = &op->payload.size;
 		head.prefix_size = sizeof(uint64_t);
@@ -56,14 +59,22 @@ static bool fenced_off(const struct tide_op *op)
 	return !tide_list_empty(&conn->waiting);
 }
 
+static bool context_exists(const struct tide_op *op)
+{
+	return !op->frame.context || op->frame.context < op->conn->peer_rx_contexts;
+}
+
 bool tide_output_begin(struct tide_op *op)
 {
 	struct tide_conn *conn = op->conn;
 	struct head head = head_of(op, conn->channel);
 	size_t length = head.prefix_size + head.carried;
+	bool awaited =
+		!tide_op_is_message(op) || (op->frame.flags | head.flags) & TIDE_FRAME_AWAITED;
 	uint8_t *payload;
 
-	if (tide_credit_cost(length) > tide_credits_tx_left(&conn->credits) || fenced_off(op))
+	if (tide_credit_cost(length) > tide_credits_tx_left(&conn->credits) || fenced_off(op) ||
+	    !context_exists(op) || (awaited && !tide_reserve_admits_request(conn->engine)))
 		return false;
 	payload = tide_channel_reserve(conn->channel, length);
 	if (!payload)
@@ -73,7 +84,7 @@ bool tide_output_begin(struct tide_op *op)
 
 	op->frame.length = (uint32_t) length;
 	op->frame.flags |= head.flags;
-	if (!tide_op_is_message(op) || op->frame.flags & TIDE_FRAME_AWAITED)
+	if (awaited)
 		tide_op_identify(op);
 	tide_conn_emit(conn, op->frame);
 	tide_credits_spend(&conn->credits, tide_credit_cost(length));
@@ -94,12 +105,12 @@ static bool lend_chunk(struct tide_op *op, struct tide_frame *frame)
 	struct tide_conn *conn = op->conn;
 	struct tide_buffer chunk;
 
-	frame->credit = conn->credits.released;
+	frame->credit = tide_conn_next_credit(conn);
 	tide_buffer_slice(&op->payload, op->sent, frame->length, &chunk);
 	if (!tide_stream_lend(conn->channel, frame, &chunk))
 		return false;
-	tide_credits_returned(&conn->credits);
-	op->lent_until = tide_stream_committed(conn->channel);
+	conn->credits.returned = frame->credit;
+	op->lent_until = tide_stream_lent_until(conn->channel);
 	return true;
 }
 
@@ -188,6 +199,10 @@ void tide_output_requests(struct tide_conn *conn)
 	size_t budget = BYTES_PER_PASS;
 
 	tide_list_each(struct tide_op, op, &conn->queued, member) {
+		if (!context_exists(op)) {
+			tide_op_finish(op, FI_EINVAL);
+			continue;
+		}
 		if (conn->parting.agreed || (!op->begun && !tide_output_begin(op)) ||
 		    (!tide_op_is_message(op) && !send_data(op, &budget))) {
 			tide_conn_defer(conn);
@@ -235,6 +250,6 @@ void tide_output_pump(struct tide_conn *conn)
 	if (!tide_list_empty(&conn->queued))
 		tide_output_requests(conn);
 	send_streams(conn);
-	if (tide_credits_due(&conn->credits))
+	if (tide_credits_due(&conn->credits) && !tide_conn_withholds_credit(conn))
 		send_credit(conn);
 }

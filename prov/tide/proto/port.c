@@ -10,11 +10,13 @@
 #include "util/log.h"
 
 #define PASSES_PER_WAIT 16
+#define SAMPLES_PER_LINGER 8
 
 void tide_port_init(struct tide_port *port, struct tide_engine *engine)
 {
 	*port = (struct tide_port){.engine = engine};
 	tide_list_init(&port->conns);
+	tide_list_append(&engine->ports, &port->member);
 	tide_hash_init(&port->by_incarnation);
 	tide_listener_init(&port->listener, &engine->worker, &port->identity, tide_answer_open);
 }
@@ -66,6 +68,15 @@ bool tide_port_feeds(const struct tide_port *port, const struct tide_srx *srx)
 	return false;
 }
 
+bool tide_port_is_over_bound(const struct tide_port *port)
+{
+	for (size_t i = 0; i < port->receiver_count; i++) {
+		if (port->receivers[i].srx->over_bound)
+			return true;
+	}
+	return false;
+}
+
 struct tide_conn *tide_port_partner(struct tide_port *port, const struct tide_addr *addr)
 {
 	struct tide_peer *peer = tide_peer_create(NULL, addr);
@@ -97,17 +108,71 @@ void tide_port_wind_down(struct tide_port *port, bool quietly)
 	}
 }
 
-static bool linger(struct tide_port *port)
+/* What the closing ports have yet to hand over. Of the two, requests are the weightier. */
+struct backlog {
+	size_t requests;
+	size_t bytes;
+};
+
+/* In these, a NULL `only` stands for all ports. The lock is given up in between. */
+static bool has_links(struct tide_engine *engine, const struct tide_port *only)
 {
-	struct tide_worker *worker = &port->engine->worker;
-	uint64_t deadline = tide_worker_now(worker) + port->engine->settings.linger_ms;
+	if (only)
+		return !tide_list_empty(&only->conns);
+	tide_list_each(struct tide_port, port, &engine->ports, member) {
+		if (port->closing && !tide_list_empty(&port->conns))
+			return true;
+	}
+	return false;
+}
+
+static void add_backlog(struct backlog *backlog, const struct tide_port *port)
+{
+	tide_list_each(struct tide_conn, conn, &port->conns, of_port) {
+		backlog->requests += conn->unfinished + conn->replies_owed;
+		if (conn->channel)
+			backlog->bytes += conn->channel->ops->undelivered(conn->channel);
+	}
+}
+
+/* Returns whether the backlog has shrunk below *least, and notes the new one there. */
+static bool has_shrunk(struct tide_engine *engine, const struct tide_port *only,
+		       struct backlog *least)
+{
+	struct backlog now = {0};
+
+	tide_list_each(struct tide_port, port, &engine->ports, member) {
+		if (only ? port == only : port->closing)
+			add_backlog(&now, port);
+	}
+	if (now.requests != least->requests ? now.requests > least->requests
+					    : now.bytes >= least->bytes)
+		return false;
+	*least = now;
+	return true;
+}
+
+/* Drives the links until they have ended, or their peers have taken nothing for a whole linger. */
+static void linger(struct tide_engine *engine, const struct tide_port *only)
+{
+	struct tide_worker *worker = &engine->worker;
+	uint64_t linger_ms = engine->settings.linger_ms, sampled_at = tide_worker_now(worker);
+	uint64_t deadline = sampled_at + linger_ms;
+	struct backlog least = {SIZE_MAX, SIZE_MAX};
 
 	for (;;) {
+		uint64_t now = tide_worker_now(worker);
+
 		/* Each step of a link's end takes a pass, and most need no more than that. */
-		for (int pass = 0; pass < PASSES_PER_WAIT && !tide_list_empty(&port->conns); pass++)
+		for (int pass = 0; pass < PASSES_PER_WAIT && has_links(engine, only); pass++)
 			tide_worker_progress(worker);
-		if (tide_list_empty(&port->conns) || tide_worker_now(worker) >= deadline)
-			return tide_list_empty(&port->conns);
+		if (now - sampled_at > linger_ms / SAMPLES_PER_LINGER) {
+			if (has_shrunk(engine, only, &least))
+				deadline = sampled_at + linger_ms;
+			sampled_at = now;
+		}
+		if (!has_links(engine, only) || now >= deadline)
+			return;
 		tide_worker_control_leave(worker);
 		poll(&(struct pollfd){.fd = worker->data.fd, .events = POLLIN}, 1, 1);
 		tide_worker_control_enter(worker);
@@ -129,19 +194,53 @@ static void log_traffic(const struct tide_port *port)
 	}
 }
 
-void tide_port_close(struct tide_port *port)
+static void end_links(struct tide_port *port)
 {
-	tide_port_wind_down(port, true);
-	if (!linger(port))
-		tide_warn(EP_CTRL,
-			  "FI_TIDE_LINGER_MS has passed: what %zu peers have not taken is lost\n",
-			  tide_list_length(&port->conns));
 	tide_list_each(struct tide_conn, conn, &port->conns, of_port) {
-		tide_conn_reset(conn, "the endpoint was closed");
-		tide_op_fail_all(conn, FI_ECONNRESET, false);
+		tide_conn_give_up(conn);
 		tide_conn_destroy(conn);
 	}
 	tide_listener_close(&port->listener);
-	tide_hash_destroy(&port->by_incarnation);
 	log_traffic(port);
+	memset(port->traffic, 0, sizeof(port->traffic));
+}
+
+void tide_port_close(struct tide_port *port)
+{
+	tide_port_wind_down(port, true);
+	linger(port->engine, port);
+	end_links(port);
+	tide_hash_destroy(&port->by_incarnation);
+	tide_list_unlink(&port->member);
+}
+
+static void tell_nobody(struct tide_port *port, const struct tide_conn *conn,
+			const struct tide_news *news)
+{
+	(void) port;
+	(void) conn;
+	(void) news;
+}
+
+/* Another thread may still be reading the queues, and an error there might change the status. */
+static void mute(struct tide_port *port)
+{
+	port->tell = tell_nobody;
+	for (size_t i = 0; i < port->receiver_count; i++) {
+		struct tide_receiver *receiver = &port->receivers[i];
+
+		receiver->cq = receiver->srx->own.cq = NULL;
+		receiver->counter = NULL;
+	}
+}
+
+void tide_ports_close_at_exit(struct tide_engine *engine)
+{
+	tide_list_each(struct tide_port, port, &engine->ports, member) {
+		mute(port);
+		tide_port_wind_down(port, true);
+	}
+	linger(engine, NULL);
+	tide_list_each(struct tide_port, port, &engine->ports, member)
+		end_links(port);
 }

@@ -30,6 +30,7 @@ struct tide_port {
 	struct tide_conn *last_conn; /* its connection, or NULL: spares a chain of five loads */
 	bool closing;
 	struct tide_list conns;
+	struct tide_list member; /* of the engine's ports */
 	struct tide_hash by_incarnation;
 	uint64_t epochs;
 	struct tide_traffic traffic[TIDE_TRANSPORTS];
@@ -49,6 +50,12 @@ void tide_port_wind_down(struct tide_port *port, bool quietly);
 
 /* Waits for the links to drain, giving up the control lock meanwhile, and frees all. */
 void tide_port_close(struct tide_port *port);
+
+/* Ends every port's links in the same way, with no completion or event. It frees no port. */
+void tide_ports_close_at_exit(struct tide_engine *engine);
+
+/* Whether messages that have outlived their links are holding a receive context past its bound. */
+bool tide_port_is_over_bound(const struct tide_port *port);
 
 /* The connection for requests to `dest`, made if need be, and the context that `dest` names. */
 int tide_port_route(struct tide_port *port, fi_addr_t dest, struct tide_conn **conn,

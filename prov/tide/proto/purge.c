@@ -31,8 +31,7 @@ static void drop_arrivals(struct tide_conn *conn, const struct tide_srx *srx,
 	conn->origin = NULL;
 	conn->dropping_for = srx;
 	conn->channel->ops->drain(conn->channel);
-	if (conn->channel->transport == TIDE_VERBS)
-		conn->dropping_until = tide_stream_arrived(conn->channel);
+	conn->dropping_until = conn->channel->ops->mark_input(conn->channel);
 	conn->dropping = conn->dropping_until;
 	tide_conn_update(conn);
 	purged->waiting += conn->dropped - before;
@@ -66,8 +65,10 @@ static void purge(struct tide_peer *peer, const struct tide_srx *srx, struct tid
 		if (!concerns(conn, srx))
 			continue;
 		drop_arrivals(conn, srx, purged);
-		tide_reply(conn,
-			   &(struct tide_frame){.type = TIDE_FRAME_REMOVED, .data = conn->dropped});
+		/* This frame is only a notice, so it is not worth the blocks of other work. */
+		if (tide_reserve_admits_request(conn->engine))
+			tide_reply(conn, &(struct tide_frame){.type = TIDE_FRAME_REMOVED,
+							      .data = conn->dropped});
 		tide_conn_defer(conn);
 	}
 }
@@ -86,7 +87,7 @@ void tide_purge_entry(struct tide_table *table, struct tide_entry *entry)
 		tide_peer_estrange(entry);
 		tide_list_each(struct tide_conn, conn, &peer->conns, of_peer) {
 			tide_op_cancel_all(conn, NULL, false);
-			conn->parting.wanted = true;
+			tide_conn_retire(conn);
 			conn->port->last_conn = NULL;
 		}
 		purge(peer, NULL, &(struct tide_purged){0});

@@ -29,7 +29,7 @@ static void report_failure(const struct tide_receiver *receiver,
 	struct tide_cq *cq = tide_receiver_cq(receiver);
 
 	if (cq)
-		tide_cq_add_failure(cq, completion, failure);
+		tide_cq_write(cq, completion, failure);
 }
 
 void tide_recv_fail(struct tide_srx *srx, struct tide_recv *recv, int error)

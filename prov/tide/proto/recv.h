@@ -2,6 +2,7 @@
 #ifndef TIDE_PROTO_RECV_H
 #define TIDE_PROTO_RECV_H
 
+#include "proto/reserve.h"
 #include "proto/srx.h"
 
 /* All about a message, or an RMA write, but its bytes. */
@@ -40,12 +41,14 @@ struct tide_slice {
 /* A receive for the caller to fill in and post. NULL for lack of memory. */
 TIDE_INLINE struct tide_recv *tide_recv_new(struct tide_srx *srx)
 {
-	return tide_pool_get(&srx->engine->recvs);
+	struct tide_recv *recv = tide_pool_get(&srx->engine->recvs);
+
+	return tide_likely(recv) ? recv : tide_reserve_lend(srx->engine);
 }
 
 static inline void tide_recv_free(struct tide_srx *srx, struct tide_recv *recv)
 {
-	tide_pool_put(&srx->engine->recvs, recv);
+	tide_reserve_recycle(srx->engine, &srx->engine->recvs, recv);
 }
 
 static inline bool tide_recv_is_tagged(const struct tide_recv *recv)

@@ -4,20 +4,20 @@
 
 #include "proto/op.h"
 
-/* Sends a frame with no payload, now or once there is room. Without memory the link resets. */
+/* Sends a frame with no payload, now or once there is room, for work that the reserve has admitted.
+ */
 void tide_reply(struct tide_conn *conn, const struct tide_frame *frame);
 
-static inline void tide_reply_done(struct tide_conn *conn, uint32_t id, int error)
-{
-	tide_reply(conn, &(struct tide_frame){
-				 .type = TIDE_FRAME_DONE, .id = id, .data = (uint64_t) error});
-}
+void tide_reply_done(struct tide_conn *conn, uint32_t id, int error);
 
 static inline void tide_reply_if_awaited(const struct tide_envelope *envelope, int error)
 {
 	if (envelope->flags & TIDE_FRAME_AWAITED && envelope->conn)
 		tide_reply_done(envelope->conn, envelope->id, error);
 }
+
+/* Sees to it that the next reply of that size cannot fail. Returns false for lack of memory. */
+bool tide_reply_prepare(struct tide_conn *conn, size_t size);
 
 /* A TIDE_FRAME_DONE with a copy of up to TIDE_ATOMIC_MAX bytes. */
 void tide_reply_fetched(struct tide_conn *conn, uint32_t id, const struct tide_buffer *fetched);
@@ -29,6 +29,9 @@ void tide_reply_end_read(struct tide_op *op, int error);
 /* Ends the replies to reads: of a region, of any if that is NULL, or with that id. */
 void tide_reply_stop_reading(struct tide_conn *conn, const struct tide_region *region);
 void tide_reply_abort(struct tide_conn *conn, uint32_t id);
+
+/* Whether the latest reply in the queue is about closing. */
+bool tide_reply_is_parting(const struct tide_conn *conn);
 
 void tide_reply_send_queued(struct tide_conn *conn);
 

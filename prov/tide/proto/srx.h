@@ -31,6 +31,7 @@ struct tide_srx {
 	struct tide_matcher matchers[2]; /* untagged and tagged */
 	uint64_t pooled;		 /* bytes of waiting messages whose credit has gone back */
 	struct tide_list held;		 /* those that the pool had no room for, oldest first */
+	size_t over_bound;		 /* how many of those have outlived their links */
 	struct tide_hash claims;
 	struct tide_list origins;
 	struct tide_list receivers; /* oldest first */

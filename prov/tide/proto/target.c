@@ -89,9 +89,9 @@ static bool serve_write(struct request *request)
 	if (request->length == envelope->size) {
 		tide_target_written(envelope, &request->regions);
 		tide_reply_done(envelope->conn, envelope->id, 0);
-	} else if (!tide_inflow_expect_write(envelope, &request->memory, &request->regions,
-					     request->length)) {
-		tide_channel_fail(envelope->conn->channel, "out of memory");
+	} else {
+		tide_inflow_expect_write(envelope, &request->memory, &request->regions,
+					 request->length);
 	}
 	return true;
 }
@@ -166,7 +166,7 @@ static bool serve_atomic(struct request *request)
 	return true;
 }
 
-void tide_target_serve(struct tide_conn *conn, struct tide_receiver *receiver,
+bool tide_target_serve(struct tide_conn *conn, struct tide_receiver *receiver,
 		       const struct tide_frame *frame, const uint8_t *payload)
 {
 	struct request request;
@@ -174,8 +174,11 @@ void tide_target_serve(struct tide_conn *conn, struct tide_receiver *receiver,
 
 	tide_envelope_init(&request.envelope, conn, receiver, frame);
 	request.regions.count = request.memory.count = request.memory.size = 0;
-	tide_credits_release(&conn->credits, tide_credit_cost(frame->length));
 	valid = parse(&request, frame, payload);
+	if (valid && frame->type != TIDE_FRAME_WRITE &&
+	    !tide_reply_prepare(conn, request.envelope.size))
+		return false;
+	tide_credits_release(&conn->credits, tide_credit_cost(frame->length));
 	if (valid && frame->type == TIDE_FRAME_WRITE)
 		valid = serve_write(&request);
 	else if (valid && frame->type == TIDE_FRAME_READ)
@@ -184,4 +187,5 @@ void tide_target_serve(struct tide_conn *conn, struct tide_receiver *receiver,
 		valid = serve_atomic(&request);
 	if (!valid)
 		tide_channel_fail(conn->channel, "a request for remote memory is malformed");
+	return true;
 }

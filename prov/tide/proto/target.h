@@ -5,8 +5,9 @@
 #include "proto/recv.h"
 #include "proto/region.h"
 
-/* Takes a TIDE_FRAME_WRITE, TIDE_FRAME_READ or TIDE_FRAME_ATOMIC. */
-void tide_target_serve(struct tide_conn *conn, struct tide_receiver *receiver,
+/* Takes a TIDE_FRAME_WRITE, TIDE_FRAME_READ or TIDE_FRAME_ATOMIC. False, with nothing done, for
+ * lack of memory. */
+bool tide_target_serve(struct tide_conn *conn, struct tide_receiver *receiver,
 		       const struct tide_frame *frame, const uint8_t *payload);
 
 /* Reports a write that is complete. */

@@ -17,8 +17,12 @@
 
 /* The layer above. */
 struct tide_sink {
-	/* A NULL payload is a piece of a DATA frame that went where `place` said. */
-	void (*deliver)(struct tide_sink *sink, const struct tide_frame *frame,
+	/*
+	 * A NULL payload is a piece of a DATA frame that went where `place` said. Returns false if
+	 * there is no memory to take the frame, which is never so for DATA; the channel then
+	 * stalls.
+	 */
+	bool (*deliver)(struct tide_sink *sink, const struct tide_frame *frame,
 			const void *payload);
 	/* Admits and takes up to TIDE_RUN_MAX records, in place of `deliver`; false if none. */
 	bool (*take_run)(struct tide_sink *sink, struct tide_ring_reader *reader);
@@ -37,8 +41,14 @@ struct tide_channel_ops {
 	void (*ping)(struct tide_channel *channel);
 	/* Whether the peer has shown life since the last call. It may deliver frames. */
 	bool (*heard)(struct tide_channel *channel);
-	/* Whether all that was committed has reached the peer's host. */
-	bool (*settled)(struct tide_channel *channel);
+	/* How many committed bytes have yet to reach the peer's host. */
+	size_t (*undelivered)(struct tide_channel *channel);
+	/* After the last frame. Once that is out, the peer sees a hang-up. Call until it has. */
+	void (*shutdown)(struct tide_channel *channel);
+	/* Marks the end of the input that a drain had to leave behind; 0 if it left none. */
+	uint64_t (*mark_input)(struct tide_channel *channel);
+	/* Whether the frame that is being delivered came after that mark. */
+	bool (*past_mark)(const struct tide_channel *channel, uint64_t mark);
 	/* Lets go of the path. A stream can be given another. */
 	void (*detach)(struct tide_channel *channel);
 	void (*close)(struct tide_channel *channel);
@@ -49,6 +59,7 @@ struct tide_channel {
 	uint32_t next_in;
 	uint8_t epoch;
 	bool stopped; /* nothing more is delivered */
+	bool stalled; /* input is waiting for memory; a drain tries again */
 	bool hung_up;
 	enum tide_transport transport;
 	uint32_t eager_max; /* the largest message that goes in one frame */
@@ -71,22 +82,14 @@ void tide_stream_recall(struct tide_channel *channel, const void *base, size_t s
 void tide_stream_hurry(struct tide_channel *channel);
 void tide_stream_flush(struct tide_channel *channel);
 
-/* Loans made before tide_stream_committed gave some count are over once this reaches it. */
+/* A loan is over once this reaches its end. */
 uint64_t tide_stream_acknowledged(const struct tide_channel *channel);
-uint64_t tide_stream_committed(const struct tide_channel *channel);
 
 /* Where the latest loan ends; 0 if none was made. */
 uint64_t tide_stream_lent_until(const struct tide_channel *channel);
 
-/* Ends the loans before `end` with a copy, if little of them is unacknowledged. */
-bool tide_stream_keep_tail(struct tide_channel *channel, uint64_t end);
-
-/*
- * Where the input ends that has reached this host, if a drain had to leave some behind an RDMA read
- * that is under way; else 0. And where the frame ends that is being delivered.
- */
-uint64_t tide_stream_arrived(const struct tide_channel *channel);
-uint64_t tide_stream_frame_end(const struct tide_channel *channel);
+/* Ends the loans before `end` with a copy: see tide_outbox_keep_tail. */
+int tide_stream_keep_tail(struct tide_channel *channel, uint64_t end);
 
 static inline bool tide_channel_is_stream(const struct tide_channel *channel)
 {
@@ -222,6 +225,23 @@ static inline void tide_channel_hang_up(struct tide_channel *channel)
 {
 	channel->hung_up = true;
 	tide_worker_defer(channel->worker, &channel->sink->task);
+}
+
+static inline void tide_channel_stall(struct tide_channel *channel)
+{
+	channel->stalled = true;
+	tide_worker_defer(channel->worker, &channel->sink->task);
+}
+
+/* Delivers a frame that has been admitted. If that returns false, the frame must come again. */
+TIDE_INLINE bool tide_channel_deliver(struct tide_channel *channel, const struct tide_frame *frame,
+				      const void *payload)
+{
+	if (tide_likely(channel->sink->deliver(channel->sink, frame, payload)))
+		return true;
+	channel->next_in--;
+	tide_channel_stall(channel);
+	return false;
 }
 
 /* The first check on every frame that comes in. */

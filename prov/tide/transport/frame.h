@@ -47,11 +47,34 @@ enum tide_frame_flags {
 	 * On a message's last DATA frame: DONE may come while up to TIDE_FRAME_TAIL_MAX is missing.
 	 * The sender keeps a copy of that, and the answer's system call overlaps the wait for it.
 	 */
-	TIDE_FRAME_DONE_EARLY = 1 << 6
+	TIDE_FRAME_DONE_EARLY = 1 << 6,
+
+	/*
+	 * On a message to a receiver that is over its bound: DONE comes once the message is matched
+	 * or within the bound, and until then it ends with its epoch (rule L13).
+	 */
+	TIDE_FRAME_PROVISIONAL = 1 << 7,
+
+	/* On DONE: the receiver is within its bound again, so messages need not be provisional. */
+	TIDE_FRAME_WITHIN_BOUND = 1 << 7
+};
+
+/*
+ * The `tag` of a DATA frame. A stream learns that it cannot read the application's buffer only
+ * after the header has gone, so it sends zeros instead, and an empty DATA frame, the *trailer*,
+ * says whether it had to.
+ */
+enum tide_data_status {
+	TIDE_DATA_GOOD,
+	TIDE_DATA_AWAITS_TRAILER,
+	TIDE_DATA_UNREADABLE, /* on a trailer */
+	TIDE_DATA_UNWRITABLE  /* from our own channel: it could not write where `place` said */
 };
 
 /* A message with any of these has a sender that waits for an answer. */
-#define TIDE_FRAME_AWAITED (TIDE_FRAME_LONG | TIDE_FRAME_DONE_ON_ARRIVAL | TIDE_FRAME_DONE_ON_MATCH)
+#define TIDE_FRAME_AWAITED                                                                         \
+	(TIDE_FRAME_LONG | TIDE_FRAME_DONE_ON_ARRIVAL | TIDE_FRAME_DONE_ON_MATCH |                 \
+	 TIDE_FRAME_PROVISIONAL)
 
 struct tide_frame {
 	uint32_t position; /* a stream: the bytes received so far; a ring: where this record is */

@@ -58,7 +58,7 @@ static size_t take_frame(struct tide_inbox *inbox, const uint8_t *bytes, size_t 
 	if (size < sizeof(frame))
 		return 0;
 	memcpy(&frame, bytes, sizeof(frame));
-	in_pieces = frame.type == TIDE_FRAME_DATA;
+	in_pieces = frame.type == TIDE_FRAME_DATA && frame.length;
 	if (frame.length > (in_pieces ? TIDE_FRAME_DATA_MAX : TIDE_FRAME_PAYLOAD_MAX)) {
 		tide_channel_fail(channel, "a frame is too long");
 		return 0;
@@ -76,11 +76,13 @@ static size_t take_frame(struct tide_inbox *inbox, const uint8_t *bytes, size_t 
 		inbox->data = frame;
 		return sizeof(frame);
 	}
-	if (frame.type != TIDE_FRAME_IDLE) {
-		inbox->news = true;
-		channel->sink->deliver(channel->sink, &frame, bytes + sizeof(frame));
-	}
-	return sizeof(frame) + frame.length;
+	if (frame.type == TIDE_FRAME_IDLE)
+		return sizeof(frame) + frame.length;
+	inbox->news = true;
+	if (tide_channel_deliver(channel, &frame, bytes + sizeof(frame)))
+		return sizeof(frame) + frame.length;
+	inbox->frame_end -= sizeof(frame) + frame.length;
+	return 0;
 }
 
 /* The staged bytes are at `from`. Those that complete no frame end up at the start of the stage. */
@@ -115,6 +117,24 @@ void tide_inbox_fill(struct tide_inbox *inbox, const struct tide_intake *intake,
 	}
 	if (!inbox->staged)
 		tide_inbox_clear(inbox);
+}
+
+void tide_inbox_retry(struct tide_inbox *inbox)
+{
+	if (inbox->staged)
+		parse_stage(inbox, inbox->stage);
+	if (!inbox->staged)
+		tide_inbox_clear(inbox);
+}
+
+void tide_inbox_unwritable(struct tide_inbox *inbox)
+{
+	struct tide_sink *sink = inbox->channel->sink;
+	struct tide_frame report = inbox->data;
+
+	report.length = 0;
+	report.tag = TIDE_DATA_UNWRITABLE;
+	sink->deliver(sink, &report, NULL);
 }
 
 void tide_inbox_clear(struct tide_inbox *inbox)

@@ -42,6 +42,12 @@ bool tide_inbox_prepare(struct tide_inbox *inbox, struct tide_intake *intake);
 /* Delivers whatever those bytes complete. `size` may be 0. */
 void tide_inbox_fill(struct tide_inbox *inbox, const struct tide_intake *intake, size_t size);
 
+/* Delivers the frames that a stall left in the stage. */
+void tide_inbox_retry(struct tide_inbox *inbox);
+
+/* Tells the sink that its place cannot be written. It then has no more use for the frame. */
+void tide_inbox_unwritable(struct tide_inbox *inbox);
+
 void tide_inbox_clear(struct tide_inbox *inbox);
 
 #endif

@@ -1,6 +1,7 @@
 #include "transport/outbox.h"
 
-#include "transport/frame.h"
+#include <assert.h>
+#include <errno.h>
 
 static const size_t capacities[TIDE_SEGMENT_KINDS] = {
 	[TIDE_SEGMENT_SMALL] = sizeof(struct tide_frame),
@@ -65,10 +66,18 @@ static void drop_first(struct tide_outbox *outbox)
 	free_segment(outbox, segment);
 }
 
+static void drop_spare_tail(struct tide_outbox *outbox)
+{
+	if (outbox->tail)
+		free_segment(outbox, outbox->tail);
+	outbox->tail = NULL;
+}
+
 void tide_outbox_clear(struct tide_outbox *outbox)
 {
 	while (outbox->first)
 		drop_first(outbox);
+	drop_spare_tail(outbox);
 	outbox->acknowledged = outbox->sent = outbox->committed;
 }
 
@@ -89,25 +98,25 @@ uint8_t *tide_outbox_reserve(struct tide_outbox *outbox, size_t size)
 	return tide_outbox_end(outbox);
 }
 
-bool tide_outbox_lend(struct tide_outbox *outbox, const void *header, size_t header_size,
+static void append_frame(struct tide_outbox *outbox, struct tide_segment *segment,
+			 const struct tide_frame *frame)
+{
+	append(outbox, segment);
+	memcpy(segment->bytes, frame, sizeof(*frame));
+	tide_outbox_commit(outbox, sizeof(*frame));
+}
+
+bool tide_outbox_lend(struct tide_outbox *outbox, const struct tide_frame *header,
 		      const struct tide_buffer *payload)
 {
-	struct tide_segment *segments[1 + TIDE_BUFFER_PARTS];
+	struct tide_frame frame = *header;
 
-	for (size_t i = 0; i <= payload->count; i++) {
-		segments[i] = new_segment(outbox, TIDE_SEGMENT_SMALL);
-		if (segments[i])
-			continue;
-		while (i--)
-			free_segment(outbox, segments[i]);
+	if (!tide_pool_fill(&outbox->pools->of_kind[TIDE_SEGMENT_SMALL], payload->count + 2))
 		return false;
-	}
-
-	append(outbox, segments[0]);
-	memcpy(tide_outbox_end(outbox), header, header_size);
-	tide_outbox_commit(outbox, header_size);
+	frame.tag = TIDE_DATA_AWAITS_TRAILER;
+	append_frame(outbox, new_segment(outbox, TIDE_SEGMENT_SMALL), &frame);
 	for (size_t i = 0; i < payload->count; i++) {
-		struct tide_segment *loan = segments[i + 1];
+		struct tide_segment *loan = new_segment(outbox, TIDE_SEGMENT_SMALL);
 
 		loan->lent = true;
 		loan->bytes = payload->parts[i].iov_base;
@@ -116,47 +125,89 @@ bool tide_outbox_lend(struct tide_outbox *outbox, const void *header, size_t hea
 		tide_outbox_commit(outbox, loan->room);
 		outbox->loans++;
 	}
+	frame.sequence++;
+	frame.data += frame.length;
+	frame.length = 0;
+	frame.tag = TIDE_DATA_GOOD;
+	append_frame(outbox, new_segment(outbox, TIDE_SEGMENT_SMALL), &frame);
+	outbox->last->trailer = true;
 	return true;
 }
 
-bool tide_outbox_recall(struct tide_outbox *outbox, const void *base, size_t size)
+static void end_loan(struct tide_outbox *outbox, struct tide_segment *loan, uint8_t *bytes)
+{
+	assert(loan->lent);
+	loan->bytes = bytes;
+	loan->lent = false;
+	outbox->loans--;
+}
+
+void tide_outbox_spoil(struct tide_outbox *outbox, struct tide_segment *loan)
+{
+	static uint8_t zeros[TIDE_FRAME_DATA_MAX]; /* never written, so it takes no memory */
+	struct tide_segment *trailer = loan;
+
+	end_loan(outbox, loan, zeros);
+	loan->spoilt = true;
+	while (!trailer->trailer)
+		trailer = trailer->next;
+	trailer->bytes[offsetof(struct tide_frame, tag)] = TIDE_DATA_UNREADABLE;
+}
+
+void tide_outbox_recall(struct tide_outbox *outbox, const void *base, size_t size)
 {
 	for (struct tide_segment *segment = outbox->first; segment && outbox->loans;
 	     segment = segment->next) {
 		if (!segment->lent ||
 		    !tide_ranges_overlap(segment->bytes, segment->size, base, size))
 			continue;
-		segment->recalled = tide_alloc(segment->size);
-		if (!segment->recalled)
-			return false;
 		/*
 		 * The application can learn that a read is over before the acknowledgement comes,
 		 * and free the memory before it closes the region. No replay needs those bytes.
 		 */
-		tide_copy_if_mapped(segment->recalled, segment->bytes, segment->size);
-		segment->bytes = segment->recalled;
-		segment->lent = false;
-		outbox->loans--;
+		segment->recalled = tide_alloc(segment->size);
+		if (segment->recalled &&
+		    tide_copy_if_mapped(segment->recalled, segment->bytes, segment->size))
+			end_loan(outbox, segment, segment->recalled);
+		else
+			tide_outbox_spoil(outbox, segment);
 	}
-	return true;
 }
 
-bool tide_outbox_keep_tail(struct tide_outbox *outbox, uint64_t end)
+bool tide_outbox_expect_tail(struct tide_outbox *outbox)
 {
-	struct tide_segment *tail = end - outbox->acknowledged <= TIDE_FRAME_TAIL_MAX
-					    ? new_segment(outbox, TIDE_SEGMENT_LARGE)
-					    : NULL;
+	if (!outbox->tail)
+		outbox->tail = new_segment(outbox, TIDE_SEGMENT_LARGE);
+	return outbox->tail;
+}
 
-	if (!tail)
-		return false;
+/* Appends what the tail lacks of the first segment. What has been sent is known to be readable. */
+static bool extend_tail(struct tide_outbox *outbox, struct tide_segment *tail)
+{
+	struct tide_segment *first = outbox->first;
+	size_t skipped = tail->position + tail->size - first->position;
+	size_t size = first->size - skipped;
+
+	if (!first->lent || first->position + first->size <= outbox->sent)
+		memcpy(tail->bytes + tail->size, first->bytes + skipped, size);
+	else if (!tide_copy_if_mapped(tail->bytes + tail->size, first->bytes + skipped, size))
+		tide_outbox_spoil(outbox, first);
+	tail->size += size;
+	return !first->spoilt;
+}
+
+int tide_outbox_keep_tail(struct tide_outbox *outbox, uint64_t end)
+{
+	struct tide_segment *tail = outbox->tail;
+	bool readable = true;
+
+	if (!tail || end - outbox->acknowledged > TIDE_FRAME_TAIL_MAX)
+		return -ENOBUFS;
+	outbox->tail = NULL;
 	/* Only an earlier tail can reach past `end`, and it is taken whole. */
 	tail->position = outbox->acknowledged;
 	while (outbox->first && outbox->first->position < end) {
-		const struct tide_segment *first = outbox->first;
-		size_t skipped = tail->position + tail->size - first->position;
-
-		memcpy(tail->bytes + tail->size, first->bytes + skipped, first->size - skipped);
-		tail->size += first->size - skipped;
+		readable &= extend_tail(outbox, tail);
 		drop_first(outbox);
 	}
 	tail->room = 0;
@@ -164,7 +215,7 @@ bool tide_outbox_keep_tail(struct tide_outbox *outbox, uint64_t end)
 	outbox->first = tail;
 	if (!outbox->last)
 		outbox->last = tail;
-	return true;
+	return readable ? 0 : -EFAULT;
 }
 
 struct tide_segment *tide_outbox_unsent(struct tide_outbox *outbox)
@@ -182,6 +233,8 @@ void tide_outbox_acknowledge(struct tide_outbox *outbox, uint64_t position)
 	outbox->acknowledged = position;
 	while (outbox->first && outbox->first->position + outbox->first->size <= position)
 		drop_first(outbox);
+	if (!outbox->loans)
+		drop_spare_tail(outbox);
 }
 
 bool tide_outbox_rewind(struct tide_outbox *outbox, uint64_t position)

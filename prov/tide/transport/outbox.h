@@ -5,11 +5,12 @@
 #ifndef TIDE_TRANSPORT_OUTBOX_H
 #define TIDE_TRANSPORT_OUTBOX_H
 
+#include "transport/frame.h"
 #include "util/buffer.h"
 #include "util/memory.h"
 
 enum tide_segment_kind {
-	TIDE_SEGMENT_SMALL, /* a loan, or the frame before one */
+	TIDE_SEGMENT_SMALL, /* a loan, or the frame before or after one */
 	TIDE_SEGMENT_BLOCK, /* gathers frames */
 	TIDE_SEGMENT_LARGE, /* one frame that no block holds, or a tail */
 	TIDE_SEGMENT_KINDS
@@ -23,6 +24,8 @@ struct tide_segment {
 	struct tide_segment *next;
 	enum tide_segment_kind kind;
 	bool lent;
+	bool trailer;
+	bool spoilt;	   /* a loan whose bytes could not be had */
 	uint64_t position; /* of its first byte in the stream */
 	size_t size;
 	size_t room;
@@ -37,6 +40,7 @@ struct tide_outbox {
 	struct tide_segment *last;
 	struct tide_segment *sending; /* none before it has unsent bytes; NULL means the first */
 	size_t loans;
+	struct tide_segment *tail; /* set aside for tide_outbox_keep_tail */
 	uint64_t acknowledged;
 	uint64_t sent;
 	uint64_t committed;
@@ -62,19 +66,25 @@ static inline void tide_outbox_commit(struct tide_outbox *outbox, size_t size)
 	outbox->committed += size;
 }
 
-/* Appends a copy of a frame's header and a loan of its payload: both, or neither. */
-bool tide_outbox_lend(struct tide_outbox *outbox, const void *header, size_t header_size,
+/* Appends a DATA frame's header, a loan of its payload, and its trailer: all, or none. */
+bool tide_outbox_lend(struct tide_outbox *outbox, const struct tide_frame *header,
 		      const struct tide_buffer *payload);
 
-/* Copies the loans that touch the range. If that fails, the outbox is of no further use. */
-bool tide_outbox_recall(struct tide_outbox *outbox, const void *base, size_t size);
+/* Puts zeros in the place of a loan, and has its trailer say so. */
+void tide_outbox_spoil(struct tide_outbox *outbox, struct tide_segment *loan);
+
+/* Copies the loans that touch the range. One that cannot be copied is spoilt. */
+void tide_outbox_recall(struct tide_outbox *outbox, const void *base, size_t size);
+
+/* Sets memory aside for the next tail, until the loans end. Returns false if there is none. */
+bool tide_outbox_expect_tail(struct tide_outbox *outbox);
 
 /*
- * Puts one copy in the place of all that is left before `end`, where a loan ends. False, with
- * nothing changed, if that is more than TIDE_FRAME_TAIL_MAX or memory is short. The loans must be
- * mapped still, as those are whose bytes the peer has yet to get.
+ * Puts one copy in the place of all that is left before `end`, where a loan ends. Gives -EFAULT if
+ * some of it could not be read; and -ENOBUFS, with nothing changed, if no tail was expected or that
+ * is more than TIDE_FRAME_TAIL_MAX.
  */
-bool tide_outbox_keep_tail(struct tide_outbox *outbox, uint64_t end);
+int tide_outbox_keep_tail(struct tide_outbox *outbox, uint64_t end);
 
 /* The segment that holds byte `sent`, which must be below `committed`. */
 struct tide_segment *tide_outbox_unsent(struct tide_outbox *outbox);

@@ -55,6 +55,7 @@ static void *reserve(struct tide_channel *channel, size_t size)
 
 static void drain(struct tide_channel *channel)
 {
+	channel->stalled = false;
 	tide_shm_read(shm_of(channel), TIDE_RING_LINES);
 }
 
@@ -74,10 +75,33 @@ static bool heard(struct tide_channel *channel)
 }
 
 /* The peer keeps the ring mapped for as long as it needs it. */
-static bool settled(struct tide_channel *channel)
+static size_t undelivered(struct tide_channel *channel)
 {
 	(void) channel;
-	return true;
+	return 0;
+}
+
+static void shut_down(struct tide_channel *channel)
+{
+	shutdown(channel->writer.socket, SHUT_WR);
+}
+
+/* The mark is the sequence number of the next frame to come, with a bit to keep it from 0. */
+static uint64_t mark_input(struct tide_channel *channel)
+{
+	struct tide_ring_reader reader = shm_of(channel)->reader;
+	uint32_t count = 0;
+
+	if (!channel->stalled)
+		return 0;
+	for (; count < TIDE_RING_LINES && tide_ring_has_record(&reader); count++)
+		reader.line += tide_ring_lines_for(tide_ring_peek(&reader)->length);
+	return 1ULL << 32 | (channel->next_in + count);
+}
+
+static bool past_mark(const struct tide_channel *channel, uint64_t mark)
+{
+	return (int32_t) (channel->next_in - (uint32_t) mark) > 0;
 }
 
 static void detach(struct tide_channel *channel)
@@ -108,19 +132,25 @@ static const struct tide_channel_ops ops = {
 	.drain = drain,
 	.ping = ping,
 	.heard = heard,
-	.settled = settled,
+	.undelivered = undelivered,
+	.shutdown = shut_down,
+	.mark_input = mark_input,
+	.past_mark = past_mark,
 	.detach = detach,
 	.close = close_channel,
 };
 
 static void woken(struct tide_watch *watch, uint32_t events)
 {
+	struct tide_channel *channel = &tide_container(watch, struct tide_shm, wake_ups)->channel;
 	char bytes[64];
 	ssize_t got = recv(watch->fd, bytes, sizeof(bytes), MSG_DONTWAIT);
 
 	(void) events;
-	if (!got || (got < 0 && errno != EAGAIN && errno != EINTR))
-		tide_channel_hang_up(&tide_container(watch, struct tide_shm, wake_ups)->channel);
+	if (got > 0 || (got < 0 && (errno == EAGAIN || errno == EINTR)))
+		return;
+	tide_reactor_forget(&channel->worker->data, watch);
+	tide_channel_hang_up(channel);
 }
 
 static void hung_up(struct tide_watch *watch, uint32_t events)
@@ -196,7 +226,8 @@ int tide_shm_attach(struct tide_shm *shm, int socket)
 	tide_fd_close(&shm->ring_fd);
 	ret = tide_reactor_watch(&worker->data, &shm->wake_ups, socket, EPOLLIN);
 	if (!ret)
-		ret = tide_reactor_watch(&worker->control, &shm->hang_up, socket, EPOLLRDHUP);
+		ret = tide_reactor_watch(&worker->control, &shm->hang_up, socket,
+					 EPOLLRDHUP | EPOLLONESHOT);
 	if (!ret)
 		tide_shm_hub_start(shm);
 	return ret;

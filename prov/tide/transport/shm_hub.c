@@ -16,16 +16,23 @@ static void make_room(struct tide_shm *shm)
 		tide_ring_the_bell(&shm->channel.writer);
 }
 
-TIDE_INLINE void deliver_record(struct tide_shm *shm)
+/* Returns false, and leaves the record in the ring, if the channel has stalled. */
+TIDE_INLINE bool deliver_record(struct tide_shm *shm)
 {
 	struct tide_channel *channel = &shm->channel;
+	uint32_t line = shm->reader.line, bulk = shm->reader.bulk;
 	struct tide_frame frame;
 	const void *payload = tide_ring_take(&shm->reader, &frame);
 
-	if (tide_unlikely(!payload))
+	if (tide_unlikely(!payload)) {
 		tide_channel_fail(channel, "a frame is too long");
-	else if (tide_channel_admit(channel, &frame))
-		channel->sink->deliver(channel->sink, &frame, payload);
+	} else if (tide_channel_admit(channel, &frame) &&
+		   !tide_channel_deliver(channel, &frame, payload)) {
+		shm->reader.line = line;
+		shm->reader.bulk = bulk;
+		return false;
+	}
+	return true;
 }
 
 TIDE_INLINE void read_records(struct tide_shm *shm, unsigned records)
@@ -38,8 +45,8 @@ TIDE_INLINE void read_records(struct tide_shm *shm, unsigned records)
 		if (tide_likely(tide_ring_peek(&shm->reader)->length <= TIDE_RING_INLINE_MAX &&
 				channel->sink->take_run(channel->sink, &shm->reader)))
 			tide_ring_expect_reply(&channel->writer);
-		else
-			deliver_record(shm);
+		else if (!deliver_record(shm))
+			break;
 		tide_ring_note_turn(&channel->writer);
 		if (tide_unlikely(tide_ring_room_due(&shm->reader)))
 			make_room(shm);
@@ -82,10 +89,10 @@ static void warm_up(struct tide_shm *shm)
 	sweep_later(hub);
 }
 
-/* For records that the writer will not ring for. */
+/* For records that the writer will not ring for. Those of a stall are its task's. */
 static void ring_own_bell(struct tide_shm *shm)
 {
-	if (tide_ring_has_record(&shm->reader))
+	if (tide_ring_has_record(&shm->reader) && !shm->channel.stalled)
 		tide_bell_ring(shm->hub->bell, shm->bell_bit);
 }
 

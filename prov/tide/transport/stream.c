@@ -1,5 +1,7 @@
 #include "transport/stream.h"
 
+#include <errno.h>
+
 #include "transport/hub.h"
 
 #define HEAD_MAX (16 * TIDE_KIB)
@@ -23,7 +25,10 @@
 #define ACKNOWLEDGEMENTS_PER_WINDOW 4
 #define REST_MS 256
 
-/* Unread input passes for life, so a few pings must not be left lying for ever. */
+/* More than any carrier's window, with all that may be committed beyond it. */
+#define UNACKNOWLEDGED_MAX (24 * TIDE_MIB)
+
+/* Pings that the caller has left unread are read for it, up to this much. */
 #define LEFTOVER_MAX (4 * TIDE_KIB)
 
 /* From one stream in one pass, to be fair to the others. */
@@ -39,16 +44,35 @@ static bool can_write(const struct tide_stream *stream)
 	return stream->carrier && !stream->channel.hung_up;
 }
 
+/* A fault may be in any segment of a write, so the first is tried alone. */
+static ssize_t write_or_spoil(struct tide_stream *stream, struct tide_segment *segment,
+			      size_t offset)
+{
+	struct tide_segment alone = {
+		.lent = segment->lent, .size = segment->size, .bytes = segment->bytes};
+	ssize_t written = stream->carrier->ops->write(stream->carrier, &alone, offset, false);
+
+	if (written != -EFAULT || !segment->lent)
+		return written;
+	tide_outbox_spoil(&stream->outbox, segment);
+	return 0;
+}
+
 static void write_out(struct tide_stream *stream, bool more_to_come)
 {
 	struct tide_channel *channel = &stream->channel;
 	struct tide_outbox *outbox = &stream->outbox;
 
 	if (unsent(stream) && can_write(stream)) {
-		const struct tide_segment *segment = tide_outbox_unsent(outbox);
-		ssize_t written = stream->carrier->ops->write(
-			stream->carrier, segment, outbox->sent - segment->position, more_to_come);
+		struct tide_segment *segment = tide_outbox_unsent(outbox);
+		size_t offset = outbox->sent - segment->position;
+		ssize_t written =
+			stream->carrier->ops->write(stream->carrier, segment, offset, more_to_come);
 
+		if (tide_unlikely(written == -EFAULT)) {
+			written = write_or_spoil(stream, segment, offset);
+			channel->worker->busy = true;
+		}
 		if (written < 0)
 			tide_channel_hang_up(channel);
 		else
@@ -80,7 +104,7 @@ static bool starts_burst(const struct tide_stream *stream)
 static bool has_gathered_enough(const struct tide_stream *stream)
 {
 	return unsent(stream) && can_write(stream) &&
-	       (unsent(stream) >= stream->carrier->ops->gather_max || stream->outbox.last->lent);
+	       (unsent(stream) >= stream->carrier->ops->gather_max || stream->outbox.last->trailer);
 }
 
 void tide_stream_hurry(struct tide_channel *channel)
@@ -185,10 +209,14 @@ bool tide_stream_lend(struct tide_channel *channel, const struct tide_frame *fra
 	struct tide_stream *stream = tide_stream_of(channel);
 	struct tide_frame header = stamped(stream, frame);
 
-	if (!has_room(stream, stream->backed_up ? UNSENT_MAX : LENT_UNSENT_MAX) ||
-	    !tide_outbox_lend(&stream->outbox, &header, sizeof(header), payload))
+	if (!has_room(stream, stream->backed_up ? UNSENT_MAX : LENT_UNSENT_MAX))
 		return false;
-	stream->lent_until = stream->outbox.committed;
+	if (header.flags & TIDE_FRAME_DONE_EARLY && !tide_outbox_expect_tail(&stream->outbox))
+		header.flags &= (uint8_t) ~TIDE_FRAME_DONE_EARLY;
+	if (!tide_outbox_lend(&stream->outbox, &header, payload))
+		return false;
+	stream->lent_until = stream->outbox.committed - sizeof(header);
+	channel->next_out++; /* for the trailer */
 	note_frame_out(stream);
 	return true;
 }
@@ -212,45 +240,39 @@ void tide_stream_recall(struct tide_channel *channel, const void *base, size_t s
 		carrier->ops->release(carrier, tide_stream_acknowledged(channel));
 		carrier->ops->recall(carrier, base, size);
 	}
-	if (tide_outbox_recall(outbox, base, size))
-		return;
-	/* The stream now has a gap, so nothing more of it may be written. */
-	tide_outbox_clear(outbox);
-	tide_channel_fail(channel, "out of memory");
-	tide_channel_hang_up(channel);
+	tide_outbox_recall(outbox, base, size);
 }
 
-bool tide_stream_keep_tail(struct tide_channel *channel, uint64_t end)
+int tide_stream_keep_tail(struct tide_channel *channel, uint64_t end)
 {
-	struct tide_stream *stream = tide_stream_of(channel);
+	struct tide_outbox *outbox = &tide_stream_of(channel)->outbox;
 
-	if (channel->transport != TIDE_TCP)
-		return false;
-	tide_outbox_acknowledge(&stream->outbox, tide_stream_acknowledged(channel));
-	return tide_outbox_keep_tail(&stream->outbox, end);
+	tide_outbox_acknowledge(outbox, tide_stream_acknowledged(channel));
+	return channel->transport == TIDE_TCP ? tide_outbox_keep_tail(outbox, end) : -ENOBUFS;
 }
 
-uint64_t tide_stream_arrived(const struct tide_channel *channel)
+static size_t unread(const struct tide_stream *stream)
+{
+	return stream->carrier ? stream->carrier->ops->unread(stream->carrier) : 0;
+}
+
+/* A drain stops at a stall, or at an RDMA read that is under way. */
+static uint64_t mark_input(struct tide_channel *channel)
 {
 	const struct tide_stream *stream = tide_stream_of(channel);
-	size_t unread = stream->carrier ? stream->carrier->ops->unread(stream->carrier) : 0;
+	size_t left = channel->stalled || channel->transport == TIDE_VERBS ? unread(stream) : 0;
 
-	return unread ? stream->inbox.received + unread : 0;
+	return left || channel->stalled ? stream->inbox.received + left : 0;
 }
 
-uint64_t tide_stream_frame_end(const struct tide_channel *channel)
+static bool past_mark(const struct tide_channel *channel, uint64_t mark)
 {
-	return tide_stream_of(channel)->inbox.frame_end;
+	return tide_stream_of(channel)->inbox.frame_end > mark;
 }
 
 uint64_t tide_stream_lent_until(const struct tide_channel *channel)
 {
 	return tide_stream_of(channel)->lent_until;
-}
-
-uint64_t tide_stream_committed(const struct tide_channel *channel)
-{
-	return tide_stream_of(channel)->outbox.committed;
 }
 
 /* A frame that is being delivered may acknowledge more than the outbox has been told yet. */
@@ -264,10 +286,17 @@ uint64_t tide_stream_acknowledged(const struct tide_channel *channel)
 	return outbox->acknowledged + (more <= outbox->sent - outbox->acknowledged ? more : 0);
 }
 
-/* Heeds no limit, or two full streams would wait for each other. */
+/*
+ * Goes past the window, or two full streams would wait for each other; but not without end, for a
+ * peer that acknowledges nothing.
+ */
 static void send_idle_frame(struct tide_stream *stream)
 {
-	if (stream->carrier && tide_outbox_reserve(&stream->outbox, sizeof(struct tide_frame)))
+	struct tide_outbox *outbox = &stream->outbox;
+
+	if (stream->carrier && !stream->shut_down &&
+	    outbox->committed - outbox->acknowledged < UNACKNOWLEDGED_MAX &&
+	    tide_outbox_reserve(outbox, sizeof(struct tide_frame)))
 		tide_stream_commit(&stream->channel, &(struct tide_frame){.type = TIDE_FRAME_IDLE});
 }
 
@@ -299,15 +328,19 @@ static bool read_up_to(struct tide_stream *stream, size_t budget, bool until_emp
 	uint64_t start = stream->inbox.received;
 	struct tide_intake intake;
 
-	while (!channel->stopped && stream->inbox.received - start < budget) {
+	while (!channel->stopped && !channel->stalled && stream->inbox.received - start < budget) {
 		ssize_t got;
 
 		if (!tide_inbox_prepare(&stream->inbox, &intake)) {
-			tide_channel_fail(channel, "out of memory");
+			tide_channel_stall(channel);
 			break;
 		}
 		got = stream->carrier->ops->read(stream->carrier, &intake);
 		tide_inbox_fill(&stream->inbox, &intake, got > 0 ? (size_t) got : 0);
+		if (tide_unlikely(got == -EFAULT && intake.placed)) {
+			tide_inbox_unwritable(&stream->inbox);
+			continue;
+		}
 		if (got < 0)
 			tide_channel_hang_up(channel);
 		if (got <= 0 || ((size_t) got < intake.size && !until_empty))
@@ -331,9 +364,13 @@ bool tide_stream_read(struct tide_stream *stream)
 static void drain(struct tide_channel *channel)
 {
 	struct tide_stream *stream = tide_stream_of(channel);
-	struct tide_carrier *carrier = stream->carrier;
 
-	if (carrier && (carrier->ops->unread(carrier) || channel->hung_up))
+	if (channel->stalled) {
+		channel->stalled = false;
+		tide_inbox_retry(&stream->inbox);
+		tide_outbox_acknowledge(&stream->outbox, tide_stream_acknowledged(channel));
+	}
+	if (stream->carrier && (unread(stream) || channel->hung_up))
 		read_up_to(stream, 2 * (size_t) stream->window, true);
 }
 
@@ -345,23 +382,36 @@ static void ping(struct tide_channel *channel)
 		send_idle_frame(stream);
 }
 
+/* Input counts once, when it arrives. If none has, what is unread may be in its way. */
 static bool heard(struct tide_channel *channel)
 {
 	struct tide_stream *stream = tide_stream_of(channel);
-	size_t unread = stream->carrier ? stream->carrier->ops->unread(stream->carrier) : 0;
-	uint64_t before = stream->heard;
+	size_t left = unread(stream);
+	bool arrived = stream->inbox.received + left != stream->heard;
 
-	if (unread && unread <= LEFTOVER_MAX)
+	stream->heard = stream->inbox.received + left;
+	if (left && (!arrived || left <= LEFTOVER_MAX))
 		tide_stream_read(stream);
-	stream->heard = stream->inbox.received;
-	return stream->heard != before || unread;
+	return arrived;
 }
 
-static bool settled(struct tide_channel *channel)
+static size_t undelivered(struct tide_channel *channel)
 {
 	struct tide_stream *stream = tide_stream_of(channel);
 
-	return stream->carrier && !unsent(stream) && stream->carrier->ops->settled(stream->carrier);
+	if (!stream->carrier)
+		return stream->outbox.committed - stream->outbox.acknowledged;
+	return unsent(stream) + stream->carrier->ops->undelivered(stream->carrier);
+}
+
+static void shut_down(struct tide_channel *channel)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+
+	stream->shut_down = true;
+	write_out(stream, false);
+	if (can_write(stream) && !unsent(stream))
+		stream->carrier->ops->shutdown(stream->carrier);
 }
 
 static void close_channel(struct tide_channel *channel)
@@ -381,7 +431,10 @@ static const struct tide_channel_ops ops = {
 	.drain = drain,
 	.ping = ping,
 	.heard = heard,
-	.settled = settled,
+	.undelivered = undelivered,
+	.shutdown = shut_down,
+	.mark_input = mark_input,
+	.past_mark = past_mark,
 	.detach = detach,
 	.close = close_channel,
 };

@@ -18,7 +18,8 @@ struct tide_carrier_ops {
 	uint32_t chunk_max;  /* the largest DATA frame */
 	uint32_t gather_max; /* a burst is written whenever this much of it has gathered */
 	/*
-	 * Each returns how many bytes it moved, or -1 once the path has ended. A write starts
+	 * Each returns how many bytes it moved; -EFAULT if it could not reach the application's
+	 * memory; or another negative errno once the path has ended. A write starts
 	 * `offset` bytes into the chain of segments. Moving fewer than it could means a wait, after
 	 * which the data reactor is ready; but with `more_to_come`, a write may leave a short
 	 * packet.
@@ -28,8 +29,10 @@ struct tide_carrier_ops {
 	ssize_t (*read)(struct tide_carrier *carrier, struct tide_intake *intake);
 	/* How many bytes have reached this host and have not been read. Reads then get them. */
 	size_t (*unread)(struct tide_carrier *carrier);
-	/* Whether all that was written has reached the peer's host. */
-	bool (*settled)(struct tide_carrier *carrier);
+	/* How many of the bytes that were written have yet to reach the peer's host, at most. */
+	size_t (*undelivered)(struct tide_carrier *carrier);
+	/* Nothing more will be written: see the channel's operation. */
+	void (*shutdown)(struct tide_carrier *carrier);
 	void (*close)(struct tide_carrier *carrier);
 
 	/*
@@ -55,10 +58,11 @@ struct tide_stream {
 	uint64_t lent_until; /* where the latest loan ends */
 	uint32_t window;     /* the latest carrier's */
 	uint64_t told;	     /* as much of the input as the peer knows to have arrived */
-	uint64_t heard;	     /* the input's size at the last look for life */
+	uint64_t heard;	     /* how much input had reached this host at the last look for life */
 	uint64_t borrowed;   /* the peer keeps memory locked until it is told of this much */
 	bool backed_up;	     /* the carrier was full at the last write */
 	bool owes_acknowledgement;
+	bool shut_down;	    /* its last frame has been committed */
 	bool fabric_failed; /* so the rest of the epoch is better off on TCP */
 	unsigned hurried_in_pass;
 	struct tide_task writing;

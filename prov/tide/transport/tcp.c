@@ -26,6 +26,7 @@ struct tide_tcp {
 	struct tide_carrier carrier;
 	struct tide_hub *hub;
 	int socket;
+	bool shut_down;
 	struct tide_watch traffic;
 	struct tide_watch hang_up;
 };
@@ -37,7 +38,10 @@ static struct tide_tcp *tcp_of(struct tide_carrier *carrier)
 
 static ssize_t moved(ssize_t result)
 {
-	return result < 0 && (errno == EAGAIN || errno == EINTR || errno == ENOBUFS) ? 0 : result;
+	if (result >= 0)
+		return result;
+	return errno == EAGAIN || errno == EINTR || errno == ENOBUFS || errno == ENOMEM ? 0
+											: -errno;
 }
 
 static void watch_traffic(struct tide_tcp *tcp, uint32_t events)
@@ -106,7 +110,7 @@ static ssize_t read_intake(struct tide_carrier *carrier, struct tide_intake *int
 			      ? recv(socket, intake->parts[0].iov_base, intake->size, MSG_DONTWAIT)
 			      : recvmsg(socket, &message, MSG_DONTWAIT);
 
-	return got ? moved(got) : -1;
+	return got ? moved(got) : -ECONNRESET;
 }
 
 static size_t unread(struct tide_carrier *carrier)
@@ -116,11 +120,23 @@ static size_t unread(struct tide_carrier *carrier)
 	return ioctl(tcp_of(carrier)->socket, SIOCINQ, &size) ? 0 : (size_t) size;
 }
 
-static bool settled(struct tide_carrier *carrier)
+/* The kernel counts our FIN as a byte. */
+static size_t undelivered(struct tide_carrier *carrier)
 {
+	const struct tide_tcp *tcp = tcp_of(carrier);
 	int size = 0;
 
-	return !ioctl(tcp_of(carrier)->socket, SIOCOUTQ, &size) && !size;
+	if (ioctl(tcp->socket, SIOCOUTQ, &size))
+		return tcp->carrier.stream->outbox.sent - tcp->carrier.stream->outbox.acknowledged;
+	return size ? (size_t) size - tcp->shut_down : 0;
+}
+
+static void shut_down(struct tide_carrier *carrier)
+{
+	struct tide_tcp *tcp = tcp_of(carrier);
+
+	if (!tcp->shut_down)
+		tcp->shut_down = !shutdown(tcp->socket, SHUT_WR);
 }
 
 static void close_carrier(struct tide_carrier *carrier)
@@ -146,7 +162,8 @@ static const struct tide_carrier_ops ops = {
 	.write = write_segments,
 	.read = read_intake,
 	.unread = unread,
-	.settled = settled,
+	.undelivered = undelivered,
+	.shutdown = shut_down,
 	.close = close_carrier,
 };
 
@@ -169,8 +186,10 @@ static void traffic_ready(struct tide_watch *watch, uint32_t events)
 {
 	struct tide_tcp *tcp = tide_container(watch, struct tide_tcp, traffic);
 
-	/* The stream's own task does the writing. */
-	if (events & EPOLLOUT)
+	/* The stream's own task does the writing. Input that has to wait must wake nobody again. */
+	if (tcp->carrier.stream->channel.stalled)
+		watch_traffic(tcp, EPOLLIN | EPOLLET);
+	else if (events & EPOLLOUT || watch->events & EPOLLET)
 		watch_traffic(tcp, EPOLLIN);
 	if (events != EPOLLOUT)
 		read_connection(tcp);
@@ -239,7 +258,8 @@ int tide_tcp_open(struct tide_hub *hub, int socket, struct tide_carrier **carrie
 
 	ret = tide_reactor_watch(&hub->worker->data, &tcp->traffic, socket, EPOLLIN);
 	if (!ret)
-		ret = tide_reactor_watch(&hub->worker->control, &tcp->hang_up, socket, EPOLLRDHUP);
+		ret = tide_reactor_watch(&hub->worker->control, &tcp->hang_up, socket,
+					 EPOLLRDHUP | EPOLLONESHOT);
 	if (ret)
 		close_carrier(&tcp->carrier);
 	else

@@ -66,13 +66,23 @@ static size_t unread(struct tide_carrier *carrier)
 }
 
 /* A peer that has read everything may let go before our device has had its answer. */
-static bool settled(struct tide_carrier *carrier)
+static size_t undelivered(struct tide_carrier *carrier)
+{
+	struct tide_verbs *verbs = tide_verbs_of(carrier);
+	const struct tide_outbox *outbox = &carrier->stream->outbox;
+
+	if (has_word(verbs))
+		return outbox->sent - verbs->word.received;
+	return tide_verbs_all_sent(verbs) ? 0 : outbox->sent - outbox->acknowledged;
+}
+
+/* The socket could overtake the queue pair, so the word waits for all that was sent. */
+static void shut_down(struct tide_carrier *carrier)
 {
 	struct tide_verbs *verbs = tide_verbs_of(carrier);
 
-	if (has_word(verbs))
-		return verbs->word.received == carrier->stream->outbox.sent;
-	return tide_verbs_all_sent(verbs);
+	if (!verbs->failed && tide_verbs_all_sent(verbs))
+		say_word(verbs, false);
 }
 
 static int let_go(struct tide_verbs *verbs)
@@ -101,7 +111,8 @@ static const struct tide_carrier_ops ops = {
 	.write = tide_verbs_write,
 	.read = tide_verbs_read,
 	.unread = unread,
-	.settled = settled,
+	.undelivered = undelivered,
+	.shutdown = shut_down,
 	.close = close_carrier,
 	.release = tide_verbs_end_loans,
 	.recall = recall,

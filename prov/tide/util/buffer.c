@@ -54,7 +54,7 @@ void tide_buffer_write(const struct tide_buffer *buffer, size_t offset, const vo
 	}
 }
 
-void tide_copy_if_mapped(void *to, const void *from, size_t size)
+bool tide_copy_if_mapped(void *to, const void *from, size_t size)
 {
 	ssize_t copied;
 
@@ -62,6 +62,8 @@ void tide_copy_if_mapped(void *to, const void *from, size_t size)
 	copied = process_vm_readv(getpid(), &(struct iovec){to, size}, 1,
 				  &(struct iovec){(void *) from, size}, 1, 0);
 	/* A sandbox may deny the call. */
-	if (copied < 0 && errno != EFAULT)
-		memcpy(to, from, size);
+	if (copied >= 0 || errno == EFAULT)
+		return copied == (ssize_t) size;
+	memcpy(to, from, size);
+	return true;
 }

@@ -55,8 +55,9 @@ void tide_buffer_read(const struct tide_buffer *buffer, size_t offset, void *to,
 void tide_buffer_write(const struct tide_buffer *buffer, size_t offset, const void *from,
 		       size_t size);
 
-/* Copies memory that may have been unmapped. From the first missing page on, it gives zeros. */
-void tide_copy_if_mapped(void *to, const void *from, size_t size);
+/* Copies memory that may have been unmapped. From the first missing page on it gives zeros, and
+ * then returns false. */
+bool tide_copy_if_mapped(void *to, const void *from, size_t size);
 
 /* memcpy without a call, for a few cache lines. The pointers may be NULL when `size` is 0. */
 TIDE_INLINE void tide_copy_short(void *to, const void *from, size_t size)

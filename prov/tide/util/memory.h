@@ -29,24 +29,36 @@ struct tide_pool {
 void tide_pool_init(struct tide_pool *pool, size_t size, size_t spare_max);
 void tide_pool_drain(struct tide_pool *pool);
 
-/* A kept object, or NULL. Where none are kept, a new one, so that the same paths are tested. */
-static inline void *tide_pool_get_spare(struct tide_pool *pool)
+static inline void tide_pool_push(struct tide_pool *pool, void *object)
+{
+	*(void **) object = pool->spare;
+	pool->spare = object;
+	pool->spare_count++;
+}
+
+/* The pool must not be empty. */
+static inline void *tide_pool_pop(struct tide_pool *pool)
 {
 	void **object = pool->spare;
 
-	if (!TIDE_POOLS_KEEP)
-		return tide_alloc(pool->size);
-	if (tide_likely(object)) {
-		pool->spare = *object;
-		pool->spare_count--;
-	}
+	pool->spare = *object;
+	pool->spare_count--;
 	return object;
 }
 
 static inline void *tide_pool_get(struct tide_pool *pool)
 {
-	return tide_likely(pool->spare) ? tide_pool_get_spare(pool) : tide_alloc(pool->size);
+	return tide_likely(pool->spare) ? tide_pool_pop(pool) : tide_alloc(pool->size);
 }
+
+/* A kept object, or NULL. Where none are kept, a new one, so that the same paths are tested. */
+static inline void *tide_pool_get_spare(struct tide_pool *pool)
+{
+	return tide_likely(pool->spare) || !TIDE_POOLS_KEEP ? tide_pool_get(pool) : NULL;
+}
+
+/* Sees to it that the next `count` gets cannot fail. Returns false for lack of memory. */
+bool tide_pool_fill(struct tide_pool *pool, size_t count);
 
 static inline bool tide_pool_has_room(const struct tide_pool *pool)
 {
@@ -56,13 +68,10 @@ static inline bool tide_pool_has_room(const struct tide_pool *pool)
 /* Whether there is room or not. */
 static inline void tide_pool_keep(struct tide_pool *pool, void *object)
 {
-	if (!TIDE_POOLS_KEEP) {
+	if (TIDE_POOLS_KEEP)
+		tide_pool_push(pool, object);
+	else
 		tide_free(object);
-		return;
-	}
-	*(void **) object = pool->spare;
-	pool->spare = object;
-	pool->spare_count++;
 }
 
 static inline void tide_pool_put(struct tide_pool *pool, void *object)

@@ -12,7 +12,9 @@
 #define TICK_STALLED_MS 32
 
 /* exit() may be called from a signal handler that interrupted the lock's holder. */
-#define EXIT_LOCK_TIMEOUT_MS 200
+#define EXIT_LOCK_TIMEOUT_MS 500
+
+#define CHECKS_PER_LINGER 8
 
 /* The thread's own view, which it uses without the lock. */
 struct rounds {
@@ -21,6 +23,11 @@ struct rounds {
 	uint64_t next_tick;
 	uint64_t tick_ms;
 	unsigned passes_seen;
+	uint64_t next_check; /* of whether the caller is absent */
+	uint64_t check_ms;
+	uint64_t absence_ms;
+	unsigned passes_checked;
+	bool absent;
 	bool standing_in; /* automatic progress: it counts as one of the worker's sleepers */
 };
 
@@ -52,6 +59,21 @@ static void schedule_tick(struct rounds *rounds, uint64_t now, uint64_t slowest)
 	rounds->tick_ms = tide_min(2 * rounds->tick_ms, slowest);
 }
 
+/* While input keeps coming for an absent caller, the checks follow each other quickly. */
+static bool caller_is_absent(struct rounds *rounds, uint64_t now)
+{
+	unsigned passes = tide_worker_passes(rounds->worker);
+	bool absent = passes == rounds->passes_checked;
+
+	if (now < rounds->next_check)
+		return false;
+	rounds->passes_checked = passes;
+	rounds->check_ms =
+		absent ? tide_min(2 * rounds->check_ms, rounds->absence_ms) : rounds->absence_ms;
+	rounds->next_check = now + rounds->check_ms;
+	return absent;
+}
+
 /* The half interval more lets the thread wake a little late without the clock losing time. */
 static uint64_t wind_clock(struct tide_service *service)
 {
@@ -79,7 +101,8 @@ static bool await_work(struct rounds *rounds)
 	};
 
 	for (;;) {
-		uint64_t deadline = tide_min(rounds->next_timer, rounds->next_tick);
+		uint64_t deadline = tide_min(tide_min(rounds->next_timer, rounds->next_tick),
+					     rounds->next_check);
 		int ready = poll(fds, tide_count(fds), poll_timeout(&worker->service, deadline));
 		uint64_t now = wind_clock(&worker->service);
 
@@ -87,6 +110,9 @@ static bool await_work(struct rounds *rounds)
 			tide_flag_lower(fds[0].fd);
 		if (!ready && now < deadline)
 			continue;
+		rounds->absent = caller_is_absent(rounds, now);
+		if (rounds->absent)
+			return true;
 		if (rounds->standing_in || now >= rounds->next_tick) {
 			if (!caller_was_here(rounds))
 				return true;
@@ -102,6 +128,20 @@ static void stand_in(struct rounds *rounds, bool standing_in)
 	if (standing_in != rounds->standing_in)
 		rounds->worker->sleepers += standing_in ? 1U : -1U;
 	rounds->standing_in = standing_in;
+}
+
+/* Every link has a timer, so without one there is no peer to wait for us. */
+static void plan_next_check(struct rounds *rounds, uint64_t now)
+{
+	uint32_t absence_ms = rounds->worker->service.absence_ms;
+
+	if (rounds->next_timer == TIDE_NEVER || rounds->standing_in) {
+		rounds->next_check = TIDE_NEVER;
+	} else if (rounds->next_check == TIDE_NEVER || absence_ms != rounds->absence_ms) {
+		rounds->check_ms = rounds->absence_ms = absence_ms;
+		rounds->next_check = now + absence_ms;
+		rounds->passes_checked = tide_worker_passes(rounds->worker);
+	}
 }
 
 static void plan_next_round(struct rounds *rounds, bool caller_away, uint64_t now)
@@ -121,6 +161,20 @@ static void plan_next_round(struct rounds *rounds, bool caller_away, uint64_t no
 	}
 	rounds->next_timer = tide_timers_next(&worker->timers);
 	worker->service.wakes_at = rounds->next_timer;
+	plan_next_check(rounds, now);
+}
+
+static void progress_for_caller(struct rounds *rounds, uint64_t now)
+{
+	bool came = tide_reactor_dispatch(&rounds->worker->data);
+
+	if (!tide_worker_progress(rounds->worker) && !came)
+		return;
+	rounds->tick_ms = TICK_FIRST_MS;
+	if (rounds->absent) {
+		rounds->check_ms = TICK_FIRST_MS;
+		rounds->next_check = now + TICK_FIRST_MS;
+	}
 }
 
 static void do_round(struct rounds *rounds, bool caller_away)
@@ -135,26 +189,25 @@ static void do_round(struct rounds *rounds, bool caller_away)
 
 	tide_reactor_dispatch(&worker->control);
 	tide_timers_run(&worker->timers, now);
-	if (worker->sleepers) {
-		tide_worker_arm(worker);
-	} else if (caller_away && tide_worker_has_tasks(worker)) {
-		bool came = tide_reactor_dispatch(&worker->data);
-
-		if (tide_worker_progress(worker) || came)
-			rounds->tick_ms = TICK_FIRST_MS;
-	} else {
+	if (rounds->absent || (caller_away && !worker->sleepers && tide_worker_has_tasks(worker)))
+		progress_for_caller(rounds, now);
+	else if (!worker->sleepers)
 		tide_worker_run_tasks(worker);
-	}
+	if (worker->sleepers)
+		tide_worker_arm(worker);
 
 	worker->spare_bulk = false;
-	rounds->passes_seen += tide_worker_passes(worker) - passes;
+	passes = tide_worker_passes(worker) - passes;
+	rounds->passes_seen += passes;
+	rounds->passes_checked += passes;
 	plan_next_round(rounds, caller_away, now);
 }
 
 static void *serve(void *argument)
 {
 	struct tide_worker *worker = argument;
-	struct rounds rounds = {worker, .next_tick = TIDE_NEVER, .tick_ms = TICK_FIRST_MS};
+	struct rounds rounds = {worker, .next_tick = TIDE_NEVER, .tick_ms = TICK_FIRST_MS,
+				.next_check = TIDE_NEVER};
 	bool stopping = false;
 
 	while (!stopping) {
@@ -211,6 +264,17 @@ void tide_service_wake(struct tide_worker *worker)
 	worker->service.wakes_at = 0;
 }
 
+void tide_service_serve_linger(struct tide_worker *worker, uint32_t linger_ms)
+{
+	uint32_t absence_ms =
+		(uint32_t) tide_max(linger_ms / CHECKS_PER_LINGER, TICK_CALLER_ACTIVE_MS);
+
+	if (!linger_ms || absence_ms >= worker->service.absence_ms)
+		return;
+	worker->service.absence_ms = absence_ms;
+	tide_service_wake(worker);
+}
+
 /* Entered with the lock held as a guest, and gives it up. */
 static void end_thread(struct tide_worker *worker)
 {
@@ -250,8 +314,8 @@ void tide_service_stop_all(void)
 		if (!worker)
 			return;
 		if (tide_lock_guest_try(&worker->lock, EXIT_LOCK_TIMEOUT_MS)) {
-			worker->spare_bulk = true;
-			tide_worker_flush(worker);
+			if (worker->at_exit)
+				worker->at_exit(worker);
 			end_thread(worker);
 		}
 	}

@@ -11,10 +11,17 @@
 int tide_service_start(struct tide_worker *worker);
 void tide_service_wake(struct tide_worker *worker);
 
+/*
+ * A peer that closes waits `linger_ms` for its last data to be taken. It cannot say that it is
+ * closing, since that word is behind the data, so the thread takes input whenever the caller has
+ * been away for a fraction of that time.
+ */
+void tide_service_serve_linger(struct tide_worker *worker, uint32_t linger_ms);
+
 /* Without the lock. */
 void tide_service_stop(struct tide_worker *worker);
 
-/* At exit or unloading: flushes and stops the workers that the application left open. */
+/* At exit or unloading: closes the links that the application left open, and stops the threads. */
 void tide_service_stop_all(void);
 
 #endif

@@ -37,7 +37,7 @@ int tide_worker_open(struct tide_worker *worker, const struct tide_settings *set
 		.kick_fd = -1,
 		.kick.ready = kicked,
 		.control.fd = -1,
-		.service.wind_ms = wind_interval(settings),
+		.service = {.wind_ms = wind_interval(settings), .absence_ms = UINT32_MAX},
 	};
 	tide_clock_init(&worker->service.clock);
 	tide_lock_init(&worker->lock, callers_serialised);

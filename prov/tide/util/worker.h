@@ -36,6 +36,7 @@ struct tide_service {
 	uint64_t wakes_at;
 	struct tide_clock clock; /* of the timers; this thread winds it */
 	uint32_t wind_ms;	 /* how often, and so how much of a stop a timeout may miss */
+	uint32_t absence_ms;	 /* a caller that is away this long has its input taken in for it */
 	struct tide_list member; /* of the process's running services */
 };
 
@@ -51,6 +52,7 @@ struct tide_worker {
 	bool spare_bulk; /* the service thread is running, and large transfers are not its job */
 	bool automatic;	 /* FI_PROGRESS_AUTO */
 	unsigned generation;
+	void (*at_exit)(struct tide_worker *worker); /* may be NULL; runs under the control lock */
 	int kick_fd; /* in the data reactor: wakes sleepers when arming did not settle */
 	struct tide_watch kick;
 	struct tide_list spare_sleepers;

@@ -1,0 +1,30 @@
+/*
+ * Memory set aside so that a lack of it loses nothing (rule C1).
+ *
+ * Work that is under way may still need small *blocks*: for a reply that finds no room in its
+ * channel, or a completion that finds none in its queue. The reserve holds enough for all of it.
+ * New work is taken on only if the reserve can be topped up, and an object that is freed while the
+ * reserve is low joins it.
+ */
+#ifndef TIDE_PROTO_RESERVE_H
+#define TIDE_PROTO_RESERVE_H
+
+#include "proto/engine.h"
+
+/* Tops the reserve up. Returns whether one more request, ours or a peer's, can be seen through. */
+bool tide_reserve_admits_request(struct tide_engine *engine);
+
+/* The same for an unexpected message, which must also leave blocks for the receives that take it.
+ */
+bool tide_reserve_admits_unexpected(struct tide_engine *engine);
+
+/* A block for work that has been admitted, for which it cannot be NULL. */
+void *tide_reserve_take(struct tide_engine *engine);
+
+/* A block for a new receive, or NULL if the rest are spoken for. */
+void *tide_reserve_lend(struct tide_engine *engine);
+
+/* Frees an object of at least TIDE_BLOCK_SIZE: to its pool, unless the reserve needs it. */
+void tide_reserve_recycle(struct tide_engine *engine, struct tide_pool *pool, void *object);
+
+#endif
