@@ -182,30 +182,22 @@ static void expect_error_entry_fits(uint32_t version, size_t size)
 
 TEST(abi, X4_an_error_entry_is_written_in_the_versions_layout)
 {
-	const size_t oldest = offsetof(struct fi_cq_err_entry, err_data_size);
+	const size_t oldest = offsetof(struct fi_cq_err_entry, err_data_size) + sizeof(size_t);
 
-	expect_error_entry_fits(FI_VERSION(1, 4), oldest);
-	expect_error_entry_fits(FI_VERSION(1, 5), oldest + sizeof(size_t));
-	expect_error_entry_fits(fi_version(), oldest + sizeof(size_t));
+	expect_error_entry_fits(FI_VERSION(1, 5), oldest);
+	expect_error_entry_fits(fi_version(), oldest);
 }
 
 TEST(abi, X4_a_regions_attributes_are_read_in_the_versions_layout)
 {
-	static const struct {
-		uint32_t version;
-		size_t size;
-	} layouts[] = {{FI_VERSION(1, 4), offsetof(struct fi_mr_attr, auth_key_size)},
-		       {FI_VERSION(1, 8), offsetof(struct fi_mr_attr, iface)}};
+	const size_t size = offsetof(struct fi_mr_attr, iface);
+	struct node *self = node_open(CONFIG(.version = FI_VERSION(1, 5)));
 	char bytes[SMALL];
+	struct iovec iov = {bytes, sizeof(bytes)};
+	struct fi_mr_attr attr = {.mr_iov = &iov, .iov_count = 1, .access = REMOTE_ACCESS};
+	struct fid_mr *mr;
 
-	for (size_t i = 0; i < COUNT_OF(layouts); i++) {
-		struct node *self = node_open(CONFIG(.version = layouts[i].version));
-		struct iovec iov = {bytes, sizeof(bytes)};
-		struct fi_mr_attr attr = {.mr_iov = &iov, .iov_count = 1, .access = REMOTE_ACCESS};
-		struct fid_mr *mr;
-
-		memset((char *) &attr + layouts[i].size, BLANK, sizeof(attr) - layouts[i].size);
-		CHECK_OK(fi_mr_regattr(self->domain, &attr, 0, &mr));
-		CLOSE(mr);
-	}
+	memset((char *) &attr + size, BLANK, sizeof(attr) - size);
+	CHECK_OK(fi_mr_regattr(self->domain, &attr, 0, &mr));
+	CLOSE(mr);
 }

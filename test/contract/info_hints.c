@@ -135,12 +135,70 @@ TEST(getinfo, nothing_is_layered_over_tide)
 	CHECK_TRUE(!answer_to(WITH(fabric_attr->prov_name, strdup("tide;ofi_rxm")), TEST_VERSION));
 }
 
+static uint32_t tclass_given_to(uint32_t version)
+{
+	struct fi_info *hints, *info = answer_to(WITH(tx_attr->tclass, FI_TC_BULK_DATA), version);
+	uint32_t tclass;
+
+	CHECK_TRUE(info);
+	tclass = info->tx_attr->tclass;
+	fi_freeinfo(info);
+	return tclass;
+}
+
 TEST(getinfo, X4_hints_beyond_the_versions_layout_are_not_read)
 {
-	struct fi_info *hints;
+	CHECK_EQ(tclass_given_to(FI_VERSION(1, 8)), 0);
+	CHECK_EQ(tclass_given_to(FI_VERSION(1, 9)), FI_TC_BULK_DATA);
+}
 
-	expect_met(WITH(domain_attr->mr_iov_limit, 99), FI_VERSION(1, 4));
-	CHECK_TRUE(!answer_to(WITH(domain_attr->mr_iov_limit, 99), FI_VERSION(1, 5)));
+TEST(getinfo, X4_apis_before_1_5_are_refused_but_version_0_lists_tide)
+{
+	struct fi_info *listed = answer_to(NULL, FI_VERSION(0, 0));
+	struct fid_fabric *fabric;
+
+	CHECK_TRUE(listed && !strcmp(listed->fabric_attr->prov_name, "tide"));
+	expect_met(hints_for(CONFIG()), FI_VERSION(0, 0));
+	for (uint32_t version = FI_VERSION(1, 0); version < FI_VERSION(1, 5); version++) {
+		CHECK_TRUE(!answer_to(NULL, version));
+		listed->fabric_attr->api_version = version;
+		CHECK_EQ(fi_fabric(listed->fabric_attr, &fabric, NULL), -FI_ENOSYS);
+	}
+	fi_freeinfo(listed);
+}
+
+TEST(getinfo, S4_keeps_provider_keys_where_allowed_and_no_other_mode)
+{
+	static const int cases[][2] = {
+		{0, 0},
+		{FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED, 0},
+		{FI_MR_PROV_KEY, FI_MR_PROV_KEY},
+		{FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY, FI_MR_PROV_KEY},
+		{~3, FI_MR_PROV_KEY},
+		{1, 1}, /* FI_MR_BASIC */
+		{2, 2}, /* FI_MR_SCALABLE */
+	};
+
+	for (size_t i = 0; i < COUNT_OF(cases); i++) {
+		struct fi_info *hints, *info;
+
+		check_case("mode %#x", cases[i][0]);
+		info = answer_to(WITH(domain_attr->mr_mode, cases[i][0]), TEST_VERSION);
+		CHECK_TRUE(info);
+		CHECK_EQ(info->domain_attr->mr_mode, cases[i][1]);
+		fi_freeinfo(info);
+	}
+}
+
+/* As fabtests' fi_multi_mr needs. */
+TEST(getinfo, S4_leaves_the_keys_to_a_program_that_asks_for_rma_events)
+{
+	struct fi_info *hints = hints_for(CONFIG(.caps = FI_MSG | FI_RMA | FI_RMA_EVENT)), *info;
+
+	hints->domain_attr->mr_mode = FI_MR_PROV_KEY;
+	info = answer_to(hints, TEST_VERSION);
+	CHECK_TRUE(info && !info->domain_attr->mr_mode);
+	fi_freeinfo(info);
 }
 
 TEST(getinfo, every_api_version_of_the_library_carries_messages)
@@ -148,7 +206,7 @@ TEST(getinfo, every_api_version_of_the_library_carries_messages)
 	struct node *peer = node_spawn(CONFIG());
 	uint32_t newest = fi_version();
 
-	for (uint32_t version = FI_VERSION(1, 0); version <= newest; version++) {
+	for (uint32_t version = FI_VERSION(1, 5); version <= newest; version++) {
 		struct node *self;
 
 		if (version == FI_VERSION(1, 23))

@@ -90,6 +90,46 @@ TEST(protection, one_bad_part_of_a_vector_denies_the_whole)
 	CHECK_TRUE(bytes_are(region->bytes, LARGE, BLANK));
 }
 
+static void allow_provider_keys(struct fi_info *hints)
+{
+	hints->domain_attr->mr_mode = FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+}
+
+TEST(protection, S4_a_program_that_allows_provider_keys_gets_random_ones)
+{
+	struct pair pair = pair_apart(CONFIG(.adjust = allow_provider_keys));
+	uint64_t ever_set = 0, ever_clear = 0;
+	struct region *region = NULL;
+
+	for (uint64_t requested = OPEN; requested <= 64; requested++) {
+		region = region_open(pair.peer, SMALL, REMOTE_ACCESS, requested);
+		ever_set |= region->key;
+		ever_clear |= ~region->key;
+		expect_denied(post_write(pair.self, XFER(.key = requested, .size = 8)));
+	}
+	CHECK_EQ(ever_set & ever_clear, INT64_MAX);
+	expect_done(post_write(pair.self, XFER(.key = region->key, .size = 8)));
+}
+
+TEST(protection, S4_a_region_with_an_auth_key_of_its_own_is_refused)
+{
+	struct pair pair = pair_apart(CONFIG());
+	uint8_t bytes[SMALL] = {0}, secret[32] = {1};
+	struct fi_mr_attr attr = {.mr_iov = &(struct iovec){bytes, sizeof(bytes)},
+				  .iov_count = 1,
+				  .access = REMOTE_ACCESS,
+				  .requested_key = OPEN,
+				  .auth_key_size = sizeof(secret),
+				  .auth_key = secret};
+	struct fid_mr *mr = NULL;
+
+	CHECK_EQ(fi_mr_regattr(pair.self->domain, &attr, 0, &mr), -FI_EINVAL);
+	expect_denied(post_write(pair.peer, XFER(.key = OPEN, .size = 8)));
+	attr.auth_key_size = 0;
+	CHECK_OK(fi_mr_regattr(pair.self->domain, &attr, 0, &mr));
+	CLOSE(mr);
+}
+
 /* A part-done transfer, with an atomic on the next word behind it. Both nodes are left held. */
 struct midway {
 	struct pair pair;

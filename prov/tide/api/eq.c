@@ -146,7 +146,6 @@ static ssize_t take_error(struct tide_eq *eq, struct fi_eq_err_entry *to, uint64
 		memcpy(eq->err_data, event->bytes, size);
 	tide_give_err_data(eq->fabric->version, &to->err_data, &to->err_data_size, eq->err_data,
 			   size);
-	to->err_data_size = eq->fabric->version < FI_VERSION(1, 5) ? size : to->err_data_size;
 
 	if (!(flags & FI_PEEK) && event)
 		free_event(event);

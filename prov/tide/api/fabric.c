@@ -68,6 +68,8 @@ int tide_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void 
 
 	if (attr->name && strcmp(attr->name, TIDE_FABRIC_NAME) != 0)
 		return -FI_ENODATA;
+	if (attr->api_version < TIDE_FI_VERSION_MIN)
+		return -FI_ENOSYS;
 	fabric = tide_zalloc(sizeof(*fabric));
 	if (!fabric)
 		return -FI_ENOMEM;

@@ -10,6 +10,10 @@
 /* Copies the members before `end`, which is all that an older application's structure has. */
 #define COPY_UNTIL(to, from, end) memcpy(&(to), (from), offsetof(__typeof__(to), end))
 
+/* Copies the members up to `last`, for a structure that only some headers make longer. */
+#define COPY_THROUGH(to, from, last)                                                               \
+	memcpy(&(to), (from), offsetof(__typeof__(to), last) + sizeof((to).last))
+
 static bool since(const struct tide_hints *hints, unsigned major, unsigned minor)
 {
 	return hints->version >= FI_VERSION(major, minor);
@@ -19,10 +23,6 @@ static void read_domain(struct tide_hints *hints, const struct fi_domain_attr *a
 {
 	const char *tail = (const char *) attr + TIDE_DOMAIN_ATTR_TAIL;
 
-	if (!since(hints, 1, 5)) {
-		COPY_UNTIL(hints->domain, attr, cntr_cnt);
-		return;
-	}
 	COPY_UNTIL(hints->domain, attr, tclass);
 	if (since(hints, 1, 9))
 		hints->domain.tclass = attr->tclass;
@@ -47,10 +47,8 @@ void tide_hints_read(struct tide_hints *hints, uint32_t version, const struct fi
 		COPY_UNTIL(hints->tx, info->tx_attr, tclass);
 	if (info->rx_attr)
 		hints->rx = *info->rx_attr;
-	if (info->ep_attr && since(hints, 1, 5))
-		hints->ep = *info->ep_attr;
-	else if (info->ep_attr)
-		COPY_UNTIL(hints->ep, info->ep_attr, auth_key_size);
+	if (info->ep_attr)
+		COPY_THROUGH(hints->ep, info->ep_attr, auth_key);
 	if (info->domain_attr)
 		read_domain(hints, info->domain_attr);
 	if (info->fabric_attr)
@@ -171,7 +169,11 @@ static bool identity_fits(const struct tide_hints *hints)
 {
 	uint32_t format = hints->info.addr_format;
 
-	if (format > FI_SOCKADDR_IN6 && format != TIDE_FI_SOCKADDR_IP)
+	/* Intel MPI lists the providers with version 0.0, and then asks again with a real one. */
+	if (hints->version && hints->version < TIDE_FI_VERSION_MIN)
+		tide_info(CORE, "API version %u.%u is too old\n", FI_MAJOR(hints->version),
+			  FI_MINOR(hints->version));
+	else if (format > FI_SOCKADDR_IN6 && format != TIDE_FI_SOCKADDR_IP)
 		tide_info(CORE, "addr_format %u is not an IPv4 or IPv6 sockaddr\n", format);
 	else if (hints->ep.protocol && hints->ep.protocol != TIDE_PROTOCOL)
 		tide_info(CORE, "ep_attr->protocol %#x is not tide's\n", hints->ep.protocol);

@@ -104,14 +104,20 @@ static void offer_ep(struct fi_ep_attr *attr, const struct fi_ep_attr *hint, enu
 	attr->auth_key_size = hint->auth_key_size;
 }
 
-/* Before 1.5 the mode was one of two names, and either may still be demanded. */
+/*
+ * A program may demand one of the two modes that have names, as Open MPI 4 does. Otherwise tide
+ * needs no mode, but keeps FI_MR_PROV_KEY where it may, since its random keys cannot be guessed.
+ */
 static int mr_mode_for(const struct tide_hints *hints)
 {
 	int named = hints->domain.mr_mode & (TIDE_FI_MR_BASIC | TIDE_FI_MR_SCALABLE);
 
 	if (named == TIDE_FI_MR_BASIC || named == TIDE_FI_MR_SCALABLE)
 		return named;
-	return hints->version < FI_VERSION(1, 5) ? TIDE_FI_MR_SCALABLE : 0;
+	/* fabtests' fi_multi_mr asks for this and allows the mode, yet uses keys of its own. */
+	if (hints->info.caps & FI_RMA_EVENT)
+		return 0;
+	return hints->domain.mr_mode & FI_MR_PROV_KEY;
 }
 
 /* The running library decides how long this structure is, so it is never assigned whole. */

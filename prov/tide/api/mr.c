@@ -3,6 +3,7 @@
 #include "api/bindings.h"
 #include "api/cq.h"
 #include "proto/region.h"
+#include "util/log.h"
 #include "util/random.h"
 
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
@@ -131,12 +132,16 @@ static int register_buffer(struct fid *domain, const void *buffer, size_t size, 
 			       key, flags, fid, context);
 }
 
-/* Reads only the members that every version of the structure has. */
+/* Reads only the members that the structure has had since API 1.5. */
 static int register_by_attr(struct fid *domain, const struct fi_mr_attr *attr, uint64_t flags,
 			    struct fid_mr **fid)
 {
 	if (!attr)
 		return -FI_EINVAL;
+	if (attr->auth_key_size) {
+		tide_warn(MR, "a region cannot have an auth_key; give it to the domain instead\n");
+		return -FI_EINVAL;
+	}
 	return register_vector(domain, attr->mr_iov, attr->iov_count, attr->access, attr->offset,
 			       attr->requested_key, flags, fid, attr->context);
 }

@@ -21,6 +21,9 @@
 
 #include "util/base.h"
 
+/* The oldest API that tide serves. Earlier ones have shorter error entries and attributes. */
+#define TIDE_FI_VERSION_MIN FI_VERSION(1, 5)
+
 /* tide serves every API of a major version that it knows, since minor versions only add to it. */
 #define TIDE_FI_VERSION_MAX FI_VERSION(2, UINT16_MAX)
 
