@@ -70,7 +70,7 @@ TEST(wire_version, a_send_to_such_a_peer_fails_at_once)
 	AWAIT(fd >= 0 || (fd = accept(listener, NULL, NULL)) >= 0);
 	expect_our_greeting(fd);
 	CHECK_EQ(send(fd, theirs, sizeof(theirs), MSG_NOSIGNAL), sizeof(theirs));
-	expect_error(op, FI_ECONNREFUSED);
+	CHECK_EQ(expect_error(op, FI_EHOSTUNREACH)->entry.prov_errno, FI_ECONNREFUSED);
 	expect_alert(alerts, COMPLAINT);
 	CHECK_OK(close(fd));
 	CHECK_OK(close(listener));
