@@ -1,6 +1,5 @@
 /* The outbox against a plain array of the stream's bytes. */
 #include <criterion/criterion.h>
-#include <errno.h>
 #include <sys/mman.h>
 
 #include "dice.h"
@@ -180,7 +179,7 @@ static void recall(void)
 static bool keep_tail(size_t last)
 {
 	size_t end = model.loans[last].end;
-	bool kept = tide_outbox_expect_tail(&outbox) && !tide_outbox_keep_tail(&outbox, end);
+	bool kept = tide_outbox_expect_tail(&outbox) && tide_outbox_keep_tail(&outbox, end);
 
 	REQUIRE(kept == (end - model.acknowledged <= TIDE_FRAME_TAIL_MAX));
 	for (size_t i = model.oldest; kept && i <= last; i++)
@@ -260,9 +259,12 @@ Test(outbox, an_unreadable_tail_is_told_by_its_trailer, .init = set_up, .fini = 
 
 	start_stream();
 	tide_buffer_set(&payload, page, 64);
-	cr_assert(tide_outbox_lend(&outbox, &(struct tide_frame){.length = 64}, &payload));
+	cr_assert(tide_outbox_lend(
+		&outbox, &(struct tide_frame){.length = 64, .flags = TIDE_FRAME_DONE_EARLY},
+		&payload));
 	cr_assert(tide_outbox_expect_tail(&outbox));
-	cr_assert_eq(tide_outbox_keep_tail(&outbox, sizeof(trailer) + 64), -EFAULT);
+	cr_assert(tide_outbox_keep_tail(&outbox, sizeof(trailer) + 64));
+	cr_assert_eq(outbox.spoilt_early, sizeof(trailer) + 64);
 	memcpy(&trailer, outbox.last->bytes, sizeof(trailer));
 	cr_assert_eq(trailer.tag, TIDE_DATA_UNREADABLE);
 	cr_assert_eq(outbox.loans, 0);

@@ -136,7 +136,7 @@ static void give_failure(struct tide_fid_cq *queue, const struct fi_cq_tagged_en
 	to->tag = entry->tag;
 	to->olen = failure->overflow;
 	to->err = tide_cq_error_for(failure->error);
-	to->prov_errno = failure->error;
+	to->prov_errno = failure->error & ~TIDE_UNREACHABLE;
 	if (failure->sender.family) {
 		size = tide_addr_to_sockaddr(&failure->sender, &queue->err_data);
 		/* Only here: a program may name a newer version than its headers have. */

@@ -191,6 +191,10 @@ static bool step(struct tide_conn *conn, const struct tide_link_event *event,
 	/* The peer ended the epoch on our word, and so could not resume it. */
 	if (actions & TIDE_LINK_END_EPOCH && conn->parting.said_bye && conn->parting.retired)
 		conn->link.cause = 0;
+	if (actions & TIDE_LINK_GIVE_UP && event->type == TIDE_LINK_TICK &&
+	    conn->link.cause == FI_EHOSTUNREACH && conn->port->table &&
+	    !tide_list_empty(&conn->dial.calls))
+		conn->link.cause = FI_ETIMEDOUT; /* there was a route, and silence at its end */
 	if (call && (event->type == TIDE_LINK_ACCEPTED || event->type == TIDE_LINK_REFUSED)) {
 		news.data_size = call->step.data_size;
 		memcpy(news.data, call->step.data, news.data_size);
@@ -232,7 +236,7 @@ void tide_conn_step(struct tide_conn *conn, const struct tide_link_event *event,
 	/* A message may wait for a lost peer's return, but the memory that RMA names is gone. */
 	if (event->type == TIDE_LINK_DIAL_FAILED && event->error == FI_ECONNREFUSED &&
 	    conn->peer_lost && !conn->link.live)
-		tide_op_fail_rma(conn, FI_ECONNREFUSED);
+		tide_op_fail_rma(conn, TIDE_UNREACHABLE | FI_ECONNREFUSED);
 	if (!step(conn, event, call, NULL))
 		step_on(conn, TIDE_LINK_BROKEN, "out of memory or descriptors");
 }

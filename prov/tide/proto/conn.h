@@ -14,7 +14,7 @@
 #include "proto/recv.h"
 
 /* A peer that lets more replies than this pile up gets no credit back until it reads them. */
-#define TIDE_REPLIES_OWED_MAX 1024
+#define TIDE_REPLIES_OWED_MAX 256
 
 struct tide_traffic {
 	uint64_t messages_out;

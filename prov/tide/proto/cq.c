@@ -109,14 +109,6 @@ void tide_cq_write(struct tide_cq *cq, const struct tide_completion *completion,
 	tide_list_append(&cq->overflow, &kept->member);
 }
 
-/* Open MPI takes only a few codes for a lost rank, and any other ends the job. */
-int tide_cq_error_for(int cause)
-{
-	if (cause == FI_ETIMEDOUT)
-		return FI_ECONNRESET;
-	return cause == FI_ECONNREFUSED ? FI_EHOSTUNREACH : cause;
-}
-
 void tide_cq_forget_table(struct tide_cq *cq, const struct tide_table *table)
 {
 	for (size_t position = cq->head; position != cq->tail; position++) {

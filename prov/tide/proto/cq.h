@@ -23,6 +23,9 @@ struct tide_completion {
 /* In a completion's flags: the next slot holds its struct tide_failure. */
 #define TIDE_CQ_FAILED (1ULL << 63)
 
+/* Joins the FI_E* code that says why no link came up (rule L5). */
+#define TIDE_UNREACHABLE (1 << 16)
+
 struct tide_failure {
 	int error; /* the cause, which becomes prov_errno */
 	size_t overflow;
@@ -64,8 +67,13 @@ void tide_cq_settle(struct tide_cq *cq);
 void tide_cq_write(struct tide_cq *cq, const struct tide_completion *completion,
 		   const struct tide_failure *failure);
 
-/* The `err` of an error entry with that cause (rules L4 and L5). */
-int tide_cq_error_for(int cause);
+/* The `err` of an error entry with that cause. Open MPI takes only a few for a lost rank. */
+static inline int tide_cq_error_for(int cause)
+{
+	if (cause & TIDE_UNREACHABLE)
+		return FI_EHOSTUNREACH;
+	return cause == FI_ETIMEDOUT ? FI_ECONNRESET : cause;
+}
 
 void tide_cq_forget_table(struct tide_cq *cq, const struct tide_table *table);
 

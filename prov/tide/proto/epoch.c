@@ -153,7 +153,9 @@ void tide_epoch_never_began(struct tide_conn *conn, bool final, struct tide_news
 		warn_unreachable(conn);
 	report_lost_injects(conn);
 	conn->parting.deadline = TIDE_NEVER;
-	tide_op_fail_all(conn, cause ? cause : FI_ECONNRESET, true);
+	tide_op_fail_all(conn,
+			 cause && cause != FI_ECONNRESET ? TIDE_UNREACHABLE | cause : FI_ECONNRESET,
+			 true);
 	news->type = TIDE_NEWS_FAILED;
 	news->cause = cause;
 	tide_port_tell(conn, news);

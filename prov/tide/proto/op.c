@@ -149,23 +149,13 @@ static void report_failure(const struct tide_op *op, int error)
 	tide_counter_note(counter_of(op), true);
 }
 
-/* Takes the payload back from the stream. Returns FI_EFAULT if its tail turns out unreadable. */
-static int end_loans(struct tide_op *op, int error)
-{
-	struct tide_conn *conn = op->conn;
-	int ret = error ? -ENOBUFS : tide_stream_keep_tail(conn->channel, op->lent_until);
-
-	if (ret == -ENOBUFS)
-		tide_conn_recall(conn, &op->payload);
-	return ret == -EFAULT ? FI_EFAULT : error;
-}
-
 void tide_op_finish(struct tide_op *op, int error)
 {
 	struct tide_conn *conn = op->conn;
 
-	if (!tide_conn_loans_over(conn, op->lent_until))
-		error = end_loans(op, error);
+	if (op->lent_until && conn->channel &&
+	    !tide_stream_reclaim(conn->channel, &op->payload, op->lent_until) && !error)
+		error = FI_EFAULT;
 	if (error) {
 		tide_conn_recall(conn, &op->result);
 		report_failure(op, error);

@@ -88,8 +88,12 @@ uint64_t tide_stream_acknowledged(const struct tide_channel *channel);
 /* Where the latest loan ends; 0 if none was made. */
 uint64_t tide_stream_lent_until(const struct tide_channel *channel);
 
-/* Ends the loans before `end` with a copy: see tide_outbox_keep_tail. */
-int tide_stream_keep_tail(struct tide_channel *channel, uint64_t end);
+/*
+ * Takes back a payload whose last loan ends at `end`, with a copy of what is unacknowledged.
+ * Returns false if the peer may have answered early, and the rest turns out to be unreadable.
+ */
+bool tide_stream_reclaim(struct tide_channel *channel, const struct tide_buffer *payload,
+			 uint64_t end);
 
 static inline bool tide_channel_is_stream(const struct tide_channel *channel)
 {

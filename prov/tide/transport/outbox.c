@@ -1,7 +1,6 @@
 #include "transport/outbox.h"
 
 #include <assert.h>
-#include <errno.h>
 
 static const size_t capacities[TIDE_SEGMENT_KINDS] = {
 	[TIDE_SEGMENT_SMALL] = sizeof(struct tide_frame),
@@ -148,10 +147,11 @@ void tide_outbox_spoil(struct tide_outbox *outbox, struct tide_segment *loan)
 	struct tide_segment *trailer = loan;
 
 	end_loan(outbox, loan, zeros);
-	loan->spoilt = true;
 	while (!trailer->trailer)
 		trailer = trailer->next;
 	trailer->bytes[offsetof(struct tide_frame, tag)] = TIDE_DATA_UNREADABLE;
+	if (trailer->bytes[offsetof(struct tide_frame, flags)] & TIDE_FRAME_DONE_EARLY)
+		outbox->spoilt_early = trailer->position;
 }
 
 void tide_outbox_recall(struct tide_outbox *outbox, const void *base, size_t size)
@@ -182,7 +182,7 @@ bool tide_outbox_expect_tail(struct tide_outbox *outbox)
 }
 
 /* Appends what the tail lacks of the first segment. What has been sent is known to be readable. */
-static bool extend_tail(struct tide_outbox *outbox, struct tide_segment *tail)
+static void extend_tail(struct tide_outbox *outbox, struct tide_segment *tail)
 {
 	struct tide_segment *first = outbox->first;
 	size_t skipped = tail->position + tail->size - first->position;
@@ -193,21 +193,19 @@ static bool extend_tail(struct tide_outbox *outbox, struct tide_segment *tail)
 	else if (!tide_copy_if_mapped(tail->bytes + tail->size, first->bytes + skipped, size))
 		tide_outbox_spoil(outbox, first);
 	tail->size += size;
-	return !first->spoilt;
 }
 
-int tide_outbox_keep_tail(struct tide_outbox *outbox, uint64_t end)
+bool tide_outbox_keep_tail(struct tide_outbox *outbox, uint64_t end)
 {
 	struct tide_segment *tail = outbox->tail;
-	bool readable = true;
 
 	if (!tail || end - outbox->acknowledged > TIDE_FRAME_TAIL_MAX)
-		return -ENOBUFS;
+		return false;
 	outbox->tail = NULL;
 	/* Only an earlier tail can reach past `end`, and it is taken whole. */
 	tail->position = outbox->acknowledged;
 	while (outbox->first && outbox->first->position < end) {
-		readable &= extend_tail(outbox, tail);
+		extend_tail(outbox, tail);
 		drop_first(outbox);
 	}
 	tail->room = 0;
@@ -215,7 +213,7 @@ int tide_outbox_keep_tail(struct tide_outbox *outbox, uint64_t end)
 	outbox->first = tail;
 	if (!outbox->last)
 		outbox->last = tail;
-	return readable ? 0 : -EFAULT;
+	return true;
 }
 
 struct tide_segment *tide_outbox_unsent(struct tide_outbox *outbox)

@@ -41,6 +41,7 @@ struct tide_outbox {
 	struct tide_segment *sending; /* none before it has unsent bytes; NULL means the first */
 	size_t loans;
 	struct tide_segment *tail; /* set aside for tide_outbox_keep_tail */
+	uint64_t spoilt_early; /* where the latest spoilt loan with TIDE_FRAME_DONE_EARLY ends */
 	uint64_t acknowledged;
 	uint64_t sent;
 	uint64_t committed;
@@ -80,11 +81,10 @@ void tide_outbox_recall(struct tide_outbox *outbox, const void *base, size_t siz
 bool tide_outbox_expect_tail(struct tide_outbox *outbox);
 
 /*
- * Puts one copy in the place of all that is left before `end`, where a loan ends. Gives -EFAULT if
- * some of it could not be read; and -ENOBUFS, with nothing changed, if no tail was expected or that
- * is more than TIDE_FRAME_TAIL_MAX.
+ * Puts one copy in the place of all that is left before `end`, where a loan ends. Returns false,
+ * with nothing changed, if no tail was expected or that is more than TIDE_FRAME_TAIL_MAX.
  */
-int tide_outbox_keep_tail(struct tide_outbox *outbox, uint64_t end);
+bool tide_outbox_keep_tail(struct tide_outbox *outbox, uint64_t end);
 
 /* The segment that holds byte `sent`, which must be below `committed`. */
 struct tide_segment *tide_outbox_unsent(struct tide_outbox *outbox);

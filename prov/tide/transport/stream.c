@@ -243,12 +243,19 @@ void tide_stream_recall(struct tide_channel *channel, const void *base, size_t s
 	tide_outbox_recall(outbox, base, size);
 }
 
-int tide_stream_keep_tail(struct tide_channel *channel, uint64_t end)
+bool tide_stream_reclaim(struct tide_channel *channel, const struct tide_buffer *payload,
+			 uint64_t end)
 {
 	struct tide_outbox *outbox = &tide_stream_of(channel)->outbox;
 
 	tide_outbox_acknowledge(outbox, tide_stream_acknowledged(channel));
-	return channel->transport == TIDE_TCP ? tide_outbox_keep_tail(outbox, end) : -ENOBUFS;
+	if (outbox->acknowledged < end &&
+	    !(channel->transport == TIDE_TCP && tide_outbox_keep_tail(outbox, end))) {
+		for (size_t i = 0; i < payload->count; i++)
+			tide_stream_recall(channel, payload->parts[i].iov_base,
+					   payload->parts[i].iov_len);
+	}
+	return outbox->spoilt_early != end;
 }
 
 static size_t unread(const struct tide_stream *stream)
