@@ -6,7 +6,10 @@
 #define KEY 1
 #define REGION_SIZE (256 * KIB)
 #define CQ_SIZE 4
-#define BURST 1100 /* more completions than the smallest CQ holds */
+
+/* The smallest CQ has to grow between these numbers of completions. */
+#define BEFORE_GROWTH 1016
+#define AFTER_GROWTH 1032
 
 static struct side *const client = &sides[0], *const server = &sides[1];
 static uint8_t region[REGION_SIZE];
@@ -256,20 +259,29 @@ static void unconnected(struct fi_info *info)
 	pass_unexpected(false);
 }
 
-/* Both sides' completions pile up unread. Few operations are under way, so few are allocated. */
+/* The completions stay in both sides' CQs. */
+static void pass_unread(size_t count)
+{
+	while (count--) {
+		uint64_t sent = fi_cntr_read(client->counter);
+
+		receive_tagged(server, 3, 8);
+		send_tagged(client, 3, 8, FI_MATCH_COMPLETE);
+		SPIN_UNTIL((fi_cq_read(server->cq, NULL, 0), fi_cntr_read(client->counter) > sent));
+	}
+}
+
 static void growing_cqs(struct fi_info *info)
 {
+	long nth = postpone_failure();
+
 	open_unconnected(info);
 	insert(server, client);
 	await_arrival(client, server);
 	tasks_finish();
-	for (uint64_t tag = 1; tag <= BURST; tag++) {
-		uint64_t sent = fi_cntr_read(client->counter);
-
-		receive_tagged(server, 3 * tag, 8);
-		send_tagged(client, 3 * tag, 8, FI_MATCH_COMPLETE);
-		SPIN_UNTIL((fi_cq_read(server->cq, NULL, 0), fi_cntr_read(client->counter) > sent));
-	}
+	pass_unread(BEFORE_GROWTH);
+	fail_allocation(nth);
+	pass_unread(AFTER_GROWTH - BEFORE_GROWTH);
 	tasks_finish();
 }
 

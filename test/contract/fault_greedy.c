@@ -7,7 +7,7 @@
 #include "fault_sockets.h"
 
 #define REQUESTS 200000
-#define HEAP_ALLOWANCE (8 * MIB)
+#define HEAP_ALLOWANCE (24 * MIB) /* a window of requests, with 4 KiB for each, and the stream */
 #define BLOCKED_MS 200
 
 /* Where a frame's header has these, by tide-internals(7). */

@@ -116,15 +116,15 @@ TEST(fault_handler, runs_in_the_service_thread_for_a_region)
 	node_hold(pair.self, false);
 }
 
-TEST(fault_handler, runs_in_the_caller_for_a_send)
+TEST(fault_handler, runs_in_the_caller_for_a_short_send)
 {
 	struct pair pair = pair_with_handler(FI_PROGRESS_MANUAL);
-	struct xfer xfer = {.size = LARGE, .seed = 1};
-	struct op *send = op_with_pages(pair.self, OP_SEND, xfer, pages_alloc(LARGE));
+	struct xfer xfer = {.size = 12 * KIB, .seed = 1};
+	struct op *send = op_with_pages(pair.self, OP_SEND, xfer, pages_alloc(12 * KIB));
 
 	set_trap(pair.self, send->buffer, SIGSEGV);
 	op_post(send);
-	expect_payload(post_recv(pair.peer, xfer), LARGE, 1);
+	expect_payload(post_recv(pair.peer, xfer), 12 * KIB, 1);
 	expect_done(send);
 	CHECK_EQ(trap->signal, SIGSEGV);
 	op_return_pages(send);

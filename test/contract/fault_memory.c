@@ -1,4 +1,5 @@
 /* C1 and P7: a lack of memory acts as the bound does, and costs no message and no completion. */
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -60,6 +61,7 @@ static void receive_for(struct node *node, struct op *send)
 {
 	struct op *receive = post_recv(node, XFER(.size = send->xfer.size, .tag = send->xfer.tag));
 
+	check_case("%zu bytes, flags %#jx", send->xfer.size, (uintmax_t) send->xfer.flags);
 	expect_payload(receive, send->xfer.size, send->xfer.seed);
 	op_free(receive);
 }
@@ -279,6 +281,7 @@ TEST(no_memory, C1_nor_any_remote_cq_data)
 	SPIN_UNTIL((node_call(pair.peer, write_with_data, &writes, sizeof(writes)),
 		    fi_cq_read(pair.self->cq, NULL, 0), allocation_failed()));
 	overfill(pair.self);
+	exhaust_memory(false);
 	for (uint64_t number = 0; number < writes.sent; number++) {
 		ssize_t count = -FI_EAGAIN;
 
@@ -322,11 +325,12 @@ TEST(no_memory, L4_a_reset_completes_everything)
 	struct op *ops[MANY + MANY / 4];
 
 	leave_unfinished(pair, ops);
-	node_kill(pair.peer);
+	CHECK_OK(reset_peer(pair.self, 0));
 	for (size_t i = 0; i < COUNT_OF(ops); i++)
 		expect_error(ops[i], FI_ECONNRESET);
 	exhaust_memory(false);
 	expect_down(pair.self, FI_ECONNRESET);
+	node_kill(pair.peer);
 }
 
 TEST(no_memory, C1_each_cancellation_completes)
@@ -342,6 +346,13 @@ TEST(no_memory, C1_each_cancellation_completes)
 		expect_cancelled(receives[i]);
 	exhaust_memory(false);
 	expect_undisturbed(pair, peer_value(pair.self, 0, FI_TIDE_PEER_EPOCH));
+}
+
+/* A thread's own heap has 64 MiB of address space in reserve, which would take long to fill. */
+static void share_one_heap(struct node *node, void *unused)
+{
+	(void) node, (void) unused;
+	CHECK_TRUE(mallopt(M_ARENA_MAX, 1));
 }
 
 static void limit_step(struct node *node, void *unused)
@@ -388,12 +399,16 @@ static void drain_step(struct node *node, void *argument)
 
 static void flood_under_limit(size_t size)
 {
-	struct flood flood = {.size = size, .limit = 256 * MIB / (size + 64)};
+	struct flood flood = {.size = size, .limit = 32 * MIB / size};
+	struct node *host;
 	struct pair pair;
 
 	if (SANITIZER)
 		skip_test("a sanitizer has reserved its address space already");
-	pair = pair_up();
+	host = node_spawn(CONFIG(.bare = true));
+	node_call(host, share_one_heap, NULL, 0);
+	pair.self = node_open(CONFIG(.notices = true));
+	pair = pair_link(pair.self, node_spawn(CONFIG(.notices = true, .beside = host)));
 	node_call(pair.peer, limit_step, NULL, 0);
 	flood_until_blocked(pair.self, &flood);
 	node_call(pair.peer, drain_step, &flood, sizeof(flood));

@@ -42,6 +42,11 @@ void fail_allocation(long nth)
 	allocator->countdown = nth;
 }
 
+long postpone_failure(void)
+{
+	return atomic_exchange(&allocator->countdown, 0);
+}
+
 void exhaust_memory(bool exhausted)
 {
 	allocator->exhausted = exhausted;
@@ -221,7 +226,7 @@ void sweep(struct config config, void (*scenario)(struct fi_info *info))
 	do
 		run_once(scenario, info, ++nth);
 	while (allocation_failed());
-	CHECK(nth > 10, "the scenario made only %ld allocations", nth);
+	CHECK(nth > 2, "the scenario made only %ld allocations", nth - 1);
 	printf("each of %ld allocations failed in turn\n", nth - 1);
 	fi_freeinfo(info);
 	fi_freeinfo(hints);

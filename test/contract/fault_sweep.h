@@ -43,6 +43,9 @@ void sweep(struct config config, void (*scenario)(struct fi_info *info));
 void fail_allocation(long nth);
 bool allocation_failed(void);
 
+/* Calls the failure off, and returns the argument that makes fail_allocation bring it back. */
+long postpone_failure(void);
+
 /* After fail_allocation, makes every allocation in this process fail, or none. */
 void exhaust_memory(bool exhausted);
 
