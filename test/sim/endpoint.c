@@ -2,6 +2,7 @@
 
 #include <rdma/fi_errno.h>
 
+#include "sim/close.h"
 #include "sim/network.h"
 #include "sim/stream.h"
 
@@ -25,8 +26,10 @@ void endpoint_init(struct world *world, unsigned side, uint64_t incarnation)
 {
 	struct endpoint *self = &world->endpoints[side];
 
-	*self = (struct endpoint){
-		.config = configs[side], .detached_at = TIDE_NEVER, .in_table = true};
+	*self = (struct endpoint){.config = configs[side],
+				  .detached_at = TIDE_NEVER,
+				  .removed_at = TIDE_NEVER,
+				  .in_table = true};
 	self->config.incarnation = incarnation;
 	tide_link_init(&self->link, &self->config);
 }
@@ -56,15 +59,18 @@ static void start_epoch(struct world *world, unsigned side)
 		"C3: an epoch starts with no word of the last one's end");
 	require(world, !(self->started & epoch_bit(self->link.epoch)),
 		"C4: an epoch that had ended starts again");
+	self->rejoin = false;
 	self->started |= epoch_bit(self->link.epoch);
 	stream_start(world, side);
 }
 
 static bool cause_fits(const struct tide_link_event *event, int cause)
 {
+	if (!cause)
+		return true; /* close_check_end judges an orderly end */
 	switch (event->type) {
 	case TIDE_LINK_END:
-		return !cause;
+		return false;
 	case TIDE_LINK_TICK:
 		return cause == FI_ETIMEDOUT;
 	case TIDE_LINK_RESET:
@@ -80,7 +86,7 @@ static bool may_end_epoch(const struct world *world, unsigned side, enum tide_li
 
 	if (type == TIDE_LINK_END || type == TIDE_LINK_RESET || type == TIDE_LINK_TICK)
 		return true;
-	if (type == TIDE_LINK_BROKEN && !world->resumable)
+	if (type == TIDE_LINK_BROKEN && (!world->resumable || self->stream.bye_received))
 		return true;
 	if (type == TIDE_LINK_OPEN && self->detached_at != TIDE_NEVER &&
 	    self->now - self->detached_at >= GRACE_MS)
@@ -90,13 +96,13 @@ static bool may_end_epoch(const struct world *world, unsigned side, enum tide_li
 
 static void fail_sends(struct world *world, struct endpoint *self)
 {
-	if (!self->link.cause)
-		return;
+	world->failures += self->link.cause || self->queued;
 	self->queued = 0;
-	world->failures++;
+	self->removed_at = TIDE_NEVER;
 }
 
-static void end_epoch(struct world *world, unsigned side, const struct tide_link_event *event)
+static void end_epoch(struct world *world, unsigned side, const struct tide_link_event *event,
+		      unsigned actions)
 {
 	struct endpoint *self = &world->endpoints[side];
 
@@ -104,8 +110,11 @@ static void end_epoch(struct world *world, unsigned side, const struct tide_link
 	require(world, cause_fits(event, self->link.cause), "C3: an end has the wrong cause");
 	require(world, may_end_epoch(world, side, event->type),
 		"C2: an epoch that both sides hold is thrown away");
+	close_check_end(world, side, event, actions);
 	stream_end(world, side);
-	fail_sends(world, self);
+	self->rejoin = self->link.cause;
+	if (!(actions & TIDE_LINK_KEEP_QUEUED))
+		fail_sends(world, self);
 }
 
 static void give_up(struct world *world, unsigned side, const struct tide_link_event *event)
@@ -115,7 +124,8 @@ static void give_up(struct world *world, unsigned side, const struct tide_link_e
 
 	require(world,
 		event->type == TIDE_LINK_END || event->type == TIDE_LINK_RESET ||
-			cause == FI_ECONNREFUSED || cause == FI_EHOSTUNREACH,
+			cause == FI_ECONNREFUSED || cause == FI_EHOSTUNREACH ||
+			(cause == FI_ETIMEDOUT && !self->in_table),
 		"L5: an open fails with the wrong error");
 	fail_sends(world, self);
 }
@@ -169,11 +179,12 @@ static void answer(struct world *world, unsigned side, const struct stimulus *st
 		say(world, side, call, PACKET_CONFIRM);
 	if (actions & TIDE_LINK_ATTACH) {
 		call->sockets[side] = SOCKET_PATH;
+		world->endpoints[side].stream.half_closed = false;
 		stream_replay(world, side, call, stimulus->wanted);
 	}
 }
 
-static unsigned step(struct world *world, unsigned side, const struct stimulus *stimulus)
+static void step(struct world *world, unsigned side, const struct stimulus *stimulus)
 {
 	struct endpoint *self = &world->endpoints[side];
 	unsigned actions = tide_link_step(&self->link, &stimulus->event, self->now);
@@ -182,7 +193,7 @@ static unsigned step(struct world *world, unsigned side, const struct stimulus *
 	if (actions & (TIDE_LINK_HANG_UP | TIDE_LINK_DETACH))
 		let_go(world, side, actions);
 	if (actions & TIDE_LINK_END_EPOCH)
-		end_epoch(world, side, &stimulus->event);
+		end_epoch(world, side, &stimulus->event, actions);
 	if (actions & TIDE_LINK_GIVE_UP)
 		give_up(world, side, &stimulus->event);
 	if (actions & TIDE_LINK_START_EPOCH)
@@ -194,12 +205,13 @@ static unsigned step(struct world *world, unsigned side, const struct stimulus *
 		call_dial(world, side);
 	if (actions & TIDE_LINK_PING)
 		stream_ping(world, side);
+	if (actions & TIDE_LINK_HALF_CLOSE)
+		self->stream.half_closed = true;
 
 	if (!self->stream.epoch || (actions & TIDE_LINK_ATTACH))
 		self->detached_at = TIDE_NEVER;
 	else if (actions & TIDE_LINK_DETACH)
 		self->detached_at = tide_min(self->detached_at, self->now);
-	return actions;
 }
 
 static void want(struct world *world, unsigned side, bool patient)
@@ -208,16 +220,87 @@ static void want(struct world *world, unsigned side, bool patient)
 	     &(struct stimulus){.event = {.type = TIDE_LINK_WANT, .patient = patient}});
 }
 
+static void step_close(struct world *world, unsigned side, enum tide_close_event_type type,
+		       enum tide_close_frame frame)
+{
+	step(world, side,
+	     &(struct stimulus){
+		     .event = {.type = TIDE_LINK_CLOSE, .close = {type, frame, LINGER_MS}}});
+}
+
+static void end(struct world *world, unsigned side)
+{
+	step(world, side, &(struct stimulus){.event.type = TIDE_LINK_END});
+}
+
+static void send_close_frames(struct world *world, unsigned side)
+{
+	while (!world->violation && tide_close_is_under_way(&world->endpoints[side].link.close)) {
+		enum tide_close_frame frame =
+			tide_link_frame_due(&world->endpoints[side].link, stream_work(world, side));
+
+		if (!frame || !stream_write_close(world, side, frame))
+			return;
+		close_note_sent(world, side, frame);
+		step_close(world, side, TIDE_CLOSE_SENT, frame);
+	}
+}
+
+/* The provider frees a link that nothing needs. A closed endpoint gets a successor at once. */
+static void let_link_go(struct world *world, unsigned side)
+{
+	struct endpoint *self = &world->endpoints[side];
+
+	if (self->link.state == TIDE_LINK_OPENING && (self->closing || !self->link.offered))
+		end(world, side);
+	if (self->link.state != TIDE_LINK_IDLE)
+		return;
+	tide_link_init(&self->link, &self->config);
+	self->removed_at = TIDE_NEVER;
+	if (self->closing)
+		endpoint_restart(world, side, side);
+}
+
+static void seek_or_leave(struct world *world, unsigned side)
+{
+	struct endpoint *self = &world->endpoints[side];
+	bool rejoin = self->rejoin;
+
+	self->rejoin = false;
+	if (self->queued)
+		want(world, side, !self->closing);
+	else if (!self->in_table || self->closing)
+		let_link_go(world, side);
+	else if (rejoin)
+		want(world, side, false);
+}
+
+/* What the provider's task for a connection does. */
+static void run_task(struct world *world, unsigned side)
+{
+	const struct tide_link *link = &world->endpoints[side].link;
+
+	if (tide_close_heard_bye(&link->close))
+		end(world, side);
+	if (link->state == TIDE_LINK_IDLE || link->state == TIDE_LINK_OPENING) {
+		seek_or_leave(world, side);
+		return;
+	}
+	stream_flush(world, side);
+	send_close_frames(world, side);
+}
+
 /* Follows everything that happens to an endpoint. */
 static void carry_on(struct world *world, unsigned side)
 {
 	struct endpoint *self = &world->endpoints[side];
 	const struct tide_link *link = &self->link;
 
-	if (self->queued && !link->live)
-		want(world, side, true);
-	stream_flush(world, side);
+	if (!self->stalled)
+		run_task(world, side);
+	self->peer_active &= link->close.goal == TIDE_GOAL_RETIRE;
 	stream_check_credits(world, side);
+	close_check(world, side);
 	require(world, self->stream.epoch == (link->live ? link->epoch : 0),
 		"C3: an epoch starts or ends without a word");
 	if (link->state == TIDE_LINK_IDLE)
@@ -228,11 +311,7 @@ static void carry_on(struct world *world, unsigned side)
 
 static void drive(struct world *world, unsigned side, const struct stimulus *stimulus)
 {
-	struct endpoint *self = &world->endpoints[side];
-
-	if ((step(world, side, stimulus) & TIDE_LINK_END_EPOCH) && self->link.cause &&
-	    self->in_table)
-		want(world, side, false);
+	step(world, side, stimulus);
 	carry_on(world, side);
 }
 
@@ -247,9 +326,23 @@ static void fail_dial(struct world *world, unsigned side, int error)
 	      &(struct stimulus){.event = {.type = TIDE_LINK_DIAL_FAILED, .error = error}});
 }
 
-void endpoint_send(struct world *world, unsigned side)
+static void insert(struct world *world, unsigned side)
 {
 	world->endpoints[side].in_table = true;
+	world->endpoints[side].removed_at = TIDE_NEVER;
+	step_close(world, side, TIDE_CLOSE_PEER_INSERTED, TIDE_CLOSE_NO_FRAME);
+}
+
+void endpoint_insert(struct world *world, unsigned side)
+{
+	insert(world, side);
+	carry_on(world, side);
+}
+
+void endpoint_send(struct world *world, unsigned side)
+{
+	if (!world->endpoints[side].in_table)
+		insert(world, side);
 	world->endpoints[side].queued++;
 	carry_on(world, side);
 }
@@ -260,17 +353,41 @@ void endpoint_match(struct world *world, unsigned side)
 	carry_on(world, side);
 }
 
-/* A second removal stands for the end of the linger. */
+/* Drops unmatched messages and cancels sends that wait for an ack. Queued sends are injects. */
+static void purge(struct world *world, unsigned side)
+{
+	struct stream *stream = &world->endpoints[side].stream;
+
+	while (stream->matched != stream->messages_in)
+		stream_match(world, side);
+	stream->cancelled = stream->messages_out;
+}
+
 void endpoint_remove(struct world *world, unsigned side)
 {
 	struct endpoint *self = &world->endpoints[side];
 
 	self->in_table = false;
-	self->queued = 0;
-	if (self->stream.epoch && !self->stream.said_goodbye)
-		stream_say_goodbye(world, side);
-	else
-		tell(world, side, TIDE_LINK_END);
+	self->removed_at = self->now;
+	self->peer_active = false;
+	purge(world, side);
+	step_close(world, side, TIDE_CLOSE_PEER_REMOVED, TIDE_CLOSE_NO_FRAME);
+	carry_on(world, side);
+}
+
+void endpoint_close(struct world *world, unsigned side)
+{
+	world->endpoints[side].closing = true;
+	world->endpoints[side].removed_at = TIDE_NEVER;
+	purge(world, side);
+	step_close(world, side, TIDE_CLOSE_EP_CLOSING, TIDE_CLOSE_NO_FRAME);
+	carry_on(world, side);
+}
+
+void endpoint_stall(struct world *world, unsigned side, bool stalled)
+{
+	world->endpoints[side].stalled = stalled;
+	carry_on(world, side);
 }
 
 void endpoint_reset(struct world *world, unsigned side)
@@ -314,15 +431,25 @@ static void read_step(struct world *world, unsigned side, struct call *call, str
 	drive(world, side, &stimulus);
 }
 
-static void read_frame(struct world *world, unsigned side, struct packet frame)
+static void read_frame(struct world *world, unsigned side, struct packet packet)
 {
-	stream_receive(world, side, frame);
-	if (frame.type != PACKET_GOODBYE) {
-		carry_on(world, side);
-		return;
+	struct endpoint *self = &world->endpoints[side];
+	bool sender_was_full = world->endpoints[other(side)].kept.count == KEPT_MAX;
+
+	stream_receive(world, side, packet);
+	if (packet.type > PACKET_CLOSE) {
+		enum tide_close_frame frame = (enum tide_close_frame)(packet.type - PACKET_CLOSE);
+
+		close_note_received(world, side, frame);
+		step_close(world, side, TIDE_CLOSE_RECEIVED, frame);
 	}
-	stream_say_goodbye(world, side);
-	tell(world, side, TIDE_LINK_END);
+	if (packet.type == PACKET_MESSAGE && self->link.close.goal == TIDE_GOAL_RETIRE)
+		self->peer_active = true;
+	if (self->closing)
+		purge(world, side);
+	carry_on(world, side);
+	if (sender_was_full)
+		carry_on(world, other(side));
 }
 
 void endpoint_read(struct world *world, unsigned side, struct call *call)
@@ -347,6 +474,9 @@ void endpoint_read(struct world *world, unsigned side, struct call *call)
 
 void endpoint_lose(struct world *world, unsigned side, struct call *call)
 {
+	/* A cut may also have swallowed the news that the last frames had arrived. */
+	bool delivered = !world->endpoints[side].kept.count && !call->cut;
+
 	switch (call->sockets[side]) {
 	case SOCKET_RINGING:
 		fail_dial(world, side, FI_EHOSTUNREACH);
@@ -358,13 +488,25 @@ void endpoint_lose(struct world *world, unsigned side, struct call *call)
 		call_close(call, side);
 		break;
 	default:
-		tell(world, side, TIDE_LINK_BROKEN);
+		drive(world, side,
+		      &(struct stimulus){
+			      .event = {.type = TIDE_LINK_BROKEN, .delivered = delivered}});
 	}
 }
 
 void endpoint_find_port_closed(struct world *world, unsigned side)
 {
 	fail_dial(world, side, FI_ECONNREFUSED);
+}
+
+static void renew_linger(struct world *world, unsigned side)
+{
+	struct endpoint *self = &world->endpoints[side];
+
+	self->peer_active = false;
+	if (self->removed_at != TIDE_NEVER)
+		self->removed_at = self->now;
+	step_close(world, side, TIDE_CLOSE_PEER_ACTIVE, TIDE_CLOSE_NO_FRAME);
 }
 
 void endpoint_wait(struct world *world, unsigned side, uint64_t time)
@@ -376,6 +518,8 @@ void endpoint_wait(struct world *world, unsigned side, uint64_t time)
 
 		self->now = tide_max(self->now, tide_link_next_tick(&self->link));
 		self->heard = false;
+		if (self->peer_active && self->now >= self->link.close.deadline)
+			renew_linger(world, side);
 		drive(world, side, &tick);
 		require(world, tide_link_next_tick(&self->link) > self->now,
 			"a tick leaves its own timer due");
@@ -383,10 +527,15 @@ void endpoint_wait(struct world *world, unsigned side, uint64_t time)
 	self->now = time;
 }
 
-void endpoint_restart(struct world *world, unsigned side, uint64_t incarnation)
+void endpoint_restart(struct world *world, unsigned side, bool above)
 {
+	unsigned distance = ++world->restarts + SIDES;
+	uint64_t now = world->endpoints[side].now;
+
 	for (size_t i = 0; i < CALLS_MAX; i++)
 		call_close(&world->calls[i], side);
-	endpoint_init(world, side, incarnation);
+	endpoint_init(world, side,
+		      above ? FIRST_INCARNATION + distance : FIRST_INCARNATION - distance);
+	world->endpoints[side].now = now;
 	world->endpoints[side].unborn = true;
 }

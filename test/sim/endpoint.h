@@ -12,6 +12,8 @@ void endpoint_init(struct world *world, unsigned side, uint64_t incarnation);
 void endpoint_send(struct world *world, unsigned side);
 void endpoint_match(struct world *world, unsigned side);
 void endpoint_remove(struct world *world, unsigned side);
+void endpoint_insert(struct world *world, unsigned side);
+void endpoint_close(struct world *world, unsigned side);
 void endpoint_reset(struct world *world, unsigned side);
 
 /* The network */
@@ -22,6 +24,9 @@ void endpoint_find_port_closed(struct world *world, unsigned side);
 /* Moves the side's clock on to `time`, with every tick that falls due on the way. */
 void endpoint_wait(struct world *world, unsigned side, uint64_t time);
 
-void endpoint_restart(struct world *world, unsigned side, uint64_t incarnation);
+void endpoint_stall(struct world *world, unsigned side, bool stalled);
+
+/* The new incarnation is above or below the peer's, which settles crossed opens. */
+void endpoint_restart(struct world *world, unsigned side, bool above);
 
 #endif

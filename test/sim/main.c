@@ -8,14 +8,41 @@
 #include <unistd.h>
 
 #include "sim/endpoint.h"
+#include "sim/network.h"
 #include "sim/search.h"
 #include "sim/settle.h"
 
-struct bounds {
+enum start {
+	NO_LINK,
+	LINK_IN_USE,
+	PEER_HELD /* a link in use, on which one side has been removed and has answered READY */
+};
+
+/* A search of every schedule of up to `depth` moves that keeps within the three budgets. */
+struct survey {
+	enum start start;
 	unsigned depth;
-	unsigned faults;
-	unsigned sends;
+	uint8_t faults;
+	uint8_t sends;
+	uint8_t closes;
+};
+
+struct options {
+	unsigned first, last; /* of the surveys, counted from 1 */
+	unsigned depth;	      /* 0: each survey's own */
+	unsigned extra;	      /* added to every budget */
 	unsigned schedules;
+};
+
+/* States multiply with each budget, so each survey is generous with some and sparing with others.
+ */
+static const struct survey surveys[] = {
+	{NO_LINK, .depth = 12, .faults = 2, .sends = 2},
+	{LINK_IN_USE, .depth = 12, .faults = 2, .sends = 2},
+	{LINK_IN_USE, .depth = 12, .sends = 2, .closes = 3},
+	{LINK_IN_USE, .depth = 10, .faults = 1, .sends = 1, .closes = 2},
+	{NO_LINK, .depth = 10, .faults = 1, .sends = 1, .closes = 2},
+	{PEER_HELD, .depth = 9, .faults = 2, .sends = 1},
 };
 
 static const char *path_name(bool resumable)
@@ -31,26 +58,41 @@ static void link_up(struct world *world)
 	settle(world);
 }
 
-static size_t explore(const struct bounds *bounds, bool resumable, bool linked)
+static void hold_peer(struct world *world)
 {
+	endpoint_remove(world, 0);
+	while (!world->violation && !world->endpoints[1].stream.holding &&
+	       require(world, call_readable(call_of(world, 1), 1), "P7: RETIRE gets no READY"))
+		endpoint_read(world, 1, call_of(world, 1));
+}
+
+static size_t explore(const struct survey *survey, const struct options *options, bool resumable)
+{
+	static const char *const starts[] = {[NO_LINK] = "no link",
+					     [LINK_IN_USE] = "a link in use",
+					     [PEER_HELD] = "a held peer"};
+	unsigned depth = options->depth ? options->depth : survey->depth;
 	struct outcome outcome;
 	struct world start;
 
 	world_init(&start, resumable);
-	if (linked)
+	if (survey->start != NO_LINK)
 		link_up(&start);
-	start.faults_left = (uint8_t) bounds->faults;
-	start.sends_left = (uint8_t) bounds->sends;
-	outcome = search_all(&start, bounds->depth);
-	printf("%s - every schedule from %s, on %s: %zu states\n",
-	       outcome.violation ? "not ok" : "ok", linked ? "a link in use" : "no link",
-	       path_name(resumable), outcome.states);
+	if (survey->start == PEER_HELD)
+		hold_peer(&start);
+	start.faults_left = (uint8_t) (survey->faults + options->extra);
+	start.sends_left = (uint8_t) (survey->sends + options->extra);
+	start.closes_left = (uint8_t) (survey->closes + options->extra);
+	outcome = search_all(&start, depth);
+	printf("%s - %u moves (%u faults, %u sends, %u closes) from %s, on %s: %zu states\n",
+	       outcome.violation ? "not ok" : "ok", depth, start.faults_left, start.sends_left,
+	       start.closes_left, starts[survey->start], path_name(resumable), outcome.states);
 	if (outcome.violation)
 		errx(EXIT_FAILURE, "%s", outcome.violation);
 	return outcome.states;
 }
 
-static void wander(const struct bounds *bounds, bool resumable)
+static void wander(unsigned schedules, bool resumable)
 {
 	struct world start;
 	size_t moves = 0;
@@ -58,17 +100,20 @@ static void wander(const struct bounds *bounds, bool resumable)
 	world_init(&start, resumable);
 	start.faults_left = DEPTH_MAX;
 	start.sends_left = DEPTH_MAX / 5;
-	for (unsigned seed = 0; seed < bounds->schedules; seed++) {
-		struct outcome outcome = search_at_random(&start, seed);
+	for (unsigned seed = 0; seed < schedules; seed++) {
+		struct outcome outcome;
 
+		/* Closes end most epochs young, so half of the schedules have none. */
+		start.closes_left = seed % 2 ? DEPTH_MAX : 0;
+		outcome = search_at_random(&start, seed);
 		if (outcome.violation) {
 			printf("not ok - random schedule %u on %s\n", seed, path_name(resumable));
 			errx(EXIT_FAILURE, "%s", outcome.violation);
 		}
 		moves += outcome.states;
 	}
-	printf("ok - %u random schedules on %s: %zu moves\n", bounds->schedules,
-	       path_name(resumable), moves);
+	printf("ok - %u random schedules on %s: %zu moves\n", schedules, path_name(resumable),
+	       moves);
 }
 
 static unsigned number(const char *text, unsigned long max)
@@ -81,38 +126,40 @@ static unsigned number(const char *text, unsigned long max)
 	return (unsigned) value;
 }
 
-static void parse(int argc, char **argv, struct bounds *bounds)
+static void parse(int argc, char **argv, struct options *options)
 {
 	int option;
 
-	while ((option = getopt(argc, argv, "d:f:s:r:")) != -1) {
-		if (option == 'd')
-			bounds->depth = number(optarg, DEPTH_MAX);
-		else if (option == 'f')
-			bounds->faults = number(optarg, DEPTH_MAX);
-		else if (option == 's')
-			bounds->sends = number(optarg, DEPTH_MAX);
+	while ((option = getopt(argc, argv, "s:d:x:r:")) != -1) {
+		if (option == 's')
+			options->first = options->last = number(optarg, tide_count(surveys));
+		else if (option == 'd')
+			options->depth = number(optarg, DEPTH_MAX);
+		else if (option == 'x')
+			options->extra = number(optarg, BUDGET_MAX / 2);
 		else if (option == 'r')
-			bounds->schedules = number(optarg, UINT32_MAX);
+			options->schedules = number(optarg, UINT32_MAX);
 		else
 			break;
 	}
 	if (option != -1 || optind != argc)
-		errx(2, "usage: sim [-d DEPTH] [-f FAULTS] [-s SENDS] [-r RANDOM_SCHEDULES]");
+		errx(2, "usage: sim [-s ONLY_SURVEY] [-d DEPTH] [-x EXTRA_BUDGET] [-r "
+			"RANDOM_SCHEDULES]");
 }
 
 int main(int argc, char **argv)
 {
-	struct bounds bounds = {.depth = 12, .faults = 2, .sends = 2, .schedules = 2000};
+	struct options options = {.first = 1, .last = tide_count(surveys), .schedules = 2000};
 	size_t states = 0;
 
 	setvbuf(stdout, NULL, _IOLBF, 0);
-	parse(argc, argv, &bounds);
-	for (int resumable = 1; resumable >= 0; resumable--)
-		states += explore(&bounds, resumable, false) + explore(&bounds, resumable, true);
-	printf("# %zu states within %u moves, of which up to %u are faults and %u are sends\n",
-	       states, bounds.depth, bounds.faults, bounds.sends);
-	wander(&bounds, true);
-	wander(&bounds, false);
+	parse(argc, argv, &options);
+	for (unsigned i = options.first; i && i <= options.last; i++) {
+		states += explore(&surveys[i - 1], &options, true);
+		states += explore(&surveys[i - 1], &options, false);
+	}
+	printf("# %zu states in all\n", states);
+	wander(options.schedules, true);
+	wander(options.schedules, false);
 	return EXIT_SUCCESS;
 }

@@ -32,17 +32,36 @@ static bool possible_on_call(const struct world *world, struct move move)
 	}
 }
 
+/* A stall only delays frames, which is worth exploring where it can delay those of a close. */
+static bool may_meet_a_close(const struct world *world)
+{
+	return world->closes_left || tide_close_is_under_way(&world->endpoints[0].link.close) ||
+	       tide_close_is_under_way(&world->endpoints[1].link.close);
+}
+
 static bool possible(const struct world *world, struct move move)
 {
 	const struct endpoint *self = &world->endpoints[move.side];
 
 	switch (move.type) {
 	case MOVE_SEND:
-		return world->sends_left;
+		return world->sends_left && !self->closing;
 	case MOVE_MATCH:
 		return self->stream.matched != self->stream.messages_in;
 	case MOVE_REDIAL:
 		return self->link.redial_at < self->link.deadline;
+	case MOVE_CATCH_UP:
+		return self->stalled;
+	case MOVE_REMOVE:
+	case MOVE_CLOSE:
+		return world->closes_left && !self->closing &&
+		       (self->in_table || move.type == MOVE_CLOSE) &&
+		       (self->link.state != TIDE_LINK_IDLE || self->queued);
+	case MOVE_INSERT:
+		return world->closes_left && !self->closing && !self->in_table &&
+		       self->link.state != TIDE_LINK_IDLE;
+	case MOVE_STALL:
+		return self->link.live && !self->stalled && may_meet_a_close(world);
 	default:
 		return self->link.state != TIDE_LINK_IDLE || move.type >= MOVE_RESTART_ABOVE;
 	}
@@ -70,23 +89,20 @@ size_t moves_list(const struct world *world, struct move moves[MOVES_MAX])
 	return count;
 }
 
-/* The side reads nothing until its link has given up on its present state. */
+/* The side reads nothing until its linger has ended, or its link has given up on its state. */
 static void time_out(struct world *world, unsigned side)
 {
 	const struct tide_link *link = &world->endpoints[side].link;
 
+	if (link->close.deadline != TIDE_NEVER) {
+		endpoint_wait(world, side,
+			      tide_max(link->close.deadline, world->endpoints[side].now));
+		return;
+	}
 	if (world->endpoints[side].heard && link->live)
 		endpoint_wait(world, side, tide_link_next_tick(link));
 	if (link->deadline != TIDE_NEVER)
 		endpoint_wait(world, side, link->deadline);
-}
-
-static void restart(struct world *world, unsigned side, bool above)
-{
-	unsigned distance = ++world->restarts + SIDES;
-
-	endpoint_restart(world, side,
-			 above ? FIRST_INCARNATION + distance : FIRST_INCARNATION - distance);
 }
 
 void move_make(struct world *world, struct move move)
@@ -96,6 +112,8 @@ void move_make(struct world *world, struct move move)
 
 	if (move_is_fault(move))
 		world->faults_left--;
+	if (move_is_close(move))
+		world->closes_left--;
 	switch (move.type) {
 	case MOVE_SEND:
 		world->sends_left--;
@@ -128,11 +146,21 @@ void move_make(struct world *world, struct move move)
 	case MOVE_REMOVE:
 		endpoint_remove(world, move.side);
 		break;
+	case MOVE_INSERT:
+		endpoint_insert(world, move.side);
+		break;
+	case MOVE_CLOSE:
+		endpoint_close(world, move.side);
+		break;
+	case MOVE_STALL:
+	case MOVE_CATCH_UP:
+		endpoint_stall(world, move.side, move.type == MOVE_STALL);
+		break;
 	case MOVE_RESET:
 		endpoint_reset(world, move.side);
 		break;
 	default:
-		restart(world, move.side, move.type == MOVE_RESTART_ABOVE);
+		endpoint_restart(world, move.side, move.type == MOVE_RESTART_ABOVE);
 	}
 }
 
@@ -143,9 +171,22 @@ static void print_link(const struct tide_link *link)
 		[TIDE_LINK_ACCEPTING] = "accepting", [TIDE_LINK_LINKED] = "linked",
 		[TIDE_LINK_RESUMING] = "resuming",   [TIDE_LINK_SILENT] = "silent",
 	};
+	static const char *const close_states[] = {
+		[TIDE_CLOSE_OPEN] = "",
+		[TIDE_CLOSE_ASKED] = "asked",
+		[TIDE_CLOSE_WITHDRAWN] = "withdrawn",
+		[TIDE_CLOSE_OWES_BYE] = "owes BYE",
+		[TIDE_CLOSE_OWES_STAY] = "owes STAY",
+		[TIDE_CLOSE_OWES_ANSWER] = "owes answer",
+		[TIDE_CLOSE_HELD] = "held",
+		[TIDE_CLOSE_RETIRING] = "retiring",
+		[TIDE_CLOSE_CLOSING] = "closing",
+		[TIDE_CLOSE_RETIRED] = "retired",
+		[TIDE_CLOSE_CLOSED] = "closed",
+	};
 
-	printf(" | %-9s epoch %3u%c", states[link->state], (unsigned) link->epoch,
-	       link->epoch && !link->live ? '?' : ' ');
+	printf(" | %-9s epoch %3u%c %-11s", states[link->state], (unsigned) link->epoch,
+	       link->epoch && !link->live ? '?' : ' ', close_states[link->close.state]);
 }
 
 void moves_narrate(struct world *world, const struct move *moves, size_t count)
@@ -161,6 +202,10 @@ void moves_narrate(struct world *world, const struct move *moves, size_t count)
 		[MOVE_PAUSE] = "pauses",
 		[MOVE_TIME_OUT] = "times out",
 		[MOVE_REMOVE] = "removes its peer",
+		[MOVE_INSERT] = "inserts its peer",
+		[MOVE_CLOSE] = "closes its endpoint",
+		[MOVE_STALL] = "stalls",
+		[MOVE_CATCH_UP] = "catches up",
 		[MOVE_RESET] = "resets",
 		[MOVE_RESTART_ABOVE] = "restarts above its peer",
 		[MOVE_RESTART_BELOW] = "restarts below its peer",

@@ -11,10 +11,14 @@ enum move_type {
 	MOVE_NOTICE, /* that a call is cut; what is unread on it is lost */
 	MOVE_FIND_PORT_CLOSED,
 	MOVE_REDIAL,
+	MOVE_CATCH_UP, /* after a stall */
+	MOVE_REMOVE,   /* this and the next two are closes */
+	MOVE_INSERT,
+	MOVE_CLOSE,
 	MOVE_CUT, /* this and the rest are faults */
 	MOVE_PAUSE,
+	MOVE_STALL,
 	MOVE_TIME_OUT,
-	MOVE_REMOVE,
 	MOVE_RESET,
 	MOVE_RESTART_ABOVE, /* with an incarnation above the peer's, which settles crossed opens */
 	MOVE_RESTART_BELOW,
@@ -34,7 +38,12 @@ static inline bool move_is_fault(struct move move)
 	return move.type >= MOVE_CUT;
 }
 
-/* Lists all that can happen next, the faults last, and returns how many. */
+static inline bool move_is_close(struct move move)
+{
+	return move.type >= MOVE_REMOVE && move.type <= MOVE_CLOSE;
+}
+
+/* Lists all that can happen next, the closes and faults last, and returns how many. */
 size_t moves_list(const struct world *world, struct move moves[MOVES_MAX]);
 void move_make(struct world *world, struct move move);
 

@@ -6,6 +6,10 @@
 
 #define DEPTH_MAX 250
 
+/* The most sends, closes or faults that search_all takes. */
+#define BUDGET_BITS 4
+#define BUDGET_MAX ((1 << BUDGET_BITS) - 1)
+
 struct outcome {
 	size_t states;
 	const char *violation; /* NULL: none */

@@ -8,6 +8,7 @@
 #define SETTLE_MS 240000
 #define ROUNDS_MAX 5000
 #define IDLE_MS 600000
+#define KNOWN_RESTS 65536
 
 enum cuts {
 	CUTS_NOTICED,
@@ -22,6 +23,10 @@ static bool run_round(struct world *world, enum cuts cuts)
 	for (unsigned side = 0; side < SIDES; side++) {
 		const struct stream *stream = &world->endpoints[side].stream;
 
+		if (world->endpoints[side].stalled) {
+			endpoint_stall(world, side, false);
+			busy = true;
+		}
 		for (struct call *call = world->calls; call < world->calls + CALLS_MAX; call++) {
 			if (!call->sockets[side] || world->violation)
 				continue;
@@ -49,13 +54,19 @@ static bool linked(struct world *world)
 	       path->sockets[1] == SOCKET_PATH;
 }
 
+static bool is_closing(const struct world *world)
+{
+	return tide_close_is_under_way(&world->endpoints[0].link.close) ||
+	       tide_close_is_under_way(&world->endpoints[1].link.close);
+}
+
 static bool at_rest(struct world *world)
 {
 	const struct endpoint *a = &world->endpoints[0], *b = &world->endpoints[1];
 
 	if (a->link.state == TIDE_LINK_IDLE && b->link.state == TIDE_LINK_IDLE)
 		return true;
-	return linked(world) && a->link.state == TIDE_LINK_LINKED &&
+	return linked(world) && !is_closing(world) && a->link.state == TIDE_LINK_LINKED &&
 	       b->link.state == TIDE_LINK_LINKED;
 }
 
@@ -67,7 +78,8 @@ static uint64_t await_tick(struct world *world)
 	for (unsigned side = 0; side < SIDES; side++) {
 		const struct endpoint *self = &world->endpoints[side];
 
-		wait = tide_min(wait, tide_link_next_tick(&self->link) - self->now);
+		wait = tide_min(wait,
+				tide_max(tide_link_next_tick(&self->link), self->now) - self->now);
 	}
 	for (unsigned side = 0; side < SIDES; side++)
 		endpoint_wait(world, side, world->endpoints[side].now + wait);
@@ -86,10 +98,18 @@ static void settle_with(struct world *world, enum cuts cuts)
 			continue;
 		if (at_rest(world))
 			break;
+		require(world, !linked(world) || !is_closing(world),
+			"L6: a close stops on a sound path");
 		elapsed += await_tick(world);
 	}
-	require(world, !world->endpoints[0].queued && !world->endpoints[1].queued,
-		"L5: a send hangs");
+	for (const struct endpoint *self = world->endpoints; self < world->endpoints + SIDES;
+	     self++) {
+		require(world, !self->queued, "L5: a send hangs");
+		require(world,
+			!self->closing && !self->stream.holding && !stream_said_bye(&self->stream),
+			"L6: a side stays held or half closed");
+		require(world, self->removed_at == TIDE_NEVER, "P7: a removed peer keeps its link");
+	}
 }
 
 void settle(struct world *world)
@@ -102,9 +122,28 @@ static uint8_t sound_epoch(const struct world *world)
 {
 	const struct stream *a = &world->endpoints[0].stream, *b = &world->endpoints[1].stream;
 
-	if (!world->resumable || a->said_goodbye || b->said_goodbye || a->epoch != b->epoch)
-		return 0;
-	return a->epoch;
+	return world->resumable && a->epoch == b->epoch ? a->epoch : 0;
+}
+
+/* Whether a close may rightly fail a send: an endpoint is closing, or a linger is nearly over. */
+static bool close_may_fail_sends(const struct world *world)
+{
+	for (const struct endpoint *self = world->endpoints; self < world->endpoints + SIDES;
+	     self++) {
+		if (self->closing || self->link.close.deadline < self->now + LINGER_MS / 2)
+			return true;
+	}
+	return false;
+}
+
+static unsigned undelivered(const struct world *world)
+{
+	unsigned count = 0;
+
+	for (const struct endpoint *self = world->endpoints; self < world->endpoints + SIDES;
+	     self++)
+		count += self->queued + stream_in_flight(self, PACKET_MESSAGE);
+	return count;
 }
 
 static void exchange_messages(struct world *world)
@@ -128,6 +167,18 @@ static void exchange_messages(struct world *world)
 	}
 }
 
+/* Most schedules come to rest in the same few states, each of which needs to be tried only once. */
+static bool is_new_rest(const struct world *world)
+{
+	static uint64_t known[KNOWN_RESTS];
+	uint64_t fingerprint = world_fingerprint(world), *slot = &known[fingerprint % KNOWN_RESTS];
+
+	if (*slot == fingerprint)
+		return false;
+	*slot = fingerprint;
+	return true;
+}
+
 static const char *recover(const struct world *from, enum cuts cuts)
 {
 	uint8_t epoch = cuts == CUTS_NOTICED ? sound_epoch(from) : 0;
@@ -135,9 +186,15 @@ static const char *recover(const struct world *from, enum cuts cuts)
 
 	world_copy(&world, from);
 	settle_with(&world, cuts);
-	require(&world, !epoch || epoch == sound_epoch(&world),
+	require(&world, !epoch || is_closing(from) || epoch == sound_epoch(&world),
 		"L2: an epoch that could be resumed is lost");
-	exchange_messages(&world);
+	if (epoch && !close_may_fail_sends(from))
+		require(&world,
+			world.failures == from->failures &&
+				world.delivered == from->delivered + undelivered(from),
+			"P5: a removal fails, loses or repeats a send");
+	if (!world.violation && is_new_rest(&world))
+		exchange_messages(&world);
 	return world.violation;
 }
 

@@ -35,6 +35,11 @@ void stream_replay(struct world *world, unsigned side, struct call *path, uint8_
 		call_write(path, side, self->kept.packets[i]);
 }
 
+bool stream_said_bye(const struct stream *stream)
+{
+	return stream->last_sent == TIDE_CLOSE_AGREED_BYE || stream->last_sent == TIDE_CLOSE_BYE;
+}
+
 static void write_frame(struct world *world, unsigned side, enum packet_type type)
 {
 	struct endpoint *self = &world->endpoints[side];
@@ -47,6 +52,7 @@ static void write_frame(struct world *world, unsigned side, enum packet_type typ
 		.released = self->credits.released,
 	};
 
+	require(world, !stream_said_bye(&self->stream), "L6: a frame follows BYE");
 	tide_credits_returned(&self->credits);
 	self->stream.matched_told = self->stream.matched;
 	queue_push(&self->kept, frame);
@@ -54,10 +60,53 @@ static void write_frame(struct world *world, unsigned side, enum packet_type typ
 		call_write(call, side, frame);
 }
 
-/* The last place is left for a goodbye. */
+/*
+ * Every other message is unfinished until it is acknowledged, which it is once it is matched. The
+ * rest complete as they are written. Returns how many of a sender's first messages want an ack.
+ */
+static uint8_t acks_for(unsigned sender, uint8_t messages)
+{
+	return (uint8_t) ((messages + sender) / 2);
+}
+
+static bool owes_ack(const struct world *world, unsigned side)
+{
+	const struct stream *stream = &world->endpoints[side].stream;
+
+	return stream->acks_out < acks_for(other(side), stream->matched);
+}
+
+struct tide_close_work stream_work(const struct world *world, unsigned side)
+{
+	const struct endpoint *self = &world->endpoints[side];
+	const struct stream *stream = &self->stream;
+	uint64_t finished = tide_max(stream->acks_in, acks_for(side, stream->cancelled));
+
+	return (struct tide_close_work){
+		.unsent = self->queued,
+		.unfinished = self->queued || finished < acks_for(side, stream->messages_out),
+		.serving = acks_for(other(side), stream->matched) <
+			   acks_for(other(side), stream->messages_in),
+	};
+}
+
+unsigned stream_in_flight(const struct endpoint *self, enum packet_type type)
+{
+	unsigned count = 0;
+
+	for (size_t i = 0; i < self->kept.count; i++)
+		count += self->kept.packets[i].type == type;
+	return count;
+}
+
+static bool has_room(const struct endpoint *self)
+{
+	return self->stream.epoch && !self->stalled && self->kept.count < KEPT_MAX;
+}
+
 static bool writable(const struct endpoint *self)
 {
-	return self->stream.epoch && !self->stream.said_goodbye && self->kept.count < KEPT_MAX - 1;
+	return has_room(self) && tide_close_allows_frames(&self->link.close);
 }
 
 void stream_flush(struct world *world, unsigned side)
@@ -65,7 +114,13 @@ void stream_flush(struct world *world, unsigned side)
 	struct endpoint *self = &world->endpoints[side];
 	uint32_t cost = tide_credit_cost(PAYLOAD);
 
-	while (self->queued && writable(self) && tide_credits_tx_left(&self->credits) >= cost) {
+	while (owes_ack(world, side) && writable(self)) {
+		self->stream.acks_out++;
+		write_frame(world, side, PACKET_ACK);
+	}
+	while (self->queued && has_room(self) && tide_close_allows_requests(&self->link.close) &&
+	       tide_credits_tx_left(&self->credits) >= cost) {
+		require(world, !self->stream.holding, "P5: a request follows READY");
 		tide_credits_spend(&self->credits, cost);
 		self->queued--;
 		self->stream.messages_out++;
@@ -77,26 +132,24 @@ void stream_flush(struct world *world, unsigned side)
 
 void stream_ping(struct world *world, unsigned side)
 {
-	if (writable(&world->endpoints[side]))
+	if (has_room(&world->endpoints[side]))
 		write_frame(world, side, PACKET_PING);
 }
 
-void stream_say_goodbye(struct world *world, unsigned side)
+bool stream_write_close(struct world *world, unsigned side, enum tide_close_frame frame)
 {
-	struct stream *stream = &world->endpoints[side].stream;
-
-	if (!stream->said_goodbye)
-		write_frame(world, side, PACKET_GOODBYE);
-	stream->said_goodbye = true;
+	if (!has_room(&world->endpoints[side]) || owes_ack(world, side))
+		return false;
+	write_frame(world, side, (enum packet_type)(PACKET_CLOSE + frame));
+	world->endpoints[side].stream.last_sent = (uint8_t) frame;
+	return true;
 }
 
 /* The sender forgets a frame the moment it is taken, which no real acknowledgement can beat. */
 static void acknowledge(struct world *world, unsigned sender, struct packet frame)
 {
-	if (world->endpoints[sender].stream.epoch != frame.epoch)
-		return;
-	queue_pop(&world->endpoints[sender].kept);
-	stream_flush(world, sender);
+	if (world->endpoints[sender].stream.epoch == frame.epoch)
+		queue_pop(&world->endpoints[sender].kept);
 }
 
 void stream_receive(struct world *world, unsigned side, struct packet frame)
@@ -119,6 +172,7 @@ void stream_receive(struct world *world, unsigned side, struct packet frame)
 		self->stream.messages_in++;
 		world->delivered++;
 	}
+	self->stream.acks_in += frame.type == PACKET_ACK;
 	acknowledge(world, other(side), frame);
 }
 

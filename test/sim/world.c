@@ -19,28 +19,35 @@ void world_copy(struct world *to, const struct world *from)
 		to->endpoints[side].link.config = &to->endpoints[side].config;
 }
 
-static uint64_t mix_words(uint64_t hash, const uint64_t *words, size_t count)
+/* Hashing is a quarter of the search's time, so only the final result is mixed thoroughly. */
+static inline uint64_t mix(uint64_t hash, uint64_t word)
+{
+	hash = (hash ^ word) * 0x9e3779b97f4a7c15U + 1;
+	return hash ^ (hash >> 29);
+}
+
+static inline uint64_t mix_words(uint64_t hash, const uint64_t *words, size_t count)
 {
 	for (size_t i = 0; i < count; i++)
-		hash = tide_hash_mix(hash, words[i]);
+		hash = mix(hash, words[i]);
 	return hash;
 }
 
 /* Only for objects that have no padding. */
-static uint64_t mix_bytes(uint64_t hash, const void *object, size_t size)
+static inline uint64_t mix_bytes(uint64_t hash, const void *object, size_t size)
 {
 	for (size_t done = 0; done < size; done += sizeof(uint64_t)) {
 		uint64_t word = 0;
 
 		memcpy(&word, (const uint8_t *) object + done, tide_min(size - done, sizeof(word)));
-		hash = tide_hash_mix(hash, word);
+		hash = mix(hash, word);
 	}
 	return hash;
 }
 
 static uint64_t mix_queue(uint64_t hash, const struct queue *queue)
 {
-	hash = tide_hash_mix(hash, queue->count);
+	hash = mix(hash, queue->count);
 	for (size_t i = 0; i < queue->count; i++)
 		hash = mix_bytes(hash, &queue->packets[i], sizeof(queue->packets[i]));
 	return hash;
@@ -53,8 +60,14 @@ static uint64_t relative(uint64_t time, uint64_t now)
 
 static uint64_t mix_link(uint64_t hash, const struct tide_link *link, uint64_t now)
 {
-	const uint8_t flags[] = {(uint8_t) link->state, link->live, link->resumable, link->offered,
-				 link->patient};
+	const uint8_t flags[] = {(uint8_t) link->state,
+				 link->live,
+				 link->resumable,
+				 link->offered,
+				 link->patient,
+				 (uint8_t) link->close.state,
+				 (uint8_t) link->close.goal,
+				 link->close.yields};
 	const uint64_t words[] = {
 		(uint64_t) link->cause,
 		link->peer,
@@ -62,6 +75,7 @@ static uint64_t mix_link(uint64_t hash, const struct tide_link *link, uint64_t n
 		link->ping_ms,
 		link->backoff_ms,
 		relative(link->deadline, now),
+		relative(link->close.deadline, now),
 		relative(link->redial_at, now),
 		relative(link->doubted_at, now),
 		link->live ? relative(link->ping_at, now) : 0,
@@ -73,11 +87,13 @@ static uint64_t mix_link(uint64_t hash, const struct tide_link *link, uint64_t n
 
 static uint64_t mix_endpoint(uint64_t hash, const struct endpoint *self)
 {
-	const uint8_t flags[] = {self->queued, self->in_table, self->heard, self->unborn};
+	const uint8_t flags[] = {self->queued,	self->in_table, self->peer_active, self->closing,
+				 self->stalled, self->rejoin,	self->heard,	   self->unborn};
 
-	hash = tide_hash_mix(hash, self->config.incarnation);
-	hash = tide_hash_mix(hash, self->started);
-	hash = tide_hash_mix(hash, relative(self->detached_at, self->now));
+	hash = mix(hash, self->config.incarnation);
+	hash = mix(hash, self->started);
+	hash = mix(hash, relative(self->detached_at, self->now));
+	hash = mix(hash, relative(self->removed_at, self->now));
 	hash = mix_bytes(hash, flags, sizeof(flags));
 	hash = mix_bytes(hash, &self->credits, sizeof(self->credits));
 	hash = mix_bytes(hash, &self->stream, sizeof(self->stream));
@@ -87,22 +103,21 @@ static uint64_t mix_endpoint(uint64_t hash, const struct endpoint *self)
 static uint64_t call_fingerprint(const struct call *call)
 {
 	const uint8_t flags[] = {call->dialler, call->cut, call->sockets[0], call->sockets[1]};
-	uint64_t hash = mix_bytes(call->caller, flags, sizeof(flags));
+	uint64_t hash = mix_bytes(mix(0, call->caller), flags, sizeof(flags));
 
 	return mix_queue(mix_queue(hash, &call->inboxes[0]), &call->inboxes[1]);
 }
 
 uint64_t world_fingerprint(const struct world *world)
 {
-	const uint8_t flags[] = {world->resumable, world->last_epoch, world->restarts,
-				 world->sends_left, world->faults_left};
+	const uint8_t flags[] = {world->resumable, world->last_epoch, world->restarts};
 	uint64_t hash = mix_bytes(0, flags, sizeof(flags));
 
 	for (unsigned side = 0; side < SIDES; side++)
 		hash = mix_endpoint(hash, &world->endpoints[side]);
 	for (const struct call *call = world->calls; call < world->calls + CALLS_MAX; call++) {
 		if (call->sockets[0] || call->sockets[1])
-			hash += call_fingerprint(call);
+			hash += tide_hash_mix(call_fingerprint(call), 0);
 	}
-	return hash;
+	return tide_hash_mix(hash, 0);
 }

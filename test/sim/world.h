@@ -9,6 +9,7 @@
 #include "link/link.h"
 
 #define SIDES 2
+#define LINGER_MS 10000
 #define CALLS_MAX 5
 #define KEPT_MAX 6		 /* frames of one side that the other has not taken */
 #define QUEUE_MAX (KEPT_MAX + 2) /* an open and a confirmation may come before them */
@@ -21,7 +22,8 @@ enum packet_type {
 	PACKET_CONFIRM,
 	PACKET_MESSAGE, /* this and the rest are frames */
 	PACKET_PING,
-	PACKET_GOODBYE
+	PACKET_ACK,
+	PACKET_CLOSE /* plus an enum tide_close_frame */
 };
 
 struct packet {
@@ -65,7 +67,13 @@ struct stream {
 	uint8_t matched;
 	uint8_t matched_told;
 	uint8_t matched_by_peer;
-	bool said_goodbye;
+	uint8_t acks_out;
+	uint8_t acks_in;
+	uint8_t cancelled;    /* `messages_out` at the last removal: no ack is awaited for those */
+	uint8_t last_sent;    /* enum tide_close_frame */
+	uint8_t bye_received; /* likewise */
+	bool holding;	      /* READY is out, and no STAY has come */
+	bool half_closed;
 };
 
 struct endpoint {
@@ -77,8 +85,13 @@ struct endpoint {
 	uint64_t now;	      /* its own clock: nothing ties it to the peer's */
 	uint64_t started;     /* a bit for each recent epoch */
 	uint64_t detached_at; /* when a running epoch lost its path, or TIDE_NEVER */
+	uint64_t removed_at;  /* while a removal has yet to end the link, or TIDE_NEVER */
 	uint8_t queued;	      /* sends that wait for a link or for credit */
 	bool in_table;
+	bool peer_active; /* a message has come since the linger began */
+	bool closing;
+	bool stalled; /* it reads, but its channel is full and its task does not run */
+	bool rejoin;  /* a reset has yet to be followed by one attempt at a new epoch */
 	bool heard;
 	bool unborn; /* restarted, and not seen since: its port may still be closed */
 };
@@ -88,20 +101,22 @@ struct world {
 	uint8_t last_epoch;
 	uint8_t restarts;
 	uint8_t sends_left;
+	uint8_t closes_left; /* removals, insertions and closes of an endpoint */
 	uint8_t faults_left;
 	struct endpoint endpoints[SIDES];
 	struct call calls[CALLS_MAX];
 
 	/* A record of the past, and no part of the state. */
 	unsigned delivered;
-	unsigned failures; /* epochs that ended in a reset, and opens given up */
+	unsigned failures; /* epochs that ended in a reset, opens given up, and sends failed */
 	const char *violation;
 };
 
 void world_init(struct world *world, bool resumable);
 void world_copy(struct world *to, const struct world *from);
 
-/* Equal for worlds that differ only in their clocks' origins and the order of their calls. */
+/* Equal for worlds that differ only in their budgets, their clocks' origins and their calls' order.
+ */
 uint64_t world_fingerprint(const struct world *world);
 
 /* Records the first promise that is broken. */

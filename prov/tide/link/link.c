@@ -1,5 +1,6 @@
 #include "link/link.h"
 
+#include <assert.h>
 #include <rdma/fi_errno.h>
 
 #define BACKOFF_FIRST_MS 1
@@ -19,6 +20,7 @@ void tide_link_init(struct tide_link *link, const struct tide_link_config *confi
 		.redial_at = TIDE_NEVER,
 		.doubted_at = TIDE_NEVER,
 	};
+	tide_close_init(&link->close);
 }
 
 static bool dialling(const struct tide_link *link)
@@ -52,18 +54,31 @@ static unsigned leave(struct tide_link *link)
 	return dialling(link) ? TIDE_LINK_HANG_UP : TIDE_LINK_DETACH;
 }
 
-/* An epoch that never started here ends without a word: nothing was sent or received in it. */
-static unsigned to_idle(struct tide_link *link, int cause)
+/* Goes idle. `outcome` is the actions that tell the owner what becomes of its requests. */
+static unsigned finish(struct tide_link *link, int cause, unsigned outcome)
 {
-	unsigned actions = leave(link);
+	unsigned actions = leave(link) | outcome;
+	struct tide_close close = link->close;
 
-	if (link->live)
-		actions |= TIDE_LINK_END_EPOCH;
-	else if (link->state == TIDE_LINK_OPENING)
-		actions |= TIDE_LINK_GIVE_UP;
+	tide_close_start_over(&close, !outcome || outcome & TIDE_LINK_KEEP_QUEUED);
 	tide_link_init(link, link->config);
+	link->close = close;
 	link->cause = cause;
 	return actions;
+}
+
+static unsigned to_idle(struct tide_link *link, int cause)
+{
+	/* A peer that has taken our AGREED_BYE refuses a resume, and nothing is lost if it has not.
+	 */
+	if (tide_close_is_agreed(&link->close))
+		return finish(link, 0, TIDE_LINK_END_EPOCH | TIDE_LINK_KEEP_QUEUED);
+	if (link->live)
+		return finish(link, tide_close_heard_bye(&link->close) ? 0 : cause,
+			      TIDE_LINK_END_EPOCH);
+	/* An epoch that never started here ends without a word: nothing was sent or received in it.
+	 */
+	return finish(link, cause, link->state == TIDE_LINK_OPENING ? TIDE_LINK_GIVE_UP : 0);
 }
 
 static unsigned to_dialling(struct tide_link *link, enum tide_link_state state, int cause,
@@ -79,9 +94,14 @@ static unsigned to_dialling(struct tide_link *link, enum tide_link_state state, 
 	return actions | TIDE_LINK_DIAL;
 }
 
+static unsigned ping(const struct tide_link *link)
+{
+	return attached(link) && tide_close_allows_frames(&link->close) ? TIDE_LINK_PING : 0;
+}
+
 static unsigned lose_path(struct tide_link *link, int cause, uint64_t now)
 {
-	if (!link->resumable)
+	if (!link->resumable || tide_close_heard_bye(&link->close))
 		return to_idle(link, cause);
 	return to_dialling(link, TIDE_LINK_RESUMING, cause, now + resume_timeout(link->config));
 }
@@ -99,6 +119,8 @@ static unsigned to_linked(struct tide_link *link, uint64_t now)
 	link->doubted_at = TIDE_NEVER;
 	link->ping_at = now + link->ping_ms;
 	link->ticked_at = now;
+	if (tide_close_said_bye(&link->close))
+		actions |= TIDE_LINK_HALF_CLOSE;
 	return actions | TIDE_LINK_ATTACH;
 }
 
@@ -192,6 +214,7 @@ static unsigned accept_open(struct tide_link *link, const struct tide_link_event
 	actions = leave(link);
 	if (!event->epoch) {
 		link->epoch = event->new_epoch;
+		link->close.yields = true;
 		link->peer = event->incarnation;
 		link->deadline = now + link->config->connect_timeout_ms;
 	} else if (attached(link)) {
@@ -214,7 +237,7 @@ static unsigned doubt(struct tide_link *link, uint64_t now)
 		return TIDE_LINK_SEND_DEFER;
 	if (link->doubted_at == TIDE_NEVER) {
 		link->doubted_at = now;
-		return TIDE_LINK_SEND_DEFER | (attached(link) ? TIDE_LINK_PING : 0);
+		return TIDE_LINK_SEND_DEFER | ping(link);
 	}
 	if (now - link->doubted_at < DOUBT_MS)
 		return TIDE_LINK_SEND_DEFER;
@@ -253,11 +276,22 @@ static unsigned tick_attached(struct tide_link *link, bool heard, uint64_t now)
 	if (now < link->ping_at)
 		return 0;
 	link->ping_at = now + link->ping_ms;
-	return TIDE_LINK_PING;
+	return ping(link);
+}
+
+/* What a removed peer has not taken by the end of the linger is given up. */
+static unsigned end_linger(struct tide_link *link)
+{
+	if (link->close.goal == TIDE_GOAL_KEEP)
+		return to_idle(link, FI_ETIMEDOUT);
+	return finish(link, tide_close_heard_bye(&link->close) ? 0 : FI_ETIMEDOUT,
+		      link->live ? TIDE_LINK_END_EPOCH : TIDE_LINK_GIVE_UP);
 }
 
 static unsigned on_tick(struct tide_link *link, bool heard, uint64_t now)
 {
+	if (link->state != TIDE_LINK_IDLE && now >= link->close.deadline)
+		return end_linger(link);
 	if (attached(link))
 		return tick_attached(link, heard, now);
 	if (now >= link->deadline)
@@ -268,8 +302,10 @@ static unsigned on_tick(struct tide_link *link, bool heard, uint64_t now)
 	return TIDE_LINK_DIAL;
 }
 
-static unsigned on_broken(struct tide_link *link, uint64_t now)
+static unsigned on_broken(struct tide_link *link, bool delivered, uint64_t now)
 {
+	if (attached(link) && tide_close_said_bye(&link->close) && delivered)
+		return to_idle(link, 0);
 	if (attached(link))
 		return lose_path(link, FI_ECONNRESET, now);
 	if (link->state != TIDE_LINK_ACCEPTING)
@@ -280,7 +316,28 @@ static unsigned on_broken(struct tide_link *link, uint64_t now)
 	return to_dialling(link, TIDE_LINK_RESUMING, link->cause, link->deadline);
 }
 
-unsigned tide_link_step(struct tide_link *link, const struct tide_link_event *event, uint64_t now)
+static unsigned on_close(struct tide_link *link, const struct tide_close_event *event, uint64_t now)
+{
+	bool sent = event->type == TIDE_CLOSE_SENT;
+
+	assert(!sent || attached(link));
+	/* The last frames on a path are read as it is detached, which may be after the epoch's end.
+	 */
+	if (event->type == TIDE_CLOSE_RECEIVED && !link->live)
+		return 0;
+	tide_close_step(&link->close, event, now);
+	return sent && tide_close_said_bye(&link->close) ? TIDE_LINK_HALF_CLOSE : 0;
+}
+
+/* A reset comes too late only for an epoch that the peer has already ended. */
+static unsigned on_reset(struct tide_link *link)
+{
+	if (link->live && !tide_close_heard_bye(&link->close))
+		return finish(link, FI_ECONNRESET, TIDE_LINK_END_EPOCH);
+	return to_idle(link, FI_ECONNRESET);
+}
+
+static unsigned dispatch(struct tide_link *link, const struct tide_link_event *event, uint64_t now)
 {
 	switch (event->type) {
 	case TIDE_LINK_WANT:
@@ -298,22 +355,50 @@ unsigned tide_link_step(struct tide_link *link, const struct tide_link_event *ev
 	case TIDE_LINK_CONFIRMED:
 		return link->state == TIDE_LINK_ACCEPTING ? to_linked(link, now) : 0;
 	case TIDE_LINK_BROKEN:
-		return on_broken(link, now);
+		return on_broken(link, event->delivered, now);
 	case TIDE_LINK_TICK:
 		return on_tick(link, event->heard, now);
+	case TIDE_LINK_CLOSE:
+		return on_close(link, &event->close, now);
 	case TIDE_LINK_END:
 		return to_idle(link, 0);
 	case TIDE_LINK_RESET:
-		return to_idle(link, FI_ECONNRESET);
+		return on_reset(link);
 	}
 	return 0;
+}
+
+#ifndef NDEBUG
+static bool is_consistent(const struct tide_link *link)
+{
+	bool has_epoch = link->state != TIDE_LINK_IDLE && link->state != TIDE_LINK_OPENING;
+
+	if (link->live ? !has_epoch : attached(link) || link->close.state != TIDE_CLOSE_OPEN)
+		return false;
+	return has_epoch == (link->epoch != 0) && (!link->offered || dialling(link));
+}
+#endif
+
+unsigned tide_link_step(struct tide_link *link, const struct tide_link_event *event, uint64_t now)
+{
+	unsigned actions = dispatch(link, event, now);
+
+	assert(is_consistent(link));
+	return actions;
+}
+
+enum tide_close_frame tide_link_frame_due(const struct tide_link *link, struct tide_close_work work)
+{
+	return attached(link) ? tide_close_due(&link->close, work) : TIDE_CLOSE_NO_FRAME;
 }
 
 uint64_t tide_link_next_tick(const struct tide_link *link)
 {
 	uint32_t timeout_ms = link->config->timeout_ms;
-	uint64_t next = link->deadline;
+	uint64_t next = tide_min(link->deadline, link->close.deadline);
 
+	if (link->state == TIDE_LINK_IDLE)
+		return TIDE_NEVER;
 	if (!attached(link))
 		return tide_min(next, link->redial_at);
 	if (timeout_ms)

@@ -5,11 +5,13 @@
  * A *call* is a socket on which the two ends greet each other. The dialler then sends an open, the
  * listener accepts, defers or refuses it, and the dialler confirms. The socket then becomes the
  * link's *path*. An epoch is named by a secret token that the listener draws.
+ *
+ * The frames that end an epoch in good order have a file of their own, close.h.
  */
 #ifndef TIDE_LINK_LINK_H
 #define TIDE_LINK_LINK_H
 
-#include "util/base.h"
+#include "link/close.h"
 
 enum tide_link_state {
 	TIDE_LINK_IDLE,
@@ -30,20 +32,23 @@ enum tide_link_event_type {
 	TIDE_LINK_CONFIRMED,
 	TIDE_LINK_BROKEN, /* the path, or the call that we accepted */
 	TIDE_LINK_TICK,
-	TIDE_LINK_END,	/* in good order */
-	TIDE_LINK_RESET /* by request, or for a fault of the peer's or ours */
+	TIDE_LINK_CLOSE, /* a step towards an orderly end */
+	TIDE_LINK_END,	 /* the peer has said BYE, or an open is no longer wanted */
+	TIDE_LINK_RESET	 /* by request, or for a fault of the peer's or ours */
 };
 
 struct tide_link_event {
 	enum tide_link_event_type type;
-	uint64_t incarnation;	  /* GREETED, OPEN: the peer's */
-	uint64_t epoch;		  /* OPEN: the one to resume, or 0; ACCEPTED: the one agreed */
-	uint64_t new_epoch;	  /* OPEN: a token to use if a new epoch is accepted */
-	uint32_t peer_timeout_ms; /* OPEN, ACCEPTED */
-	bool resumable;		  /* OPEN, ACCEPTED: whether another path can take over */
-	bool patient;		  /* WANT: a closed port is tried again until the timeout */
-	bool heard;		  /* TICK: something has come since the last one */
-	int error;		  /* DIAL_FAILED: FI_ECONNREFUSED, FI_EHOSTUNREACH or FI_EAGAIN */
+	uint64_t incarnation;	       /* GREETED, OPEN: the peer's */
+	uint64_t epoch;		       /* OPEN: the one to resume, or 0; ACCEPTED: the one agreed */
+	uint64_t new_epoch;	       /* OPEN: a token to use if a new epoch is accepted */
+	uint32_t peer_timeout_ms;      /* OPEN, ACCEPTED */
+	bool resumable;		       /* OPEN, ACCEPTED: whether another path can take over */
+	bool patient;		       /* WANT: a closed port is tried again until the timeout */
+	bool heard;		       /* TICK: something has come since the last one */
+	bool delivered;		       /* BROKEN: all our output had reached the peer's host */
+	struct tide_close_event close; /* CLOSE */
+	int error; /* DIAL_FAILED: FI_ECONNREFUSED, FI_EHOSTUNREACH or FI_EAGAIN */
 };
 
 /* To be taken in this order. */
@@ -60,7 +65,9 @@ enum tide_link_action {
 	TIDE_LINK_SEND_CONFIRM = 1 << 9,
 	TIDE_LINK_ATTACH = 1 << 10, /* that call becomes the path */
 	TIDE_LINK_DIAL = 1 << 11,
-	TIDE_LINK_PING = 1 << 12
+	TIDE_LINK_PING = 1 << 12,
+	TIDE_LINK_HALF_CLOSE = 1 << 13, /* the path, once its output is out */
+	TIDE_LINK_KEEP_QUEUED = 1 << 14 /* with END_EPOCH: unsent requests are for the next epoch */
 };
 
 struct tide_link_config {
@@ -87,12 +94,20 @@ struct tide_link {
 	uint64_t ping_at;
 	uint64_t ticked_at;
 	uint64_t doubted_at; /* when a new epoch was first asked for in place of this one */
+	struct tide_close close;
 };
 
 void tide_link_init(struct tide_link *link, const struct tide_link_config *config);
 
 /* Returns a set of enum tide_link_action. */
 unsigned tide_link_step(struct tide_link *link, const struct tide_link_event *event, uint64_t now);
+
+/*
+ * The frame of the orderly close to send next, if any. It stays due until TIDE_CLOSE_SENT, so a
+ * full channel only delays it. The caller sends it after the acknowledgements that it has queued.
+ */
+enum tide_close_frame tide_link_frame_due(const struct tide_link *link,
+					  struct tide_close_work work);
 
 /* When the next TIDE_LINK_TICK is due. */
 uint64_t tide_link_next_tick(const struct tide_link *link);

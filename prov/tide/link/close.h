@@ -1,0 +1,128 @@
+/*
+ * The orderly end of an epoch. This is a part of the link's state machine, which hands it its
+ * events (see link.h), so it has no I/O and no clock either.
+ *
+ * An endpoint that is closing just says BYE, after the last of its output.
+ *
+ * After a removal both endpoints live on, and the peer may be sending, so the remover asks first:
+ *
+ *	remover                peer
+ *	RETIRE      ------->
+ *	            <-------   READY, if it has nothing under way; else STAY, and the link stays
+ *	AGREED_BYE  ------->   or STAY, if the peer has been inserted again meanwhile
+ *
+ * From READY on, the peer holds its new requests back. So none crosses the BYE, and those held back
+ * go out after the STAY or in the next epoch. READY also shows that the peer has all the remover's
+ * requests, so an agreed end loses nothing even if the BYE never arrives.
+ *
+ * Only one such exchange runs at a time. When two RETIREs cross, the side that yields forgets its
+ * own and answers, and the other side ignores the one that it gets.
+ *
+ * Whoever says BYE half-closes the path and waits for the peer to hang up. Closing a socket at once
+ * would let the peer's next ping make the kernel drop what it has not yet sent.
+ */
+#ifndef TIDE_LINK_CLOSE_H
+#define TIDE_LINK_CLOSE_H
+
+#include "util/base.h"
+
+enum tide_close_state {
+	TIDE_CLOSE_OPEN,
+	TIDE_CLOSE_ASKED,	/* our RETIRE is out */
+	TIDE_CLOSE_WITHDRAWN,	/* it is out, but later requests of ours may have followed it */
+	TIDE_CLOSE_OWES_BYE,	/* the peer has answered READY */
+	TIDE_CLOSE_OWES_STAY,	/* it has answered READY to a withdrawn RETIRE */
+	TIDE_CLOSE_OWES_ANSWER, /* the peer's RETIRE has come */
+	TIDE_CLOSE_HELD,	/* our READY is out */
+	TIDE_CLOSE_RETIRING,	/* our AGREED_BYE is out */
+	TIDE_CLOSE_CLOSING,	/* our BYE is out */
+	TIDE_CLOSE_RETIRED,	/* the peer's BYE has come, and the end was agreed */
+	TIDE_CLOSE_CLOSED	/* the peer's BYE has come, because its endpoint is closing */
+};
+
+/* What this side wants of the link. Unlike the state, a goal can outlive an epoch. */
+enum tide_close_goal {
+	TIDE_GOAL_KEEP,
+	TIDE_GOAL_RETIRE, /* the peer was removed */
+	TIDE_GOAL_CLOSE	  /* our endpoint is closing */
+};
+
+enum tide_close_frame {
+	TIDE_CLOSE_NO_FRAME,
+	TIDE_CLOSE_RETIRE,
+	TIDE_CLOSE_READY,
+	TIDE_CLOSE_STAY,
+	TIDE_CLOSE_AGREED_BYE,
+	TIDE_CLOSE_BYE
+};
+
+enum tide_close_event_type {
+	TIDE_CLOSE_PEER_REMOVED,
+	TIDE_CLOSE_PEER_INSERTED,
+	TIDE_CLOSE_PEER_ACTIVE, /* a removed peer has gone on sending, so its linger starts again */
+	TIDE_CLOSE_EP_CLOSING,
+	TIDE_CLOSE_SENT,    /* the frame that was due */
+	TIDE_CLOSE_RECEIVED /* any frame: one that is out of turn is ignored */
+};
+
+struct tide_close_event {
+	enum tide_close_event_type type;
+	enum tide_close_frame frame; /* SENT, RECEIVED */
+	uint32_t linger_ms;	     /* PEER_REMOVED, PEER_ACTIVE */
+};
+
+/* What is under way on the link, as its owner sees it. */
+struct tide_close_work {
+	bool unsent;	 /* requests or data wait to go out */
+	bool unfinished; /* requests of ours have not completed */
+	bool serving;	 /* transfers of the peer's have not ended */
+};
+
+struct tide_close {
+	enum tide_close_state state;
+	enum tide_close_goal goal;
+	bool yields;	   /* when RETIREs cross; true on exactly one side of an epoch */
+	uint64_t deadline; /* the end of a removal's linger, or TIDE_NEVER */
+};
+
+/* These are for link.c. */
+void tide_close_init(struct tide_close *close);
+void tide_close_step(struct tide_close *close, const struct tide_close_event *event, uint64_t now);
+enum tide_close_frame tide_close_due(const struct tide_close *close, struct tide_close_work work);
+
+/* The link has gone idle. A removal stands only while requests remain for another epoch. */
+void tide_close_start_over(struct tide_close *close, bool requests_remain);
+
+/* No frame may follow our BYE. */
+static inline bool tide_close_said_bye(const struct tide_close *close)
+{
+	return close->state == TIDE_CLOSE_RETIRING || close->state == TIDE_CLOSE_CLOSING;
+}
+
+/* The epoch is over. Its owner ends it with TIDE_LINK_END, once it is out of the delivery. */
+static inline bool tide_close_heard_bye(const struct tide_close *close)
+{
+	return close->state == TIDE_CLOSE_RETIRED || close->state == TIDE_CLOSE_CLOSED;
+}
+
+static inline bool tide_close_is_agreed(const struct tide_close *close)
+{
+	return close->state == TIDE_CLOSE_RETIRING || close->state == TIDE_CLOSE_RETIRED;
+}
+
+static inline bool tide_close_allows_frames(const struct tide_close *close)
+{
+	return !tide_close_said_bye(close) && !tide_close_heard_bye(close);
+}
+
+static inline bool tide_close_allows_requests(const struct tide_close *close)
+{
+	return tide_close_allows_frames(close) && close->state != TIDE_CLOSE_HELD;
+}
+
+static inline bool tide_close_is_under_way(const struct tide_close *close)
+{
+	return close->state != TIDE_CLOSE_OPEN || close->goal != TIDE_GOAL_KEEP;
+}
+
+#endif
