@@ -27,10 +27,10 @@ carried() {
 
 	[[ $transport == shm ]] || settings+=("FI_TIDE_TRANSPORTS=$transport")
 	apart env "${settings[@]}" "$@" >output 2>errors || status=$?
-	grep -h -v '<info>' output errors || :
+	grep -a -h -v '<info>' output errors || :
 	((status == 0)) || return "$status"
 
-	grep -h -o 'traffic over .*' output errors | tr -d '(:' |
+	grep -a -h -o 'traffic over .*' output errors | tr -d '(:' |
 		awk -v transport="$transport" -v processes="$processes" -v bytes="$bytes" '
 		{ print }
 		$3 != transport { strays++ }
@@ -54,4 +54,13 @@ mpi_check_over() {
 	"$clients/with-mpi" "$2" build mpi_check "$clients/mpi_check.c"
 	carried "$1" 4 100000000 "$clients/with-mpi" "$2" run -n 4 ./mpi_check
 	grep -q '^all parts passed on 4 ranks$' output
+}
+
+# survive_over TRANSPORT TRAFFIC SIGNAL: the example that loses one of four ranks. The others go on
+# for longer than any timeout, because a late error entry can still end an Open MPI process.
+survive_over() {
+	export FI_TIDE_LINK_TIMEOUT_MS=1500 FI_TIDE_CONNECT_TIMEOUT_MS=1500 FI_TIDE_LINGER_MS=1500
+	"$clients/with-mpi" openmpi5-ulfm build survive "$TIDE_SRCDIR/test/examples/survive.c"
+	carried "$1" 3 10000 "$clients/with-mpi" openmpi5-ulfm run -n 4 ./survive "$2" "$3" 2
+	(($(grep -c '^rank [012] has the right answer$' output) == 3))
 }
