@@ -144,7 +144,7 @@ static void give_failure(struct tide_fid_cq *queue, const struct fi_cq_tagged_en
 			memcpy((char *) to + offsetof(struct tide_cq_err_entry, src_addr),
 			       &(fi_addr_t){FI_ADDR_NOTAVAIL}, sizeof(fi_addr_t));
 	}
-	tide_give_err_data(version, &to->err_data, &to->err_data_size, &queue->err_data, size);
+	tide_give_err_data(&to->err_data, &to->err_data_size, &queue->err_data, size);
 }
 
 static ssize_t read_error(struct fid_cq *fid, struct fi_cq_err_entry *to, uint64_t flags)

@@ -144,8 +144,7 @@ static ssize_t take_error(struct tide_eq *eq, struct fi_eq_err_entry *to, uint64
 	to->err = to->prov_errno = event ? event->error : FI_EOVERRUN;
 	if (event)
 		memcpy(eq->err_data, event->bytes, size);
-	tide_give_err_data(eq->fabric->version, &to->err_data, &to->err_data_size, eq->err_data,
-			   size);
+	tide_give_err_data(&to->err_data, &to->err_data_size, eq->err_data, size);
 
 	if (!(flags & FI_PEEK) && event)
 		free_event(event);

@@ -26,20 +26,15 @@ int tide_wait_control(int command, void *argument, enum fi_wait_obj wait_obj, in
 	return 0;
 }
 
-void tide_give_err_data(uint32_t version, void **err_data, size_t *err_data_size, void *lent,
-			size_t size)
+void tide_give_err_data(void **err_data, size_t *err_data_size, void *lent, size_t size)
 {
-	/* Before 1.5 an error entry ended at err_data, and no caller brought a buffer. */
-	bool sized = version >= FI_VERSION(1, 5);
-
-	if (sized && *err_data_size && *err_data) {
+	if (*err_data_size && *err_data) {
 		size = tide_min(size, *err_data_size);
 		memcpy(*err_data, lent, size);
 	} else {
 		*err_data = size ? lent : NULL;
 	}
-	if (sized)
-		*err_data_size = size;
+	*err_data_size = size;
 }
 
 const char *tide_strerror(int error, char *buffer, size_t size)
