@@ -1,6 +1,7 @@
 #include "util/netif.h"
 
 #include <arpa/inet.h>
+#include <assert.h>
 #include <ifaddrs.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -221,6 +222,7 @@ int tide_netif_list(struct tide_netif **list)
 {
 	int count = tide_netif_list_all(list), kept = 0;
 
+	assert(count <= 0 || *list);
 	for (int i = 0; i < count; i++) {
 		if (!(*list)[i].addr.scope)
 			(*list)[kept++] = (*list)[i];
