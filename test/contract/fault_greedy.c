@@ -7,7 +7,7 @@
 #include "fault_sockets.h"
 
 #define REQUESTS 200000
-#define HEAP_ALLOWANCE (24 * MIB) /* a window of requests, with 4 KiB for each, and the stream */
+#define HEAP_ALLOWANCE (24 * MIB) /* 16 MiB unacknowledged, and replies to a window of requests */
 #define BLOCKED_MS 200
 
 /* Where a frame's header has these, by tide-internals(7). */
@@ -105,6 +105,7 @@ static void ask_without_reading(enum op_kind kind, size_t size)
 		CHECK(heap < before + HEAP_ALLOWANCE, "%zu requests hold %zu bytes", forgery.sent,
 		      heap - before);
 	}
+	CHECK(forgery.sent < REQUESTS, "the requests were never held back");
 	exchange(other, 0, pair.self, LARGE);
 	node_kill(pair.peer);
 	CHECK_OK(close(forgery.socket));

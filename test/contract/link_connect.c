@@ -40,7 +40,7 @@ TEST(unreachable, L5_a_listener_that_never_answers)
 	struct node *self = open_impatient(CONFIG()), *mute = node_spawn(CONFIG());
 
 	node_stop(mute);
-	expect_nobody_at(self, insert_peer(self, mute), FI_EHOSTUNREACH);
+	expect_nobody_at(self, insert_peer(self, mute), FI_ETIMEDOUT);
 }
 
 TEST(unreachable, L5_a_killed_peer)
