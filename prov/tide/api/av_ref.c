@@ -2,7 +2,7 @@
 
 #include <stdatomic.h>
 
-#include "util/memory.h"
+#include "proto/reserve.h"
 
 struct tide_av_ref {
 	struct tide_hash_node node;
@@ -32,12 +32,13 @@ static struct tide_av_ref *find(const struct tide_hash *refs, fi_addr_t index)
 	return NULL;
 }
 
-struct tide_av_ref *tide_av_ref_get(struct tide_hash *refs, fi_addr_t index)
+struct tide_av_ref *tide_av_ref_get(struct tide_engine *engine, struct tide_hash *refs,
+				    fi_addr_t index)
 {
 	struct tide_av_ref *ref = find(refs, index);
 
 	if (!ref) {
-		ref = tide_alloc(sizeof(*ref));
+		ref = tide_reserve_alloc(engine, sizeof(*ref));
 		if (!ref)
 			return NULL;
 		atomic_init(&ref->index, index);
@@ -60,9 +61,10 @@ fi_addr_t tide_av_ref_index(const struct tide_av_ref *ref)
 	return atomic_load(&ref->index);
 }
 
-bool tide_av_ref_note_down(struct tide_av_ref *ref, const struct fid *ep, uint64_t epoch)
+bool tide_av_ref_note_down(struct tide_engine *engine, struct tide_av_ref *ref,
+			   const struct fid *ep, uint64_t epoch)
 {
-	struct ended_epoch *ended = tide_alloc(sizeof(*ended));
+	struct ended_epoch *ended = tide_reserve_alloc(engine, sizeof(*ended));
 
 	if (!ended)
 		return false;

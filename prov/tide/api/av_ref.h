@@ -12,9 +12,11 @@
 #include "util/hash.h"
 
 struct tide_av_ref;
+struct tide_engine;
 
 /* The entry's reference, with a hold for the caller. NULL for lack of memory. */
-struct tide_av_ref *tide_av_ref_get(struct tide_hash *refs, fi_addr_t index);
+struct tide_av_ref *tide_av_ref_get(struct tide_engine *engine, struct tide_hash *refs,
+				    fi_addr_t index);
 
 /* Drops a hold, under any lock or none. `ref` may be NULL. */
 void tide_av_ref_put(struct tide_av_ref *ref);
@@ -23,7 +25,8 @@ void tide_av_ref_put(struct tide_av_ref *ref);
 fi_addr_t tide_av_ref_index(const struct tide_av_ref *ref);
 
 /* Records that an epoch between an endpoint and the entry's peer ended. False without memory. */
-bool tide_av_ref_note_down(struct tide_av_ref *ref, const struct fid *ep, uint64_t epoch);
+bool tide_av_ref_note_down(struct tide_engine *engine, struct tide_av_ref *ref,
+			   const struct fid *ep, uint64_t epoch);
 
 /* Records that the entry's peer started an epoch, with any endpoint. */
 void tide_av_refs_note_up(struct tide_hash *refs, fi_addr_t index);

@@ -136,6 +136,8 @@ static int notices(struct fid *fid, int enable, uint64_t flags)
 	tide_domain_lock(endpoint->context.domain);
 	has_eq = endpoint->eq;
 	endpoint->notices = enable && has_eq;
+	if (endpoint->notices)
+		tide_reserve_expect_notices(endpoint->port.engine);
 	tide_domain_unlock(endpoint->context.domain);
 	return has_eq ? 0 : -FI_ENOEQ;
 }

@@ -6,10 +6,10 @@
 /* Ties the notice to its peer's entry. False for lack of memory. */
 static bool name_entry(struct tide_event *event, struct tide_av *av, const struct tide_conn *conn)
 {
-	event->peer = tide_av_ref_get(&av->refs, conn->peer->ticket.index);
+	event->peer = tide_av_ref_get(conn->engine, &av->refs, conn->peer->ticket.index);
 	return event->peer &&
 	       (event->type != FI_TIDE_EVENT_LINK_DOWN ||
-		tide_av_ref_note_down(event->peer, event->about, conn->epoch_number));
+		tide_av_ref_note_down(conn->engine, event->peer, event->about, conn->epoch_number));
 }
 
 /* NULL for lack of memory. */
@@ -30,11 +30,14 @@ static struct tide_event *new_notice(struct tide_endpoint *endpoint, const struc
 		.dropped = news->dropped,
 		.cause = news->cause,
 	};
-	struct tide_event *event = tide_event_new(types[news->type], fid, sizeof(notice));
+	struct tide_event *event =
+		tide_reserve_alloc(conn->engine, sizeof(*event) + sizeof(notice));
 	size_t size = sizeof(notice.name);
 
 	if (!event)
 		return NULL;
+	*event = (struct tide_event){
+		.type = types[news->type], .about = fid, .size = sizeof(notice)};
 	tide_addr_export(&conn->peer->name.addr, notice.name, &size);
 	notice.namelen = (uint32_t) size;
 	memcpy(event->bytes, &notice, sizeof(notice));

@@ -6,7 +6,6 @@
 #include "proto/plain.h"
 #include "proto/reply.h"
 #include "proto/target.h"
-#include "util/log.h"
 
 static struct tide_conn *conn_of(struct tide_sink *sink)
 {
@@ -61,11 +60,9 @@ static TIDE_NOINLINE bool take_request(struct tide_conn *conn, const struct tide
 		tide_channel_fail(conn->channel, "the peer overran its credit");
 		return true;
 	}
-	if (!tide_reserve_admits_request(conn->engine) || !hand_on(conn, frame, payload)) {
-		if (!conn->engine->short_of_memory)
-			tide_alert("out of memory: senders will wait until there is some");
-		conn->engine->short_of_memory = true;
-		return false;
+	while (!tide_reserve_admits_request(conn->engine) || !hand_on(conn, frame, payload)) {
+		if (!tide_message_make_memory(conn->engine))
+			return false;
 	}
 	tide_credits_charge(&conn->credits, cost);
 	if (tide_credits_due(&conn->credits))
@@ -172,6 +169,8 @@ static TIDE_NOINLINE bool take_other(struct tide_conn *conn, const struct tide_f
 	case TIDE_FRAME_CREDIT:
 		break;
 	case TIDE_FRAME_REMOVED:
+		if (!tide_reserve_admits_unexpected(conn->engine))
+			return false;
 		tide_port_tell(conn, &(struct tide_news){.type = TIDE_NEWS_REMOVED,
 							 .dropped = frame->data});
 		break;

@@ -43,11 +43,14 @@ int tide_engine_open(struct tide_engine *engine, bool callers_serialised, bool a
 	tide_list_init(&engine->srxs);
 	tide_list_init(&engine->exposed);
 	tide_hub_init(&engine->hub, &engine->worker);
-	ret = tide_reserve_admits_unexpected(engine)
+	tide_timer_init(&engine->memory_check, tide_message_check_memory);
+	ret = tide_reserve_admits_unexpected(engine) && tide_reserve_regain_headroom(engine)
 		      ? tide_worker_open(&engine->worker, settings, callers_serialised, automatic)
 		      : -FI_ENOMEM;
-	if (ret)
+	if (ret) {
+		tide_free(engine->headroom);
 		tide_pool_drain(&engine->reserve);
+	}
 	engine->worker.at_exit = close_at_exit;
 	return ret;
 }
@@ -62,6 +65,7 @@ void tide_engine_close(struct tide_engine *engine)
 	tide_hash_destroy(&engine->ops_by_id);
 	for (size_t i = 0; i < TIDE_SIZE_CLASSES; i++)
 		tide_pool_drain(&engine->by_size[i]);
+	tide_free(engine->headroom);
 	tide_pool_drain(&engine->reserve);
 	tide_pool_drain(&engine->blocks);
 	tide_pool_drain(&engine->ops);

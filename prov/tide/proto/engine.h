@@ -18,7 +18,10 @@ struct tide_engine {
 	struct tide_pool blocks;
 	struct tide_pool reserve;
 	struct tide_pool by_size[TIDE_SIZE_CLASSES];
-	bool short_of_memory; /* it has been, and has said so */
+	void *headroom; /* NULL while memory is short */
+	struct tide_timer memory_check;
+	size_t live_epochs;
+	size_t blocks_per_epoch; /* for the notice of its end, once any endpoint asks for notices */
 	uint32_t last_id;
 	struct tide_hash ops_by_id;
 	struct tide_hash messages_by_id; /* those whose senders wait */

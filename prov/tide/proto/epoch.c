@@ -36,6 +36,8 @@ void tide_epoch_start(struct tide_conn *conn, uint32_t peer_window, const struct
 	news->type = TIDE_NEWS_UP;
 	news->dropped = conn->dropped;
 	tide_port_tell(conn, news);
+	conn->engine->live_epochs++;
+	tide_reserve_admits_unexpected(conn->engine); /* tops it up for the epoch's end */
 }
 
 void tide_epoch_book_traffic(struct tide_conn *conn)
@@ -125,6 +127,7 @@ void tide_epoch_end(struct tide_conn *conn, struct tide_news *news)
 	conn->parting = (struct tide_parting){.look_at = TIDE_NEVER, .deadline = TIDE_NEVER};
 	conn->rejoin = conn->peer_lost = cause;
 
+	conn->engine->live_epochs--; /* which frees the blocks for this notice */
 	news->type = TIDE_NEWS_DOWN;
 	news->cause = cause;
 	news->dropped = conn->dropped;

@@ -8,6 +8,8 @@
 /* What the allocator and the hash tables' buckets add to each message, roughly. */
 #define BOOKKEEPING 48
 
+#define MEMORY_CHECK_MS 100
+
 static struct tide_pool *pool_of(struct tide_srx *srx, const struct tide_message *message)
 {
 	return tide_engine_pool_for(srx->engine, message->length);
@@ -58,7 +60,8 @@ static void answer(struct tide_message *message)
 /* Returns whether the pool had room for it. */
 static bool move_to_pool(struct tide_srx *srx, struct tide_message *message)
 {
-	if (srx->pooled + footprint(srx, message) > srx->engine->settings.unexpected_max)
+	if (!srx->engine->headroom ||
+	    srx->pooled + footprint(srx, message) > srx->engine->settings.unexpected_max)
 		return false;
 	srx->pooled += footprint(srx, message);
 	unhold(srx, message);
@@ -68,7 +71,7 @@ static bool move_to_pool(struct tide_srx *srx, struct tide_message *message)
 static void hold(struct tide_srx *srx, struct tide_message *message)
 {
 	tide_list_append(&srx->held, &message->held);
-	if (srx->warned)
+	if (srx->warned || !srx->engine->headroom)
 		return;
 	srx->warned = true;
 	tide_alert("unexpected messages have reached FI_TIDE_UNEXPECTED_MAX (%" PRIu64
@@ -76,12 +79,8 @@ static void hold(struct tide_srx *srx, struct tide_message *message)
 		   srx->engine->settings.unexpected_max);
 }
 
-static void leave_pool(struct tide_srx *srx, struct tide_message *message)
+static void refill_pool(struct tide_srx *srx)
 {
-	if (tide_list_linked(&message->held))
-		unhold(srx, message);
-	else
-		srx->pooled -= footprint(srx, message);
 	tide_list_each(struct tide_message, oldest, &srx->held, held) {
 		if (!move_to_pool(srx, oldest))
 			break;
@@ -90,6 +89,41 @@ static void leave_pool(struct tide_srx *srx, struct tide_message *message)
 			answer(oldest);
 		}
 	}
+}
+
+static void leave_pool(struct tide_srx *srx, struct tide_message *message)
+{
+	if (tide_list_linked(&message->held))
+		unhold(srx, message);
+	else
+		srx->pooled -= footprint(srx, message);
+	refill_pool(srx);
+}
+
+static void check_memory_later(struct tide_engine *engine)
+{
+	tide_worker_set_timer(&engine->worker, &engine->memory_check,
+			      tide_worker_now(&engine->worker) + MEMORY_CHECK_MS);
+}
+
+bool tide_message_make_memory(struct tide_engine *engine)
+{
+	if (!tide_reserve_free_headroom(engine))
+		return false;
+	check_memory_later(engine);
+	return true;
+}
+
+void tide_message_check_memory(struct tide_timer *timer)
+{
+	struct tide_engine *engine = tide_container(timer, struct tide_engine, memory_check);
+
+	if (!tide_reserve_regain_headroom(engine)) {
+		check_memory_later(engine);
+		return;
+	}
+	tide_list_each(struct tide_srx, srx, &engine->srxs, member)
+		refill_pool(srx);
 }
 
 struct tide_message *tide_message_new(struct tide_srx *srx, const void *bytes, size_t length)

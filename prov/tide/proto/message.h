@@ -34,6 +34,10 @@ void tide_message_file(struct tide_message *message, struct tide_origin *origin,
 		       const struct tide_envelope *envelope, uint32_t credit);
 void tide_message_delete(struct tide_srx *srx, struct tide_message *message);
 
+/* Frees the reserve's headroom until memory returns. False if there was none to free. */
+bool tide_message_make_memory(struct tide_engine *engine);
+void tide_message_check_memory(struct tide_timer *timer);
+
 /* Takes it out of every queue. tide_message_free must follow. */
 void tide_message_unlink(struct tide_message *message);
 void tide_message_free(struct tide_message *message);
