@@ -27,7 +27,7 @@ struct tide_conn *tide_conn_create(struct tide_port *port, struct tide_peer *pee
 			 .take_run = tide_plain_take_run,
 			 .place = tide_conn_place},
 		.transport = TIDE_TRANSPORTS,
-		.parting = {.look_at = TIDE_NEVER, .deadline = TIDE_NEVER},
+		.parting.look_at = TIDE_NEVER,
 	};
 	tide_task_init(&conn->sink.task, run);
 	tide_list_init(&conn->queued);
@@ -59,8 +59,7 @@ void tide_conn_destroy(struct tide_conn *conn)
 void tide_conn_set_timer(struct tide_conn *conn)
 {
 	tide_worker_set_timer(&conn->engine->worker, &conn->timer,
-			      tide_min(tide_link_next_tick(&conn->link),
-				       tide_min(conn->parting.look_at, conn->parting.deadline)));
+			      tide_min(tide_link_next_tick(&conn->link), conn->parting.look_at));
 }
 
 static void index_by_incarnation(struct tide_conn *conn)
@@ -188,9 +187,6 @@ static bool step(struct tide_conn *conn, const struct tide_link_event *event,
 		tide_link_step(&conn->link, event, tide_worker_now(&conn->engine->worker));
 	struct tide_news news = {0};
 
-	/* The peer ended the epoch on our word, and so could not resume it. */
-	if (actions & TIDE_LINK_END_EPOCH && conn->parting.said_bye && conn->parting.retired)
-		conn->link.cause = 0;
 	if (actions & TIDE_LINK_GIVE_UP && event->type == TIDE_LINK_TICK &&
 	    conn->link.cause == FI_EHOSTUNREACH && conn->port->table &&
 	    !tide_list_empty(&conn->dial.calls))
@@ -205,7 +201,7 @@ static bool step(struct tide_conn *conn, const struct tide_link_event *event,
 	if (actions & TIDE_LINK_DETACH)
 		detach(conn);
 	if (actions & TIDE_LINK_END_EPOCH)
-		tide_epoch_end(conn, &news);
+		tide_epoch_end(conn, actions & TIDE_LINK_KEEP_QUEUED, &news);
 	else if (conn->link.state == TIDE_LINK_IDLE && before != TIDE_LINK_IDLE)
 		tide_epoch_never_began(conn, actions & TIDE_LINK_GIVE_UP, &news);
 	if (call)
@@ -214,6 +210,8 @@ static bool step(struct tide_conn *conn, const struct tide_link_event *event,
 		tide_dial_start(conn);
 	if (actions & TIDE_LINK_PING && conn->open)
 		conn->channel->ops->ping(conn->channel);
+	if (actions & TIDE_LINK_HALF_CLOSE && attached)
+		conn->channel->ops->shutdown(conn->channel);
 
 	if (conn->link.state != before) {
 		log_change(conn, why ? why : cause_text(conn, was_live));
@@ -273,11 +271,13 @@ static void heed_channel(struct tide_conn *conn)
 		tide_warn(EP_DATA, "resetting the link to %s: %s\n",
 			  tide_addr_format(&conn->peer->name.addr).text, channel->fault);
 		step_on(conn, TIDE_LINK_RESET, channel->fault);
-	} else if (conn->parting.heard_bye || (conn->parting.said_bye && channel->hung_up &&
-					       !channel->ops->undelivered(channel))) {
+	} else if (tide_close_heard_bye(&conn->link.close)) {
 		step_on(conn, TIDE_LINK_END, NULL);
 	} else if (channel->hung_up && !channel->stalled) {
-		step_on(conn, TIDE_LINK_BROKEN, NULL);
+		struct tide_link_event event = {.type = TIDE_LINK_BROKEN,
+						.delivered = !channel->ops->undelivered(channel)};
+
+		step(conn, &event, NULL, NULL);
 	}
 }
 
@@ -285,13 +285,10 @@ void tide_conn_reset(struct tide_conn *conn, const char *why)
 {
 	if (conn->channel)
 		conn->channel->ops->drain(conn->channel);
-	if (conn->parting.heard_bye)
-		step_on(conn, TIDE_LINK_END, NULL);
-	else
-		step_on(conn, TIDE_LINK_RESET, why);
+	step_on(conn, TIDE_LINK_RESET, tide_close_heard_bye(&conn->link.close) ? NULL : why);
 }
 
-void tide_conn_give_up(struct tide_conn *conn)
+void tide_conn_drop_output(struct tide_conn *conn)
 {
 	if (conn->unfinished || !tide_list_empty(&conn->replies) ||
 	    (conn->channel && conn->channel->ops->undelivered(conn->channel)))
@@ -300,7 +297,6 @@ void tide_conn_give_up(struct tide_conn *conn)
 			   conn->engine->settings.linger_ms,
 			   tide_addr_format(&conn->peer->name.addr).text);
 	tide_op_fail_all(conn, FI_ECONNRESET, false);
-	tide_conn_reset(conn, "the linger has passed");
 }
 
 static void tick(struct tide_timer *timer)

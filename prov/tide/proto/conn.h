@@ -23,18 +23,11 @@ struct tide_traffic {
 	uint64_t bytes_in;
 };
 
-/* How far the link has come towards an orderly end. */
+/* The timing of an orderly end. How far that has come is the link's to say. */
 struct tide_parting {
-	bool wanted;  /* the peer was removed, so we are to ask */
-	bool asked;   /* TIDE_FRAME_RETIRE is out */
-	bool agreed;  /* we have sent TIDE_FRAME_READY, and hold our requests back */
-	bool retired; /* it ends by agreement, so what is queued is for the next epoch */
-	bool said_bye;
-	bool heard_bye;
 	uint32_t look_in_ms;
-	uint64_t look_at;	/* the caller may be away, and the peer is waiting for us */
-	uint64_t deadline;	/* the end of the linger after a removal */
-	uint64_t requests_seen; /* from the peer, when that linger began */
+	uint64_t look_at;	/* when to read the channel next, if the application does not */
+	uint64_t requests_seen; /* from the peer, when the linger after its removal began */
 };
 
 struct tide_conn {
@@ -103,8 +96,8 @@ void tide_conn_want(struct tide_conn *conn);
 /* Ends the epoch abruptly, after what has arrived. */
 void tide_conn_reset(struct tide_conn *conn, const char *why);
 
-/* The linger is over: gives up what the peer has not taken, tells the user of that, and resets. */
-void tide_conn_give_up(struct tide_conn *conn);
+/* The linger is over: gives up what the peer has not taken, and tells the user of that. */
+void tide_conn_drop_output(struct tide_conn *conn);
 
 void tide_conn_set_timer(struct tide_conn *conn);
 
@@ -119,7 +112,12 @@ void tide_conn_advance_parting(struct tide_conn *conn);
 
 /* The peer has been removed: ends the link by agreement, or else when the linger has passed. */
 void tide_conn_retire(struct tide_conn *conn);
+
+/* Comes before each tick of the link, which ends it if the linger is still over afterwards. */
 void tide_conn_check_retirement(struct tide_conn *conn, uint64_t now);
+
+/* The endpoint is closing: says BYE once the output is out. */
+void tide_conn_close(struct tide_conn *conn);
 
 static inline void tide_conn_defer(struct tide_conn *conn)
 {
@@ -135,10 +133,10 @@ static inline void tide_conn_update(struct tide_conn *conn)
 {
 	conn->open =
 		(conn->link.state == TIDE_LINK_LINKED || conn->link.state == TIDE_LINK_SILENT) &&
-		conn->channel && !conn->parting.said_bye;
-	conn->clear = conn->open && !conn->parting.agreed && !conn->dropping &&
-		      !conn->provisional_out && !tide_conn_withholds_credit(conn) &&
-		      tide_list_empty(&conn->queued);
+		conn->channel && tide_close_allows_frames(&conn->link.close);
+	conn->clear = conn->open && tide_close_allows_requests(&conn->link.close) &&
+		      !conn->dropping && !conn->provisional_out &&
+		      !tide_conn_withholds_credit(conn) && tide_list_empty(&conn->queued);
 }
 
 static inline void tide_conn_owe_reply(struct tide_conn *conn)

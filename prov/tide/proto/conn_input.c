@@ -176,10 +176,6 @@ static TIDE_NOINLINE bool take_other(struct tide_conn *conn, const struct tide_f
 		break;
 	case TIDE_FRAME_RETIRE:
 	case TIDE_FRAME_READY:
-		if (!tide_reserve_admits_request(conn->engine))
-			return false;
-		tide_conn_on_parting_frame(conn, frame);
-		break;
 	case TIDE_FRAME_STAY:
 	case TIDE_FRAME_BYE:
 		tide_conn_on_parting_frame(conn, frame);

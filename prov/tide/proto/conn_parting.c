@@ -1,94 +1,62 @@
 /*
- * The orderly end of an epoch. A closing endpoint just says BYE, once its output is out.
- *
- * After a removal the peer is alive and may be sending, so the remover asks first: RETIRE. If the
- * peer has nothing under way it answers READY, and holds its requests back until it hears BYE or
- * STAY. So no request ever crosses the BYE, and those held back open the next epoch.
- *
- * Whoever has said BYE shuts its side of the path down, and waits for the peer to hang up. Closing
- * any sooner could lose data, and would leave the peer sending to nobody.
+ * Carries out the orderly end of an epoch, which link/close.h describes and decides. This file
+ * tells it of removals and frames, sends the frames that it finds due, and keeps the input moving.
  */
+#include "proto/op.h"
 #include "proto/port.h"
-#include "proto/reply.h"
 
 #define LOOK_FIRST_MS 1
 #define LOOK_MAX_MS 128
 
-static bool is_idle(const struct tide_conn *conn)
-{
-	return !conn->unfinished && tide_list_empty(&conn->streaming) &&
-	       tide_list_empty(&conn->inflows);
-}
+static const struct tide_frame wire_frames[] = {
+	[TIDE_CLOSE_RETIRE] = {.type = TIDE_FRAME_RETIRE},
+	[TIDE_CLOSE_READY] = {.type = TIDE_FRAME_READY},
+	[TIDE_CLOSE_STAY] = {.type = TIDE_FRAME_STAY},
+	[TIDE_CLOSE_AGREED_BYE] = {.type = TIDE_FRAME_BYE, .flags = TIDE_FRAME_REPLY},
+	[TIDE_CLOSE_BYE] = {.type = TIDE_FRAME_BYE},
+};
 
-static void say(struct tide_conn *conn, enum tide_frame_type type, uint8_t flags)
+static enum tide_close_frame from_wire(const struct tide_frame *frame)
 {
-	tide_reply(conn, &(struct tide_frame){.type = (uint8_t) type, .flags = flags});
-}
-
-static void say_bye(struct tide_conn *conn)
-{
-	if (!conn->open || !tide_list_empty(&conn->replies) ||
-	    !tide_channel_reserve_last(conn->channel)) {
-		tide_conn_defer(conn);
-		return;
+	switch (frame->type) {
+	case TIDE_FRAME_RETIRE:
+		return TIDE_CLOSE_RETIRE;
+	case TIDE_FRAME_READY:
+		return TIDE_CLOSE_READY;
+	case TIDE_FRAME_STAY:
+		return TIDE_CLOSE_STAY;
+	default:
+		assert(frame->type == TIDE_FRAME_BYE);
+		return frame->flags & TIDE_FRAME_REPLY ? TIDE_CLOSE_AGREED_BYE : TIDE_CLOSE_BYE;
 	}
-	tide_conn_emit(conn,
-		       (struct tide_frame){.type = TIDE_FRAME_BYE,
-					   .flags = conn->parting.retired ? TIDE_FRAME_REPLY : 0});
-	conn->parting.said_bye = true;
-	conn->parting.look_in_ms = 0;
+}
+
+/* No such event ends the epoch, so this is safe inside a delivery. */
+static void step_close(struct tide_conn *conn, enum tide_close_event_type type,
+		       enum tide_close_frame frame)
+{
+	const struct tide_link_event event = {
+		.type = TIDE_LINK_CLOSE,
+		.close = {.type = type,
+			  .frame = frame,
+			  .linger_ms = conn->engine->settings.linger_ms},
+	};
+	unsigned actions =
+		tide_link_step(&conn->link, &event, tide_worker_now(&conn->engine->worker));
+
+	assert(!(actions & ~(unsigned) TIDE_LINK_HALF_CLOSE));
+	if (actions & TIDE_LINK_HALF_CLOSE)
+		conn->channel->ops->shutdown(conn->channel);
 	tide_conn_update(conn);
-	tide_conn_defer(conn);
+	tide_conn_set_timer(conn);
 }
 
-static void on_ready(struct tide_conn *conn)
-{
-	conn->parting.asked = false;
-	if (conn->port->closing)
-		return;
-	if (is_idle(conn) && !tide_peer_in_table(conn->peer)) {
-		conn->parting.retired = true;
-		say_bye(conn);
-		conn->parting.retired = conn->parting.said_bye;
-	}
-	if (!conn->parting.said_bye) {
-		say(conn, TIDE_FRAME_STAY, 0);
-		conn->parting.wanted = true;
-	}
-}
-
-void tide_conn_on_parting_frame(struct tide_conn *conn, const struct tide_frame *frame)
-{
-	struct tide_parting *parting = &conn->parting;
-
-	if (frame->type == TIDE_FRAME_BYE) {
-		parting->heard_bye = true;
-		parting->retired |= parting->agreed && frame->flags & TIDE_FRAME_REPLY;
-		tide_channel_stop(conn->channel);
-	} else if (parting->said_bye) {
-		return;
-	} else if (tide_conn_withholds_credit(conn) && tide_reply_is_parting(conn)) {
-		tide_channel_fail(conn->channel, "the peer asks to close, and reads no answer");
-	} else if (frame->type == TIDE_FRAME_RETIRE) {
-		parting->agreed = is_idle(conn);
-		say(conn, parting->agreed ? TIDE_FRAME_READY : TIDE_FRAME_STAY, TIDE_FRAME_REPLY);
-	} else if (frame->type == TIDE_FRAME_READY) {
-		on_ready(conn);
-	} else if (frame->flags & TIDE_FRAME_REPLY) {
-		parting->asked = false;
-		parting->deadline = TIDE_NEVER; /* it stays as any unknown sender would */
-	} else {
-		parting->agreed = false;
-	}
-	tide_conn_update(conn);
-	tide_conn_defer(conn);
-}
-
+/* The application may not call libfabric for a long time, while the peer is waiting for us. */
 static void look_again_later(struct tide_conn *conn)
 {
 	struct tide_parting *parting = &conn->parting;
 
-	if (parting->look_at != TIDE_NEVER)
+	if (parting->look_at != TIDE_NEVER || !tide_close_is_under_way(&conn->link.close))
 		return;
 	parting->look_in_ms = (uint32_t) tide_max(
 		LOOK_FIRST_MS, tide_min(2 * (uint64_t) parting->look_in_ms, LOOK_MAX_MS));
@@ -96,37 +64,60 @@ static void look_again_later(struct tide_conn *conn)
 	tide_conn_set_timer(conn);
 }
 
+void tide_conn_on_parting_frame(struct tide_conn *conn, const struct tide_frame *frame)
+{
+	step_close(conn, TIDE_CLOSE_RECEIVED, from_wire(frame));
+	if (frame->type == TIDE_FRAME_BYE)
+		tide_channel_stop(conn->channel);
+	tide_conn_defer(conn);
+	look_again_later(conn);
+}
+
 void tide_conn_retire(struct tide_conn *conn)
 {
-	conn->parting.wanted = true;
-	conn->parting.deadline =
-		tide_worker_now(&conn->engine->worker) + conn->engine->settings.linger_ms;
 	conn->parting.requests_seen = conn->traffic.messages_in;
-	tide_conn_set_timer(conn);
+	step_close(conn, TIDE_CLOSE_PEER_REMOVED, TIDE_CLOSE_NO_FRAME);
 }
 
-/* A removed peer that goes on sending is an unknown sender like any other, and gets more time. */
+void tide_conn_close(struct tide_conn *conn)
+{
+	step_close(conn, TIDE_CLOSE_EP_CLOSING, TIDE_CLOSE_NO_FRAME);
+	tide_conn_defer(conn);
+}
+
+/* An insertion visits no connection, so each looks for one before it acts on a removal. */
+static void notice_insertion(struct tide_conn *conn)
+{
+	if (conn->link.close.deadline != TIDE_NEVER && tide_peer_in_table(conn->peer))
+		step_close(conn, TIDE_CLOSE_PEER_INSERTED, TIDE_CLOSE_NO_FRAME);
+}
+
+static bool linger_is_over(const struct tide_conn *conn, uint64_t now)
+{
+	const struct tide_link *link = &conn->link;
+
+	return link->state != TIDE_LINK_IDLE && link->close.goal == TIDE_GOAL_RETIRE &&
+	       now >= link->close.deadline;
+}
+
 void tide_conn_check_retirement(struct tide_conn *conn, uint64_t now)
 {
-	struct tide_parting *parting = &conn->parting;
-
-	if (now < parting->deadline)
-		return;
-	parting->deadline = TIDE_NEVER;
-	if (tide_peer_in_table(conn->peer) || conn->port->closing)
-		return;
-	if (conn->channel)
+	notice_insertion(conn);
+	if (linger_is_over(conn, now) && conn->channel)
 		conn->channel->ops->drain(conn->channel);
-	if (parting->requests_seen == conn->traffic.messages_in &&
+	/* The drain may have brought a STAY. */
+	if (!linger_is_over(conn, now))
+		return;
+	if (conn->parting.requests_seen == conn->traffic.messages_in &&
 	    tide_list_empty(&conn->inflows)) {
-		tide_conn_give_up(conn);
+		tide_conn_drop_output(conn);
 		return;
 	}
-	parting->deadline = now + tide_max(conn->engine->settings.linger_ms, 1);
-	parting->requests_seen = conn->traffic.messages_in;
+	conn->parting.requests_seen = conn->traffic.messages_in;
+	step_close(conn, TIDE_CLOSE_PEER_ACTIVE, TIDE_CLOSE_NO_FRAME);
 }
 
-/* A provisional inject would be dropped with the epoch, so BYE waits for its answer. */
+/* A provisional inject would be dropped with the epoch, so it counts as unsent until its answer. */
 static bool output_is_out(struct tide_conn *conn)
 {
 	if (!tide_list_empty(&conn->queued) || !tide_list_empty(&conn->streaming))
@@ -138,26 +129,45 @@ static bool output_is_out(struct tide_conn *conn)
 	return true;
 }
 
+static enum tide_close_frame frame_due(struct tide_conn *conn)
+{
+	const struct tide_close_work work = {
+		.unsent = !output_is_out(conn),
+		.unfinished = conn->unfinished,
+		.serving = !tide_list_empty(&conn->streaming) || !tide_list_empty(&conn->inflows),
+	};
+
+	return tide_link_frame_due(&conn->link, work);
+}
+
+/* False if queued replies have to go first, or there is no room. */
+static bool try_to_send(struct tide_conn *conn, enum tide_close_frame frame)
+{
+	bool last = wire_frames[frame].type == TIDE_FRAME_BYE;
+
+	if (!tide_list_empty(&conn->replies) || !(last ? tide_channel_reserve_last(conn->channel)
+						       : !!tide_channel_reserve(conn->channel, 0)))
+		return false;
+	tide_conn_emit(conn, wire_frames[frame]);
+	conn->parting.look_in_ms = 0;
+	step_close(conn, TIDE_CLOSE_SENT, frame);
+	return true;
+}
+
 void tide_conn_advance_parting(struct tide_conn *conn)
 {
-	struct tide_parting *parting = &conn->parting;
+	enum tide_close_frame frame;
 
-	if (conn->open && conn->port->closing) {
-		if (output_is_out(conn))
-			say_bye(conn);
-		else
-			look_again_later(conn);
-	} else if (conn->open && parting->wanted && !parting->asked) {
-		parting->wanted = !tide_peer_in_table(conn->peer);
-		if (parting->wanted && is_idle(conn) && tide_reserve_admits_request(conn->engine)) {
-			say(conn, TIDE_FRAME_RETIRE, 0);
-			parting->wanted = false;
-			parting->asked = true;
-			parting->look_in_ms = 0;
-		}
-	}
-	if (parting->said_bye)
+	notice_insertion(conn);
+	if (!tide_close_is_under_way(&conn->link.close))
+		return;
+	/* A stream that still had output at its BYE has to be told again to half-close. */
+	if (tide_close_said_bye(&conn->link.close))
 		conn->channel->ops->shutdown(conn->channel);
-	if (parting->wanted || parting->asked || parting->said_bye)
-		look_again_later(conn);
+	do
+		frame = frame_due(conn);
+	while (frame && try_to_send(conn, frame));
+	if (frame)
+		tide_conn_defer(conn);
+	look_again_later(conn);
 }

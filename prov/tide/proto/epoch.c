@@ -104,10 +104,9 @@ static void report_lost_injects(const struct tide_conn *conn)
 			   fi_strerror(conn->link.cause));
 }
 
-void tide_epoch_end(struct tide_conn *conn, struct tide_news *news)
+void tide_epoch_end(struct tide_conn *conn, bool keep_queued, struct tide_news *news)
 {
 	int cause = conn->link.cause, error = cause ? cause : FI_ECONNRESET;
-	bool retired = conn->parting.retired && !cause;
 
 	/* First, so that nothing has to be recalled from it. */
 	if (conn->channel)
@@ -122,9 +121,9 @@ void tide_epoch_end(struct tide_conn *conn, struct tide_news *news)
 	end_receiving(conn, error);
 	tide_reply_forget_all(conn);
 	report_lost_injects(conn);
-	if (!retired)
+	if (!keep_queued)
 		tide_op_fail_all(conn, error, cause);
-	conn->parting = (struct tide_parting){.look_at = TIDE_NEVER, .deadline = TIDE_NEVER};
+	conn->parting = (struct tide_parting){.look_at = TIDE_NEVER};
 	conn->rejoin = conn->peer_lost = cause;
 
 	conn->engine->live_epochs--; /* which frees the blocks for this notice */
@@ -149,13 +148,11 @@ void tide_epoch_never_began(struct tide_conn *conn, bool final, struct tide_news
 {
 	int cause = conn->link.cause;
 
-	conn->parting.wanted = false;
 	if (!final && conn->port->table)
 		return;
 	if (cause && conn->unfinished && !conn->port->closing)
 		warn_unreachable(conn);
 	report_lost_injects(conn);
-	conn->parting.deadline = TIDE_NEVER;
 	tide_op_fail_all(conn,
 			 cause && cause != FI_ECONNRESET ? TIDE_UNREACHABLE | cause : FI_ECONNRESET,
 			 true);

@@ -7,7 +7,7 @@
 /* Each fills in the rest of `news`, and tells it. */
 void tide_epoch_start(struct tide_conn *conn, uint32_t peer_window, const struct tide_step *terms,
 		      struct tide_news *news);
-void tide_epoch_end(struct tide_conn *conn, struct tide_news *news);
+void tide_epoch_end(struct tide_conn *conn, bool keep_queued, struct tide_news *news);
 
 /* An attempt has ended. Unless it was `final`, what is queued makes another. */
 void tide_epoch_never_began(struct tide_conn *conn, bool final, struct tide_news *news);

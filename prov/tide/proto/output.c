@@ -203,7 +203,8 @@ void tide_output_requests(struct tide_conn *conn)
 			tide_op_finish(op, FI_EINVAL);
 			continue;
 		}
-		if (conn->parting.agreed || (!op->begun && !tide_output_begin(op)) ||
+		if (!tide_close_allows_requests(&conn->link.close) ||
+		    (!op->begun && !tide_output_begin(op)) ||
 		    (!tide_op_is_message(op) && !send_data(op, &budget))) {
 			tide_conn_defer(conn);
 			break;

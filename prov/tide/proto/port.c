@@ -103,8 +103,7 @@ void tide_port_wind_down(struct tide_port *port, bool quietly)
 		tide_reply_stop_reading(conn, NULL);
 		tide_list_each(struct tide_inflow, inflow, &conn->inflows, member)
 			tide_inflow_refuse(inflow, FI_ECANCELED, FI_ECONNRESET);
-		tide_conn_update(conn);
-		tide_conn_defer(conn);
+		tide_conn_close(conn);
 	}
 }
 
@@ -197,7 +196,8 @@ static void log_traffic(const struct tide_port *port)
 static void end_links(struct tide_port *port)
 {
 	tide_list_each(struct tide_conn, conn, &port->conns, of_port) {
-		tide_conn_give_up(conn);
+		tide_conn_drop_output(conn);
+		tide_conn_reset(conn, "the linger has passed");
 		tide_conn_destroy(conn);
 	}
 	tide_listener_close(&port->listener);

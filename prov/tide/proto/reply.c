@@ -44,7 +44,7 @@ static void send_or_queue(struct tide_conn *conn, const struct tide_frame *frame
 {
 	struct queued_reply *reply;
 
-	if (!conn->channel || conn->parting.said_bye ||
+	if (!conn->channel || !tide_close_allows_frames(&conn->link.close) ||
 	    (is_clear(conn) && try_to_send(conn, frame, payload)))
 		return;
 	reply = frame->length ? tide_pool_pop(pool_for(conn->engine, frame->length))
@@ -140,13 +140,6 @@ void tide_reply_abort(struct tide_conn *conn, uint32_t id)
 		if (!op->sender && op->frame.id == id)
 			free_read(op);
 	}
-}
-
-bool tide_reply_is_parting(const struct tide_conn *conn)
-{
-	return !tide_list_empty(&conn->replies) &&
-	       tide_container(conn->replies.prev, struct queued_reply, member)->frame.type >
-		       TIDE_FRAME_RETIRE;
 }
 
 void tide_reply_send_queued(struct tide_conn *conn)

@@ -30,9 +30,6 @@ void tide_reply_end_read(struct tide_op *op, int error);
 void tide_reply_stop_reading(struct tide_conn *conn, const struct tide_region *region);
 void tide_reply_abort(struct tide_conn *conn, uint32_t id);
 
-/* Whether the latest reply in the queue is about closing. */
-bool tide_reply_is_parting(const struct tide_conn *conn);
-
 void tide_reply_send_queued(struct tide_conn *conn);
 
 /* The epoch has ended. */

@@ -24,7 +24,7 @@ enum tide_frame_type {
 	TIDE_FRAME_REMOVED, /* `data` of your messages were dropped */
 	TIDE_FRAME_RETIRE,  /* may this link end? */
 	TIDE_FRAME_READY,   /* yes, and no request follows until your STAY or BYE */
-	TIDE_FRAME_STAY,    /* no; with TIDE_FRAME_REPLY it answers RETIRE, else READY */
+	TIDE_FRAME_STAY,    /* no; it answers RETIRE or READY */
 	TIDE_FRAME_BYE,	    /* the epoch's last frame; with TIDE_FRAME_REPLY it answers READY */
 	TIDE_FRAME_TYPES
 };
