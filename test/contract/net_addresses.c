@@ -204,6 +204,100 @@ TEST(netns, A5_a_peer_is_inserted_by_its_second_address_in_the_middle_of_the_han
 	}
 }
 
+enum contact {
+	IT_DIALS,
+	WE_DIAL_THE_SECOND,
+	WE_DIAL_BOTH,
+	LINKED_BETWEEN_THE_INSERTS,
+	CONTACTS
+};
+
+/* The peer is at indices 0 and 1, and receives that were posted early at both have matched. */
+static struct pair inserted_twice(const struct place *place, enum contact contact)
+{
+	struct pair pair = strangers(place, "inserted twice");
+	struct op *receives[3];
+
+	check_case("%s, host %d, contact %d", place->transports, place->host, contact);
+	CHECK_EQ(insert_at(pair, "192.0.2.1"), 0);
+	if (contact == LINKED_BETWEEN_THE_INSERTS)
+		exchange(pair.peer, 0, pair.self, SMALL);
+	CHECK_EQ(insert_at(pair, "198.51.100.1"), 1);
+	for (size_t i = 0; i < COUNT_OF(receives); i++)
+		receives[i] = post_recv(pair.self, XFER(.addr = (i + 1) % 2, .size = SMALL));
+	if (contact == WE_DIAL_THE_SECOND)
+		exchange(pair.self, 1, pair.peer, SMALL);
+	if (contact == WE_DIAL_BOTH) {
+		node_stop(pair.peer);
+		for (fi_addr_t addr = 0; addr < 2; addr++)
+			post_send(pair.self,
+				  XFER(.addr = addr, .tag = addr, .size = SMALL, .seed = addr));
+		node_continue(pair.peer);
+		for (uint64_t tag = 0; tag < 2; tag++)
+			expect_payload(post_recv(pair.peer, XFER(.tag = tag, .size = SMALL)), SMALL,
+				       tag);
+	}
+	for (size_t i = 0; i < COUNT_OF(receives); i++) {
+		post_send(pair.peer, XFER(.size = SMALL, .seed = i));
+		CHECK_TRUE(expect_payload(receives[i], SMALL, i)->source < 2);
+	}
+	return pair;
+}
+
+static void expect_either_index_to_serve(const struct place *place, enum contact contact,
+					 fi_addr_t removed)
+{
+	struct pair pair = inserted_twice(place, contact);
+	struct op *receive = post_recv(pair.self, XFER(.addr = removed, .tag = 7));
+	fi_addr_t kept = !removed;
+
+	expect_purged_by_removal(pair, removed);
+	expect_error(receive, FI_ECANCELED);
+	CHECK_EQ(expect_directed(pair, kept), kept);
+	exchange(pair.self, kept, pair.peer, LARGE);
+
+	CHECK_EQ(insert_at(pair, removed ? "198.51.100.1" : "192.0.2.1"), removed);
+	CHECK_EQ(expect_directed(pair, removed), kept);
+	exchange(pair.self, removed, pair.peer, LARGE);
+	receive = post_recv(pair.self, XFER(.addr = removed, .tag = 7));
+	node_kill(pair.peer);
+	expect_error(receive, FI_ECONNRESET);
+	node_close(pair.self);
+	test_feed_watchdog();
+}
+
+TEST(netns, A5_a_peer_with_two_addresses_in_the_table_is_both_and_outlasts_either)
+{
+	hosts_open(NULL);
+	EACH_PLACE(place)
+	{
+		for (enum contact contact = 0; contact < CONTACTS; contact++) {
+			for (fi_addr_t removed = 0; removed < 2; removed++)
+				expect_either_index_to_serve(place, contact, removed);
+		}
+	}
+}
+
+TEST(netns, A5_a_restarted_peer_that_is_dialled_by_its_second_index_is_watched_again)
+{
+	hosts_open(NULL);
+	EACH_PLACE(place)
+	{
+		struct pair pair = inserted_twice(place, IT_DIALS);
+		struct op *receive;
+
+		node_close(pair.peer);
+		AWAIT(state_of(pair.self, 0) == FI_TIDE_LINK_DOWN);
+		node_restart(pair.peer);
+		exchange(pair.self, 1, pair.peer, SMALL);
+		AWAIT(state_of(pair.self, 0) == FI_TIDE_LINK_UP);
+		receive = post_recv(pair.self, XFER(.addr = 1));
+		node_kill(pair.peer);
+		expect_error(receive, FI_ECONNRESET);
+		node_close(pair.self);
+	}
+}
+
 /* Each host has its own number for the cable, so a name's scope is wrong on the other. */
 TEST(netns, A5_link_local_peers_link_by_either_hosts_scope)
 {

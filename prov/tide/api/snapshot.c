@@ -85,7 +85,7 @@ static void look_at(uint64_t *values, const struct tide_port *port, struct tide_
 			note_link(values, conn);
 		add_transfers(values, conn);
 	}
-	tide_list_each(struct tide_origin, origin, &peer->origins, of_peer) {
+	tide_list_each(struct tide_origin, origin, &tide_peer_primary(peer)->origins, of_peer) {
 		if (tide_port_feeds(port, origin->srx))
 			add_entries(values, origin);
 	}

@@ -1,6 +1,7 @@
 #include "proto/dial.h"
 
 #include "proto/port.h"
+#include "proto/twin.h"
 #include "util/log.h"
 
 #define STAGGER_MS 100
@@ -292,7 +293,8 @@ static void open_on(struct tide_conn *conn, struct tide_call *call)
 	tide_dial_stop(conn);
 	tide_list_append(&conn->dial.calls, &call->member);
 	if (conn->link.state == TIDE_LINK_OPENING)
-		conn->extra = incarnation == conn->link.config->incarnation ||
+		conn->extra = conn->peer->primary ||
+			      incarnation == conn->link.config->incarnation ||
 			      tide_port_main_conn(conn->port, incarnation);
 	tide_conn_step(
 		conn,
@@ -300,14 +302,33 @@ static void open_on(struct tide_conn *conn, struct tide_call *call)
 		call);
 }
 
+/* A twin's link carries nothing back, and only the main link's reset fails directed receives. */
+static bool want_main_link(struct tide_port *port, struct tide_peer *primary)
+{
+	struct tide_conn *conn;
+
+	if (!primary || port->closing)
+		return true;
+	conn = tide_port_conn_to(port, primary);
+	if (!conn)
+		conn = tide_conn_create(port, primary, false);
+	if (conn)
+		tide_conn_want(conn);
+	return conn;
+}
+
 /* The application may insert any of them before the link is up. False for lack of memory. */
 static bool learn_addresses(struct tide_conn *conn, const struct tide_call *call)
 {
 	const struct tide_greeting *greeting = &call->greeting;
+	struct tide_peer *primary;
 
-	if (conn->link.state != TIDE_LINK_OPENING)
+	if (conn->link.state != TIDE_LINK_OPENING || !conn->port->table)
 		return true;
-	return tide_peer_learn(conn->peer, greeting->addresses, greeting->address_count);
+	return tide_twin_unite(conn->port->table, conn->peer, greeting->addresses,
+			       greeting->address_count, &primary) &&
+	       tide_peer_learn(conn->peer, greeting->addresses, greeting->address_count) &&
+	       want_main_link(conn->port, conn->peer->primary);
 }
 
 static void greeted(struct tide_call *call)

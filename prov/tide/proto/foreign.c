@@ -105,7 +105,7 @@ static struct tide_origin *origin_named(struct tide_foreign *foreign, fi_addr_t 
 	struct tide_entry *entry = entry_named(srx->table, addr);
 	struct tide_peer *peer = entry ? tide_peer_of_entry(srx->table, entry) : foreign->nobody;
 
-	return peer ? tide_origin_get(peer, srx) : NULL;
+	return peer ? tide_origin_get(tide_peer_primary(peer), srx) : NULL;
 }
 
 static void free_loan(struct tide_loan *loan)

@@ -8,7 +8,7 @@
 #include "match/match.h"
 #include "proto/table.h"
 
-/* One of a peer's addresses. A stranger is found by any of them. */
+/* One of a peer's addresses. The table's `aliases` finds the peer by any of them. */
 struct tide_alias {
 	struct tide_addr addr;
 	struct tide_peer *peer;
@@ -24,6 +24,9 @@ struct tide_peer {
 	struct tide_alias name;	   /* as in the table, or else as it announced itself */
 	struct tide_alias *others; /* all that it last announced, perhaps with its name */
 	size_t other_count;
+	struct tide_peer *primary; /* held; NULL unless this is a twin: see twin.h */
+	struct tide_list twins;	   /* those that are in the table */
+	struct tide_list of_primary;
 };
 
 /* One peer's entries in one receive context. */
@@ -53,6 +56,15 @@ static inline bool tide_peer_in_table(const struct tide_peer *peer)
 	return peer->ticket.table;
 }
 
+/* The peer whose queues hold this one's messages, and the receives that are directed at it. */
+static inline struct tide_peer *tide_peer_primary(struct tide_peer *peer)
+{
+	return peer->primary ? peer->primary : peer;
+}
+
+/* Makes it a twin of `primary`, or of none. */
+void tide_peer_set_primary(struct tide_peer *peer, struct tide_peer *primary);
+
 /* The entry's peer, made if need be. NULL for lack of memory. */
 struct tide_peer *tide_peer_of_entry(struct tide_table *table, struct tide_entry *entry);
 
@@ -63,7 +75,10 @@ struct tide_peer *tide_peer_identify(struct tide_table *table, const struct tide
 /* Notes the addresses that it has announced. False for lack of memory; the old ones then stay. */
 bool tide_peer_learn(struct tide_peer *peer, const struct tide_addr *addresses, size_t count);
 
-/* A stranger with a new entry's address becomes that entry's peer. */
+/* Each gets the addresses that the other has announced, which needs no memory. */
+void tide_peer_swap_addresses(struct tide_peer *a, struct tide_peer *b);
+
+/* A stranger with a new entry's address becomes that entry's peer. A linked peer gets a twin. */
 void tide_peer_welcome(struct tide_table *table, struct tide_entry *entry);
 
 /* The entry's peer becomes a stranger, and loses the entry's reference. */

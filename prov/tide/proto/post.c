@@ -35,7 +35,7 @@ static int make_origin(struct tide_srx *srx, fi_addr_t source, struct tide_origi
 
 	if (!entry)
 		return -FI_EINVAL;
-	*origin = peer ? tide_origin_get(peer, srx) : NULL;
+	*origin = peer ? tide_origin_get(tide_peer_primary(peer), srx) : NULL;
 	return *origin ? 0 : -FI_ENOMEM;
 }
 

@@ -3,6 +3,7 @@
 #include "proto/inflow.h"
 #include "proto/port.h"
 #include "proto/reply.h"
+#include "proto/twin.h"
 
 static void stop_inflows(struct tide_conn *conn, const struct tide_srx *srx,
 			 struct tide_purged *purged)
@@ -75,7 +76,7 @@ static void purge(struct tide_peer *peer, const struct tide_srx *srx, struct tid
 
 void tide_purge_from_srx(struct tide_peer *peer, struct tide_srx *srx, struct tide_purged *purged)
 {
-	purge(peer, srx, purged);
+	purge(tide_peer_primary(peer), srx, purged);
 }
 
 void tide_purge_entry(struct tide_table *table, struct tide_entry *entry)
@@ -91,6 +92,9 @@ void tide_purge_entry(struct tide_table *table, struct tide_entry *entry)
 			conn->port->last_conn = NULL;
 		}
 		purge(peer, NULL, &(struct tide_purged){0});
+		if (peer->primary)
+			purge(peer->primary, NULL, &(struct tide_purged){0});
+		tide_twin_promote(peer);
 		tide_peer_release(peer);
 	}
 	tide_table_vacate(table, entry);

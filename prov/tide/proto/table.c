@@ -10,14 +10,14 @@ void tide_table_init(struct tide_table *table, struct tide_engine *engine, unsig
 		.context_shift = context_bits ? 64 - context_bits : 0,
 		.engine = engine,
 	};
-	tide_hash_init(&table->strangers);
+	tide_hash_init(&table->aliases);
 }
 
 void tide_table_destroy(struct tide_table *table)
 {
 	tide_list_each(struct tide_cq, cq, &table->engine->cqs, member)
 		tide_cq_forget_table(cq, table);
-	tide_hash_destroy(&table->strangers);
+	tide_hash_destroy(&table->aliases);
 	tide_free(table->buckets);
 	tide_free(table->entries);
 }

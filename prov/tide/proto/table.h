@@ -22,9 +22,9 @@ struct tide_table {
 	uint32_t bucket_mask;
 	uint32_t odd_loopbacks; /* entries in 127/8 other than 127.0.0.1, which no peer announces */
 	uint32_t *buckets;
-	uint64_t index_mask;	/* the bits of an fi_addr_t that do not name a context */
-	unsigned context_shift; /* 0 if there are no such bits */
-	struct tide_hash strangers;
+	uint64_t index_mask;	  /* the bits of an fi_addr_t that do not name a context */
+	unsigned context_shift;	  /* 0 if there are no such bits */
+	struct tide_hash aliases; /* see struct tide_alias */
 	struct tide_engine *engine;
 };
 
