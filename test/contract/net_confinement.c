@@ -221,6 +221,33 @@ TEST(netns, S1_an_entry_that_is_picked_from_the_list_or_comes_back_as_hints_is_n
 	}
 }
 
+static void expect_fabrics(struct node *node, void *unused)
+{
+	struct fi_info *first = pick_entry("first"), *second = pick_entry("second");
+	struct fi_info *loopback = pick_entry("lo"), *again;
+	struct fid_fabric *fabric;
+
+	(void) node;
+	(void) unused;
+	CHECK_OK(strcmp(first->fabric_attr->name, second->fabric_attr->name));
+	CHECK_TRUE(strcmp(first->fabric_attr->name, loopback->fabric_attr->name) != 0);
+	CHECK_OK(fi_getinfo(TEST_VERSION, NULL, NULL, 0, loopback, &again));
+	CHECK_OK(strcmp(again->fabric_attr->name, loopback->fabric_attr->name));
+	CHECK_OK(fi_fabric(again->fabric_attr, &fabric, NULL));
+	CLOSE(fabric);
+	fi_freeinfo(again);
+	fi_freeinfo(loopback);
+	fi_freeinfo(second);
+	fi_freeinfo(first);
+}
+
+/* Open MPI deals its ranks out over all entries that have the first one's fabric. */
+TEST(netns, S1_loopback_is_not_in_the_fabric_that_reaches_other_hosts)
+{
+	open_hosts();
+	node_call(host_spawn(0), expect_fabrics, NULL, 0);
+}
+
 static void expect_refusals(struct node *node, void *unused)
 {
 	struct sockaddr_in outside = {AF_INET, 0, {inet_addr("198.51.100.1")}, {0}};

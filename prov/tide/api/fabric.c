@@ -66,7 +66,7 @@ int tide_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void 
 {
 	struct tide_fabric *fabric;
 
-	if (attr->name && strcmp(attr->name, TIDE_FABRIC_NAME) != 0)
+	if (attr->name && !tide_is_fabric_name(attr->name))
 		return -FI_ENODATA;
 	if (attr->api_version < TIDE_FI_VERSION_MIN)
 		return -FI_ENOSYS;

@@ -1,6 +1,8 @@
 /* fi_getinfo: works out the addresses, and makes an entry for each interface that suits them. */
 #include "api/info.h"
 
+#include <stdlib.h>
+
 #include "api/info_offer.h"
 #include "transport/verbs.h"
 #include "util/log.h"
@@ -186,10 +188,25 @@ static bool set_address(void **copy, size_t *size, const struct tide_addr *addr)
 	return *copy;
 }
 
+/*
+ * Open MPI deals a host's ranks out over the entries that have the first one's fabric. So those
+ * that other hosts cannot reach are in a fabric of their own, unless they are all there is.
+ */
+static bool set_fabric(struct fi_info *info, const struct tide_hints *hints, bool apart)
+{
+	if (hints->fabric.name ? !strcmp(hints->fabric.name, TIDE_FABRIC_NAME) : !apart)
+		return true;
+	free(info->fabric_attr->name);
+	info->fabric_attr->name = strdup(TIDE_LOCAL_FABRIC_NAME);
+	return info->fabric_attr->name;
+}
+
 /* Appends one endpoint type's entries to *list. */
 static int add_entries(struct fi_info **list, const struct tide_hints *hints, enum fi_ep_type type,
 		       const struct request *request, const struct tide_netif *netifs, int count)
 {
+	bool routable_seen = false;
+
 	while (*list)
 		list = &(*list)->next;
 
@@ -199,6 +216,7 @@ static int add_entries(struct fi_info **list, const struct tide_hints *hints, en
 
 		if (!is_offered(netifs, netif, request))
 			continue;
+		routable_seen |= netif->routable;
 		info = tide_offer(hints, type, request->domain ? request->domain : netif->name);
 		if (!info)
 			return -FI_ENOMEM;
@@ -206,7 +224,8 @@ static int add_entries(struct fi_info **list, const struct tide_hints *hints, en
 		list = &info->next;
 
 		info->addr_format = source.family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
-		if (!set_address(&info->src_addr, &info->src_addrlen, &source) ||
+		if (!set_fabric(info, hints, routable_seen && !netif->routable) ||
+		    !set_address(&info->src_addr, &info->src_addrlen, &source) ||
 		    !set_address(&info->dest_addr, &info->dest_addrlen, &request->destination))
 			return -FI_ENOMEM;
 	}

@@ -177,7 +177,7 @@ static bool identity_fits(const struct tide_hints *hints)
 		tide_info(CORE, "addr_format %u is not an IPv4 or IPv6 sockaddr\n", format);
 	else if (hints->ep.protocol && hints->ep.protocol != TIDE_PROTOCOL)
 		tide_info(CORE, "ep_attr->protocol %#x is not tide's\n", hints->ep.protocol);
-	else if (hints->fabric.name && strcmp(hints->fabric.name, TIDE_FABRIC_NAME) != 0)
+	else if (hints->fabric.name && !tide_is_fabric_name(hints->fabric.name))
 		tide_info(CORE, "fabric_attr->name is %s, not " TIDE_FABRIC_NAME "\n",
 			  hints->fabric.name);
 	else

@@ -2,12 +2,20 @@
 #ifndef TIDE_API_INFO_OFFER_H
 #define TIDE_API_INFO_OFFER_H
 
+#include <string.h>
+
 #include "proto/limits.h"
 #include "util/compat.h"
 
 #define TIDE_FABRIC_NAME "tide"
-#define TIDE_PROTOCOL (1U << 31 | 0x71deU) /* the top bit marks a provider's own */
+#define TIDE_LOCAL_FABRIC_NAME "tide-local" /* of interfaces that other hosts cannot reach */
+#define TIDE_PROTOCOL (1U << 31 | 0x71deU)  /* the top bit marks a provider's own */
 #define TIDE_PROTOCOL_VERSION 1
+
+static inline bool tide_is_fabric_name(const char *name)
+{
+	return !strcmp(name, TIDE_FABRIC_NAME) || !strcmp(name, TIDE_LOCAL_FABRIC_NAME);
+}
 
 /* Nothing but memory and descriptors bounds a domain's objects, yet a number must be given. */
 #define TIDE_OBJECTS_MAX ((size_t) 1 << 16)

@@ -164,6 +164,7 @@ static void assess(struct candidate *next, const struct candidate *previous, uns
 	}
 	if (next->netif.addr.scope)
 		next->drawbacks |= LINK_LOCAL;
+	next->netif.routable = !(next->drawbacks & ~(unsigned) NO_DEFAULT_ROUTE);
 }
 
 static int rank(const struct ifaddrs *entries, struct candidate *ranked)

@@ -13,6 +13,7 @@ struct tide_netif {
 	struct tide_addr addr;	  /* with port 0 */
 	unsigned prefix;	  /* the subnet's length in bits */
 	bool loopback;
+	bool routable; /* other hosts are likely to reach it, as far as this one can tell */
 };
 
 /*
