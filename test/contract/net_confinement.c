@@ -121,6 +121,8 @@ TEST(netns, S1_FI_TIDE_IFACE_confines_an_endpoint)
 		{"0.0.0.0", NULL, "lo,second", "198.51.100.1 127.0.0.1"},
 		{"0.0.0.0", "second", "first,second", "198.51.100.1"},
 		{"::", NULL, "second", "fe80::1%second"},
+		{"0.0.0.0", NULL, "first:1", "203.0.113.1"},
+		{"::", NULL, "fe80::1%second", "fe80::1%second"},
 	};
 
 	open_hosts();

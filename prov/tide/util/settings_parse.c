@@ -195,6 +195,18 @@ static bool is_interface_name(struct word word)
 	       strspn(word.start, DIGITS ".") < word.length;
 }
 
+/* An alias such as eth0:1, or an address with a scope such as fe80::1%eth0. */
+static bool is_part_of_interface(struct word word)
+{
+	size_t colons = 0;
+
+	for (size_t i = 0; i < word.length; i++)
+		colons += word.start[i] == ':';
+	return strcspn(word.start, "/*?[^;=") >= word.length &&
+	       (colons == 1 ? strspn(word.start, DIGITS ".:") < word.length
+			    : colons && memchr(word.start, '%', word.length));
+}
+
 /* An alias such as eth0:1 is one more address of eth0. */
 static struct word name_of(const struct ifaddrs *entry)
 {
@@ -260,6 +272,10 @@ static bool select_interfaces(const char *list, const struct ifaddrs *host, char
 		    !append_once(names, size, name_of(entry)))
 			return false;
 	}
+	for (struct word word; next_item(&list, exclusion, &word);) {
+		if (is_part_of_interface(word) && !append_once(names, size, word))
+			return false;
+	}
 	return *names;
 }
 
@@ -268,7 +284,7 @@ static bool lists_only_names(const char *list)
 	bool exclusion = is_exclusion(list), any = false;
 
 	for (struct word word; next_item(&list, exclusion, &word); any = true) {
-		if (!is_interface_name(word))
+		if (!is_interface_name(word) && (exclusion || !is_part_of_interface(word)))
 			return false;
 	}
 	return any;
