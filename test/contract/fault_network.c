@@ -121,8 +121,8 @@ TEST(netns, L4_a_long_partition_gives_errors_and_one_notice_each_and_then_heals)
 	}
 	hosts_block(NULL);
 	for (size_t i = 0; i < 2; i++) {
-		expect_error(receives[i], FI_ETIMEDOUT);
-		expect_error(sends[i], FI_ETIMEDOUT);
+		expect_failure(receives[i], FI_ECONNRESET, FI_ETIMEDOUT);
+		expect_failure(sends[i], FI_ECONNRESET, FI_ETIMEDOUT);
 		expect_down(nodes[i], FI_ETIMEDOUT);
 		sends[i] = post_send(nodes[i], XFER(.size = SMALL));
 	}

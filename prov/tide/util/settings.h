@@ -24,7 +24,6 @@ struct tide_settings {
 	uint64_t unexpected_max;
 	size_t auth_key_size;
 	uint8_t auth_key[TIDE_AUTH_KEY_MAX];
-	bool auth_key_invalid; /* set but unusable: to open without it would be a downgrade */
 };
 
 /* Tells libfabric of each setting, for `fi_info -e`. */
