@@ -10,6 +10,8 @@ AM_SILENT_RULES([yes])
 : "${CFLAGS=-O2 -g}"
 AC_PROG_CC
 LT_INIT([disable-static pic-only])
+AC_CHECK_SIZEOF([void *])
+AS_IF([test "$ac_cv_sizeof_void_p" != 8], [AC_MSG_ERROR([tide needs a 64-bit target])])
 PKG_PROG_PKG_CONFIG
 PKG_INSTALLDIR
 

@@ -21,6 +21,8 @@
 
 #include "util/base.h"
 
+_Static_assert(sizeof(void *) == 8 && sizeof(size_t) == 8, "tide needs a 64-bit target");
+
 /* The oldest API that tide serves. Earlier ones have shorter error entries and attributes. */
 #define TIDE_FI_VERSION_MIN FI_VERSION(1, 5)
 
