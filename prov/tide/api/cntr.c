@@ -107,23 +107,36 @@ int tide_cntr_trywait(struct fid *fid)
 {
 	struct tide_cntr *cntr = cntr_of(fid);
 	struct tide_counter *counter = &cntr->counter;
-	bool may_sleep;
+	int ret;
 
-	if (counter->waitable.fd < 0)
-		return -FI_EINVAL;
 	tide_worker_enter(counter->waitable.worker);
-	may_sleep = counter->value == cntr->value_seen && counter->errors == cntr->errors_seen &&
-		    tide_waitable_arm_fd(&counter->waitable);
+	ret = tide_wait_fd_prepare(&counter->waitable, cntr->wait_obj);
+	if (!ret && (counter->value != cntr->value_seen || counter->errors != cntr->errors_seen ||
+		     !tide_waitable_arm_fd(&counter->waitable)))
+		ret = -FI_EAGAIN;
 	cntr->value_seen = counter->value;
 	cntr->errors_seen = counter->errors;
 	tide_worker_leave(counter->waitable.worker);
-	return may_sleep ? 0 : -FI_EAGAIN;
+	return ret;
+}
+
+/* No flag is defined for a counter, so its flags are always 0. */
+static int control_flags(int command, uint64_t *flags)
+{
+	if (!flags)
+		return -FI_EINVAL;
+	if (command == FI_GETOPSFLAG)
+		*flags = 0;
+	return *flags ? -FI_EBADFLAGS : 0;
 }
 
 static int control(struct fid *fid, int command, void *argument)
 {
-	return tide_wait_control(command, argument, cntr_of(fid)->wait_obj,
-				 cntr_of(fid)->counter.waitable.fd);
+	struct tide_cntr *cntr = cntr_of(fid);
+
+	if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
+		return control_flags(command, argument);
+	return tide_waitable_control(&cntr->counter.waitable, cntr->wait_obj, command, argument);
 }
 
 static int close_counter(struct fid *fid)

@@ -227,19 +227,41 @@ static int signal_queue(struct fid_cq *fid)
 	return 0;
 }
 
+int tide_wait_fd_prepare(struct tide_waitable *waitable, enum fi_wait_obj wait_obj)
+{
+	return wait_obj == FI_WAIT_FD || wait_obj == FI_WAIT_UNSPEC
+		       ? tide_waitable_need_fd(waitable)
+		       : -FI_EINVAL;
+}
+
+int tide_waitable_control(struct tide_waitable *waitable, enum fi_wait_obj wait_obj, int command,
+			  void *argument)
+{
+	int ret = 0;
+
+	tide_worker_control_enter(waitable->worker);
+	if (wait_obj == FI_WAIT_UNSPEC && (command == FI_GETWAIT || command == FI_GETWAITOBJ))
+		ret = tide_waitable_need_fd(waitable);
+	if (!ret)
+		ret = tide_wait_control(command, argument, wait_obj, waitable->fd);
+	tide_worker_control_leave(waitable->worker);
+	return ret;
+}
+
 int tide_cq_trywait(struct fid *fid)
 {
 	struct tide_fid_cq *queue = queue_of(fid);
 	struct tide_waitable *waitable = &queue->cq.waitable;
-	bool may_sleep;
+	int ret;
 
-	if (waitable->fd < 0)
-		return -FI_EINVAL;
 	tide_worker_enter(waitable->worker);
-	may_sleep = !is_ready(queue) && tide_waitable_arm_fd(waitable);
-	queue->signalled = false;
+	ret = tide_wait_fd_prepare(waitable, queue->wait_obj);
+	if (!ret && (is_ready(queue) || !tide_waitable_arm_fd(waitable)))
+		ret = -FI_EAGAIN;
+	if (ret == -FI_EAGAIN)
+		queue->signalled = false;
 	tide_worker_leave(waitable->worker);
-	return may_sleep ? 0 : -FI_EAGAIN;
+	return ret;
 }
 
 static const char *describe(struct fid_cq *fid, int prov_errno, const void *err_data, char *buffer,
@@ -252,8 +274,8 @@ static const char *describe(struct fid_cq *fid, int prov_errno, const void *err_
 
 static int control(struct fid *fid, int command, void *argument)
 {
-	return tide_wait_control(command, argument, queue_of(fid)->wait_obj,
-				 queue_of(fid)->cq.waitable.fd);
+	return tide_waitable_control(&queue_of(fid)->cq.waitable, queue_of(fid)->wait_obj, command,
+				     argument);
 }
 
 /* A shared receive context holds its own queue only through open endpoints. */

@@ -14,6 +14,13 @@ int tide_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct 
 struct tide_cq *tide_cq_in(const struct tide_domain *domain, struct fid *fid);
 struct tide_counter *tide_counter_in(const struct tide_domain *domain, struct fid *fid);
 
+/* FI_WAIT_UNSPEC gets its descriptor when that is first needed, since it slows every wake-up. */
+int tide_wait_fd_prepare(struct tide_waitable *waitable, enum fi_wait_obj wait_obj);
+
+/* FI_GETWAIT and FI_GETWAITOBJ, for a queue or a counter. */
+int tide_waitable_control(struct tide_waitable *waitable, enum fi_wait_obj wait_obj, int command,
+			  void *argument);
+
 int tide_cq_trywait(struct fid *fid);
 int tide_cntr_trywait(struct fid *fid);
 

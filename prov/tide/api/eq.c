@@ -1,5 +1,6 @@
 #include "api/eq.h"
 
+#include <errno.h>
 #include <poll.h>
 
 #include <rdma/fi_ext_tide.h>
@@ -189,11 +190,12 @@ static ssize_t wait_and_read(struct fid_eq *fid, uint32_t *type, void *buffer, s
 {
 	struct pollfd flag = {.fd = eq_of(&fid->fid)->flag_fd, .events = POLLIN};
 	uint64_t deadline = tide_deadline_after(timeout_ms);
+	bool interrupted = false;
 	ssize_t ret;
 
-	while ((ret = read_event(fid, type, buffer, size, flags)) == -FI_EAGAIN &&
+	while ((ret = read_event(fid, type, buffer, size, flags)) == -FI_EAGAIN && !interrupted &&
 	       (timeout_ms = tide_timeout_until(deadline)))
-		poll(&flag, 1, timeout_ms);
+		interrupted = poll(&flag, 1, timeout_ms) < 0 && errno == EINTR;
 	return ret;
 }
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <sched.h>
+#include <signal.h>
 #include <sys/resource.h>
 
 #include "util/clock.h"
@@ -11,6 +12,9 @@
 
 /* A reply often comes sooner than a sleep and a wake-up would take. */
 #define PASSES_BEFORE_SLEEP 64
+
+/* A wait that is too busy to sleep looks for signals after this many passes. */
+#define PASSES_PER_SIGNAL_CHECK 256
 
 /* Empty polls between two yields. */
 #define PATIENCE_MIN 64
@@ -36,17 +40,23 @@ static int open_fd(struct tide_waitable *waitable)
 	return ret ? ret : include(waitable->fd, waitable->worker->data.fd);
 }
 
+int tide_waitable_need_fd(struct tide_waitable *waitable)
+{
+	int ret = waitable->fd < 0 ? open_fd(waitable) : 0;
+
+	if (ret) {
+		tide_fd_close(&waitable->fd);
+		tide_fd_close(&waitable->external.flag_fd);
+	}
+	return ret;
+}
+
 int tide_waitable_open(struct tide_waitable *waitable, struct tide_worker *worker, bool with_fd)
 {
-	int ret;
-
 	*waitable = (struct tide_waitable){.worker = worker, .fd = -1, .external.flag_fd = -1};
 	tide_list_init(&waitable->sleepers);
 	tide_list_init(&waitable->external.member);
-	ret = with_fd ? open_fd(waitable) : 0;
-	if (ret)
-		tide_waitable_close(waitable);
-	return ret;
+	return with_fd ? tide_waitable_need_fd(waitable) : 0;
 }
 
 static void enrol(struct tide_waitable *waitable, struct tide_sleeper *sleeper)
@@ -115,12 +125,51 @@ static int take_sleeper(struct tide_worker *worker, struct tide_sleeper **taken)
 	return 0;
 }
 
-static void sleep_once(struct tide_waitable *waitable, int timeout_ms)
+/* A long wait lets signals in only inside ppoll, so that no handler runs without its knowing. */
+struct signals {
+	bool blocked;
+	sigset_t callers_mask;
+};
+
+static void block_signals(struct signals *signals)
+{
+	/* The kernel kills a thread that causes one of these while it is blocked. */
+	static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
+	sigset_t mask;
+
+	if (signals->blocked)
+		return;
+	sigfillset(&mask);
+	for (size_t i = 0; i < tide_count(faults); i++)
+		sigdelset(&mask, faults[i]);
+	pthread_sigmask(SIG_BLOCK, &mask, &signals->callers_mask);
+	signals->blocked = true;
+}
+
+/* Polls without the lock, and returns whether a signal's handler ran. */
+static bool poll_unlocked(struct tide_worker *worker, struct pollfd *fds, nfds_t count,
+			  int timeout_ms, struct signals *signals)
+{
+	struct timespec timeout = {timeout_ms / 1000, timeout_ms % 1000 * 1000000L};
+	bool interrupted;
+
+	block_signals(signals);
+	tide_worker_leave(worker); /* arms the worker if there are sleepers */
+	interrupted =
+		ppoll(fds, count, timeout_ms < 0 ? NULL : &timeout, &signals->callers_mask) < 0 &&
+		errno == EINTR;
+	tide_worker_enter(worker);
+	return interrupted;
+}
+
+/* Returns whether a signal's handler ran. */
+static bool sleep_once(struct tide_waitable *waitable, int timeout_ms, struct signals *signals)
 {
 	struct tide_worker *worker = waitable->worker;
 	struct pollfd fds[] = {{.fd = worker->data.fd, .events = POLLIN},
 			       {.fd = -1, .events = POLLIN}};
 	struct tide_sleeper *sleeper = NULL;
+	bool interrupted;
 
 	if (take_sleeper(worker, &sleeper)) {
 		/* Out of descriptors: nothing can wake us, so look again soon. */
@@ -130,39 +179,58 @@ static void sleep_once(struct tide_waitable *waitable, int timeout_ms)
 		fds[1].fd = sleeper->flag_fd;
 	}
 
-	tide_worker_leave(worker); /* arms the worker */
-	poll(fds, tide_count(fds), timeout_ms);
-	tide_worker_enter(worker);
-
+	interrupted = poll_unlocked(worker, fds, tide_count(fds), timeout_ms, signals);
 	if (sleeper) {
 		withdraw(waitable, sleeper);
 		tide_list_append(&worker->spare_sleepers, &sleeper->member);
 	}
 	if (fds[0].revents)
 		tide_reactor_dispatch(&worker->data);
+	return interrupted;
 }
 
-int tide_waitable_wait(struct tide_waitable *waitable, bool (*done)(void *argument), void *argument,
-		       int timeout_ms)
+static int progress_until(struct tide_waitable *waitable, bool (*done)(void *argument),
+			  void *argument, uint64_t deadline, struct signals *signals)
 {
 	struct tide_worker *worker = waitable->worker;
-	uint64_t deadline = tide_deadline_after(timeout_ms);
+	bool interrupted = false;
 
-	for (unsigned quiet = 0;;) {
+	for (unsigned passes = 1, quiet = 0;; passes++) {
+		int timeout_ms;
+
 		quiet = tide_worker_progress(worker) || worker->busy ? 0 : quiet + 1;
 		if (done(argument))
 			return 0;
+		if (interrupted)
+			return -EINTR;
 		timeout_ms = tide_timeout_until(deadline);
 		if (!timeout_ms)
 			return -ETIMEDOUT;
-		if (quiet >= PASSES_BEFORE_SLEEP) {
-			sleep_once(waitable, timeout_ms);
+		/* A wait that ends within microseconds is spared the two system calls. */
+		if (worker->busy || passes == PASSES_BEFORE_SLEEP)
+			block_signals(signals);
+		if (passes % PASSES_PER_SIGNAL_CHECK == 0) {
+			interrupted = poll_unlocked(worker, NULL, 0, 0, signals);
+		} else if (quiet >= PASSES_BEFORE_SLEEP) {
+			interrupted = sleep_once(waitable, timeout_ms, signals);
 		} else {
 			/* Lets guests and other callers in. */
 			tide_worker_leave(worker);
 			tide_worker_enter(worker);
 		}
 	}
+}
+
+int tide_waitable_wait(struct tide_waitable *waitable, bool (*done)(void *argument), void *argument,
+		       int timeout_ms)
+{
+	struct signals signals = {.blocked = false};
+	int ret =
+		progress_until(waitable, done, argument, tide_deadline_after(timeout_ms), &signals);
+
+	if (signals.blocked)
+		pthread_sigmask(SIG_SETMASK, &signals.callers_mask, NULL);
+	return ret;
 }
 
 static long times_preempted(void)

@@ -20,6 +20,10 @@ struct tide_waitable {
 };
 
 int tide_waitable_open(struct tide_waitable *waitable, struct tide_worker *worker, bool with_fd);
+
+/* Opens `fd` unless it is open already. */
+int tide_waitable_need_fd(struct tide_waitable *waitable);
+
 void tide_waitable_close(struct tide_waitable *waitable);
 void tide_waitable_wake_all(struct tide_waitable *waitable);
 
@@ -34,7 +38,8 @@ bool tide_waitable_arm_fd(struct tide_waitable *waitable);
 
 /*
  * Drives progress until `done` says so, asleep and without the lock when there is nothing to do.
- * The lock is held as a caller. Gives 0 or -FI_ETIMEDOUT.
+ * The lock is held as a caller. Gives 0, -FI_ETIMEDOUT, or -FI_EINTR once a signal's handler has
+ * run.
  */
 int tide_waitable_wait(struct tide_waitable *waitable, bool (*done)(void *argument), void *argument,
 		       int timeout_ms);
