@@ -141,3 +141,81 @@ TEST(arguments, a_name_is_truncated_to_its_buffer_and_may_be_set_if_it_is_free)
 	CHECK_OK(memcmp(&second->name, &first->name, size));
 	link_up(second, node_spawn(CONFIG()));
 }
+
+TEST(arguments, each_side_that_has_capabilities_needs_a_queue)
+{
+	static const struct {
+		uint64_t caps, bound;
+		int result;
+	} cases[] = {
+		{FI_MSG, FI_TRANSMIT, -FI_ENOCQ},
+		{FI_TAGGED, FI_TRANSMIT, -FI_ENOCQ},
+		{FI_MSG, FI_RECV, -FI_ENOCQ},
+		{FI_RMA, FI_RECV, -FI_ENOCQ},
+		{FI_MSG | FI_SEND, FI_TRANSMIT, 0},
+		{FI_MSG | FI_RECV, FI_RECV, 0},
+		{FI_RMA | FI_ATOMIC, FI_TRANSMIT, 0},
+		{FI_RMA | FI_REMOTE_WRITE, FI_RECV, 0},
+		{FI_MSG | FI_RMA | FI_RMA_EVENT, FI_TRANSMIT, 0},
+	};
+
+	for (size_t i = 0; i < COUNT_OF(cases); i++) {
+		struct node *self = node_open(CONFIG(.bare = true, .caps = cases[i].caps));
+
+		check_case("case %zu", i);
+		CHECK_OK(fi_endpoint(self->domain, self->info, &self->ep, NULL));
+		CHECK_OK(fi_ep_bind(self->ep, &self->av->fid, 0));
+		CHECK_OK(fi_ep_bind(self->ep, &self->cq->fid, cases[i].bound));
+		CHECK_EQ(fi_enable(self->ep), cases[i].result);
+		node_close(self);
+	}
+}
+
+TEST(arguments, a_receive_may_name_any_completion_level)
+{
+	static const uint64_t levels[] = {FI_INJECT_COMPLETE, FI_TRANSMIT_COMPLETE,
+					  FI_DELIVERY_COMPLETE, FI_MATCH_COMPLETE};
+	struct pair pair = pair_apart(CONFIG(.rx_flags = FI_TRANSMIT_COMPLETE));
+
+	for (size_t i = 0; i < 2 * COUNT_OF(levels); i++) {
+		struct xfer xfer = {.size = SMALL, .seed = i, .untagged = i % 2};
+
+		post_send(pair.peer, xfer);
+		xfer.flags = levels[i / 2];
+		CHECK_EQ(expect_payload(post_recv(pair.self, xfer), SMALL, i)->entry.flags,
+			 FI_RECV | (i % 2 ? FI_MSG : FI_TAGGED));
+	}
+}
+
+TEST(arguments, remote_ranges_may_be_longer_than_the_local_buffer)
+{
+	struct pair pair = pair_apart(CONFIG());
+	struct region *region = region_open(pair.peer, 3 * SMALL, REMOTE_ACCESS, 1);
+	const struct fi_rma_iov ranges[] = {{0, 8, 1}, {8, 2 * SMALL, 1}, {2 * SMALL + 8, 8, 1}};
+	const struct fi_rma_ioc words[] = {{2 * SMALL, 4, 1}, {0, 1, 1}};
+	struct op *write = op_new(pair.self, OP_WRITE, XFER(.size = SMALL, .seed = 1));
+	struct op *read = op_new(pair.self, OP_READ, XFER(.size = SMALL));
+	struct op *atomic = op_new(pair.self, OP_WRITE, XFER(.size = 16, .seed = 2));
+	struct iovec local = {write->buffer, SMALL};
+	struct fi_msg_rma msg = {&local, NULL, 1, 0, ranges, COUNT_OF(ranges), write, 0};
+	struct fi_ioc values = {atomic->buffer, 2};
+	struct fi_msg_atomic update = {
+		&values, NULL, 1, 0, words, COUNT_OF(words), FI_UINT64, FI_ATOMIC_WRITE, atomic, 0};
+
+	CHECK_OK(fi_writemsg(pair.self->ep, &msg, FI_DELIVERY_COMPLETE));
+	expect_done(write);
+	CHECK_OK(fi_atomicmsg(pair.self->ep, &update, FI_DELIVERY_COMPLETE));
+	expect_done(atomic);
+	CHECK_TRUE(payload_matches(region->bytes, SMALL, 1));
+	CHECK_TRUE(bytes_are(region->bytes + SMALL, SMALL, BLANK));
+	CHECK_TRUE(payload_matches(region->bytes + 2 * SMALL, 16, 2));
+	CHECK_TRUE(bytes_are(region->bytes + 2 * SMALL + 16, SMALL - 16, BLANK));
+
+	local.iov_base = read->buffer;
+	msg.context = read;
+	CHECK_OK(fi_readmsg(pair.self->ep, &msg, 0));
+	expect_done(read);
+	CHECK_TRUE(op_holds(read, 0, SMALL, 1));
+	msg.rma_iov_count = 1;
+	CHECK_EQ(fi_writemsg(pair.self->ep, &msg, 0), -FI_EINVAL);
+}

@@ -330,3 +330,35 @@ TEST(connection, M7_a_shutdown_cancels_the_unfinished_and_delivers_the_completed
 	expect_payload(receive, SMALL, 1);
 	expect_cm(pair.peer, FI_SHUTDOWN, 0);
 }
+
+TEST(connection, M2_a_rejection_with_too_much_data_is_cut_short)
+{
+	struct pair pair = cm_advance(node_open(CM_CLIENT), node_open(CM_SERVER), CM_REQUESTED);
+	size_t max, size = sizeof(max);
+	const struct event *event;
+
+	CHECK_OK(fi_getopt(&pair.self->ep->fid, FI_OPT_ENDPOINT, FI_OPT_CM_DATA_SIZE, &max, &size));
+	CHECK_OK(cm_reject(pair.peer, max + 1));
+	event = expect_event(pair.self, CM_ERROR);
+	CHECK_EQ(event->err, FI_ECONNREFUSED);
+	CHECK_EQ(event->size, max);
+	CHECK_TRUE(payload_matches(event->bytes, max, max + 1));
+}
+
+TEST(connection, an_accepted_endpoint_is_named_by_the_address_that_was_called)
+{
+	struct node *server = cm_listen(node_open(CM_CONFIG(.bare = true, .host = "0.0.0.0")));
+	struct node *client = node_open(CM_CONFIG(.host = "127.0.0.1"));
+	union name called = server->name;
+
+	called.in.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+	CHECK_OK(cm_connect(client, &called, 5));
+	cm_take_request(server, server, 5);
+	cm_make_endpoint(server);
+	cm_complete((struct pair){client, server});
+	node_name(server, &server->ep->fid);
+	CHECK_EQ(server->name.in.sin_addr.s_addr, called.in.sin_addr.s_addr);
+	CHECK_EQ(server->name.in.sin_port, called.in.sin_port);
+	CHECK_EQ(((union name *) server->info->src_addr)->in.sin_addr.s_addr,
+		 called.in.sin_addr.s_addr);
+}

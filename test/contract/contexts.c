@@ -35,6 +35,7 @@ TEST(shared_contexts, a_contexts_queue_and_counter_serve_an_endpoint_that_has_no
 	CHECK_OK(fi_endpoint(self->domain, self->info, &self->ep, NULL));
 	CHECK_OK(fi_ep_bind(self->ep, &self->av->fid, 0));
 	CHECK_OK(fi_ep_bind(self->ep, &self->srx->fid, 0));
+	CHECK_OK(fi_ep_bind(self->ep, &self->cq->fid, FI_TRANSMIT));
 	CHECK_OK(fi_ep_bind(self->srx, &self->cq->fid, FI_RECV));
 	CHECK_OK(fi_ep_bind(self->srx, &self->rx_counter->fid, FI_RECV));
 	CHECK_OK(fi_enable(self->ep));
@@ -243,4 +244,84 @@ TEST(scalable, so_does_one_to_a_second_context_of_a_plain_endpoint)
 	expect_no_such_context(self, target, 1);
 	exchange(self, 0, target, SMALL);
 	expect_no_message(target, 0);
+}
+
+TEST(scalable, a_context_reports_its_attributes_and_needs_a_queue)
+{
+	struct node *host = node_open(CONFIG(.bare = true, .adjust = ask_for_contexts));
+	struct fi_tx_attr tx = {.op_flags = FI_COMPLETION, .size = 7};
+	struct fi_rx_attr rx = {0};
+	struct fid_ep *tx_ctx, *rx_ctx;
+	size_t minimum = 1000, size = sizeof(minimum);
+
+	CHECK_OK(fi_scalable_ep(host->domain, host->info, &host->ep, NULL));
+	CHECK_OK(fi_scalable_ep_bind(host->ep, &host->av->fid, 0));
+	CHECK_OK(fi_tx_context(host->ep, 1, &tx, &tx_ctx, NULL));
+	CHECK_OK(fi_rx_context(host->ep, 1, &rx, &rx_ctx, NULL));
+	CHECK_EQ(tx.caps, host->info->tx_attr->caps);
+	CHECK_EQ(tx.inject_size, host->info->tx_attr->inject_size);
+	CHECK_EQ(tx.msg_order, host->info->tx_attr->msg_order);
+	CHECK_TRUE(tx.op_flags == FI_COMPLETION && tx.size == 7);
+	CHECK_EQ(rx.caps, host->info->rx_attr->caps);
+	CHECK_EQ(rx.iov_limit, host->info->rx_attr->iov_limit);
+	CHECK_EQ(fi_enable(tx_ctx), -FI_ENOCQ);
+	CHECK_EQ(fi_enable(rx_ctx), -FI_ENOCQ);
+
+	CHECK_OK(fi_setopt(&host->ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &minimum, size));
+	minimum = 0;
+	CHECK_OK(fi_getopt(&rx_ctx->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &minimum, &size));
+	CHECK_EQ(minimum, 1000);
+	CLOSE(tx_ctx);
+	CLOSE(rx_ctx);
+}
+
+static void scale_transmit(struct fi_info *hints)
+{
+	hints->ep_attr->tx_ctx_cnt = CONTEXTS;
+}
+
+TEST(scalable, transmit_contexts_go_with_a_shared_receive_context)
+{
+	struct node *self = node_open(CONFIG(.bare = true, .srx = true, .adjust = scale_transmit));
+	struct fid_ep *sep, *none;
+
+	CHECK_OK(fi_scalable_ep(self->domain, self->info, &sep, NULL));
+	CHECK_OK(fi_scalable_ep_bind(sep, &self->av->fid, 0));
+	CHECK_OK(fi_scalable_ep_bind(sep, &self->srx->fid, 0));
+	CHECK_OK(fi_scalable_ep_bind(sep, &self->cq->fid, FI_RECV));
+	CHECK_EQ(fi_rx_context(sep, 0, NULL, &none, NULL), -FI_EINVAL);
+	CHECK_OK(fi_tx_context(sep, CONTEXTS - 1, NULL, &self->ep, NULL));
+	CHECK_OK(fi_ep_bind(self->ep, &self->cq->fid, FI_TRANSMIT));
+	CHECK_OK(fi_enable(self->ep));
+	self->rx = self->srx;
+	node_name(self, &sep->fid);
+	link_up(self, node_spawn(CONFIG()));
+	CLOSE(self->ep);
+	CLOSE(sep);
+}
+
+static void scale_receive(struct fi_info *hints)
+{
+	share_transmit(hints);
+	hints->ep_attr->rx_ctx_cnt = CONTEXTS;
+}
+
+TEST(scalable, receive_contexts_go_with_a_shared_transmit_context)
+{
+	struct node *self = node_open(CONFIG(.bare = true, .adjust = scale_receive));
+	struct fid_stx *stx;
+
+	CHECK_OK(fi_stx_context(self->domain, self->info->tx_attr, &stx, NULL));
+	CHECK_OK(fi_scalable_ep(self->domain, self->info, &self->ep, NULL));
+	CHECK_OK(fi_scalable_ep_bind(self->ep, &self->av->fid, 0));
+	CHECK_OK(fi_scalable_ep_bind(self->ep, &stx->fid, 0));
+	CHECK_OK(fi_scalable_ep_bind(self->ep, &self->cq->fid, FI_TRANSMIT));
+	CHECK_OK(fi_rx_context(self->ep, 0, NULL, &self->rx, NULL));
+	CHECK_OK(fi_ep_bind(self->rx, &self->cq->fid, FI_RECV));
+	CHECK_OK(fi_enable(self->rx));
+	node_name(self, &self->ep->fid);
+	link_up(self, node_spawn(CONFIG()));
+	CLOSE(self->rx);
+	CLOSE(self->ep);
+	CLOSE(stx);
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "harness/harness.h"
+#include "link/handshake.h"
 
 #define LAYERING_PROBE (1ULL << 59)
 #define PRIMARY_CAPS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_DIRECTED_RECV | FI_NAMED_RX_CTX)
@@ -217,4 +218,53 @@ TEST(getinfo, every_api_version_of_the_library_carries_messages)
 		link_up(self, peer);
 		node_close(self);
 	}
+}
+
+TEST(getinfo, an_order_size_may_be_unlimited)
+{
+	struct fi_info *hints = hints_for(CONFIG()), *info;
+
+	hints->ep_attr->max_order_raw_size = SIZE_MAX;
+	hints->ep_attr->max_order_war_size = SIZE_MAX;
+	hints->ep_attr->max_order_waw_size = SIZE_MAX;
+	log_capture(NULL);
+	info = answer_to(hints, TEST_VERSION);
+	CHECK_TRUE(info);
+	CHECK_EQ(info->ep_attr->max_order_raw_size, SIZE_MAX);
+	CHECK_EQ(info->ep_attr->max_order_waw_size, SIZE_MAX);
+	expect_met(info, TEST_VERSION);
+}
+
+TEST(getinfo, the_protocol_version_is_the_wire_version)
+{
+	CHECK_EQ(node_open(CONFIG())->info->ep_attr->protocol_version, TIDE_WIRE_VERSION);
+}
+
+TEST(getinfo, an_open_domain_or_fabric_restricts_the_answer_and_is_named_in_it)
+{
+	struct node *self = node_open(CONFIG()), *other = node_open(CONFIG());
+	struct fi_info *hints, *all;
+
+	log_capture(NULL);
+	all = answer_to(WITH(domain_attr->domain, self->domain), TEST_VERSION);
+	CHECK_TRUE(all);
+	for (const struct fi_info *entry = all; entry; entry = entry->next) {
+		CHECK_TRUE(entry->domain_attr->domain == self->domain);
+		CHECK_TRUE(entry->fabric_attr->fabric == self->fabric);
+		CHECK_OK(strcmp(entry->domain_attr->name, self->info->domain_attr->name));
+		CHECK_EQ(entry->addr_format, self->info->addr_format);
+	}
+	all->fabric_attr->fabric = other->fabric;
+	CHECK_TRUE(!answer_to(all, TEST_VERSION));
+	WITH(domain_attr->domain, self->domain)->domain_attr->threading = FI_THREAD_SAFE;
+	CHECK_TRUE(!answer_to(hints, TEST_VERSION));
+
+	all = answer_to(WITH(fabric_attr->fabric, other->fabric), TEST_VERSION);
+	CHECK_TRUE(all);
+	for (const struct fi_info *entry = all; entry; entry = entry->next) {
+		CHECK_TRUE(entry->fabric_attr->fabric == other->fabric &&
+			   !entry->domain_attr->domain);
+		CHECK_OK(strcmp(entry->fabric_attr->name, other->info->fabric_attr->name));
+	}
+	fi_freeinfo(all);
 }

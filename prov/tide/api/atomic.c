@@ -41,9 +41,21 @@ static int gather(struct tide_buffer *buffer, struct vector vector, const struct
 	return buffer->size == operands->size ? 0 : -FI_EINVAL;
 }
 
+static size_t size_of_vector(struct vector vector, size_t element)
+{
+	size_t size = 0;
+
+	for (size_t i = 0; vector.parts && i < tide_min(vector.count, TIDE_IOV_MAX); i++)
+		size += size_of(vector.parts[i].count, element);
+	return size;
+}
+
+/* The local operands give the size. The remote ranges may have more room, but not less. */
 static int measure(struct operands *operands, const struct fi_msg_atomic *msg,
 		   const struct extras *extras)
 {
+	struct vector values = {msg->msg_iov, msg->iov_count};
+	size_t room = 0;
 	int ret = 0;
 
 	*operands = (struct operands){
@@ -53,18 +65,38 @@ static int measure(struct operands *operands, const struct fi_msg_atomic *msg,
 	if (!msg->rma_iov_count || msg->rma_iov_count > TIDE_IOV_MAX || !msg->rma_iov)
 		return -FI_EINVAL;
 	for (size_t i = 0; i < msg->rma_iov_count; i++)
-		operands->size += size_of(msg->rma_iov[i].count, operands->element);
+		room += size_of(msg->rma_iov[i].count, operands->element);
+	operands->size = size_of_vector(msg->op == FI_ATOMIC_READ ? extras->results : values,
+					operands->element);
+	if (operands->size > room)
+		return -FI_EINVAL;
 	if (operands->size > TIDE_ATOMIC_MAX)
 		return -FI_EMSGSIZE;
 
 	if (msg->op != FI_ATOMIC_READ)
-		ret = gather(&operands->values, (struct vector){msg->msg_iov, msg->iov_count},
-			     operands);
+		ret = gather(&operands->values, values, operands);
 	if (!ret && extras->kind == TIDE_ATOMIC_COMPARE)
 		ret = gather(&operands->compares, extras->compares, operands);
 	if (!ret && extras->kind != TIDE_ATOMIC_WRITE)
 		ret = gather(&operands->results, extras->results, operands);
 	return ret;
+}
+
+/* Takes as much of the remote ranges as the operands need, and returns how many that touches. */
+static uint8_t fill_spans(struct tide_span *spans, const struct fi_rma_ioc *ranges,
+			  const struct operands *operands)
+{
+	size_t size = operands->size;
+	uint8_t count = 0;
+
+	do {
+		size_t length = tide_min(size, size_of(ranges[count].count, operands->element));
+
+		spans[count] = (struct tide_span){ranges[count].addr, length, ranges[count].key};
+		size -= length;
+		count++;
+	} while (size);
+	return count;
 }
 
 static int submit(struct tide_op *op, const struct fi_msg_atomic *msg, enum tide_atomic_class kind,
@@ -81,11 +113,7 @@ static int submit(struct tide_op *op, const struct fi_msg_atomic *msg, enum tide
 	tide_buffer_read(&operands->compares, 0, payload + operands->values.size,
 			 operands->compares.size);
 	op->result = operands->results;
-	for (size_t i = 0; i < msg->rma_iov_count; i++)
-		op->spans[i] = (struct tide_span){msg->rma_iov[i].addr,
-						  msg->rma_iov[i].count * operands->element,
-						  msg->rma_iov[i].key};
-	form.span_count = (uint8_t) msg->rma_iov_count;
+	form.span_count = fill_spans(op->spans, msg->rma_iov, operands);
 	form.kind = (uint8_t) kind;
 	form.op = (uint8_t) msg->op;
 	form.datatype = (uint8_t) msg->datatype;
@@ -142,7 +170,7 @@ static ssize_t perform_on(struct fid_ep *fid, struct vector values, struct targe
 			  struct extras extras)
 {
 	struct vector counted = target.op == FI_ATOMIC_READ ? extras.results : values;
-	struct fi_rma_ioc span = {target.address, 0, target.key};
+	struct fi_rma_ioc span = {target.address, size_of_vector(counted, 1), target.key};
 	struct fi_msg_atomic msg = {
 		.msg_iov = values.parts,
 		.iov_count = values.count,
@@ -154,8 +182,6 @@ static ssize_t perform_on(struct fid_ep *fid, struct vector values, struct targe
 		.context = target.context,
 	};
 
-	for (size_t i = 0; counted.parts && i < tide_min(counted.count, TIDE_IOV_MAX); i++)
-		span.count += size_of(counted.parts[i].count, 1);
 	return perform(fid, &msg, extras);
 }
 

@@ -1,9 +1,11 @@
 #include "api/context.h"
 
+#include "api/alias.h"
 #include "api/atomic.h"
 #include "api/cm.h"
 #include "api/endpoint.h"
 #include "api/info_offer.h"
+#include "api/option.h"
 
 _Static_assert(TIDE_IOV_MAX == TIDE_BUFFER_PARTS, "a buffer holds any vector that is allowed");
 
@@ -44,78 +46,11 @@ static ssize_t cancel(fid_t fid, void *op_context)
 	return 0;
 }
 
-static int give_size(size_t result, void *value, size_t *size)
-{
-	bool fits;
-
-	if (!size || (*size && !value))
-		return -FI_EINVAL;
-	fits = *size >= sizeof(result);
-	*size = sizeof(result);
-	if (!fits)
-		return -FI_ETOOSMALL;
-	memcpy(value, &result, sizeof(result));
-	return 0;
-}
-
-/* 0 for an option that is no fixed limit. */
-static size_t limit_named(int name)
-{
-	static const size_t limits[] = {
-		[FI_OPT_CM_DATA_SIZE] = TIDE_CM_DATA_MAX,
-		[TIDE_FI_OPT_MAX_MSG_SIZE] = TIDE_MESSAGE_MAX,
-		[TIDE_FI_OPT_MAX_TAGGED_SIZE] = TIDE_MESSAGE_MAX,
-		[TIDE_FI_OPT_MAX_RMA_SIZE] = TIDE_MESSAGE_MAX,
-		[TIDE_FI_OPT_MAX_ATOMIC_SIZE] = TIDE_ATOMIC_MAX,
-		[TIDE_FI_OPT_INJECT_MSG_SIZE] = TIDE_INJECT_MAX,
-		[TIDE_FI_OPT_INJECT_TAGGED_SIZE] = TIDE_INJECT_MAX,
-		[TIDE_FI_OPT_INJECT_RMA_SIZE] = TIDE_INJECT_MAX,
-		[TIDE_FI_OPT_INJECT_ATOMIC_SIZE] = TIDE_INJECT_MAX,
-	};
-
-	return (size_t) name < tide_count(limits) ? limits[name] : 0;
-}
-
-static struct tide_srx *options_of(fid_t fid)
-{
-	return fid->fclass == FI_CLASS_PEP ? NULL : tide_context_of(fid)->options;
-}
-
-static int get_option(fid_t fid, int level, int name, void *value, size_t *size)
-{
-	if (level == FI_OPT_ENDPOINT && name == FI_OPT_MIN_MULTI_RECV && options_of(fid))
-		return give_size(options_of(fid)->min_multi_recv, value, size);
-	if (level != FI_OPT_ENDPOINT || !limit_named(name))
-		return -FI_ENOPROTOOPT;
-	return give_size(limit_named(name), value, size);
-}
-
-static int set_option(fid_t fid, int level, int name, const void *value, size_t size)
-{
-	struct tide_context *context = tide_context_of(fid);
-	bool multi = name == FI_OPT_MIN_MULTI_RECV && options_of(fid);
-	size_t asked;
-
-	if (level != FI_OPT_ENDPOINT || name == FI_OPT_CM_DATA_SIZE ||
-	    (!multi && !limit_named(name)))
-		return -FI_ENOPROTOOPT;
-	if (!value || size != sizeof(asked))
-		return -FI_EINVAL;
-	memcpy(&asked, value, sizeof(asked));
-	/* An application may promise to stay under a limit, which gains tide nothing. */
-	if (!multi)
-		return asked <= limit_named(name) ? 0 : -FI_EINVAL;
-	tide_domain_lock(context->domain);
-	context->options->min_multi_recv = asked;
-	tide_domain_unlock(context->domain);
-	return 0;
-}
-
 /* Deprecated, and without meaning where each peer has a queue of its own. */
 TIDE_OPS(fi_ops_ep, tide_ep_ops) = {
 	.cancel = cancel,
-	.getopt = get_option,
-	.setopt = set_option,
+	.getopt = tide_option_get,
+	.setopt = tide_option_set,
 	.tx_ctx = tide_scalable_tx_open,
 	.rx_ctx = tide_scalable_rx_open,
 };
@@ -135,24 +70,47 @@ void tide_context_init(struct tide_context *context, struct tide_domain *domain,
 			.collective = no_collectives},
 		.worker = &domain->engine.worker,
 		.domain = domain,
+		.origin = context,
 	};
+	tide_list_init(&context->aliases);
+	tide_limits_init(context->limits);
+}
+
+/* NULL unless the flags name one side. */
+static uint64_t *defaults_for(struct tide_context *context, uint64_t flags)
+{
+	uint64_t side = flags & (FI_TRANSMIT | FI_RECV);
+
+	if (side == FI_TRANSMIT)
+		return &context->tx_flags;
+	return side == FI_RECV ? &context->rx_flags : NULL;
+}
+
+int tide_context_set_flags(struct tide_context *context, uint64_t flags)
+{
+	uint64_t *defaults = defaults_for(context, flags);
+	uint64_t allowed = flags & FI_TRANSMIT ? TIDE_TX_OP_FLAGS : TIDE_RX_OP_FLAGS;
+
+	if (!defaults)
+		return -FI_EINVAL;
+	if (flags & ~(FI_TRANSMIT | FI_RECV | allowed))
+		return -FI_EBADFLAGS;
+	*defaults = flags & allowed;
+	return 0;
 }
 
 int tide_context_control(struct tide_context *context, int command, void *argument)
 {
-	uint64_t *flags = argument, side, *defaults;
+	uint64_t *flags = argument;
 
+	if (command == FI_ALIAS)
+		return tide_alias_open(context, argument);
 	if (command != FI_GETOPSFLAG && command != FI_SETOPSFLAG)
 		return -FI_ENOSYS;
-	side = flags ? *flags & (FI_TRANSMIT | FI_RECV) : 0;
-	if (side != FI_TRANSMIT && side != FI_RECV)
+	if (!flags || !defaults_for(context, *flags))
 		return -FI_EINVAL;
-	defaults = side == FI_TRANSMIT ? &context->tx_flags : &context->rx_flags;
-	if (command == FI_GETOPSFLAG)
-		*flags = *defaults;
-	else if (*flags & ~(side | (side == FI_TRANSMIT ? TIDE_TX_OP_FLAGS : TIDE_RX_OP_FLAGS)))
-		return -FI_EBADFLAGS;
-	else
-		*defaults = *flags & ~side;
+	if (command == FI_SETOPSFLAG)
+		return tide_context_set_flags(context, *flags);
+	*flags = *defaults_for(context, *flags);
 	return 0;
 }

@@ -8,6 +8,9 @@
 #include "api/domain.h"
 #include "proto/op.h"
 
+/* The options from FI_OPT_MAX_MSG_SIZE to FI_OPT_INJECT_ATOMIC_SIZE. */
+#define TIDE_LIMITS (TIDE_FI_OPT_INJECT_ATOMIC_SIZE - TIDE_FI_OPT_MAX_MSG_SIZE + 1)
+
 struct tide_context {
 	struct fid_ep fid;
 	struct tide_worker *worker;
@@ -18,11 +21,17 @@ struct tide_context {
 	struct tide_srx *options;	/* where receive options go, from the start; may be NULL */
 	struct tide_endpoint *endpoint; /* NULL for a shared receive context */
 	struct tide_domain *domain;
+	struct tide_context *origin; /* itself, unless it is an alias */
+	struct tide_list aliases;
+	size_t limits[TIDE_LIMITS];
 };
 
 void tide_context_init(struct tide_context *context, struct tide_domain *domain, struct fid fid);
 
-/* FI_GETOPSFLAG and FI_SETOPSFLAG. */
+/* Sets the default flags of the one side that `flags` name, FI_TRANSMIT or FI_RECV. */
+int tide_context_set_flags(struct tide_context *context, uint64_t flags);
+
+/* FI_GETOPSFLAG, FI_SETOPSFLAG and FI_ALIAS. */
 int tide_context_control(struct tide_context *context, int command, void *argument);
 
 extern struct fi_ops_ep *tide_ep_ops; /* passive endpoints have it too, for their options */

@@ -10,6 +10,7 @@
 #include "api/info.h"
 #include "api/mr.h"
 #include "api/shared.h"
+#include "util/log.h"
 
 static int close_domain(struct fid *fid)
 {
@@ -34,6 +35,15 @@ static int bind_domain(struct fid *fid, struct fid *other, uint64_t flags)
 	return flags ? -FI_ENOSYS : tide_eq_bind(&domain->eq, other);
 }
 
+/* A mapped key holds nothing, so there is nothing to unmap. */
+static int control(struct fid *fid, int command, void *argument)
+{
+	(void) fid;
+	if (command == FI_MAP_RAW_MR)
+		return tide_mr_map_raw(argument);
+	return command == FI_UNMAP_KEY ? 0 : -FI_ENOSYS;
+}
+
 static int open_endpoint_with_flags(struct fid_domain *domain, struct fi_info *info,
 				    struct fid_ep **ep, uint64_t flags, void *context)
 {
@@ -43,6 +53,7 @@ static int open_endpoint_with_flags(struct fid_domain *domain, struct fi_info *i
 static TIDE_OPS(fi_ops, fid_ops) = {
 	.close = close_domain,
 	.bind = bind_domain,
+	.control = control,
 };
 
 static TIDE_OPS(fi_ops_domain, ops) = {
@@ -57,6 +68,45 @@ static TIDE_OPS(fi_ops_domain, ops) = {
 	.endpoint2 = open_endpoint_with_flags,
 };
 
+static bool suits_hints(const struct tide_domain *domain, const struct tide_hints *hints)
+{
+	const struct fi_domain_attr *attr = &hints->domain;
+	int family = tide_family_of_format(hints->info.addr_format);
+
+	return (!hints->fabric.fabric || hints->fabric.fabric == &domain->fabric->fid) &&
+	       (!attr->name || !*domain->interface || !strcmp(attr->name, domain->interface)) &&
+	       (!family || !domain->family || family == domain->family) &&
+	       (!attr->threading || attr->threading == FI_THREAD_DOMAIN ||
+		domain->threading != FI_THREAD_DOMAIN) &&
+	       (attr->data_progress != FI_PROGRESS_AUTO || domain->engine.worker.automatic);
+}
+
+bool tide_domain_narrow_hints(struct tide_hints *hints)
+{
+	struct fid_domain *fid = hints->domain.domain;
+	struct tide_domain *domain;
+
+	if (!fid)
+		return true;
+	if (fid->fid.ops != fid_ops || !suits_hints(tide_domain_of(fid), hints)) {
+		tide_info(CORE,
+			  "domain_attr->domain is not tide's, or does not meet the other hints\n");
+		return false;
+	}
+	domain = tide_domain_of(fid);
+	hints->fabric.fabric = &domain->fabric->fid;
+	if (*domain->interface)
+		hints->domain.name = domain->interface;
+	if (domain->family)
+		hints->info.addr_format =
+			domain->family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
+	hints->domain.threading = domain->threading;
+	hints->domain.data_progress =
+		domain->engine.worker.automatic ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
+	hints->domain.mr_mode = domain->mr_mode;
+	return true;
+}
+
 static int read_attributes(struct tide_domain *domain, const struct tide_hints *asked)
 {
 	int mr_mode = asked->domain.mr_mode;
@@ -64,6 +114,8 @@ static int read_attributes(struct tide_domain *domain, const struct tide_hints *
 	snprintf(domain->interface, sizeof(domain->interface), "%s",
 		 asked->domain.name ? asked->domain.name : "");
 	domain->family = tide_family_of_format(asked->info.addr_format);
+	domain->threading = asked->domain.threading;
+	domain->mr_mode = mr_mode;
 	domain->caps = asked->info.caps;
 	domain->connected = asked->ep.type == FI_EP_MSG;
 	domain->virtual_addresses = mr_mode == TIDE_FI_MR_BASIC || mr_mode & FI_MR_VIRT_ADDR;

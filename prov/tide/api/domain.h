@@ -9,6 +9,7 @@
 #include <net/if.h>
 
 #include "api/fabric.h"
+#include "api/info_offer.h"
 #include "link/handshake.h"
 #include "proto/engine.h"
 
@@ -20,6 +21,8 @@ struct tide_domain {
 	char interface[IF_NAMESIZE];
 	int family; /* of its addresses, or AF_UNSPEC for either */
 	uint64_t caps;
+	enum fi_threading threading;
+	int mr_mode;
 	bool connected;		/* it was opened for FI_EP_MSG */
 	bool virtual_addresses; /* FI_MR_VIRT_ADDR */
 	bool chooses_keys;	/* FI_MR_PROV_KEY */
@@ -29,6 +32,9 @@ struct tide_domain {
 
 int tide_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **fid,
 		     void *context);
+
+/* Makes hints that refer to an open domain describe it. False if it is not one that they fit. */
+bool tide_domain_narrow_hints(struct tide_hints *hints);
 
 static inline struct tide_domain *tide_domain_of(struct fid_domain *fid)
 {

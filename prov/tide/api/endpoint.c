@@ -1,5 +1,6 @@
 #include "api/endpoint.h"
 
+#include "api/alias.h"
 #include "api/av.h"
 #include "api/bindings.h"
 #include "api/cm.h"
@@ -21,6 +22,16 @@ static bool is_scalable(const struct tide_endpoint *endpoint)
 	return endpoint->context.fid.fid.fclass == FI_CLASS_SEP;
 }
 
+static struct tide_sender *own_sender(const struct tide_endpoint *endpoint)
+{
+	return endpoint->has_tx_contexts ? NULL : endpoint->senders;
+}
+
+static struct tide_receiver *own_receiver(const struct tide_endpoint *endpoint)
+{
+	return endpoint->has_rx_contexts ? NULL : endpoint->port.receivers;
+}
+
 static int bind_av(struct tide_endpoint *endpoint, struct tide_av *av)
 {
 	if (!av || endpoint->av || tide_endpoint_is_connected(endpoint))
@@ -32,13 +43,16 @@ static int bind_av(struct tide_endpoint *endpoint, struct tide_av *av)
 
 static int bind_srx(struct tide_endpoint *endpoint, struct tide_srx *srx)
 {
-	struct tide_receiver *receiver = endpoint->port.receivers;
+	struct tide_receiver *receiver = own_receiver(endpoint);
 
-	if (!srx || is_scalable(endpoint) || receiver->srx != endpoint->srxs)
+	if (!srx || !receiver || receiver->srx != endpoint->srxs)
 		return -FI_EINVAL;
+	if (endpoint->min_multi_recv_set)
+		srx->min_multi_recv = receiver->srx->min_multi_recv;
 	tide_srx_remove_receiver(receiver);
 	tide_srx_add_receiver(srx, receiver);
 	endpoint->context.options = srx;
+	tide_aliases_update(&endpoint->context);
 	return 0;
 }
 
@@ -58,9 +72,9 @@ static int bind_object(struct tide_endpoint *endpoint, struct fid *other, uint64
 	case FI_CLASS_MR:
 		return 0;
 	default:
-		if (is_scalable(endpoint))
+		if (!own_sender(endpoint) && !own_receiver(endpoint))
 			return -FI_EINVAL;
-		return tide_bind_reporting(domain, endpoint->senders, endpoint->port.receivers,
+		return tide_bind_reporting(domain, own_sender(endpoint), own_receiver(endpoint),
 					   other, flags);
 	}
 }
@@ -78,18 +92,29 @@ static int bind_endpoint(struct fid *fid, struct fid *other, uint64_t flags)
 	return ret;
 }
 
+/*
+ * An endpoint that is only the target of RMA needs no queue. Nor does one with FI_RMA_EVENT, whose
+ * regions may have the counters: fabtests' fi_rdm_multi_domain relies on that.
+ */
+int tide_check_reporting(const struct tide_sender *sender, uint64_t tx_caps,
+			 const struct tide_receiver *receiver, uint64_t rx_caps)
+{
+	if (sender && tx_caps & (FI_SEND | FI_READ | FI_WRITE) && !tide_sender_reports(sender))
+		return -FI_ENOCQ;
+	if (receiver && rx_caps & FI_RECV && !(rx_caps & FI_RMA_EVENT) &&
+	    !tide_receiver_reports(receiver) && !tide_receiver_reports(&receiver->srx->own))
+		return -FI_ENOCQ;
+	return 0;
+}
+
 static int check_bindings(struct tide_endpoint *endpoint)
 {
-	const struct tide_receiver *receiver = endpoint->port.receivers;
-
 	if (!endpoint->eq && endpoint->context.domain->eq)
 		tide_eq_share(&endpoint->eq, endpoint->context.domain->eq);
 	if (tide_endpoint_is_connected(endpoint) ? !endpoint->eq : !endpoint->av)
 		return tide_endpoint_is_connected(endpoint) ? -FI_ENOEQ : -FI_ENOAV;
-	if (is_scalable(endpoint) || tide_sender_reports(endpoint->senders) ||
-	    tide_receiver_reports(receiver) || tide_receiver_reports(&receiver->srx->own))
-		return 0;
-	return -FI_ENOCQ;
+	return tide_check_reporting(own_sender(endpoint), endpoint->tx_attr.caps,
+				    own_receiver(endpoint), endpoint->rx_attr.caps);
 }
 
 static int start(struct tide_endpoint *endpoint)
@@ -120,11 +145,12 @@ int tide_endpoint_enable(struct tide_endpoint *endpoint)
 	if (ret)
 		return ret;
 	endpoint->enabled = true;
-	if (!is_scalable(endpoint)) {
-		endpoint->context.sender = endpoint->senders;
+	endpoint->context.sender = own_sender(endpoint);
+	if (own_receiver(endpoint)) {
 		endpoint->context.srx = endpoint->port.receivers->srx;
 		tide_bind_context_counter(endpoint->port.receivers);
 	}
+	tide_aliases_update(&endpoint->context);
 	return 0;
 }
 
@@ -183,7 +209,8 @@ static int close_endpoint(struct fid *fid)
 	if (tide_domain_inherited(domain))
 		return 0;
 	tide_domain_lock(domain);
-	busy = endpoint->senders_open || endpoint->receivers_open;
+	busy = endpoint->senders_open || endpoint->receivers_open ||
+	       !tide_list_empty(&endpoint->context.aliases);
 	if (!busy)
 		dismantle(endpoint);
 	tide_domain_unlock(domain);
@@ -206,6 +233,18 @@ static TIDE_OPS(fi_ops, fid_ops) = {
 static size_t context_count(const struct tide_endpoint *endpoint, size_t asked)
 {
 	return is_scalable(endpoint) && asked && asked != FI_SHARED_CONTEXT ? asked : 1;
+}
+
+static void keep_attributes(struct tide_endpoint *endpoint, const struct tide_hints *asked)
+{
+	endpoint->has_tx_contexts =
+		is_scalable(endpoint) && asked->ep.tx_ctx_cnt != FI_SHARED_CONTEXT;
+	endpoint->has_rx_contexts =
+		is_scalable(endpoint) && asked->ep.rx_ctx_cnt != FI_SHARED_CONTEXT;
+	tide_offer_tx(&endpoint->tx_attr, &asked->tx);
+	tide_offer_rx(&endpoint->rx_attr, &asked->rx);
+	endpoint->tx_attr.caps = tide_common_caps(asked->info.caps, asked->tx.caps) & TIDE_CAPS_TX;
+	endpoint->rx_attr.caps = tide_common_caps(asked->info.caps, asked->rx.caps) & TIDE_CAPS_RX;
 }
 
 static int make_contexts(struct tide_endpoint *endpoint, const struct tide_hints *asked)
@@ -234,7 +273,7 @@ static int make_contexts(struct tide_endpoint *endpoint, const struct tide_hints
 		tide_srx_init(&endpoint->srxs[i], port->engine, directed);
 		tide_srx_add_receiver(&endpoint->srxs[i], &port->receivers[i]);
 	}
-	endpoint->context.options = is_scalable(endpoint) ? NULL : endpoint->srxs;
+	endpoint->context.options = endpoint->has_rx_contexts ? NULL : endpoint->srxs;
 	return 0;
 }
 
@@ -264,6 +303,8 @@ static int set_up(struct tide_endpoint *endpoint, const struct tide_hints *asked
 	if (!ret)
 		ret = tide_identity_init(&port->identity, &domain->engine.settings, connected,
 					 &key);
+	endpoint->usable_transports = port->identity.transports;
+	keep_attributes(endpoint, asked);
 	if (!ret)
 		ret = make_contexts(endpoint, asked);
 	if (ret || (connected && asked->info.handle))

@@ -29,6 +29,13 @@ struct tide_endpoint {
 	struct tide_srx *srxs; /* one for each receiver, unless a shared one is bound */
 	uint64_t senders_open; /* a bit for each context of a scalable endpoint */
 	uint64_t receivers_open;
+	/* A scalable endpoint has no contexts on a side that it shares, and serves that itself. */
+	bool has_tx_contexts;
+	bool has_rx_contexts;
+	struct fi_tx_attr tx_attr; /* what it was opened with, which its contexts inherit */
+	struct fi_rx_attr rx_attr;
+	unsigned usable_transports; /* whatever FI_OPT_SHARED_MEMORY_PERMITTED says */
+	bool min_multi_recv_set;
 	bool enabled;
 	bool notices;
 	struct tide_av *av;
@@ -44,6 +51,10 @@ int tide_endpoint_open_scalable(struct fid_domain *domain, struct fi_info *info,
 
 /* With the domain's lock held. Enabling twice is harmless. */
 int tide_endpoint_enable(struct tide_endpoint *endpoint);
+
+/* Gives -FI_ENOCQ if a side with those capabilities has nowhere to report. NULL is no side. */
+int tide_check_reporting(const struct tide_sender *sender, uint64_t tx_caps,
+			 const struct tide_receiver *receiver, uint64_t rx_caps);
 
 /* In scalable.c. */
 int tide_scalable_tx_open(struct fid_ep *scalable, int index, struct fi_tx_attr *attr,

@@ -134,7 +134,7 @@ static int notices(struct fid *fid, int enable, uint64_t flags)
 	if (!endpoint)
 		return -FI_EINVAL;
 	tide_domain_lock(endpoint->context.domain);
-	has_eq = endpoint->eq;
+	has_eq = endpoint->eq || (!endpoint->enabled && endpoint->context.domain->eq);
 	endpoint->notices = enable && has_eq;
 	if (endpoint->notices)
 		tide_reserve_expect_notices(endpoint->port.engine);

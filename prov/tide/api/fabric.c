@@ -62,6 +62,21 @@ static TIDE_OPS(fi_ops_fabric, ops) = {
 	.domain2 = open_domain_with_flags,
 };
 
+bool tide_fabric_narrow_hints(struct tide_hints *hints)
+{
+	struct fid_fabric *fid = hints->fabric.fabric;
+	const char *name;
+
+	if (!fid)
+		return true;
+	if (fid->fid.ops != fid_ops)
+		return false;
+	name = tide_fabric_of(fid)->name;
+	if (!hints->fabric.name)
+		hints->fabric.name = (char *) name;
+	return !name || !strcmp(name, hints->fabric.name);
+}
+
 int tide_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void *context)
 {
 	struct tide_fabric *fabric;
@@ -74,6 +89,9 @@ int tide_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void 
 	if (!fabric)
 		return -FI_ENOMEM;
 	fabric->fid = (struct fid_fabric){.fid = {FI_CLASS_FABRIC, context, fid_ops}, .ops = ops};
+	if (attr->name)
+		fabric->name = !strcmp(attr->name, TIDE_FABRIC_NAME) ? TIDE_FABRIC_NAME
+								     : TIDE_LOCAL_FABRIC_NAME;
 	fabric->version = attr->api_version;
 	fabric->generation = tide_process_generation();
 	pthread_mutex_init(&fabric->mutex, NULL);

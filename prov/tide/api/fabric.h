@@ -6,11 +6,13 @@
 #include <stdatomic.h>
 
 #include "api/fid.h"
+#include "api/info_offer.h"
 #include "util/list.h"
 #include "util/process.h"
 
 struct tide_fabric {
 	struct fid_fabric fid;
+	const char *name; /* NULL if it was opened without one */
 	uint32_t version; /* of the API, as the application asked for it */
 	unsigned generation;
 	atomic_size_t users;
@@ -20,6 +22,9 @@ struct tide_fabric {
 };
 
 int tide_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void *context);
+
+/* Makes hints that refer to an open fabric name it. False if it is not one that they fit. */
+bool tide_fabric_narrow_hints(struct tide_hints *hints);
 
 static inline struct tide_fabric *tide_fabric_of(struct fid_fabric *fid)
 {

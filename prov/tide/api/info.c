@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "api/domain.h"
 #include "api/info_offer.h"
 #include "transport/verbs.h"
 #include "util/log.h"
@@ -304,6 +305,8 @@ int tide_getinfo(uint32_t version, const char *node, const char *service, uint64
 		return -FI_ENODATA;
 
 	tide_hints_read(&asked, version, hints);
+	if (!tide_domain_narrow_hints(&asked) || !tide_fabric_narrow_hints(&asked))
+		return -FI_ENODATA;
 	type_count = fitting_types(&asked, types);
 	if (!type_count || !has_transport())
 		return -FI_ENODATA;

@@ -100,6 +100,13 @@ static size_t own_contexts(size_t count)
 	return count == FI_SHARED_CONTEXT ? 0 : count;
 }
 
+/* An order size of -1 asks for as much as there is. */
+static size_t bounded(size_t size)
+{
+	return size == SIZE_MAX ? 0 : size;
+}
+
+#define ORDER_HINT(member) ("ep_attr->" #member), bounded(hints->ep.member)
 #define HINT(attr, member) (#attr "_attr->" #member), hints->attr.member
 
 static bool numbers_fit(const struct tide_hints *hints, enum fi_ep_type type)
@@ -118,9 +125,9 @@ static bool numbers_fit(const struct tide_hints *hints, enum fi_ep_type type)
 		{HINT(rx, iov_limit), TIDE_IOV_MAX},
 		{HINT(ep, protocol_version), TIDE_PROTOCOL_VERSION},
 		{HINT(ep, max_msg_size), TIDE_MESSAGE_MAX},
-		{HINT(ep, max_order_raw_size), TIDE_MESSAGE_MAX},
-		{HINT(ep, max_order_war_size), TIDE_ATOMIC_MAX},
-		{HINT(ep, max_order_waw_size), TIDE_MESSAGE_MAX},
+		{ORDER_HINT(max_order_raw_size), TIDE_MESSAGE_MAX},
+		{ORDER_HINT(max_order_war_size), TIDE_ATOMIC_MAX},
+		{ORDER_HINT(max_order_waw_size), TIDE_MESSAGE_MAX},
 		{"ep_attr->tx_ctx_cnt", own_contexts(hints->ep.tx_ctx_cnt), contexts},
 		{"ep_attr->rx_ctx_cnt", own_contexts(hints->ep.rx_ctx_cnt), contexts},
 		{HINT(domain, threading), FI_THREAD_ENDPOINT},

@@ -57,6 +57,11 @@ static uint64_t complete_caps(uint64_t caps)
 	return caps | CAPS_ALWAYS;
 }
 
+uint64_t tide_common_caps(uint64_t whole, uint64_t part)
+{
+	return complete_caps(hinted_or(whole, part)) & complete_caps(hinted_or(part, whole));
+}
+
 static void offer_caps(struct fi_info *info, const struct tide_hints *hints, enum fi_ep_type type)
 {
 	uint64_t caps = complete_caps(
@@ -70,7 +75,7 @@ static void offer_caps(struct fi_info *info, const struct tide_hints *hints, enu
 	info->caps = caps | info->tx_attr->caps | info->rx_attr->caps | info->domain_attr->caps;
 }
 
-static void offer_tx(struct fi_tx_attr *attr, const struct fi_tx_attr *hint)
+void tide_offer_tx(struct fi_tx_attr *attr, const struct fi_tx_attr *hint)
 {
 	attr->op_flags = hint->op_flags;
 	attr->msg_order = TIDE_ORDER;
@@ -81,12 +86,18 @@ static void offer_tx(struct fi_tx_attr *attr, const struct fi_tx_attr *hint)
 	attr->tclass = hint->tclass;
 }
 
-static void offer_rx(struct fi_rx_attr *attr, const struct fi_rx_attr *hint)
+void tide_offer_rx(struct fi_rx_attr *attr, const struct fi_rx_attr *hint)
 {
 	attr->op_flags = hint->op_flags;
 	attr->msg_order = TIDE_ORDER;
 	attr->size = hinted_or(hint->size, TIDE_QUEUE_DEFAULT);
 	attr->iov_limit = TIDE_IOV_MAX;
+}
+
+/* An order that holds for the largest message holds for any size, which -1 stands for. */
+static size_t order_size(size_t hint, size_t limit)
+{
+	return hint == SIZE_MAX && limit == TIDE_MESSAGE_MAX ? SIZE_MAX : limit;
 }
 
 static void offer_ep(struct fi_ep_attr *attr, const struct fi_ep_attr *hint, enum fi_ep_type type)
@@ -95,9 +106,9 @@ static void offer_ep(struct fi_ep_attr *attr, const struct fi_ep_attr *hint, enu
 	attr->protocol = TIDE_PROTOCOL;
 	attr->protocol_version = TIDE_PROTOCOL_VERSION;
 	attr->max_msg_size = TIDE_MESSAGE_MAX;
-	attr->max_order_raw_size = TIDE_MESSAGE_MAX;
-	attr->max_order_war_size = TIDE_ATOMIC_MAX;
-	attr->max_order_waw_size = TIDE_MESSAGE_MAX;
+	attr->max_order_raw_size = order_size(hint->max_order_raw_size, TIDE_MESSAGE_MAX);
+	attr->max_order_war_size = order_size(hint->max_order_war_size, TIDE_ATOMIC_MAX);
+	attr->max_order_waw_size = order_size(hint->max_order_waw_size, TIDE_MESSAGE_MAX);
 	attr->mem_tag_format = hinted_or(hint->mem_tag_format, TAG_FORMAT_GENERIC);
 	attr->tx_ctx_cnt = hinted_or(hint->tx_ctx_cnt, 1);
 	attr->rx_ctx_cnt = hinted_or(hint->rx_ctx_cnt, 1);
@@ -112,6 +123,9 @@ static int mr_mode_for(const struct tide_hints *hints)
 {
 	int named = hints->domain.mr_mode & (TIDE_FI_MR_BASIC | TIDE_FI_MR_SCALABLE);
 
+	/* An open domain has its mode already. */
+	if (hints->domain.domain)
+		return hints->domain.mr_mode;
 	if (named == TIDE_FI_MR_BASIC || named == TIDE_FI_MR_SCALABLE)
 		return named;
 	/* fabtests' fi_multi_mr asks for this and allows the mode, yet uses keys of its own. */
@@ -131,6 +145,7 @@ static void offer_domain(struct fi_domain_attr *attr, const struct tide_hints *h
 		.max_err_cntr_value = UINT64_MAX,
 	};
 
+	attr->domain = hint->domain;
 	attr->threading = hint->threading ? hint->threading : FI_THREAD_SAFE;
 	attr->control_progress = hint->control_progress ? hint->control_progress : FI_PROGRESS_AUTO;
 	attr->data_progress =
@@ -173,11 +188,12 @@ struct fi_info *tide_offer(const struct tide_hints *hints, enum fi_ep_type type,
 		return NULL;
 	info->handle = hints->info.handle;
 	offer_caps(info, hints, type);
-	offer_tx(info->tx_attr, &hints->tx);
-	offer_rx(info->rx_attr, &hints->rx);
+	tide_offer_tx(info->tx_attr, &hints->tx);
+	tide_offer_rx(info->rx_attr, &hints->rx);
 	offer_ep(info->ep_attr, &hints->ep, type);
 	offer_domain(info->domain_attr, hints, type);
 
+	info->fabric_attr->fabric = hints->fabric.fabric;
 	info->fabric_attr->name = strdup(TIDE_FABRIC_NAME);
 	info->domain_attr->name = strdup(domain_name);
 	if (info->fabric_attr->name && info->domain_attr->name &&

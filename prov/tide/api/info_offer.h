@@ -4,13 +4,14 @@
 
 #include <string.h>
 
+#include "link/handshake.h"
 #include "proto/limits.h"
 #include "util/compat.h"
 
 #define TIDE_FABRIC_NAME "tide"
 #define TIDE_LOCAL_FABRIC_NAME "tide-local" /* of interfaces that other hosts cannot reach */
 #define TIDE_PROTOCOL (1U << 31 | 0x71deU)  /* the top bit marks a provider's own */
-#define TIDE_PROTOCOL_VERSION 1
+#define TIDE_PROTOCOL_VERSION TIDE_WIRE_VERSION
 
 static inline bool tide_is_fabric_name(const char *name)
 {
@@ -31,10 +32,10 @@ static inline bool tide_is_fabric_name(const char *name)
 	 FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT)
 #define TIDE_CAPS_DOMAIN (FI_LOCAL_COMM | FI_REMOTE_COMM | TIDE_FI_AV_USER_ID)
 
-#define TIDE_TX_OP_FLAGS                                                                           \
-	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE |                   \
-	 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_FENCE)
-#define TIDE_RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
+#define TIDE_COMPLETION_LEVELS                                                                     \
+	(FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
+#define TIDE_TX_OP_FLAGS (FI_COMPLETION | FI_INJECT | TIDE_COMPLETION_LEVELS | FI_FENCE)
+#define TIDE_RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV | TIDE_COMPLETION_LEVELS)
 
 #define TIDE_ORDER                                                                                 \
 	(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_RAS | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_WAS | \
@@ -66,8 +67,15 @@ bool tide_hints_fit(const struct tide_hints *hints, enum fi_ep_type type);
 /* Every capability that an endpoint of that type can have. */
 uint64_t tide_offer_caps(enum fi_ep_type type);
 
+/* What an object and a part of it both have, with modifiers spelled out. 0 defers to the other. */
+uint64_t tide_common_caps(uint64_t whole, uint64_t part);
+
 /* How many transmit or receive contexts it can have. */
 size_t tide_offer_contexts(enum fi_ep_type type);
+
+/* These fill in all of a context's attributes but its capabilities and mode. */
+void tide_offer_tx(struct fi_tx_attr *attr, const struct fi_tx_attr *hint);
+void tide_offer_rx(struct fi_rx_attr *attr, const struct fi_rx_attr *hint);
 
 /* The answer to hints that fit, still without addresses. NULL for lack of memory. */
 struct fi_info *tide_offer(const struct tide_hints *hints, enum fi_ep_type type,

@@ -58,11 +58,41 @@ static int bind_mr(struct fid *fid, struct fid *other, uint64_t flags)
 	return ret;
 }
 
+/* A raw key is the bytes of the ordinary one. */
+static int give_raw_key(const struct tide_mr *mr, const struct fi_mr_raw_attr *attr)
+{
+	size_t room;
+
+	if (!attr || !attr->key_size)
+		return -FI_EINVAL;
+	if (attr->flags)
+		return -FI_EBADFLAGS;
+	room = *attr->key_size;
+	*attr->key_size = sizeof(mr->region.key);
+	if (room < sizeof(mr->region.key))
+		return -FI_ETOOSMALL;
+	if (!attr->raw_key || !attr->base_addr)
+		return -FI_EINVAL;
+	memcpy(attr->raw_key, &mr->region.key, sizeof(mr->region.key));
+	*attr->base_addr = mr->region.first_address;
+	return 0;
+}
+
+int tide_mr_map_raw(const struct fi_mr_map_raw *map)
+{
+	if (!map || !map->raw_key || !map->key || map->key_size != sizeof(*map->key))
+		return -FI_EINVAL;
+	if (map->flags)
+		return -FI_EBADFLAGS;
+	memcpy(map->key, map->raw_key, sizeof(*map->key));
+	return 0;
+}
+
 /* A region is enabled from the start, and follows whatever is mapped at its addresses. */
 static int control(struct fid *fid, int command, void *argument)
 {
-	(void) fid;
-	(void) argument;
+	if (command == FI_GET_RAW_MR)
+		return give_raw_key(mr_of(fid), argument);
 	return command == FI_ENABLE || command == FI_REFRESH ? 0 : -FI_ENOSYS;
 }
 

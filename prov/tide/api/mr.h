@@ -6,4 +6,6 @@
 
 extern struct fi_ops_mr *tide_mr_ops;
 
+int tide_mr_map_raw(const struct fi_mr_map_raw *map);
+
 #endif

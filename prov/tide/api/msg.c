@@ -1,14 +1,15 @@
 /* Untagged and tagged sends and receives. An untagged message has the tag 0. */
 #include "api/context.h"
+#include "api/info_offer.h"
 #include "proto/plain.h"
 #include "proto/post.h"
 
 /* A send with any of these waits for something, and so needs an operation of its own. */
-#define COMPLETION_LEVELS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
-#define WAITS (COMPLETION_LEVELS | FI_FENCE)
+#define REMOTE_LEVELS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
+#define WAITS (REMOTE_LEVELS | FI_FENCE)
 
-/* Applications pass these on receives too, though they say nothing there. */
-#define RX_FLAGS (FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA)
+/* A completed receive meets every level, and applications pass FI_REMOTE_CQ_DATA here too. */
+#define RX_FLAGS (FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA | TIDE_COMPLETION_LEVELS)
 #define PROBE_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
 
 struct send {
@@ -59,7 +60,7 @@ TIDE_INLINE ssize_t send_buffer(struct fid_ep *fid, const void *bytes, size_t si
 	send.flags = tide_effective_flags(sender, send.flags) | FI_SEND;
 	/* Only a counter can show when an inject completes, so only then is that waited for. */
 	if (send.flags & TIDE_SILENT && tide_unlikely(sender->sends))
-		send.flags |= context->tx_flags & COMPLETION_LEVELS;
+		send.flags |= context->tx_flags & REMOTE_LEVELS;
 	tide_worker_enter(worker);
 	conn = tide_port_route_at_once(sender->port, send.dest);
 	if (tide_likely(conn && !(send.flags & WAITS) && tide_sender_has_room(sender, send.flags) &&

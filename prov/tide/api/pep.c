@@ -3,7 +3,9 @@
 #include "api/cm.h"
 #include "api/eq.h"
 #include "api/info.h"
+#include "api/option.h"
 #include "api/request.h"
+#include "transport/socket.h"
 
 struct tide_pep {
 	struct fid_pep fid;
@@ -12,6 +14,7 @@ struct tide_pep {
 	struct fi_info *info;
 	struct tide_eq *eq;
 	bool listening;
+	unsigned usable_transports;
 	struct tide_worker worker;
 	struct tide_identity identity;
 	struct tide_listener listener;
@@ -27,14 +30,35 @@ static const char *interface_of(const struct tide_pep *pep)
 	return pep->info->domain_attr ? pep->info->domain_attr->name : NULL;
 }
 
-static struct fi_info *describe_request(const struct tide_pep *pep, const struct tide_call *call)
+/*
+ * The address that a request came to. A local socket does not show which was dialled, so there it
+ * is the caller's own, if the passive endpoint listens on that.
+ */
+static struct tide_addr address_called(const struct tide_pep *pep, const struct tide_call *call)
+{
+	const struct tide_identity *identity = &pep->identity;
+	struct tide_addr ours = call->greeting.addresses[0], theirs;
+	bool listens = tide_addr_is_wildcard(&identity->bound) &&
+		       ours.family == identity->bound.family && !tide_addr_is_wildcard(&ours);
+
+	if (!call->unix_socket)
+		return tide_socket_ends(call->socket, &ours, &theirs) ? identity->addresses[0]
+								      : ours;
+	for (size_t i = 0; i < identity->address_count; i++)
+		listens |= tide_addr_same_ip(&ours, &identity->addresses[i]);
+	ours.port = identity->bound.port;
+	return listens ? ours : identity->addresses[0];
+}
+
+static struct fi_info *describe_request(const struct tide_pep *pep, const struct tide_call *call,
+					const struct tide_addr *called)
 {
 	struct fi_info info = *pep->info;
 	union tide_sockaddr ours, theirs;
 
 	info.addr_format = pep->identity.bound.family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
 	info.src_addr = &ours;
-	info.src_addrlen = tide_addr_to_sockaddr(pep->identity.addresses, &ours);
+	info.src_addrlen = tide_addr_to_sockaddr(called, &ours);
 	info.dest_addr = &theirs;
 	info.dest_addrlen = tide_addr_to_sockaddr(call->greeting.addresses, &theirs);
 	return fi_dupinfo(&info);
@@ -44,12 +68,14 @@ static void opened(struct tide_listener *listener, struct tide_call *call)
 {
 	struct tide_pep *pep = tide_container(listener, struct tide_pep, listener);
 	struct tide_event *event = tide_event_new_cm(&pep->fid.fid);
-	struct fi_info *info = event && !call->step.epoch ? describe_request(pep, call) : NULL;
+	struct tide_addr called = address_called(pep, call);
+	struct fi_info *info =
+		event && !call->step.epoch ? describe_request(pep, call, &called) : NULL;
 
 	tide_call_park(call);
 	if (info) {
 		tide_event_fill_cm(event, FI_CONNREQ, info, call->step.data, call->step.data_size);
-		info->handle = tide_request_create(pep->fabric, pep, call, pep->identity.addresses);
+		info->handle = tide_request_create(pep->fabric, pep, call, &called);
 	}
 	if (info && info->handle) {
 		tide_eq_post(pep->eq, event);
@@ -88,9 +114,15 @@ int tide_pep_listen(struct fid_pep *fid)
 
 int tide_pep_reject(struct fid_pep *fid, fid_t handle, const void *data, size_t size)
 {
-	if (!handle || !tide_cm_data_is_valid(data, size))
+	bool valid = data || !size;
+	int ret;
+
+	if (!handle)
 		return -FI_EINVAL;
-	return tide_request_reject(pep_of(&fid->fid)->fabric, handle, data, size);
+	/* The request ends whatever its data is (rule M2), and fi_cm(3) has long data cut short. */
+	ret = tide_request_reject(pep_of(&fid->fid)->fabric, handle, data,
+				  valid ? tide_min(size, TIDE_CM_DATA_MAX) : 0);
+	return valid ? ret : -FI_EINVAL;
 }
 
 int tide_pep_get_name(fid_t fid, void *name, size_t *size)
@@ -106,6 +138,18 @@ int tide_pep_set_name(fid_t fid, const struct tide_addr *addr)
 	tide_worker_control_enter(&pep->worker);
 	ret = pep->listening ? -FI_EOPBADSTATE
 			     : tide_listener_bind(&pep->listener, addr, interface_of(pep));
+	tide_worker_control_leave(&pep->worker);
+	return ret;
+}
+
+int tide_pep_permit_shm(fid_t fid, bool permitted)
+{
+	struct tide_pep *pep = pep_of(fid);
+	int ret;
+
+	tide_worker_control_enter(&pep->worker);
+	ret = pep->listening ? -FI_EOPBADSTATE
+			     : tide_permit_shm(&pep->identity, pep->usable_transports, permitted);
 	tide_worker_control_leave(&pep->worker);
 	return ret;
 }
@@ -188,6 +232,7 @@ static int set_up(struct tide_pep *pep, const struct fi_info *info, const struct
 		return -FI_ENOMEM;
 	if (!ret)
 		ret = tide_identity_init(&pep->identity, settings, true, &key);
+	pep->usable_transports = pep->identity.transports;
 	if (!ret)
 		ret = tide_info_source(asked, AF_UNSPEC, &source);
 	return ret ? ret : tide_listener_bind(&pep->listener, &source, interface_of(pep));

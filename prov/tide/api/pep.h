@@ -11,6 +11,7 @@ int tide_pep_listen(struct fid_pep *fid);
 int tide_pep_reject(struct fid_pep *fid, fid_t handle, const void *data, size_t size);
 int tide_pep_get_name(fid_t fid, void *name, size_t *size);
 int tide_pep_set_name(fid_t fid, const struct tide_addr *addr);
+int tide_pep_permit_shm(fid_t fid, bool permitted);
 
 /* Moves the address of one that is not listening to an active endpoint's new port. */
 int tide_pep_hand_over_address(struct tide_fabric *fabric, fid_t handle, struct tide_port *port);

@@ -98,6 +98,8 @@ int tide_request_adopt(struct tide_fabric *fabric, fid_t handle, struct tide_end
 	if (request && request->call && !request->endpoint) {
 		request->endpoint = endpoint;
 		endpoint->cm.partner = request->call->greeting.addresses[0];
+		if (request->call->step.transport == TIDE_SHM)
+			endpoint->usable_transports = 1U << TIDE_SHM;
 		ret = tide_identity_locate(&endpoint->port.identity, &request->called, NULL);
 	}
 	pthread_mutex_unlock(&fabric->mutex);

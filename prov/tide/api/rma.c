@@ -1,16 +1,29 @@
 /* Reads and writes of remote memory. */
 #include "api/context.h"
 
+/* The remote ranges may have more room than the local buffer needs, but not less. */
 static int check_spans(const struct fi_msg_rma *msg, size_t size)
 {
 	if (!msg->rma_iov_count || msg->rma_iov_count > TIDE_IOV_MAX || !msg->rma_iov)
 		return -FI_EINVAL;
-	for (size_t i = 0; i < msg->rma_iov_count; i++) {
-		if (msg->rma_iov[i].len > size)
-			return -FI_EINVAL;
-		size -= msg->rma_iov[i].len;
-	}
+	for (size_t i = 0; i < msg->rma_iov_count; i++)
+		size -= tide_min(size, msg->rma_iov[i].len);
 	return size ? -FI_EINVAL : 0;
+}
+
+/* Takes the first `size` bytes of the remote ranges, and returns how many ranges they touch. */
+static size_t fill_spans(struct tide_span *spans, const struct fi_rma_iov *ranges, size_t size)
+{
+	size_t count = 0;
+
+	do {
+		size_t length = tide_min(size, ranges[count].len);
+
+		spans[count] = (struct tide_span){ranges[count].addr, length, ranges[count].key};
+		size -= length;
+		count++;
+	} while (size);
+	return count;
 }
 
 static void describe(struct tide_op *op, const struct fi_msg_rma *msg,
@@ -24,10 +37,8 @@ static void describe(struct tide_op *op, const struct fi_msg_rma *msg,
 		op->frame.data = op->flags & FI_REMOTE_CQ_DATA ? msg->data : 0;
 		op->payload = *local;
 	}
-	op->frame.tag = msg->rma_iov_count; /* union tide_access_tag */
-	for (size_t i = 0; i < msg->rma_iov_count; i++)
-		op->spans[i] = (struct tide_span){msg->rma_iov[i].addr, msg->rma_iov[i].len,
-						  msg->rma_iov[i].key};
+	op->frame.tag =
+		fill_spans(op->spans, msg->rma_iov, local->size); /* union tide_access_tag */
 }
 
 /* `flags` have FI_READ or FI_WRITE. */

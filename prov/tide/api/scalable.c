@@ -1,4 +1,5 @@
 /* The transmit and receive contexts of a scalable endpoint. They share its links. */
+#include "api/alias.h"
 #include "api/bindings.h"
 #include "api/endpoint.h"
 #include "api/extension.h"
@@ -11,6 +12,7 @@ struct lane {
 	struct tide_receiver *receiver;
 	uint64_t *open;
 	uint64_t bit;
+	uint64_t caps; /* those that it was asked to have, of its endpoint's */
 };
 
 static struct lane *lane_of(struct fid *fid)
@@ -38,6 +40,10 @@ static int close_lane(struct fid *fid)
 	if (tide_domain_inherited(domain))
 		return 0;
 	tide_domain_lock(domain);
+	if (!tide_list_empty(&lane->context.aliases)) {
+		tide_domain_unlock(domain);
+		return -FI_EBUSY;
+	}
 	if (lane->sender) {
 		tide_unbind_sender(lane->sender);
 	} else {
@@ -66,12 +72,15 @@ static int bind_lane(struct fid *fid, struct fid *other, uint64_t flags)
 
 static int enable(struct lane *lane)
 {
-	int ret = tide_endpoint_enable(lane->context.endpoint);
+	int ret = tide_check_reporting(lane->sender, lane->caps, lane->receiver, lane->caps);
 
+	if (!ret)
+		ret = tide_endpoint_enable(lane->context.endpoint);
 	if (ret)
 		return ret;
 	lane->context.sender = lane->sender;
 	lane->context.srx = lane->context.options;
+	tide_aliases_update(&lane->context);
 	return 0;
 }
 
@@ -98,7 +107,7 @@ static int seat(struct lane *lane, struct tide_endpoint *endpoint, int index)
 {
 	bool transmits = lane->context.fid.fid.fclass == FI_CLASS_TX_CTX;
 
-	if (index < 0 ||
+	if (!(transmits ? endpoint->has_tx_contexts : endpoint->has_rx_contexts) || index < 0 ||
 	    (size_t) index >= (transmits ? endpoint->sender_count : endpoint->port.receiver_count))
 		return -FI_EINVAL;
 	lane->open = transmits ? &endpoint->senders_open : &endpoint->receivers_open;
@@ -109,8 +118,11 @@ static int seat(struct lane *lane, struct tide_endpoint *endpoint, int index)
 	lane->context.endpoint = endpoint;
 	if (transmits) {
 		lane->sender = &endpoint->senders[index];
+		lane->caps = endpoint->tx_attr.caps;
+		lane->sender->queue_size = endpoint->tx_attr.size;
 	} else {
 		lane->receiver = &endpoint->port.receivers[index];
+		lane->caps = endpoint->rx_attr.caps;
 		lane->context.options = lane->receiver->srx;
 	}
 	return 0;
@@ -130,6 +142,7 @@ static int open_lane(struct fid_ep *scalable, int index, struct fid header, stru
 	tide_context_init(&lane->context, parent->domain, header);
 	lane->context.tx_flags = parent->tx_flags;
 	lane->context.rx_flags = parent->rx_flags;
+	memcpy(lane->context.limits, parent->limits, sizeof(parent->limits));
 
 	tide_domain_lock(parent->domain);
 	ret = seat(lane, parent->endpoint, index);
@@ -141,6 +154,30 @@ static int open_lane(struct fid_ep *scalable, int index, struct fid header, stru
 	return ret;
 }
 
+/* Takes what a context can have of its own, and tells the caller all that it got. */
+static void settle_tx(struct lane *lane, struct fi_tx_attr *attr)
+{
+	struct fi_tx_attr given = lane->context.endpoint->tx_attr;
+	bool has_tclass = lane->context.domain->fabric->version >= FI_VERSION(1, 9);
+
+	lane->caps &= tide_common_caps(lane->caps, attr->caps);
+	lane->context.tx_flags = given.op_flags = attr->op_flags;
+	if (attr->size)
+		lane->sender->queue_size = given.size = tide_min(attr->size, TIDE_QUEUE_MAX);
+	memcpy(attr, &given, has_tclass ? sizeof(given) : offsetof(struct fi_tx_attr, tclass));
+}
+
+static void settle_rx(struct lane *lane, struct fi_rx_attr *attr)
+{
+	struct fi_rx_attr given = lane->context.endpoint->rx_attr;
+
+	lane->caps &= tide_common_caps(lane->caps, attr->caps);
+	lane->context.rx_flags = given.op_flags = attr->op_flags;
+	if (attr->size)
+		given.size = tide_min(attr->size, TIDE_QUEUE_MAX);
+	*attr = given;
+}
+
 int tide_scalable_tx_open(struct fid_ep *scalable, int index, struct fi_tx_attr *attr,
 			  struct fid_ep **fid, void *context)
 {
@@ -150,7 +187,7 @@ int tide_scalable_tx_open(struct fid_ep *scalable, int index, struct fi_tx_attr 
 				      (struct fid){FI_CLASS_TX_CTX, context, fid_ops}, fid);
 
 	if (!ret && attr)
-		tide_context_of(&(*fid)->fid)->tx_flags = attr->op_flags;
+		settle_tx(lane_of(&(*fid)->fid), attr);
 	return ret;
 }
 
@@ -163,6 +200,6 @@ int tide_scalable_rx_open(struct fid_ep *scalable, int index, struct fi_rx_attr 
 				      (struct fid){FI_CLASS_RX_CTX, context, fid_ops}, fid);
 
 	if (!ret && attr)
-		tide_context_of(&(*fid)->fid)->rx_flags = attr->op_flags;
+		settle_rx(lane_of(&(*fid)->fid), attr);
 	return ret;
 }

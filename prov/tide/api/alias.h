@@ -1,0 +1,13 @@
+/* fi_ep_alias: a second handle on an endpoint or a context, with default flags of its own. */
+#ifndef TIDE_API_ALIAS_H
+#define TIDE_API_ALIAS_H
+
+#include "api/context.h"
+
+/* The domain's lock is held, unless `base` is a shared receive context, which has no aliases. */
+int tide_alias_open(struct tide_context *base, const struct fi_alias *request);
+
+/* Passes a change of the origin's sender, srx or options on to its aliases, under the lock. */
+void tide_aliases_update(struct tide_context *origin);
+
+#endif
