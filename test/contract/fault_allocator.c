@@ -1,6 +1,7 @@
 /* The linker's --wrap puts these between the plugin's own objects and the C library. */
 #include "fault_allocator.h"
 
+#include <malloc.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -15,40 +16,47 @@ void __wrap_free(void *memory);
 
 struct allocator tide_test_allocator;
 
-static bool fails(void *caller)
+static bool fails(void *caller, size_t size)
 {
-	if (atomic_fetch_sub(&tide_test_allocator.countdown, 1) != 1 &&
-	    !tide_test_allocator.exhausted)
+	struct allocator *allocator = &tide_test_allocator;
+
+	if (atomic_fetch_sub(&allocator->countdown, 1) != 1 && !allocator->exhausted &&
+	    (!allocator->limited || (long) size <= allocator->room))
 		return false;
-	tide_test_allocator.failed_caller = caller;
+	allocator->failed_caller = caller;
 	return true;
 }
 
-static void *counted(void *memory)
+/* `blocks` is 1 for memory that has been allocated, and -1 for memory that is about to be freed. */
+static void *counted(void *memory, long blocks)
 {
-	tide_test_allocator.live += memory != NULL;
+	if (memory) {
+		tide_test_allocator.live += blocks;
+		tide_test_allocator.room -= blocks * (long) malloc_usable_size(memory);
+	}
 	return memory;
 }
 
 void *__wrap_malloc(size_t size)
 {
-	return fails(__builtin_return_address(0)) ? NULL : counted(__real_malloc(size));
+	return fails(__builtin_return_address(0), size) ? NULL : counted(__real_malloc(size), 1);
 }
 
 void *__wrap_calloc(size_t count, size_t size)
 {
-	return fails(__builtin_return_address(0)) ? NULL : counted(__real_calloc(count, size));
+	if (fails(__builtin_return_address(0), count * size))
+		return NULL;
+	return counted(__real_calloc(count, size), 1);
 }
 
 void *__wrap_realloc(void *memory, size_t size)
 {
-	if (fails(__builtin_return_address(0)))
+	if (fails(__builtin_return_address(0), size))
 		return NULL;
-	return memory ? __real_realloc(memory, size) : counted(__real_malloc(size));
+	return counted(__real_realloc(counted(memory, -1), size), 1);
 }
 
 void __wrap_free(void *memory)
 {
-	tide_test_allocator.live -= memory != NULL;
-	__real_free(memory);
+	__real_free(counted(memory, -1));
 }

@@ -10,6 +10,8 @@ struct allocator {
 	atomic_long countdown;	     /* the allocation that takes this to zero fails */
 	void *_Atomic failed_caller; /* null until then */
 	atomic_bool exhausted;	     /* every allocation fails */
+	atomic_bool limited;	     /* as under a real limit, only `room` can be had */
+	atomic_long room;	     /* bytes freed since then, less those allocated */
 	atomic_long live;
 };
 

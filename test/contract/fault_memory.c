@@ -38,7 +38,7 @@ TEST(no_memory, C1_a_flood_waits_and_can_be_drained_meanwhile)
 
 	flood_all(pair.peer, &flood);
 	expect_waiting(pair.self, flood.sent);
-	exhaust_memory(true);
+	limit_memory();
 	flood.limit = 100000;
 	flood_until_blocked(pair.peer, &flood);
 	for (uint64_t number = 0; number < flood.sent; number++)
@@ -71,7 +71,7 @@ TEST(no_memory, C1_messages_of_every_kind_can_be_received_meanwhile)
 	struct pair pair = pair_to_starve();
 	struct op *sends[45];
 
-	exhaust_memory(true);
+	limit_memory();
 	send_every_kind(pair.peer, sends, COUNT_OF(sends));
 	CHECK_TRUE(!sends[0]->done);
 	for (size_t i = 0; i < COUNT_OF(sends); i++)

@@ -50,6 +50,13 @@ long postpone_failure(void)
 void exhaust_memory(bool exhausted)
 {
 	allocator->exhausted = exhausted;
+	allocator->limited = false;
+}
+
+void limit_memory(void)
+{
+	allocator->room = 0;
+	allocator->limited = true;
 }
 
 bool allocation_failed(void)

@@ -49,6 +49,9 @@ long postpone_failure(void);
 /* After fail_allocation, makes every allocation in this process fail, or none. */
 void exhaust_memory(bool exhausted);
 
+/* Until exhaust_memory is called, the plugin gets no more memory than it frees. */
+void limit_memory(void);
+
 /* A call that meets the failure must say so and change nothing, so that it works the next time. */
 #define PERSIST(call) for (unsigned tries_ = 0; must_repeat(HERE, #call, (call), tries_); tries_++)
 bool must_repeat(struct site site, const char *call, ssize_t result, unsigned tries);
