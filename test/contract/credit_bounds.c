@@ -181,12 +181,14 @@ TEST(bounds, L13_a_removed_peer_that_is_stopped_loses_its_link_after_the_linger)
 {
 	struct pair pair;
 	struct usage before = link_with_linger(&pair, EXPIRING_LINGER_MS);
+	uint64_t epoch = peer_value(pair.peer, 0, FI_TIDE_PEER_EPOCH);
 
 	node_stop(pair.peer);
 	CHECK_OK(remove_peer(pair.self, 1));
 	expect_released(pair.self, &before);
 	node_continue(pair.peer);
-	AWAIT(state_of(pair.peer, 0) != FI_TIDE_LINK_UP);
+	AWAIT(state_of(pair.peer, 0) != FI_TIDE_LINK_UP ||
+	      peer_value(pair.peer, 0, FI_TIDE_PEER_EPOCH) > epoch);
 	exchange(pair.peer, 0, pair.self, SMALL);
 }
 

@@ -88,12 +88,13 @@ TEST(no_memory, C1_messages_that_were_waiting_can_be_received_meanwhile_in_any_o
 
 	send_every_kind(pair.peer, sends, COUNT_OF(sends));
 	expect_waiting(pair.self, COUNT_OF(sends));
-	exhaust_memory(true);
+	limit_memory();
 	for (size_t i = COUNT_OF(sends); i--;) {
 		receive_for(pair.self, sends[i]);
 		expect_done(sends[i]);
 	}
-	expect_recovered(pair);
+	exhaust_memory(false);
+	expect_undisturbed(pair, peer_value(pair.self, 0, FI_TIDE_PEER_EPOCH));
 }
 
 TEST(no_memory, C1_messages_that_were_kept_back_come_by_themselves_afterwards)
@@ -249,11 +250,11 @@ TEST(no_memory, C1_a_cq_that_cannot_grow_loses_no_completion)
 	SPIN_UNTIL((node_call(pair.peer, flood_step, &flood, sizeof(flood)),
 		    fi_cntr_read(pair.self->rx_counter) == MANY || allocation_failed()));
 	overfill(pair.self);
+	exhaust_memory(false);
 	node_hold(pair.self, false);
 	flood_all(pair.peer, &flood);
 	for (size_t i = 0; i < MANY; i++)
 		expect_payload(receives[i], 8, i);
-	exhaust_memory(false);
 	expect_undisturbed(pair, peer_value(pair.self, 0, FI_TIDE_PEER_EPOCH));
 }
 

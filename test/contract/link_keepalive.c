@@ -57,11 +57,21 @@ TEST(keepalive, L4_input_that_lies_unread_neither_hides_silence_nor_is_lost_to_i
 	node_kill(pair.peer);
 }
 
+/* Stops the peer, and matches a long message of its that has not been fetched. */
+static struct op *match_and_stop(struct pair pair)
+{
+	post_send(pair.peer, XFER(.size = LARGE));
+	AWAIT(peer_value(pair.self, 0, FI_TIDE_PEER_RX_UNEXPECTED));
+	exchange(pair.peer, 0, pair.self, SMALL);
+	node_stop(pair.peer);
+	return post_recv(pair.self, XFER(.size = LARGE));
+}
+
 TEST(keepalive, L4_silence_fails_every_kind_of_operation_as_a_reset)
 {
 	struct pair pair = (short_timeouts(), pair_up());
 	struct xfer small = {.size = 8, .flags = FI_DELIVERY_COMPLETE}, large = {.size = LARGE};
-	struct op *matched = stall_bulk_from(pair.peer, pair.self, 1);
+	struct op *matched = match_and_stop(pair);
 	struct op *ops[] = {matched, post_send(pair.self, small), post_write(pair.self, large),
 			    post_read(pair.self, large), post_fetch_add(pair.self, small)};
 	struct flood flood = {.size = 4 * KIB, .limit = UINT32_MAX};
