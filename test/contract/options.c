@@ -1,7 +1,7 @@
 /* Endpoint options, aliases, raw keys and the other control calls. */
 #include <poll.h>
 
-#include "fixture.h"
+#include "cm_fixture.h"
 
 /* libfabric 1.17's headers end before these. */
 enum {
@@ -79,6 +79,36 @@ TEST(options, shared_memory_can_be_forbidden_for_links_in_either_direction)
 	}
 	setting("FI_TIDE_TRANSPORTS", "shm");
 	CHECK_EQ(permit_shm(endpoint_on(node_open(CONFIG(.bare = true))), false), -FI_EOPNOTSUPP);
+}
+
+static bool maps_shared_memory_for(struct pair pair)
+{
+	size_t before = usage_of(NULL).mappings;
+
+	node_enable(pair.peer, pair.peer->ep);
+	cm_complete(pair);
+	exchange(pair.self, 0, pair.peer, SMALL);
+	return usage_of(NULL).mappings > before;
+}
+
+TEST(options, a_connections_path_is_settled_by_the_passive_endpoint)
+{
+	setting("FI_TIDE_TRANSPORTS", "shm,tcp");
+	for (unsigned way = 0; way < 2; way++) {
+		struct node *server = node_open(CM_SERVER);
+		bool permitted = way;
+		struct pair pair;
+
+		CHECK_OK(fi_passive_ep(server->fabric, server->info, &server->listener, NULL));
+		CHECK_OK(fi_setopt(&server->listener->fid, FI_OPT_ENDPOINT,
+				   OPT_SHARED_MEMORY_PERMITTED, &permitted, sizeof(permitted)));
+		CHECK_OK(fi_pep_bind(server->listener, &server->eq->fid, 0));
+		CHECK_OK(fi_listen(server->listener));
+		node_name(server, &server->listener->fid);
+		pair = cm_advance(node_open(CM_CLIENT), server, CM_REQUESTED);
+		CHECK_EQ(permit_shm(endpoint_on(server), false), permitted ? -FI_EOPNOTSUPP : 0);
+		CHECK_EQ(maps_shared_memory_for(pair), permitted);
+	}
 }
 
 TEST(controls, an_alias_has_its_own_flags_and_holds_its_endpoint)
