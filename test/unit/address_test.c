@@ -162,8 +162,7 @@ Test(netif, loopback_comes_last_and_ipv4_first_on_an_interface)
 	struct tide_netif *list;
 	int count;
 
-	unsetenv("FI_TIDE_IFACE");
-	count = tide_netif_list(&list);
+	count = tide_netif_list(&(struct tide_settings){0}, &list);
 	cr_assert_gt(count, 0);
 	cr_expect(tide_addr_is_loopback(&list[count - 1].addr));
 	for (int i = 1; i < count; i++) {
@@ -180,14 +179,14 @@ Test(netif, the_setting_allows_whole_names_only)
 	int count;
 
 	setenv("FI_TIDE_IFACE", "absent0, lo", 1);
-	count = tide_netif_list(&list);
+	count = tide_netif_list_all(&list);
 	cr_assert_gt(count, 0);
 	for (int i = 0; i < count; i++)
 		cr_expect_str_eq(list[i].name, "lo");
 	tide_free(list);
 
 	setenv("FI_TIDE_IFACE", "l,lo0", 1);
-	cr_expect_eq(tide_netif_list(&list), -FI_EINVAL);
+	cr_expect_eq(tide_netif_list_all(&list), -FI_EINVAL);
 	cr_expect_null(list);
 }
 

@@ -42,7 +42,7 @@ int tide_engine_open(struct tide_engine *engine, bool callers_serialised, bool a
 	tide_list_init(&engine->cqs);
 	tide_list_init(&engine->srxs);
 	tide_list_init(&engine->exposed);
-	tide_hub_init(&engine->hub, &engine->worker);
+	tide_hub_init(&engine->hub, &engine->worker, &engine->settings);
 	tide_timer_init(&engine->memory_check, tide_message_check_memory);
 	ret = tide_reserve_admits_unexpected(engine) && tide_reserve_regain_headroom(engine)
 		      ? tide_worker_open(&engine->worker, settings, callers_serialised, automatic)

@@ -5,9 +5,11 @@
 
 #define SPARE_STAGES 4
 
-void tide_hub_init(struct tide_hub *hub, struct tide_worker *worker)
+void tide_hub_init(struct tide_hub *hub, struct tide_worker *worker,
+		   const struct tide_settings *settings)
 {
 	hub->worker = worker;
+	hub->settings = settings;
 	hub->verbs = NULL;
 	tide_shm_hub_init(&hub->shm, worker);
 	tide_tcp_hub_init(&hub->tcp);

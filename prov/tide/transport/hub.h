@@ -8,6 +8,7 @@
 
 struct tide_hub {
 	struct tide_worker *worker;
+	const struct tide_settings *settings;
 	struct tide_shm_hub shm;
 	struct tide_tcp_hub tcp;
 	struct tide_verbs_hub *verbs; /* NULL while it is not in use */
@@ -15,7 +16,8 @@ struct tide_hub {
 	struct tide_pool stages;
 };
 
-void tide_hub_init(struct tide_hub *hub, struct tide_worker *worker);
+void tide_hub_init(struct tide_hub *hub, struct tide_worker *worker,
+		   const struct tide_settings *settings);
 
 /* Every channel has been closed. */
 void tide_hub_destroy(struct tide_hub *hub);

@@ -39,7 +39,8 @@ static int bind_best(struct tide_verbs *verbs, const struct tide_addr *preferred
 		     struct rdma_cm_id **id)
 {
 	struct tide_netif *netifs;
-	int count = tide_netif_list(&netifs), ret = count < 0 ? count : -ENODEV;
+	int count = tide_netif_list(verbs->hub->all->settings, &netifs),
+	    ret = count < 0 ? count : -ENODEV;
 
 	for (int pass = 0; pass < 2; pass++) {
 		for (int i = 0; i < count && ret; i++) {

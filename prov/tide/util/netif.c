@@ -167,29 +167,27 @@ static void assess(struct candidate *next, const struct candidate *previous, uns
 	next->netif.routable = !(next->drawbacks & ~(unsigned) NO_DEFAULT_ROUTE);
 }
 
-static int rank(const struct ifaddrs *entries, struct candidate *ranked)
+static int rank(const struct tide_settings *settings, const struct ifaddrs *entries,
+		struct candidate *ranked)
 {
-	struct tide_settings settings;
-	int count = tide_settings_read(&settings);
+	int count = 0;
 
-	if (count)
-		return count;
 	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
 		struct candidate *next = &ranked[count];
 
-		if (!describe(entry, &next->netif) || !allowed(&settings, &next->netif))
+		if (!describe(entry, &next->netif) || !allowed(settings, &next->netif))
 			continue;
 		assess(next, count ? next - 1 : NULL, entry->ifa_flags);
 		next->position = count++;
 	}
-	if (!count && *settings.iface)
+	if (!count && *settings->iface)
 		tide_alert("FI_TIDE_IFACE=%s names no interface that is up with an address",
-			   settings.iface);
+			   settings->iface);
 	qsort(ranked, (size_t) count, sizeof(*ranked), compare);
 	return count;
 }
 
-int tide_netif_list_all(struct tide_netif **list)
+static int list_allowed(const struct tide_settings *settings, struct tide_netif **list)
 {
 	struct candidate *ranked;
 	struct ifaddrs *entries;
@@ -206,7 +204,7 @@ int tide_netif_list_all(struct tide_netif **list)
 	if (ranked)
 		*list = tide_alloc(capacity * sizeof(**list));
 	if (*list) {
-		count = rank(entries, ranked);
+		count = rank(settings, entries, ranked);
 		for (int i = 0; i < count; i++)
 			(*list)[i] = ranked[i].netif;
 	}
@@ -219,9 +217,18 @@ int tide_netif_list_all(struct tide_netif **list)
 	return count;
 }
 
-int tide_netif_list(struct tide_netif **list)
+int tide_netif_list_all(struct tide_netif **list)
 {
-	int count = tide_netif_list_all(list), kept = 0;
+	struct tide_settings settings;
+	int ret = tide_settings_read(&settings);
+
+	*list = NULL;
+	return ret ? ret : list_allowed(&settings, list);
+}
+
+int tide_netif_list(const struct tide_settings *settings, struct tide_netif **list)
+{
+	int count = list_allowed(settings, list), kept = 0;
 
 	assert(count <= 0 || *list);
 	for (int i = 0; i < count; i++) {

@@ -5,6 +5,7 @@
 #include <net/if.h>
 
 #include "util/address.h"
+#include "util/settings.h"
 
 /* One address of one interface. */
 struct tide_netif {
@@ -22,8 +23,11 @@ struct tide_netif {
  */
 int tide_netif_list_all(struct tide_netif **list);
 
-/* The same without link-local addresses, whose scope means nothing to another host. */
-int tide_netif_list(struct tide_netif **list);
+/*
+ * The same without link-local addresses, whose scope means nothing to another host. The service
+ * thread calls this, so it takes settings that were read before: getenv races with setenv.
+ */
+int tide_netif_list(const struct tide_settings *settings, struct tide_netif **list);
 
 /* Whether `name` is its interface, its alias or its address, such as fe80::1%eth0. */
 bool tide_netif_matches(const struct tide_netif *netif, const char *name);
