@@ -1,8 +1,8 @@
 /* A3 and A4: whom a receive takes messages from, and which source its completion names. */
 #include <string.h>
 
+#include "compat/ofi.h"
 #include "fixture.h"
-#include "util/compat.h"
 
 /* The source that a message from that node is reported with. It must know `self` as index 0. */
 static fi_addr_t source_of(struct node *self, struct node *sender)

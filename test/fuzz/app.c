@@ -8,7 +8,7 @@
 
 #include "fuzz/host.h"
 #include "fuzz/objects.h"
-#include "proto/limits.h"
+#include "proto/core/limits.h"
 
 #define OPERATIONS_MAX 64
 #define BUFFER_MAX (192 * TIDE_KIB)

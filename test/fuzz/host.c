@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include "fuzz/input.h"
+#include "progress/service.h"
 #include "transport/socket.h"
 #include "util/clock.h"
 #include "util/process.h"
 #include "util/random.h"
-#include "util/service.h"
 
 #define PORT 7000
 

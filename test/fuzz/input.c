@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "proto/limits.h"
+#include "proto/core/limits.h"
 #include "transport/frame.h"
 
 #define FIRST_TINY 0x80

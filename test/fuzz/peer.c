@@ -5,7 +5,7 @@
 #include "fuzz/host.h"
 #include "link/credit.h"
 #include "link/handshake.h"
-#include "proto/region.h"
+#include "proto/core/mr.h"
 #include "transport/frame.h"
 
 #define INCARNATION 0x80

@@ -1,8 +1,8 @@
 /* The test is the other provider here, and does what fi_peer(3) allows but shm never does. */
 #include <pthread.h>
 
+#include "compat/ofi_peer.h"
 #include "owner.h"
-#include "util/compat_peer.h"
 
 #define MESSAGES 2000
 

@@ -2,7 +2,7 @@
 #include <criterion/criterion.h>
 #include <stdlib.h>
 
-#include "util/compat.h"
+#include "compat/ofi.h"
 #include "util/memory.h"
 #include "util/netif.h"
 #include "util/settings.h"

@@ -7,8 +7,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "proto/arithmetic.h"
-#include "util/compat.h"
+#include "compat/ofi.h"
+#include "proto/rma/arithmetic.h"
 
 __extension__ typedef __int128 int128_t;
 __extension__ typedef unsigned __int128 uint128_t;

@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "transport/ring_writer.h"
+#include "transport/shm/ring_writer.h"
 
 TestSuite(bell, .timeout = 60);
 

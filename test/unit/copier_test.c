@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "dice.h"
-#include "transport/copier.h"
+#include "transport/shm/copier.h"
 
 TestSuite(copier, .timeout = 60);
 

@@ -1,9 +1,9 @@
 /* The frames' bytes, and the inbox that cuts a stream into frames. */
 #include <criterion/criterion.h>
 
-#include "proto/arithmetic.h"
-#include "proto/region.h"
-#include "transport/inbox.h"
+#include "proto/core/mr.h"
+#include "proto/rma/arithmetic.h"
+#include "transport/stream/inbox.h"
 #include "unit/golden.h"
 
 #define EPOCH 0xe7

@@ -4,7 +4,7 @@
 
 #include "dice.h"
 #include "transport/frame.h"
-#include "transport/outbox.h"
+#include "transport/stream/outbox.h"
 
 TestSuite(outbox, .timeout = 60);
 

@@ -2,8 +2,8 @@
 #include <criterion/criterion.h>
 
 #include "dice.h"
-#include "transport/ring_reader.h"
-#include "transport/ring_writer.h"
+#include "transport/shm/ring_reader.h"
+#include "transport/shm/ring_writer.h"
 
 TestSuite(ring, .timeout = 60);
 

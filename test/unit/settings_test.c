@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "util/compat.h"
+#include "compat/ofi.h"
 #include "util/settings.h"
 #include "util/settings_parse.h"
 

@@ -1,8 +1,8 @@
 /* The heap of timers against an array of times. */
 #include <criterion/criterion.h>
 
+#include "progress/timer.h"
 #include "unit/dice.h"
-#include "util/timer.h"
 
 #define ALARMS 64
 

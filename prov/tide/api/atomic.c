@@ -1,7 +1,7 @@
 #include "api/atomic.h"
 
 #include "api/context.h"
-#include "proto/arithmetic.h"
+#include "proto/rma/arithmetic.h"
 
 struct vector {
 	const struct fi_ioc *parts;

@@ -2,7 +2,7 @@
 #ifndef TIDE_API_ATOMIC_H
 #define TIDE_API_ATOMIC_H
 
-#include "util/compat.h"
+#include "compat/ofi.h"
 
 extern struct fi_ops_atomic *tide_atomic_ops;
 

@@ -4,7 +4,7 @@
 
 #include "api/av_ref.h"
 #include "api/domain.h"
-#include "proto/table.h"
+#include "proto/core/av.h"
 
 struct tide_av {
 	struct fid_av fid;

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "api/av.h"
-#include "proto/peer.h"
+#include "proto/core/peer.h"
 
 /* One call's results. Each address succeeds or fails by itself. */
 struct insertion {

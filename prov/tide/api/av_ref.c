@@ -2,7 +2,7 @@
 
 #include <stdatomic.h>
 
-#include "proto/reserve.h"
+#include "proto/core/reserve.h"
 
 struct tide_av_ref {
 	struct tide_hash_node node;

@@ -8,7 +8,7 @@
 #ifndef TIDE_API_AV_REF_H
 #define TIDE_API_AV_REF_H
 
-#include "util/compat.h"
+#include "compat/ofi.h"
 #include "util/hash.h"
 
 struct tide_av_ref;

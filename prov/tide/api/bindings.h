@@ -3,7 +3,7 @@
 #define TIDE_API_BINDINGS_H
 
 #include "api/domain.h"
-#include "proto/op.h"
+#include "proto/core/op.h"
 
 /* `sender` or `receiver` is NULL for an object that has no such side. A failure binds nothing. */
 int tide_bind_reporting(struct tide_domain *domain, struct tide_sender *sender,

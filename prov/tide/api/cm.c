@@ -3,7 +3,7 @@
 #include "api/eq.h"
 #include "api/pep.h"
 #include "api/request.h"
-#include "proto/answer.h"
+#include "proto/cm/accept.h"
 
 _Static_assert(TIDE_CM_DATA_MAX == TIDE_HANDSHAKE_DATA_MAX, "a handshake carries the data");
 

@@ -2,7 +2,7 @@
 #ifndef TIDE_API_CM_H
 #define TIDE_API_CM_H
 
-#include "api/endpoint.h"
+#include "api/ep.h"
 
 extern struct fi_ops_cm *tide_cm_ops;
 

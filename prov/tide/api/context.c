@@ -3,7 +3,7 @@
 #include "api/alias.h"
 #include "api/atomic.h"
 #include "api/cm.h"
-#include "api/endpoint.h"
+#include "api/ep.h"
 #include "api/info_offer.h"
 #include "api/option.h"
 

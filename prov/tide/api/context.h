@@ -6,7 +6,7 @@
 #define TIDE_API_CONTEXT_H
 
 #include "api/domain.h"
-#include "proto/op.h"
+#include "proto/core/op.h"
 
 /* The options from FI_OPT_MAX_MSG_SIZE to FI_OPT_INJECT_ATOMIC_SIZE. */
 #define TIDE_LIMITS (TIDE_FI_OPT_INJECT_ATOMIC_SIZE - TIDE_FI_OPT_MAX_MSG_SIZE + 1)

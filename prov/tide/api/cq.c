@@ -1,6 +1,6 @@
 #include "api/cq.h"
 
-#include "proto/srx.h"
+#include "proto/core/srx.h"
 
 /* A caller that always finds completions waiting must still take input now and then. */
 #define READS_PER_PROGRESS 16

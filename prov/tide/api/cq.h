@@ -3,7 +3,7 @@
 #define TIDE_API_CQ_H
 
 #include "api/domain.h"
-#include "proto/cq.h"
+#include "proto/core/cq.h"
 
 int tide_fid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **fid,
 		     void *context);

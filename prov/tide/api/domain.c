@@ -5,11 +5,11 @@
 #include "api/atomic.h"
 #include "api/av.h"
 #include "api/cq.h"
-#include "api/endpoint.h"
+#include "api/ep.h"
 #include "api/eq.h"
 #include "api/info.h"
 #include "api/mr.h"
-#include "api/shared.h"
+#include "api/shared_ctx.h"
 #include "util/log.h"
 
 static int close_domain(struct fid *fid)

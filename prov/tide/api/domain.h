@@ -11,7 +11,7 @@
 #include "api/fabric.h"
 #include "api/info_offer.h"
 #include "link/handshake.h"
-#include "proto/engine.h"
+#include "proto/core/worker.h"
 
 struct tide_domain {
 	struct fid_domain fid;

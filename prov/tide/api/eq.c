@@ -5,7 +5,7 @@
 
 #include <rdma/fi_ext_tide.h>
 
-#include "proto/limits.h"
+#include "proto/core/limits.h"
 #include "util/buffer.h"
 #include "util/clock.h"
 #include "util/memory.h"

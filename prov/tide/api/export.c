@@ -1,7 +1,7 @@
 /* A shared receive context and a completion queue, as objects that another provider imports. */
 #include "api/cq.h"
 #include "api/extension.h"
-#include "proto/foreign.h"
+#include "proto/rx/peer_prov.h"
 #include "util/log.h"
 
 struct tide_export {

@@ -1,7 +1,7 @@
 #include "api/extension.h"
 
-#include "proto/foreign.h"
-#include "proto/purge.h"
+#include "proto/purge/purge.h"
+#include "proto/rx/peer_prov.h"
 
 /* The first that was released. A field added later is written only for callers that have it. */
 #define OLDEST_REVISION 2

@@ -4,7 +4,7 @@
 
 #include <rdma/fi_ext_tide.h>
 
-#include "api/endpoint.h"
+#include "api/ep.h"
 
 /* fi_open_ops, for every object that the extension's calls take. */
 int tide_extension_open(struct fid *fid, const char *name, uint64_t flags, void **ops,

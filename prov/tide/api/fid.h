@@ -3,7 +3,7 @@
 #define TIDE_API_FID_H
 
 #include "api/ops.h"
-#include "util/compat.h"
+#include "compat/ofi.h"
 
 /* Whether queues and counters can be waited on in that way. */
 int tide_wait_obj_check(enum fi_wait_obj wait_obj);

@@ -5,7 +5,7 @@
 
 #include "api/domain.h"
 #include "api/info_offer.h"
-#include "transport/verbs.h"
+#include "transport/verbs/verbs.h"
 #include "util/log.h"
 #include "util/memory.h"
 #include "util/netif.h"

@@ -4,9 +4,9 @@
 
 #include <string.h>
 
+#include "compat/ofi.h"
 #include "link/handshake.h"
-#include "proto/limits.h"
-#include "util/compat.h"
+#include "proto/core/limits.h"
 
 #define TIDE_FABRIC_NAME "tide"
 #define TIDE_LOCAL_FABRIC_NAME "tide-local" /* of interfaces that other hosts cannot reach */

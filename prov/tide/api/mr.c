@@ -2,7 +2,7 @@
 
 #include "api/bindings.h"
 #include "api/cq.h"
-#include "proto/region.h"
+#include "proto/core/mr.h"
 #include "util/log.h"
 #include "util/random.h"
 

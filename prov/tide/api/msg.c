@@ -1,8 +1,8 @@
 /* Untagged and tagged sends and receives. An untagged message has the tag 0. */
 #include "api/context.h"
 #include "api/info_offer.h"
-#include "proto/plain.h"
-#include "proto/post.h"
+#include "proto/rx/fastpath.h"
+#include "proto/rx/post.h"
 
 /* A send with any of these waits for something, and so needs an operation of its own. */
 #define REMOTE_LEVELS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "util/compat.h"
+#include "compat/ofi.h"
 
 /*
  * One function serves slots of any signature, since those of future slots cannot be known. On Linux

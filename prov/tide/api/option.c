@@ -1,8 +1,8 @@
 #include "api/option.h"
 
-#include "api/endpoint.h"
+#include "api/ep.h"
 #include "api/pep.h"
-#include "proto/limits.h"
+#include "proto/core/limits.h"
 
 #define LIMIT(name) ((name) -TIDE_FI_OPT_MAX_MSG_SIZE)
 

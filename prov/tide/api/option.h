@@ -3,7 +3,7 @@
 #define TIDE_API_OPTION_H
 
 #include "api/context.h"
-#include "proto/identity.h"
+#include "proto/cm/identity.h"
 
 int tide_option_get(fid_t fid, int level, int name, void *value, size_t *size);
 int tide_option_set(fid_t fid, int level, int name, const void *value, size_t size);

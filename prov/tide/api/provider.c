@@ -1,8 +1,8 @@
 /* The plugin's entry point. */
 #include "api/fabric.h"
 #include "api/info.h"
+#include "progress/service.h"
 #include "util/log.h"
-#include "util/service.h"
 #include "util/settings.h"
 
 struct fi_provider tide_provider = {

@@ -5,7 +5,7 @@
 #ifndef TIDE_API_REQUEST_H
 #define TIDE_API_REQUEST_H
 
-#include "api/endpoint.h"
+#include "api/ep.h"
 
 struct tide_pep;
 

@@ -1,10 +1,10 @@
 /* The transmit and receive contexts of a scalable endpoint. They share its links. */
 #include "api/alias.h"
 #include "api/bindings.h"
-#include "api/endpoint.h"
+#include "api/ep.h"
 #include "api/extension.h"
 #include "api/info_offer.h"
-#include "proto/inflow.h"
+#include "proto/core/xfer.h"
 
 struct lane {
 	struct tide_context context;

@@ -2,8 +2,8 @@
 #include <rdma/fi_ext_tide.h>
 
 #include "api/extension.h"
-#include "proto/foreign.h"
-#include "proto/inflow.h"
+#include "proto/core/xfer.h"
+#include "proto/rx/peer_prov.h"
 
 struct snapshot {
 	struct fid fid;

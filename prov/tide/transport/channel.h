@@ -7,10 +7,10 @@
 #ifndef TIDE_TRANSPORT_CHANNEL_H
 #define TIDE_TRANSPORT_CHANNEL_H
 
-#include "transport/ring_reader.h"
-#include "transport/ring_writer.h"
+#include "progress/progress.h"
+#include "transport/shm/ring_reader.h"
+#include "transport/shm/ring_writer.h"
 #include "util/settings.h"
-#include "util/worker.h"
 
 /* From one ring in one pass, to be fair to the others. */
 #define TIDE_RUN_MAX 64U

@@ -8,9 +8,9 @@
 #ifndef TIDE_TRANSPORT_PATH_H
 #define TIDE_TRANSPORT_PATH_H
 
-#include "transport/hub.h"
+#include "transport/iface.h"
 #include "transport/socket.h"
-#include "transport/verbs.h"
+#include "transport/verbs/verbs.h"
 
 #define TIDE_PATH_INFO_SIZE 64
 

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "util/compat.h"
+#include "compat/ofi.h"
 #include "util/log.h"
 
 #define DIGITS "0123456789"

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "util/compat.h"
+#include "compat/ofi.h"
 #include "util/log.h"
 #include "util/memory.h"
 #include "util/settings.h"

@@ -7,7 +7,7 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "util/compat.h"
+#include "compat/ofi.h"
 #include "util/log.h"
 #include "util/settings_parse.h"
 

@@ -1,0 +1,370 @@
+#include "api/ep.h"
+
+#include "api/alias.h"
+#include "api/av.h"
+#include "api/bindings.h"
+#include "api/cm.h"
+#include "api/eq.h"
+#include "api/extension.h"
+#include "api/info.h"
+#include "api/pep.h"
+#include "api/request.h"
+#include "api/shared_ctx.h"
+#include "progress/service.h"
+
+static struct tide_endpoint *endpoint_of(struct fid *fid)
+{
+	return tide_container(fid, struct tide_endpoint, context.fid.fid);
+}
+
+static bool is_scalable(const struct tide_endpoint *endpoint)
+{
+	return endpoint->context.fid.fid.fclass == FI_CLASS_SEP;
+}
+
+static struct tide_sender *own_sender(const struct tide_endpoint *endpoint)
+{
+	return endpoint->has_tx_contexts ? NULL : endpoint->senders;
+}
+
+static struct tide_receiver *own_receiver(const struct tide_endpoint *endpoint)
+{
+	return endpoint->has_rx_contexts ? NULL : endpoint->port.receivers;
+}
+
+static int bind_av(struct tide_endpoint *endpoint, struct tide_av *av)
+{
+	if (!av || endpoint->av || tide_endpoint_is_connected(endpoint))
+		return -FI_EINVAL;
+	endpoint->av = av;
+	av->users++;
+	return 0;
+}
+
+static int bind_srx(struct tide_endpoint *endpoint, struct tide_srx *srx)
+{
+	struct tide_receiver *receiver = own_receiver(endpoint);
+
+	if (!srx || !receiver || receiver->srx != endpoint->srxs)
+		return -FI_EINVAL;
+	if (endpoint->min_multi_recv_set)
+		srx->min_multi_recv = receiver->srx->min_multi_recv;
+	tide_srx_remove_receiver(receiver);
+	tide_srx_add_receiver(srx, receiver);
+	endpoint->context.options = srx;
+	tide_aliases_update(&endpoint->context);
+	return 0;
+}
+
+static int bind_object(struct tide_endpoint *endpoint, struct fid *other, uint64_t flags)
+{
+	struct tide_domain *domain = endpoint->context.domain;
+
+	switch (other->fclass) {
+	case FI_CLASS_AV:
+		return bind_av(endpoint, tide_av_in(domain, other));
+	case FI_CLASS_EQ:
+		return tide_eq_bind(&endpoint->eq, other);
+	case FI_CLASS_SRX_CTX:
+		return bind_srx(endpoint, tide_shared_rx_in(domain, other));
+	case FI_CLASS_STX_CTX:
+		return tide_stx_bind(&endpoint->stx, domain, other);
+	case FI_CLASS_MR:
+		return 0;
+	default:
+		if (!own_sender(endpoint) && !own_receiver(endpoint))
+			return -FI_EINVAL;
+		return tide_bind_reporting(domain, own_sender(endpoint), own_receiver(endpoint),
+					   other, flags);
+	}
+}
+
+static int bind_endpoint(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct tide_endpoint *endpoint = endpoint_of(fid);
+	int ret;
+
+	if (!other)
+		return -FI_EINVAL;
+	tide_domain_lock(endpoint->context.domain);
+	ret = endpoint->enabled ? -FI_EOPBADSTATE : bind_object(endpoint, other, flags);
+	tide_domain_unlock(endpoint->context.domain);
+	return ret;
+}
+
+/*
+ * An endpoint that is only the target of RMA needs no queue. Nor does one with FI_RMA_EVENT, whose
+ * regions may have the counters: fabtests' fi_rdm_multi_domain relies on that.
+ */
+int tide_check_reporting(const struct tide_sender *sender, uint64_t tx_caps,
+			 const struct tide_receiver *receiver, uint64_t rx_caps)
+{
+	if (sender && tx_caps & (FI_SEND | FI_READ | FI_WRITE) && !tide_sender_reports(sender))
+		return -FI_ENOCQ;
+	if (receiver && rx_caps & FI_RECV && !(rx_caps & FI_RMA_EVENT) &&
+	    !tide_receiver_reports(receiver) && !tide_receiver_reports(&receiver->srx->own))
+		return -FI_ENOCQ;
+	return 0;
+}
+
+static int check_bindings(struct tide_endpoint *endpoint)
+{
+	if (!endpoint->eq && endpoint->context.domain->eq)
+		tide_eq_share(&endpoint->eq, endpoint->context.domain->eq);
+	if (tide_endpoint_is_connected(endpoint) ? !endpoint->eq : !endpoint->av)
+		return tide_endpoint_is_connected(endpoint) ? -FI_ENOEQ : -FI_ENOAV;
+	return tide_check_reporting(own_sender(endpoint), endpoint->tx_attr.caps,
+				    own_receiver(endpoint), endpoint->rx_attr.caps);
+}
+
+static int start(struct tide_endpoint *endpoint)
+{
+	struct tide_port *port = &endpoint->port;
+
+	if (tide_endpoint_is_connected(endpoint))
+		return tide_service_start(&port->engine->worker);
+	port->table = &endpoint->av->table;
+	for (size_t i = 0; i < port->receiver_count; i++) {
+		int ret = tide_srx_use_table(port->receivers[i].srx, port->table);
+
+		if (ret)
+			return ret;
+	}
+	return tide_listener_start(&port->listener);
+}
+
+int tide_endpoint_enable(struct tide_endpoint *endpoint)
+{
+	int ret;
+
+	if (endpoint->enabled)
+		return 0;
+	ret = check_bindings(endpoint);
+	if (!ret)
+		ret = start(endpoint);
+	if (ret)
+		return ret;
+	endpoint->enabled = true;
+	endpoint->context.sender = own_sender(endpoint);
+	if (own_receiver(endpoint)) {
+		endpoint->context.srx = endpoint->port.receivers->srx;
+		tide_bind_context_counter(endpoint->port.receivers);
+	}
+	tide_aliases_update(&endpoint->context);
+	return 0;
+}
+
+static int control(struct fid *fid, int command, void *argument)
+{
+	struct tide_endpoint *endpoint = endpoint_of(fid);
+	int ret;
+
+	tide_domain_lock(endpoint->context.domain);
+	ret = command == FI_ENABLE ? tide_endpoint_enable(endpoint)
+				   : tide_context_control(&endpoint->context, command, argument);
+	tide_domain_unlock(endpoint->context.domain);
+	return ret;
+}
+
+/* Nothing completes once the close has begun, but for receives that belong to a shared context. */
+static void dismantle(struct tide_endpoint *endpoint)
+{
+	struct tide_port *port = &endpoint->port;
+
+	endpoint->notices = false;
+	endpoint->cm.state = TIDE_CM_ENDED;
+	for (size_t i = 0; i < port->receiver_count; i++) {
+		if (port->receivers[i].srx == &endpoint->srxs[i])
+			tide_unbind_receiver(&port->receivers[i]);
+	}
+	tide_port_close(port);
+	for (size_t i = 0; i < port->receiver_count; i++) {
+		tide_srx_remove_receiver(&port->receivers[i]);
+		tide_unbind_receiver(&port->receivers[i]);
+		tide_srx_destroy(&endpoint->srxs[i]);
+	}
+	for (size_t i = 0; i < endpoint->sender_count; i++)
+		tide_unbind_sender(&endpoint->senders[i]);
+	if (endpoint->av)
+		endpoint->av->users--;
+	tide_stx_unbind(&endpoint->stx);
+}
+
+static void free_endpoint(struct tide_endpoint *endpoint)
+{
+	tide_free(endpoint->cm.first_event);
+	tide_free(endpoint->cm.last_event);
+	tide_free(endpoint->srxs);
+	tide_free(endpoint->port.receivers);
+	tide_free(endpoint->senders);
+	tide_domain_free_object(endpoint->context.domain, endpoint);
+}
+
+static int close_endpoint(struct fid *fid)
+{
+	struct tide_endpoint *endpoint = endpoint_of(fid);
+	struct tide_domain *domain = endpoint->context.domain;
+	bool busy;
+
+	if (tide_domain_inherited(domain))
+		return 0;
+	tide_domain_lock(domain);
+	busy = endpoint->senders_open || endpoint->receivers_open ||
+	       !tide_list_empty(&endpoint->context.aliases);
+	if (!busy)
+		dismantle(endpoint);
+	tide_domain_unlock(domain);
+	if (busy)
+		return -FI_EBUSY;
+	if (tide_endpoint_is_connected(endpoint))
+		tide_request_reject_for(domain->fabric, endpoint);
+	tide_eq_unbind(&endpoint->eq, fid);
+	free_endpoint(endpoint);
+	return 0;
+}
+
+static TIDE_OPS(fi_ops, fid_ops) = {
+	.close = close_endpoint,
+	.bind = bind_endpoint,
+	.control = control,
+	.ops_open = tide_extension_open,
+};
+
+static size_t context_count(const struct tide_endpoint *endpoint, size_t asked)
+{
+	return is_scalable(endpoint) && asked && asked != FI_SHARED_CONTEXT ? asked : 1;
+}
+
+static void keep_attributes(struct tide_endpoint *endpoint, const struct tide_hints *asked)
+{
+	endpoint->has_tx_contexts =
+		is_scalable(endpoint) && asked->ep.tx_ctx_cnt != FI_SHARED_CONTEXT;
+	endpoint->has_rx_contexts =
+		is_scalable(endpoint) && asked->ep.rx_ctx_cnt != FI_SHARED_CONTEXT;
+	tide_offer_tx(&endpoint->tx_attr, &asked->tx);
+	tide_offer_rx(&endpoint->rx_attr, &asked->rx);
+	endpoint->tx_attr.caps = tide_common_caps(asked->info.caps, asked->tx.caps) & TIDE_CAPS_TX;
+	endpoint->rx_attr.caps = tide_common_caps(asked->info.caps, asked->rx.caps) & TIDE_CAPS_RX;
+}
+
+static int make_contexts(struct tide_endpoint *endpoint, const struct tide_hints *asked)
+{
+	struct tide_port *port = &endpoint->port;
+	size_t senders = context_count(endpoint, asked->ep.tx_ctx_cnt);
+	size_t receivers = context_count(endpoint, asked->ep.rx_ctx_cnt);
+	uint64_t caps = asked->rx.caps ? asked->rx.caps : asked->info.caps;
+	bool directed = caps & FI_DIRECTED_RECV && !tide_endpoint_is_connected(endpoint);
+
+	endpoint->senders = tide_zalloc(senders * sizeof(*endpoint->senders));
+	endpoint->srxs = tide_zalloc(receivers * sizeof(*endpoint->srxs));
+	port->receivers = tide_zalloc(receivers * sizeof(*port->receivers));
+	if (!endpoint->senders || !endpoint->srxs || !port->receivers)
+		return -FI_ENOMEM;
+
+	endpoint->sender_count = senders;
+	for (size_t i = 0; i < senders; i++)
+		endpoint->senders[i] = (struct tide_sender){
+			.port = port,
+			.queue_size = asked->tx.size ? asked->tx.size : TIDE_QUEUE_DEFAULT};
+	port->receiver_count = receivers;
+	for (size_t i = 0; i < receivers; i++) {
+		port->receivers[i] = (struct tide_receiver){
+			.port = port, .names_strangers = caps & FI_SOURCE_ERR};
+		tide_srx_init(&endpoint->srxs[i], port->engine, directed);
+		tide_srx_add_receiver(&endpoint->srxs[i], &port->receivers[i]);
+	}
+	endpoint->context.options = endpoint->has_rx_contexts ? NULL : endpoint->srxs;
+	return 0;
+}
+
+static int take_address(struct tide_endpoint *endpoint, const struct tide_hints *asked)
+{
+	struct tide_domain *domain = endpoint->context.domain;
+	struct tide_listener *listener = &endpoint->port.listener;
+	struct tide_addr source;
+	int ret = tide_info_source(asked, domain->family, &source);
+
+	if (!ret)
+		ret = tide_listener_bind(listener, &source, domain->interface);
+	return ret || tide_endpoint_is_connected(endpoint) ? ret : tide_listener_listen(listener);
+}
+
+static int set_up(struct tide_endpoint *endpoint, const struct tide_hints *asked)
+{
+	struct tide_domain *domain = endpoint->context.domain;
+	struct tide_port *port = &endpoint->port;
+	bool connected = asked->ep.type == FI_EP_MSG;
+	struct tide_key key = domain->key;
+	int ret = asked->ep.auth_key_size
+			  ? tide_key_set(&key, asked->ep.auth_key, asked->ep.auth_key_size)
+			  : 0;
+
+	port->tell = connected ? tide_cm_tell : tide_extension_tell;
+	if (!ret)
+		ret = tide_identity_init(&port->identity, &domain->engine.settings, connected,
+					 &key);
+	endpoint->usable_transports = port->identity.transports;
+	keep_attributes(endpoint, asked);
+	if (!ret)
+		ret = make_contexts(endpoint, asked);
+	if (ret || (connected && asked->info.handle))
+		return ret;
+	return take_address(endpoint, asked);
+}
+
+/* Without the domain's lock, since a passive endpoint's may be needed. */
+static int take_handle(struct tide_endpoint *endpoint, fid_t handle)
+{
+	struct tide_fabric *fabric = endpoint->context.domain->fabric;
+	int ret = tide_request_adopt(fabric, handle, endpoint);
+
+	return ret == -FI_ENOENT ? tide_pep_hand_over_address(fabric, handle, &endpoint->port)
+				 : ret;
+}
+
+static int open_endpoint(struct tide_domain *domain, struct fi_info *info, struct fid header,
+			 struct fid_ep **fid)
+{
+	struct tide_endpoint *endpoint;
+	struct tide_hints asked;
+	int ret = fid ? tide_info_read(&asked, domain->fabric->version, info) : -FI_EINVAL;
+
+	if (ret)
+		return ret;
+	if (header.fclass == FI_CLASS_SEP && asked.ep.type == FI_EP_MSG)
+		return -FI_EINVAL;
+	endpoint = tide_zalloc(sizeof(*endpoint));
+	if (!endpoint)
+		return -FI_ENOMEM;
+	atomic_fetch_add(&domain->users, 1);
+	tide_context_init(&endpoint->context, domain, header);
+	endpoint->context.endpoint = endpoint;
+	endpoint->context.tx_flags = asked.tx.op_flags;
+	endpoint->context.rx_flags = asked.rx.op_flags;
+
+	tide_domain_lock(domain);
+	tide_port_init(&endpoint->port, &domain->engine);
+	ret = set_up(endpoint, &asked);
+	tide_domain_unlock(domain);
+	if (!ret && tide_endpoint_is_connected(endpoint) && asked.info.handle)
+		ret = take_handle(endpoint, asked.info.handle);
+	if (ret)
+		close_endpoint(&endpoint->context.fid.fid);
+	else
+		*fid = &endpoint->context.fid;
+	return ret;
+}
+
+int tide_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **fid,
+		       void *context)
+{
+	return open_endpoint(tide_domain_of(domain), info,
+			     (struct fid){FI_CLASS_EP, context, fid_ops}, fid);
+}
+
+int tide_endpoint_open_scalable(struct fid_domain *domain, struct fi_info *info,
+				struct fid_ep **fid, void *context)
+{
+	return open_endpoint(tide_domain_of(domain), info,
+			     (struct fid){FI_CLASS_SEP, context, fid_ops}, fid);
+}

@@ -1,0 +1,70 @@
+/* Active endpoints. An ordinary one is a scalable one with a single context of each kind. */
+#ifndef TIDE_API_EP_H
+#define TIDE_API_EP_H
+
+#include "api/context.h"
+#include "proto/core/ep.h"
+
+enum tide_cm_state {
+	TIDE_CM_IDLE,
+	TIDE_CM_CONNECTING,
+	TIDE_CM_CONNECTED,
+	TIDE_CM_ENDED /* by a shutdown of either side, or a failure, once connected */
+};
+
+/* FI_EP_MSG only. */
+struct tide_cm {
+	enum tide_cm_state state;
+	struct tide_addr partner;
+	/* Made in advance, so that no outcome can go untold for lack of memory. */
+	struct tide_event *first_event;
+	struct tide_event *last_event;
+};
+
+struct tide_endpoint {
+	struct tide_context context;
+	struct tide_port port; /* with the receivers */
+	struct tide_sender *senders;
+	size_t sender_count;
+	struct tide_srx *srxs; /* one for each receiver, unless a shared one is bound */
+	uint64_t senders_open; /* a bit for each context of a scalable endpoint */
+	uint64_t receivers_open;
+	/* A scalable endpoint has no contexts on a side that it shares, and serves that itself. */
+	bool has_tx_contexts;
+	bool has_rx_contexts;
+	struct fi_tx_attr tx_attr; /* what it was opened with, which its contexts inherit */
+	struct fi_rx_attr rx_attr;
+	unsigned usable_transports; /* whatever FI_OPT_SHARED_MEMORY_PERMITTED says */
+	bool min_multi_recv_set;
+	bool enabled;
+	bool notices;
+	struct tide_av *av;
+	struct tide_eq *eq;
+	struct tide_stx *stx;
+	struct tide_cm cm;
+};
+
+int tide_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **fid,
+		       void *context);
+int tide_endpoint_open_scalable(struct fid_domain *domain, struct fi_info *info,
+				struct fid_ep **fid, void *context);
+
+/* With the domain's lock held. Enabling twice is harmless. */
+int tide_endpoint_enable(struct tide_endpoint *endpoint);
+
+/* Gives -FI_ENOCQ if a side with those capabilities has nowhere to report. NULL is no side. */
+int tide_check_reporting(const struct tide_sender *sender, uint64_t tx_caps,
+			 const struct tide_receiver *receiver, uint64_t rx_caps);
+
+/* In scalable.c. */
+int tide_scalable_tx_open(struct fid_ep *scalable, int index, struct fi_tx_attr *attr,
+			  struct fid_ep **fid, void *context);
+int tide_scalable_rx_open(struct fid_ep *scalable, int index, struct fi_rx_attr *attr,
+			  struct fid_ep **fid, void *context);
+
+static inline bool tide_endpoint_is_connected(const struct tide_endpoint *endpoint)
+{
+	return endpoint->port.identity.connected;
+}
+
+#endif

@@ -1,0 +1,167 @@
+#include "api/shared_ctx.h"
+
+#include "api/av.h"
+#include "api/bindings.h"
+#include "api/extension.h"
+#include "api/info_offer.h"
+
+struct shared_rx {
+	struct tide_context context;
+	struct tide_srx srx;
+};
+
+struct tide_stx {
+	struct fid_stx fid;
+	struct tide_domain *domain;
+	atomic_size_t users;
+};
+
+static struct shared_rx *shared_of(struct fid *fid)
+{
+	return tide_container(fid, struct shared_rx, context.fid.fid);
+}
+
+static int close_rx(struct fid *fid)
+{
+	struct shared_rx *shared = shared_of(fid);
+	struct tide_domain *domain = shared->context.domain;
+	bool busy;
+
+	if (tide_domain_inherited(domain))
+		return 0;
+	tide_domain_lock(domain);
+	busy = !tide_list_empty(&shared->srx.receivers);
+	if (!busy) {
+		shared->srx.own.cq = NULL;
+		tide_unbind_receiver(&shared->srx.own);
+		tide_srx_destroy(&shared->srx);
+	}
+	tide_domain_unlock(domain);
+	if (busy)
+		return -FI_EBUSY;
+	tide_domain_free_object(domain, shared);
+	return 0;
+}
+
+static int bind_to_srx(struct tide_srx *srx, struct tide_domain *domain, struct fid *other,
+		       uint64_t flags)
+{
+	struct tide_av *av = tide_av_in(domain, other);
+	int ret;
+
+	if (av)
+		return tide_srx_use_table(srx, &av->table);
+	ret = tide_bind_reporting(domain, NULL, &srx->own, other, flags);
+	/* It holds the queue only through its open endpoints. */
+	if (!ret && other->fclass == FI_CLASS_CQ)
+		srx->own.cq->users--;
+	return ret;
+}
+
+static int bind_rx(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct shared_rx *shared = shared_of(fid);
+	int ret;
+
+	if (!other)
+		return -FI_EINVAL;
+	tide_domain_lock(shared->context.domain);
+	ret = bind_to_srx(&shared->srx, shared->context.domain, other, flags);
+	tide_domain_unlock(shared->context.domain);
+	return ret;
+}
+
+static int control_rx(struct fid *fid, int command, void *argument)
+{
+	return command == FI_ENABLE ? 0
+				    : tide_context_control(tide_context_of(fid), command, argument);
+}
+
+static TIDE_OPS(fi_ops, rx_ops) = {
+	.close = close_rx,
+	.bind = bind_rx,
+	.control = control_rx,
+	.ops_open = tide_extension_open,
+};
+
+struct tide_srx *tide_shared_rx_in(const struct tide_domain *domain, struct fid *fid)
+{
+	return fid->ops == rx_ops && shared_of(fid)->context.domain == domain ? &shared_of(fid)->srx
+									      : NULL;
+}
+
+int tide_shared_rx_open(struct fid_domain *domain_fid, struct fi_rx_attr *attr, struct fid_ep **fid,
+			void *context)
+{
+	struct tide_domain *domain = tide_domain_of(domain_fid);
+	uint64_t caps = attr && attr->caps ? attr->caps : domain->caps;
+	struct shared_rx *shared;
+
+	if (!fid || (attr && attr->op_flags & ~TIDE_RX_OP_FLAGS))
+		return -FI_EINVAL;
+	shared = tide_alloc(sizeof(*shared));
+	if (!shared)
+		return -FI_ENOMEM;
+	tide_context_init(&shared->context, domain,
+			  (struct fid){FI_CLASS_SRX_CTX, context, rx_ops});
+	shared->context.srx = shared->context.options = &shared->srx;
+	shared->context.rx_flags = attr ? attr->op_flags : 0;
+
+	tide_domain_lock(domain);
+	tide_srx_init(&shared->srx, &domain->engine, caps & FI_DIRECTED_RECV && !domain->connected);
+	tide_domain_unlock(domain);
+	atomic_fetch_add(&domain->users, 1);
+	*fid = &shared->context.fid;
+	return 0;
+}
+
+static int close_tx(struct fid *fid)
+{
+	struct tide_stx *stx = tide_container(fid, struct tide_stx, fid.fid);
+
+	if (tide_domain_inherited(stx->domain))
+		return 0;
+	if (atomic_load(&stx->users))
+		return -FI_EBUSY;
+	tide_domain_free_object(stx->domain, stx);
+	return 0;
+}
+
+static TIDE_OPS(fi_ops, tx_ops) = {
+	.close = close_tx,
+};
+
+int tide_stx_bind(struct tide_stx **stx, const struct tide_domain *domain, struct fid *fid)
+{
+	struct tide_stx *other = tide_container(fid, struct tide_stx, fid.fid);
+
+	if (*stx || fid->ops != tx_ops || other->domain != domain)
+		return -FI_EINVAL;
+	atomic_fetch_add(&other->users, 1);
+	*stx = other;
+	return 0;
+}
+
+void tide_stx_unbind(struct tide_stx **stx)
+{
+	if (*stx)
+		atomic_fetch_sub(&(*stx)->users, 1);
+	*stx = NULL;
+}
+
+int tide_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **fid,
+		  void *context)
+{
+	struct tide_stx *stx;
+
+	if (!fid || (attr && attr->op_flags & ~TIDE_TX_OP_FLAGS))
+		return -FI_EINVAL;
+	stx = tide_zalloc(sizeof(*stx));
+	if (!stx)
+		return -FI_ENOMEM;
+	stx->fid.fid = (struct fid){FI_CLASS_STX_CTX, context, tx_ops};
+	stx->domain = tide_domain_of(domain);
+	atomic_fetch_add(&stx->domain->users, 1);
+	*fid = &stx->fid;
+	return 0;
+}

@@ -1,0 +1,75 @@
+#include "progress/lock.h"
+
+#include <sched.h>
+
+#include "progress/barrier.h"
+#include "util/clock.h"
+
+void tide_lock_init(struct tide_lock *lock, bool callers_serialised)
+{
+	atomic_init(&lock->caller_inside, false);
+	atomic_init(&lock->guests, 0);
+	lock->biased = callers_serialised && tide_barrier_enlist(TIDE_BARRIER_PROCESS);
+	lock->mutex_held = false;
+	pthread_mutex_init(&lock->mutex, NULL);
+	pthread_mutex_init(&lock->gate, NULL);
+}
+
+void tide_lock_destroy(struct tide_lock *lock)
+{
+	pthread_mutex_destroy(&lock->gate);
+	pthread_mutex_destroy(&lock->mutex);
+}
+
+void tide_lock_enter_slowly(struct tide_lock *lock)
+{
+	if (atomic_load_explicit(&lock->guests, memory_order_relaxed)) {
+		pthread_mutex_lock(&lock->gate);
+		pthread_mutex_unlock(&lock->gate);
+	}
+	pthread_mutex_lock(&lock->mutex);
+	lock->mutex_held = true;
+}
+
+static void announce_guest(struct tide_lock *lock)
+{
+	atomic_fetch_add(&lock->guests, 1);
+	if (lock->biased)
+		tide_barrier(TIDE_BARRIER_PROCESS);
+}
+
+static bool caller_inside(struct tide_lock *lock)
+{
+	return atomic_load_explicit(&lock->caller_inside, memory_order_acquire);
+}
+
+void tide_lock_guest_enter(struct tide_lock *lock)
+{
+	pthread_mutex_lock(&lock->gate);
+	announce_guest(lock);
+	pthread_mutex_lock(&lock->mutex);
+	pthread_mutex_unlock(&lock->gate);
+	while (caller_inside(lock))
+		sched_yield();
+}
+
+bool tide_lock_guest_try(struct tide_lock *lock, int timeout_ms)
+{
+	uint64_t deadline = tide_deadline_after(timeout_ms);
+
+	announce_guest(lock);
+	while (caller_inside(lock) || pthread_mutex_trylock(&lock->mutex)) {
+		if (!tide_timeout_until(deadline)) {
+			atomic_fetch_sub(&lock->guests, 1);
+			return false;
+		}
+		sched_yield();
+	}
+	return true;
+}
+
+void tide_lock_guest_leave(struct tide_lock *lock)
+{
+	atomic_fetch_sub_explicit(&lock->guests, 1, memory_order_release);
+	pthread_mutex_unlock(&lock->mutex);
+}

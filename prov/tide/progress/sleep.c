@@ -1,0 +1,262 @@
+#include "progress/sleep.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/resource.h>
+
+#include "util/clock.h"
+#include "util/memory.h"
+#include "util/process.h"
+
+/* A reply often comes sooner than a sleep and a wake-up would take. */
+#define PASSES_BEFORE_SLEEP 64
+
+/* A wait that is too busy to sleep looks for signals after this many passes. */
+#define PASSES_PER_SIGNAL_CHECK 256
+
+/* Empty polls between two yields. */
+#define PATIENCE_MIN 64
+#define PATIENCE_MAX 32768
+
+static int include(int set, int fd)
+{
+	return epoll_ctl(set, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) ? -errno
+											   : 0;
+}
+
+static int open_fd(struct tide_waitable *waitable)
+{
+	int ret;
+
+	waitable->external.flag_fd = tide_flag_open();
+	if (waitable->external.flag_fd < 0)
+		return waitable->external.flag_fd;
+	waitable->fd = tide_fd_open(epoll_create1(EPOLL_CLOEXEC));
+	if (waitable->fd < 0)
+		return waitable->fd;
+	ret = include(waitable->fd, waitable->external.flag_fd);
+	return ret ? ret : include(waitable->fd, waitable->worker->data.fd);
+}
+
+int tide_waitable_need_fd(struct tide_waitable *waitable)
+{
+	int ret = waitable->fd < 0 ? open_fd(waitable) : 0;
+
+	if (ret) {
+		tide_fd_close(&waitable->fd);
+		tide_fd_close(&waitable->external.flag_fd);
+	}
+	return ret;
+}
+
+int tide_waitable_open(struct tide_waitable *waitable, struct tide_worker *worker, bool with_fd)
+{
+	*waitable = (struct tide_waitable){.worker = worker, .fd = -1, .external.flag_fd = -1};
+	tide_list_init(&waitable->sleepers);
+	tide_list_init(&waitable->external.member);
+	return with_fd ? tide_waitable_need_fd(waitable) : 0;
+}
+
+static void enrol(struct tide_waitable *waitable, struct tide_sleeper *sleeper)
+{
+	if (sleeper->raised)
+		tide_flag_lower(sleeper->flag_fd);
+	sleeper->raised = false;
+	if (!tide_list_linked(&sleeper->member)) {
+		tide_list_append(&waitable->sleepers, &sleeper->member);
+		waitable->worker->sleepers++;
+	}
+}
+
+static void withdraw(struct tide_waitable *waitable, struct tide_sleeper *sleeper)
+{
+	if (tide_list_linked(&sleeper->member)) {
+		tide_list_remove(&sleeper->member);
+		waitable->worker->sleepers--;
+	}
+}
+
+void tide_waitable_close(struct tide_waitable *waitable)
+{
+	withdraw(waitable, &waitable->external);
+	tide_fd_close(&waitable->fd);
+	tide_fd_close(&waitable->external.flag_fd);
+}
+
+void tide_waitable_wake_all(struct tide_waitable *waitable)
+{
+	tide_list_each(struct tide_sleeper, sleeper, &waitable->sleepers, member) {
+		withdraw(waitable, sleeper);
+		sleeper->raised = true;
+		tide_flag_raise(sleeper->flag_fd);
+	}
+}
+
+bool tide_waitable_arm_fd(struct tide_waitable *waitable)
+{
+	enrol(waitable, &waitable->external);
+	tide_worker_arm(waitable->worker);
+	return !waitable->external.raised;
+}
+
+static int take_sleeper(struct tide_worker *worker, struct tide_sleeper **taken)
+{
+	struct tide_sleeper *sleeper =
+		tide_list_first(&worker->spare_sleepers, struct tide_sleeper, member);
+
+	if (sleeper) {
+		tide_list_unlink(&sleeper->member);
+	} else {
+		int fd = tide_flag_open();
+
+		if (fd < 0)
+			return fd;
+		sleeper = tide_zalloc(sizeof(*sleeper));
+		if (!sleeper) {
+			tide_fd_close(&fd);
+			return -ENOMEM;
+		}
+		sleeper->flag_fd = fd;
+	}
+	tide_list_init(&sleeper->member);
+	*taken = sleeper;
+	return 0;
+}
+
+/* A long wait lets signals in only inside ppoll, so that no handler runs without its knowing. */
+struct signals {
+	bool blocked;
+	sigset_t callers_mask;
+};
+
+static void block_signals(struct signals *signals)
+{
+	/* The kernel kills a thread that causes one of these while it is blocked. */
+	static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
+	sigset_t mask;
+
+	if (signals->blocked)
+		return;
+	sigfillset(&mask);
+	for (size_t i = 0; i < tide_count(faults); i++)
+		sigdelset(&mask, faults[i]);
+	pthread_sigmask(SIG_BLOCK, &mask, &signals->callers_mask);
+	signals->blocked = true;
+}
+
+/* Polls without the lock, and returns whether a signal's handler ran. */
+static bool poll_unlocked(struct tide_worker *worker, struct pollfd *fds, nfds_t count,
+			  int timeout_ms, struct signals *signals)
+{
+	struct timespec timeout = {timeout_ms / 1000, timeout_ms % 1000 * 1000000L};
+	bool interrupted;
+
+	block_signals(signals);
+	tide_worker_leave(worker); /* arms the worker if there are sleepers */
+	interrupted =
+		ppoll(fds, count, timeout_ms < 0 ? NULL : &timeout, &signals->callers_mask) < 0 &&
+		errno == EINTR;
+	tide_worker_enter(worker);
+	return interrupted;
+}
+
+/* Returns whether a signal's handler ran. */
+static bool sleep_once(struct tide_waitable *waitable, int timeout_ms, struct signals *signals)
+{
+	struct tide_worker *worker = waitable->worker;
+	struct pollfd fds[] = {{.fd = worker->data.fd, .events = POLLIN},
+			       {.fd = -1, .events = POLLIN}};
+	struct tide_sleeper *sleeper = NULL;
+	bool interrupted;
+
+	if (take_sleeper(worker, &sleeper)) {
+		/* Out of descriptors: nothing can wake us, so look again soon. */
+		timeout_ms = 1;
+	} else {
+		enrol(waitable, sleeper);
+		fds[1].fd = sleeper->flag_fd;
+	}
+
+	interrupted = poll_unlocked(worker, fds, tide_count(fds), timeout_ms, signals);
+	if (sleeper) {
+		withdraw(waitable, sleeper);
+		tide_list_append(&worker->spare_sleepers, &sleeper->member);
+	}
+	if (fds[0].revents)
+		tide_reactor_dispatch(&worker->data);
+	return interrupted;
+}
+
+static int progress_until(struct tide_waitable *waitable, bool (*done)(void *argument),
+			  void *argument, uint64_t deadline, struct signals *signals)
+{
+	struct tide_worker *worker = waitable->worker;
+	bool interrupted = false;
+
+	for (unsigned passes = 1, quiet = 0;; passes++) {
+		int timeout_ms;
+
+		quiet = tide_worker_progress(worker) || worker->busy ? 0 : quiet + 1;
+		if (done(argument))
+			return 0;
+		if (interrupted)
+			return -EINTR;
+		timeout_ms = tide_timeout_until(deadline);
+		if (!timeout_ms)
+			return -ETIMEDOUT;
+		/* A wait that ends within microseconds is spared the two system calls. */
+		if (worker->busy || passes == PASSES_BEFORE_SLEEP)
+			block_signals(signals);
+		if (passes % PASSES_PER_SIGNAL_CHECK == 0) {
+			interrupted = poll_unlocked(worker, NULL, 0, 0, signals);
+		} else if (quiet >= PASSES_BEFORE_SLEEP) {
+			interrupted = sleep_once(waitable, timeout_ms, signals);
+		} else {
+			/* Lets guests and other callers in. */
+			tide_worker_leave(worker);
+			tide_worker_enter(worker);
+		}
+	}
+}
+
+int tide_waitable_wait(struct tide_waitable *waitable, bool (*done)(void *argument), void *argument,
+		       int timeout_ms)
+{
+	struct signals signals = {.blocked = false};
+	int ret =
+		progress_until(waitable, done, argument, tide_deadline_after(timeout_ms), &signals);
+
+	if (signals.blocked)
+		pthread_sigmask(SIG_SETMASK, &signals.callers_mask, NULL);
+	return ret;
+}
+
+static long times_preempted(void)
+{
+	struct rusage usage;
+
+	return getrusage(RUSAGE_THREAD, &usage) ? -1 : usage.ru_nivcsw;
+}
+
+void tide_idle_yield(struct tide_worker *worker)
+{
+	unsigned patience = atomic_load_explicit(&worker->patience, memory_order_relaxed);
+	long before = times_preempted();
+
+	sched_yield();
+	patience = before >= 0 && times_preempted() == before ? 2 * patience : 0;
+	atomic_store_explicit(&worker->patience,
+			      (unsigned) tide_max(PATIENCE_MIN, tide_min(patience, PATIENCE_MAX)),
+			      memory_order_relaxed);
+}
+
+void tide_sleepers_free_spare(struct tide_worker *worker)
+{
+	tide_list_each(struct tide_sleeper, sleeper, &worker->spare_sleepers, member) {
+		tide_fd_close(&sleeper->flag_fd);
+		tide_free(sleeper);
+	}
+	tide_list_init(&worker->spare_sleepers);
+}

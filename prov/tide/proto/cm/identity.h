@@ -1,0 +1,41 @@
+/* Who an endpoint is, where it can be called, and on what terms. */
+#ifndef TIDE_PROTO_CM_IDENTITY_H
+#define TIDE_PROTO_CM_IDENTITY_H
+
+#include "link/handshake.h"
+#include "link/link.h"
+
+/* The greeting needs one more place, for the wildcard. */
+#define TIDE_IDENTITY_ADDRESSES (TIDE_GREETING_ADDRESSES - 1)
+
+struct tide_identity {
+	struct tide_link_config link;
+	bool connected; /* FI_EP_MSG */
+	unsigned transports;
+	struct tide_key key;
+	uint64_t features;
+	bool restricted;	/* by FI_TIDE_IFACE */
+	struct tide_addr bound; /* the wildcard; or else its name, and it listens at each address */
+	size_t address_count;
+	struct tide_addr addresses[TIDE_IDENTITY_ADDRESSES]; /* the first is its name */
+};
+
+/* A `key` of size 0 leaves it to the settings. */
+int tide_identity_init(struct tide_identity *identity, const struct tide_settings *settings,
+		       bool connected, const struct tide_key *key);
+
+/*
+ * A wildcard `source` stands for all allowed interfaces, with the name on `interface`, or for that
+ * one alone if it is loopback. Its family may be 0, and `interface` may be NULL or empty.
+ */
+int tide_identity_locate(struct tide_identity *identity, const struct tide_addr *source,
+			 const char *interface);
+
+/* Once the port is known. */
+void tide_identity_set_port(struct tide_identity *identity, uint16_t port);
+
+/* Gives -FI_EADDRNOTAVAIL for an address that FI_TIDE_IFACE rules out. */
+int tide_identity_check_source(const struct tide_identity *identity,
+			       const struct tide_addr *source);
+
+#endif

@@ -1,0 +1,327 @@
+#include "proto/cm/listener.h"
+
+#include "progress/service.h"
+#include "util/log.h"
+#include "util/process.h"
+
+/* Beyond this the oldest call is dropped: a real peer calls again. */
+#define CALLS_MAX 256
+#define ACCEPTS_PER_ROUND 32
+
+/* Without descriptors the doors stay readable, so they are left alone for a while. */
+#define PAUSE_MS 100
+
+/* A port that is free at the first address may be taken at another. */
+#define PORT_ATTEMPTS 64
+
+static void drop_call(struct tide_listener *listener, struct tide_call *call)
+{
+	listener->call_count--;
+	tide_call_end(call);
+}
+
+static void expire(struct tide_timer *timer)
+{
+	struct tide_listener *listener = tide_container(timer, struct tide_listener, expiry);
+	uint64_t now = tide_worker_now(listener->worker);
+
+	tide_list_each(struct tide_call, call, &listener->calls, member) {
+		if (call->deadline > now) {
+			tide_worker_set_timer(listener->worker, timer, call->deadline);
+			return;
+		}
+		drop_call(listener, call);
+	}
+}
+
+static void greeted(struct tide_call *call)
+{
+	(void) call;
+}
+
+static void failed(struct tide_call *call, int error)
+{
+	if (!error && call->verdict != TIDE_VERDICT_NOT_TIDE)
+		tide_warn(EP_CTRL, "refused a call from %s: %s\n",
+			  call->unix_socket ? "this host" : tide_addr_format(&call->remote).text,
+			  tide_verdict_text(call->verdict));
+	drop_call(call->owner, call);
+}
+
+static void stepped(struct tide_call *call)
+{
+	struct tide_listener *listener = call->owner;
+
+	if (call->step.type != TIDE_STEP_OPEN ||
+	    !(tide_call_transports(call) & 1U << call->step.transport)) {
+		drop_call(listener, call);
+		return;
+	}
+	listener->call_count--;
+	tide_list_remove(&call->member);
+	listener->opened(listener, call);
+}
+
+static const struct tide_call_ops call_ops = {
+	.greeted = greeted, .stepped = stepped, .failed = failed};
+
+static void take_call(struct tide_listener *listener, int socket, bool local)
+{
+	struct tide_call *call =
+		tide_call_start(listener->worker, listener->identity, socket, local, NULL);
+
+	if (!call)
+		return;
+	if (listener->call_count == CALLS_MAX)
+		drop_call(listener, tide_container(listener->calls.next, struct tide_call, member));
+	call->ops = &call_ops;
+	call->owner = listener;
+	call->deadline =
+		tide_worker_now(listener->worker) + listener->identity->link.connect_timeout_ms;
+	tide_list_append(&listener->calls, &call->member);
+	listener->call_count++;
+	if (listener->expiry.when == TIDE_NEVER)
+		tide_worker_set_timer(listener->worker, &listener->expiry, call->deadline);
+}
+
+static void forget_doors(struct tide_listener *listener)
+{
+	for (size_t i = 0; i < listener->door_count; i++)
+		tide_reactor_forget(&listener->worker->control, &listener->doors[i].watch);
+}
+
+static int watch_doors(struct tide_listener *listener)
+{
+	int ret = 0;
+
+	for (size_t i = 0; i < listener->door_count && !ret; i++) {
+		struct tide_door *door = &listener->doors[i];
+
+		if (door->socket >= 0)
+			ret = tide_reactor_watch(&listener->worker->control, &door->watch,
+						 door->socket, EPOLLIN);
+	}
+	if (ret)
+		forget_doors(listener);
+	return ret;
+}
+
+static void pause_doors(struct tide_listener *listener, int error)
+{
+	if (!listener->starved)
+		tide_warn(EP_CTRL, "cannot take calls for now: %s\n", fi_strerror(error));
+	listener->starved = true;
+	forget_doors(listener);
+	tide_worker_set_timer(listener->worker, &listener->pause,
+			      tide_worker_now(listener->worker) + PAUSE_MS);
+}
+
+static void unpause(struct tide_timer *timer)
+{
+	struct tide_listener *listener = tide_container(timer, struct tide_listener, pause);
+	int ret = watch_doors(listener);
+
+	if (ret)
+		pause_doors(listener, -ret);
+}
+
+static void knocked(struct tide_watch *watch, uint32_t events)
+{
+	struct tide_door *door = tide_container(watch, struct tide_door, watch);
+	struct tide_listener *listener = door->listener;
+
+	(void) events;
+	for (int i = 0; i < ACCEPTS_PER_ROUND; i++) {
+		int socket = tide_socket_accept(door->socket, door->local);
+
+		if (socket == -EMFILE || socket == -ENFILE || socket == -ENOMEM ||
+		    socket == -ENOBUFS)
+			pause_doors(listener, -socket);
+		if (socket < 0)
+			return;
+		listener->starved = false;
+		take_call(listener, socket, door->local);
+	}
+}
+
+void tide_listener_init(struct tide_listener *listener, struct tide_worker *worker,
+			struct tide_identity *identity,
+			void (*opened)(struct tide_listener *, struct tide_call *))
+{
+	*listener =
+		(struct tide_listener){.worker = worker, .identity = identity, .opened = opened};
+	tide_list_init(&listener->calls);
+	tide_timer_init(&listener->expiry, expire);
+	tide_timer_init(&listener->pause, unpause);
+}
+
+static void close_doors(struct tide_listener *listener)
+{
+	while (listener->door_count)
+		tide_fd_close(&listener->doors[--listener->door_count].socket);
+}
+
+/* Binds the TCP door of an address, and fills in the port if it was 0. */
+static int add_doors(struct tide_listener *listener, struct tide_addr *addr)
+{
+	struct tide_door door = {.socket = tide_socket_bind(addr), .watch.ready = knocked};
+
+	if (door.socket < 0)
+		return door.socket;
+	door.addr = *addr;
+	listener->doors[listener->door_count++] = door;
+	door.socket = -1;
+	door.local = true;
+	listener->doors[listener->door_count++] = door;
+	return 0;
+}
+
+/* Binds all at one port. An IPv6 address that is still tentative cannot be bound, and is left. */
+static int bind_doors(struct tide_listener *listener, size_t count, uint16_t port)
+{
+	struct tide_identity *identity = listener->identity;
+	int ret;
+
+	identity->bound.port = port;
+	ret = add_doors(listener, &identity->bound);
+	tide_identity_set_port(identity, identity->bound.port);
+	for (size_t i = 1; i < count && !ret; i++) {
+		ret = add_doors(listener, &identity->addresses[i]);
+		if (ret == -EADDRNOTAVAIL)
+			ret = 0;
+	}
+	if (ret)
+		close_doors(listener);
+	return ret;
+}
+
+/* A confined endpoint announces only what it has bound. */
+static void announce_doors(struct tide_listener *listener)
+{
+	struct tide_identity *identity = listener->identity;
+
+	identity->address_count = 0;
+	for (size_t i = 0; i < listener->door_count; i++) {
+		if (!listener->doors[i].local)
+			identity->addresses[identity->address_count++] = listener->doors[i].addr;
+	}
+}
+
+static int open_doors(struct tide_listener *listener, uint16_t port)
+{
+	struct tide_identity *identity = listener->identity;
+	bool confined = !tide_addr_is_wildcard(&identity->bound);
+	size_t count = confined ? identity->address_count : 1;
+	int attempts = port ? 1 : PORT_ATTEMPTS, ret;
+
+	listener->doors = tide_alloc(2 * count * sizeof(*listener->doors));
+	if (!listener->doors)
+		return -FI_ENOMEM;
+	do
+		ret = bind_doors(listener, count, port);
+	while (ret == -EADDRINUSE && --attempts);
+	if (ret) {
+		tide_warn(EP_CTRL, "cannot bind %s: %s\n", tide_addr_format(&identity->bound).text,
+			  fi_strerror(-ret));
+		tide_free(listener->doors);
+	} else if (confined) {
+		announce_doors(listener);
+	}
+	return ret;
+}
+
+/* A wildcard must not widen a listener that a domain or a source address has confined. */
+static struct tide_addr no_wider(const struct tide_identity *identity,
+				 const struct tide_addr *source)
+{
+	struct tide_addr kept = identity->bound;
+
+	kept.port = source->port;
+	return identity->address_count == 1 && tide_addr_is_wildcard(source) &&
+			       !tide_addr_is_wildcard(&kept)
+		       ? kept
+		       : *source;
+}
+
+int tide_listener_bind(struct tide_listener *listener, const struct tide_addr *source,
+		       const char *interface)
+{
+	struct tide_identity identity = *listener->identity;
+	struct tide_listener fresh = {.identity = &identity};
+	struct tide_addr addr = no_wider(&identity, source);
+	int ret = tide_identity_check_source(&identity, &addr);
+
+	if (!ret)
+		ret = tide_identity_locate(&identity, &addr, interface);
+	if (!ret)
+		ret = open_doors(&fresh, addr.port);
+	if (ret)
+		return ret;
+	tide_listener_close(listener);
+	tide_listener_move(listener, &fresh);
+	*listener->identity = identity;
+	return 0;
+}
+
+void tide_listener_move(struct tide_listener *to, struct tide_listener *from)
+{
+	to->doors = from->doors;
+	to->door_count = from->door_count;
+	from->doors = NULL;
+	from->door_count = 0;
+	for (size_t i = 0; i < to->door_count; i++)
+		to->doors[i].listener = to;
+}
+
+int tide_listener_listen(struct tide_listener *listener)
+{
+	int ret = 0;
+
+	for (size_t i = 0; i < listener->door_count && !ret; i++) {
+		if (!listener->doors[i].local)
+			ret = tide_socket_listen(listener->doors[i].socket);
+	}
+	return ret;
+}
+
+static int open_local_door(struct tide_identity *identity, struct tide_door *door)
+{
+	int socket;
+
+	if (!(identity->transports & 1U << TIDE_SHM) || !door->local || door->socket >= 0)
+		return 0;
+	socket = tide_socket_listen_locally(&door->addr);
+	if (socket >= 0) {
+		door->socket = socket;
+		return 0;
+	}
+	if (socket != -EADDRINUSE || identity->transports == 1U << TIDE_SHM)
+		return socket;
+	tide_warn(EP_CTRL, "the local name for %s is taken, so shared memory is not used\n",
+		  tide_addr_format(&door->addr).text);
+	identity->transports &= ~(1U << TIDE_SHM);
+	return 0;
+}
+
+int tide_listener_start(struct tide_listener *listener)
+{
+	int ret = 0;
+
+	for (size_t i = 0; i < listener->door_count && !ret; i++)
+		ret = open_local_door(listener->identity, &listener->doors[i]);
+	if (!ret)
+		ret = tide_service_start(listener->worker);
+	return ret ? ret : watch_doors(listener);
+}
+
+void tide_listener_close(struct tide_listener *listener)
+{
+	tide_list_each(struct tide_call, call, &listener->calls, member)
+		drop_call(listener, call);
+	tide_worker_set_timer(listener->worker, &listener->expiry, TIDE_NEVER);
+	tide_worker_set_timer(listener->worker, &listener->pause, TIDE_NEVER);
+	forget_doors(listener);
+	close_doors(listener);
+	tide_free(listener->doors);
+	listener->doors = NULL;
+}

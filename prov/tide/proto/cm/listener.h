@@ -1,0 +1,57 @@
+/* An endpoint's listening sockets, with the calls that have yet to state their wish. */
+#ifndef TIDE_PROTO_CM_LISTENER_H
+#define TIDE_PROTO_CM_LISTENER_H
+
+#include "proto/cm/sock.h"
+
+/* One listening socket. Each bound address has a TCP one and an abstract one. */
+struct tide_door {
+	int socket;
+	bool local;
+	struct tide_addr addr;
+	struct tide_watch watch;
+	struct tide_listener *listener;
+};
+
+struct tide_listener {
+	struct tide_worker *worker;
+	struct tide_identity *identity;
+	/* Takes over a call whose open has come and is valid. */
+	void (*opened)(struct tide_listener *listener, struct tide_call *call);
+	struct tide_door *doors;
+	size_t door_count;
+	struct tide_list calls; /* oldest first */
+	size_t call_count;
+	bool starved; /* of descriptors, and has said so */
+	struct tide_timer expiry;
+	struct tide_timer pause;
+};
+
+void tide_listener_init(struct tide_listener *listener, struct tide_worker *worker,
+			struct tide_identity *identity,
+			void (*opened)(struct tide_listener *, struct tide_call *));
+
+/*
+ * Takes an address as in tide_identity_locate, in place of any other; but a wildcard only gives a
+ * new port to a listener that has one address. A failure changes nothing.
+ */
+int tide_listener_bind(struct tide_listener *listener, const struct tide_addr *source,
+		       const char *interface);
+
+static inline bool tide_listener_is_bound(const struct tide_listener *listener)
+{
+	return listener->door_count;
+}
+
+/* Gives the sockets of a listener that has not started to one that has none. */
+void tide_listener_move(struct tide_listener *to, struct tide_listener *from);
+
+/* From now on calls wait for us, and no other socket can have the address. */
+int tide_listener_listen(struct tide_listener *listener);
+
+/* From now on the service thread takes them. */
+int tide_listener_start(struct tide_listener *listener);
+
+void tide_listener_close(struct tide_listener *listener);
+
+#endif

@@ -1,0 +1,173 @@
+/*
+ * Carries out the orderly end of an epoch, which link/close.h describes and decides. This file
+ * tells it of removals and frames, sends the frames that it finds due, and keeps the input moving.
+ */
+#include "proto/core/ep.h"
+#include "proto/core/op.h"
+
+#define LOOK_FIRST_MS 1
+#define LOOK_MAX_MS 128
+
+static const struct tide_frame wire_frames[] = {
+	[TIDE_CLOSE_RETIRE] = {.type = TIDE_FRAME_RETIRE},
+	[TIDE_CLOSE_READY] = {.type = TIDE_FRAME_READY},
+	[TIDE_CLOSE_STAY] = {.type = TIDE_FRAME_STAY},
+	[TIDE_CLOSE_AGREED_BYE] = {.type = TIDE_FRAME_BYE, .flags = TIDE_FRAME_REPLY},
+	[TIDE_CLOSE_BYE] = {.type = TIDE_FRAME_BYE},
+};
+
+static enum tide_close_frame from_wire(const struct tide_frame *frame)
+{
+	switch (frame->type) {
+	case TIDE_FRAME_RETIRE:
+		return TIDE_CLOSE_RETIRE;
+	case TIDE_FRAME_READY:
+		return TIDE_CLOSE_READY;
+	case TIDE_FRAME_STAY:
+		return TIDE_CLOSE_STAY;
+	default:
+		assert(frame->type == TIDE_FRAME_BYE);
+		return frame->flags & TIDE_FRAME_REPLY ? TIDE_CLOSE_AGREED_BYE : TIDE_CLOSE_BYE;
+	}
+}
+
+/* No such event ends the epoch, so this is safe inside a delivery. */
+static void step_close(struct tide_conn *conn, enum tide_close_event_type type,
+		       enum tide_close_frame frame)
+{
+	const struct tide_link_event event = {
+		.type = TIDE_LINK_CLOSE,
+		.close = {.type = type,
+			  .frame = frame,
+			  .linger_ms = conn->engine->settings.linger_ms},
+	};
+	unsigned actions =
+		tide_link_step(&conn->link, &event, tide_worker_now(&conn->engine->worker));
+
+	assert(!(actions & ~(unsigned) TIDE_LINK_HALF_CLOSE));
+	if (actions & TIDE_LINK_HALF_CLOSE)
+		conn->channel->ops->shutdown(conn->channel);
+	tide_conn_update(conn);
+	tide_conn_set_timer(conn);
+}
+
+/* The application may not call libfabric for a long time, while the peer is waiting for us. */
+static void look_again_later(struct tide_conn *conn)
+{
+	struct tide_parting *parting = &conn->parting;
+
+	if (parting->look_at != TIDE_NEVER || !tide_close_is_under_way(&conn->link.close))
+		return;
+	parting->look_in_ms = (uint32_t) tide_max(
+		LOOK_FIRST_MS, tide_min(2 * (uint64_t) parting->look_in_ms, LOOK_MAX_MS));
+	parting->look_at = tide_worker_now(&conn->engine->worker) + parting->look_in_ms;
+	tide_conn_set_timer(conn);
+}
+
+void tide_conn_on_parting_frame(struct tide_conn *conn, const struct tide_frame *frame)
+{
+	step_close(conn, TIDE_CLOSE_RECEIVED, from_wire(frame));
+	if (frame->type == TIDE_FRAME_BYE)
+		tide_channel_stop(conn->channel);
+	tide_conn_defer(conn);
+	look_again_later(conn);
+}
+
+void tide_conn_retire(struct tide_conn *conn)
+{
+	conn->parting.requests_seen = conn->traffic.messages_in;
+	step_close(conn, TIDE_CLOSE_PEER_REMOVED, TIDE_CLOSE_NO_FRAME);
+}
+
+void tide_conn_close(struct tide_conn *conn)
+{
+	step_close(conn, TIDE_CLOSE_EP_CLOSING, TIDE_CLOSE_NO_FRAME);
+	tide_conn_defer(conn);
+}
+
+/* An insertion visits no connection, so each looks for one before it acts on a removal. */
+static void notice_insertion(struct tide_conn *conn)
+{
+	if (conn->link.close.deadline != TIDE_NEVER && tide_peer_in_table(conn->peer))
+		step_close(conn, TIDE_CLOSE_PEER_INSERTED, TIDE_CLOSE_NO_FRAME);
+}
+
+static bool linger_is_over(const struct tide_conn *conn, uint64_t now)
+{
+	const struct tide_link *link = &conn->link;
+
+	return link->state != TIDE_LINK_IDLE && link->close.goal == TIDE_GOAL_RETIRE &&
+	       now >= link->close.deadline;
+}
+
+void tide_conn_check_retirement(struct tide_conn *conn, uint64_t now)
+{
+	notice_insertion(conn);
+	if (linger_is_over(conn, now) && conn->channel)
+		conn->channel->ops->drain(conn->channel);
+	/* The drain may have brought a STAY. */
+	if (!linger_is_over(conn, now))
+		return;
+	if (conn->parting.requests_seen == conn->traffic.messages_in &&
+	    tide_list_empty(&conn->inflows)) {
+		tide_conn_drop_output(conn);
+		return;
+	}
+	conn->parting.requests_seen = conn->traffic.messages_in;
+	step_close(conn, TIDE_CLOSE_PEER_ACTIVE, TIDE_CLOSE_NO_FRAME);
+}
+
+/* A provisional inject would be dropped with the epoch, so it counts as unsent until its answer. */
+static bool output_is_out(struct tide_conn *conn)
+{
+	if (!tide_list_empty(&conn->queued) || !tide_list_empty(&conn->streaming))
+		return false;
+	tide_list_each(struct tide_op, op, &conn->waiting, member) {
+		if (op->frame.flags & TIDE_FRAME_PROVISIONAL)
+			return false;
+	}
+	return true;
+}
+
+static enum tide_close_frame frame_due(struct tide_conn *conn)
+{
+	const struct tide_close_work work = {
+		.unsent = !output_is_out(conn),
+		.unfinished = conn->unfinished,
+		.serving = !tide_list_empty(&conn->streaming) || !tide_list_empty(&conn->inflows),
+	};
+
+	return tide_link_frame_due(&conn->link, work);
+}
+
+/* False if queued replies have to go first, or there is no room. */
+static bool try_to_send(struct tide_conn *conn, enum tide_close_frame frame)
+{
+	bool last = wire_frames[frame].type == TIDE_FRAME_BYE;
+
+	if (!tide_list_empty(&conn->replies) || !(last ? tide_channel_reserve_last(conn->channel)
+						       : !!tide_channel_reserve(conn->channel, 0)))
+		return false;
+	tide_conn_emit(conn, wire_frames[frame]);
+	conn->parting.look_in_ms = 0;
+	step_close(conn, TIDE_CLOSE_SENT, frame);
+	return true;
+}
+
+void tide_conn_advance_parting(struct tide_conn *conn)
+{
+	enum tide_close_frame frame;
+
+	notice_insertion(conn);
+	if (!tide_close_is_under_way(&conn->link.close))
+		return;
+	/* A stream that still had output at its BYE has to be told again to half-close. */
+	if (tide_close_said_bye(&conn->link.close))
+		conn->channel->ops->shutdown(conn->channel);
+	do
+		frame = frame_due(conn);
+	while (frame && try_to_send(conn, frame));
+	if (frame)
+		tide_conn_defer(conn);
+	look_again_later(conn);
+}

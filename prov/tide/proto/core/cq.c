@@ -1,0 +1,126 @@
+#include "proto/core/cq.h"
+
+#include "proto/core/reserve.h"
+
+#define FIRST_SLOTS 1024
+#define KEPT_SLOTS 16384
+
+struct overflow {
+	struct tide_list member;
+	struct tide_completion completion;
+	struct tide_failure failure;
+};
+_Static_assert(sizeof(struct overflow) <= TIDE_BLOCK_SIZE, "a block holds a completion");
+
+int tide_cq_open(struct tide_cq *cq, struct tide_engine *engine, bool with_fd)
+{
+	int ret;
+
+	*cq = (struct tide_cq){.mask = FIRST_SLOTS - 1, .engine = engine};
+	tide_list_init(&cq->overflow);
+	cq->slots = tide_alloc(FIRST_SLOTS * sizeof(*cq->slots));
+	if (!cq->slots)
+		return -FI_ENOMEM;
+	ret = tide_waitable_open(&cq->waitable, &engine->worker, with_fd);
+	if (ret)
+		tide_free(cq->slots);
+	else
+		tide_list_append(&engine->cqs, &cq->member);
+	return ret;
+}
+
+static void free_overflow(struct tide_cq *cq, struct overflow *overflow)
+{
+	tide_list_unlink(&overflow->member);
+	tide_reserve_recycle(cq->engine, &cq->engine->blocks, overflow);
+}
+
+void tide_cq_close(struct tide_cq *cq)
+{
+	tide_list_each(struct overflow, overflow, &cq->overflow, member)
+		free_overflow(cq, overflow);
+	tide_list_unlink(&cq->member);
+	tide_waitable_close(&cq->waitable);
+	tide_free(cq->slots);
+}
+
+static bool resize(struct tide_cq *cq, size_t count)
+{
+	union tide_cq_slot *slots = tide_alloc(count * sizeof(*slots));
+
+	if (!slots)
+		return false;
+	for (size_t position = cq->head; position != cq->tail; position++)
+		slots[position - cq->head] = *tide_cq_slot(cq, position);
+	tide_free(cq->slots);
+	cq->slots = slots;
+	cq->mask = count - 1;
+	cq->tail -= cq->head;
+	cq->head = 0;
+	return true;
+}
+
+static void append(struct tide_cq *cq, const struct tide_completion *completion,
+		   const struct tide_failure *failure)
+{
+	*tide_cq_append(cq) = *completion;
+	if (completion->entry.flags & TIDE_CQ_FAILED)
+		tide_cq_slot(cq, cq->tail++)->failure = *failure;
+}
+
+static TIDE_NOINLINE void take_overflow(struct tide_cq *cq)
+{
+	tide_list_each(struct overflow, overflow, &cq->overflow, member) {
+		if (!tide_cq_has_room(cq))
+			break;
+		append(cq, &overflow->completion, &overflow->failure);
+		free_overflow(cq, overflow);
+	}
+}
+
+void tide_cq_settle(struct tide_cq *cq)
+{
+	if (tide_unlikely(!tide_list_empty(&cq->overflow))) {
+		take_overflow(cq);
+		return;
+	}
+	cq->head = cq->tail = 0; /* the same few slots stay in the cache */
+	if (tide_unlikely(cq->mask >= KEPT_SLOTS))
+		resize(cq, FIRST_SLOTS);
+}
+
+void tide_cq_write(struct tide_cq *cq, const struct tide_completion *completion,
+		   const struct tide_failure *failure)
+{
+	struct overflow entry = {.completion = *completion}, *kept;
+
+	if (failure) {
+		entry.completion.entry.flags |= TIDE_CQ_FAILED;
+		entry.failure = *failure;
+	}
+	tide_waitable_wake(&cq->waitable);
+	if (tide_cq_has_room(cq) ||
+	    (tide_list_empty(&cq->overflow) && resize(cq, 2 * (cq->mask + 1)))) {
+		append(cq, &entry.completion, &entry.failure);
+		return;
+	}
+	kept = tide_reserve_take(cq->engine);
+	*kept = entry;
+	tide_list_append(&cq->overflow, &kept->member);
+}
+
+void tide_cq_forget_table(struct tide_cq *cq, const struct tide_table *table)
+{
+	for (size_t position = cq->head; position != cq->tail; position++) {
+		struct tide_completion *completion = &tide_cq_slot(cq, position)->completion;
+
+		if (completion->source.table == table)
+			completion->source.table = NULL;
+		if (completion->entry.flags & TIDE_CQ_FAILED)
+			position++;
+	}
+	tide_list_each(struct overflow, overflow, &cq->overflow, member) {
+		if (overflow->completion.source.table == table)
+			overflow->completion.source.table = NULL;
+	}
+}

@@ -1,0 +1,146 @@
+/* Completion queues and counters. A queue grows instead of filling up, and if it cannot, it
+ * overflows into a list. */
+#ifndef TIDE_PROTO_CORE_CQ_H
+#define TIDE_PROTO_CORE_CQ_H
+
+#include "compat/ofi.h"
+#include "progress/sleep.h"
+#include "proto/core/worker.h"
+#include "util/address.h"
+
+/* Names a table's entry for as long as the same peer has it. */
+struct tide_ticket {
+	struct tide_table *table; /* NULL: nobody */
+	uint32_t index;
+	uint32_t generation;
+};
+
+struct tide_completion {
+	struct fi_cq_tagged_entry entry; /* the other formats are its beginnings */
+	struct tide_ticket source;
+};
+
+/* In a completion's flags: the next slot holds its struct tide_failure. */
+#define TIDE_CQ_FAILED (1ULL << 63)
+
+/* Joins the FI_E* code that says why no link came up (rule L5). */
+#define TIDE_UNREACHABLE (1 << 16)
+
+struct tide_failure {
+	int error; /* the cause, which becomes prov_errno */
+	size_t overflow;
+	struct tide_addr sender; /* for FI_EADDRNOTAVAIL */
+};
+
+union tide_cq_slot {
+	struct tide_completion completion;
+	struct tide_failure failure;
+};
+
+struct tide_cq {
+	union tide_cq_slot *slots;
+	size_t mask;
+	size_t head;
+	size_t tail;
+	struct tide_waitable waitable;
+	struct tide_list overflow; /* newer than all in the slots, which are then full */
+	bool overrun; /* another provider's completion was lost, and the reader is yet to hear */
+	struct tide_engine *engine;
+	size_t users;
+	struct tide_list member;
+};
+
+struct tide_counter {
+	uint64_t value;
+	uint64_t errors;
+	struct tide_waitable waitable;
+	size_t users;
+};
+
+int tide_cq_open(struct tide_cq *cq, struct tide_engine *engine, bool with_fd);
+void tide_cq_close(struct tide_cq *cq);
+
+/* For when the reader has emptied the queue, or has made room for its overflow. */
+void tide_cq_settle(struct tide_cq *cq);
+
+/* Adds any completion. `failure` is NULL for a success. The reserve must be good for a block. */
+void tide_cq_write(struct tide_cq *cq, const struct tide_completion *completion,
+		   const struct tide_failure *failure);
+
+/* The `err` of an error entry with that cause. Open MPI takes only a few for a lost rank. */
+static inline int tide_cq_error_for(int cause)
+{
+	if (cause & TIDE_UNREACHABLE)
+		return FI_EHOSTUNREACH;
+	return cause == FI_ETIMEDOUT ? FI_ECONNRESET : cause;
+}
+
+void tide_cq_forget_table(struct tide_cq *cq, const struct tide_table *table);
+
+static inline bool tide_cq_empty(const struct tide_cq *cq)
+{
+	return cq->head == cq->tail;
+}
+
+static inline union tide_cq_slot *tide_cq_slot(const struct tide_cq *cq, size_t position)
+{
+	return &cq->slots[position & cq->mask];
+}
+
+/* Whether there are two free slots, as a failure needs. */
+static inline bool tide_cq_has_room(const struct tide_cq *cq)
+{
+	return cq->tail - cq->head < cq->mask;
+}
+
+/* How many of its entries come before the slots wrap. */
+static inline size_t tide_cq_side_by_side(const struct tide_cq *cq)
+{
+	return tide_min(cq->tail - cq->head, cq->mask + 1 - (cq->head & cq->mask));
+}
+
+/* Whether that many more fit side by side, from `slots[tail]` on. An emptied queue starts at 0. */
+static inline bool tide_cq_has_run(const struct tide_cq *cq, size_t count)
+{
+	return cq->tail + count < cq->mask;
+}
+
+/* The reader has taken that many slots. */
+TIDE_INLINE void tide_cq_consume(struct tide_cq *cq, size_t slots)
+{
+	cq->head += slots;
+	if (tide_cq_empty(cq) || tide_unlikely(!tide_list_empty(&cq->overflow)))
+		tide_cq_settle(cq);
+}
+
+/* There is room, and nobody is left asleep. */
+static inline struct tide_completion *tide_cq_append(struct tide_cq *cq)
+{
+	return &tide_cq_slot(cq, cq->tail++)->completion;
+}
+
+TIDE_INLINE void tide_cq_add(struct tide_cq *cq, struct tide_completion completion)
+{
+	if (tide_likely(tide_cq_has_room(cq))) {
+		tide_waitable_wake(&cq->waitable);
+		*tide_cq_append(cq) = completion;
+	} else {
+		struct tide_completion copy = completion; /* so the other branch needs no stack */
+
+		tide_cq_write(cq, &copy, NULL);
+	}
+}
+
+/* `counter` may be NULL. */
+TIDE_INLINE void tide_counter_note(struct tide_counter *counter, bool failed)
+{
+	if (tide_likely(!counter))
+		return;
+	if (failed)
+		counter->errors++;
+	else
+		counter->value++;
+	tide_waitable_wake(&counter->waitable);
+}
+
+#endif

@@ -1,0 +1,264 @@
+#include "proto/core/peer.h"
+
+#include "proto/core/srx.h"
+#include "proto/core/twin.h"
+
+static struct tide_alias *alias_at(struct tide_peer *peer, size_t i)
+{
+	return i ? &peer->others[i - 1] : &peer->name;
+}
+
+/* A twin is found through its primary, and a peer with one address through its entry. */
+static bool is_listed(const struct tide_peer *peer)
+{
+	return peer->table && !peer->primary &&
+	       (!tide_peer_in_table(peer) || peer->other_count > 1);
+}
+
+static void list_aliases(struct tide_peer *peer)
+{
+	for (size_t i = 0; is_listed(peer) && i <= peer->other_count; i++) {
+		struct tide_alias *alias = alias_at(peer, i);
+
+		tide_hash_insert(&peer->table->aliases, &alias->node, tide_addr_hash(&alias->addr));
+	}
+}
+
+static void unlist_aliases(struct tide_peer *peer)
+{
+	for (size_t i = 0; is_listed(peer) && i <= peer->other_count; i++)
+		tide_hash_remove(&peer->table->aliases, &alias_at(peer, i)->node);
+}
+
+static bool is_stranger(const struct tide_alias *alias)
+{
+	return !tide_peer_in_table(alias->peer);
+}
+
+static bool is_strangers_name(const struct tide_alias *alias)
+{
+	return is_stranger(alias) && alias == &alias->peer->name;
+}
+
+/* The addresses of a peer without a link may have passed to another endpoint since. */
+static bool is_linked_entry(const struct tide_alias *alias)
+{
+	return !is_stranger(alias) && tide_twin_is_linked(alias->peer);
+}
+
+static struct tide_peer *find(struct tide_table *table, const struct tide_addr *addr,
+			      bool (*fits)(const struct tide_alias *))
+{
+	uint64_t hash;
+
+	if (!table->aliases.count)
+		return NULL;
+	hash = tide_addr_hash(addr);
+	tide_hash_each(struct tide_alias, alias, &table->aliases, hash, node) {
+		if (tide_addr_equal(&alias->addr, addr) && fits(alias))
+			return alias->peer;
+	}
+	return NULL;
+}
+
+/* The same for an address that a peer need not have announced: see tide_addr_covers. */
+static struct tide_peer *find_covering(struct tide_table *table, const struct tide_addr *addr,
+				       bool (*fits)(const struct tide_alias *))
+{
+	const struct tide_addr wildcard = {.family = addr->family, .port = addr->port};
+	struct tide_peer *peer = find(table, addr, fits);
+
+	return !peer && tide_addr_is_loopback(addr) ? find(table, &wildcard, fits) : peer;
+}
+
+struct tide_peer *tide_peer_create(struct tide_table *table, const struct tide_addr *addr)
+{
+	struct tide_peer *peer = tide_alloc(sizeof(*peer));
+
+	if (!peer)
+		return NULL;
+	*peer = (struct tide_peer){
+		.references = 1, .table = table, .name = {.addr = *addr, .peer = peer}};
+	tide_list_init(&peer->conns);
+	tide_list_init(&peer->origins);
+	tide_list_init(&peer->twins);
+	tide_list_init(&peer->of_primary);
+	list_aliases(peer);
+	return peer;
+}
+
+/* Returns its primary, whose reference passes to the caller. */
+static struct tide_peer *destroy(struct tide_peer *peer)
+{
+	struct tide_peer *primary = peer->primary;
+
+	tide_list_each(struct tide_origin, origin, &peer->origins, of_peer)
+		tide_origin_destroy(origin);
+	unlist_aliases(peer);
+	tide_free(peer->others);
+	tide_free(peer);
+	return primary;
+}
+
+void tide_peer_release(struct tide_peer *peer)
+{
+	while (peer && !--peer->references)
+		peer = destroy(peer);
+}
+
+void tide_peer_set_primary(struct tide_peer *peer, struct tide_peer *primary)
+{
+	struct tide_peer *former = peer->primary;
+
+	unlist_aliases(peer);
+	tide_list_remove(&peer->of_primary);
+	peer->primary = primary ? tide_peer_hold(primary) : NULL;
+	if (primary && tide_peer_in_table(peer))
+		tide_list_append(&primary->twins, &peer->of_primary);
+	list_aliases(peer);
+	if (former)
+		tide_peer_release(former);
+}
+
+static void seat(struct tide_peer *peer, struct tide_entry *entry)
+{
+	struct tide_table *table = peer->table;
+
+	unlist_aliases(peer);
+	peer->ticket =
+		(struct tide_ticket){table, tide_table_index(table, entry), entry->generation};
+	entry->peer = peer;
+	list_aliases(peer);
+}
+
+struct tide_peer *tide_peer_of_entry(struct tide_table *table, struct tide_entry *entry)
+{
+	struct tide_peer *peer = entry->peer;
+
+	if (peer)
+		return peer;
+	peer = tide_peer_create(table, &entry->addr);
+	if (!peer)
+		return NULL;
+	seat(peer, entry);
+	tide_peer_set_primary(peer, find_covering(table, &entry->addr, is_linked_entry));
+	return peer;
+}
+
+struct tide_peer *tide_peer_identify(struct tide_table *table, const struct tide_addr *addresses,
+				     size_t count)
+{
+	struct tide_peer *peer;
+
+	if (!tide_twin_unite(table, NULL, addresses, count, &peer))
+		return NULL;
+	/* It must be the name of one of the two: many hosts have the same address on a bridge. */
+	for (size_t i = 0; i < count && !peer; i++)
+		peer = find(table, &addresses[i], i ? is_strangers_name : is_stranger);
+	return peer ? tide_peer_hold(peer) : tide_peer_create(table, &addresses[0]);
+}
+
+static bool knows(const struct tide_peer *peer, const struct tide_addr *addresses, size_t count)
+{
+	size_t same = 0;
+
+	while (same < tide_min(count, peer->other_count) &&
+	       tide_addr_equal(&addresses[same], &peer->others[same].addr))
+		same++;
+	return same == count && same == peer->other_count;
+}
+
+bool tide_peer_learn(struct tide_peer *peer, const struct tide_addr *addresses, size_t count)
+{
+	struct tide_alias *others;
+
+	if (knows(peer, addresses, count))
+		return true;
+	others = tide_alloc(count * sizeof(*others));
+	if (!others)
+		return false;
+	unlist_aliases(peer);
+	tide_free(peer->others);
+	peer->others = others;
+	peer->other_count = count;
+	for (size_t i = 0; i < count; i++)
+		others[i] = (struct tide_alias){.addr = addresses[i], .peer = peer};
+	list_aliases(peer);
+	return true;
+}
+
+static void take_addresses(struct tide_peer *peer, struct tide_alias *others, size_t count)
+{
+	peer->others = others;
+	peer->other_count = count;
+	for (size_t i = 0; i < count; i++)
+		others[i].peer = peer;
+	list_aliases(peer);
+}
+
+void tide_peer_swap_addresses(struct tide_peer *a, struct tide_peer *b)
+{
+	struct tide_alias *others = a->others;
+	size_t count = a->other_count;
+
+	unlist_aliases(a);
+	unlist_aliases(b);
+	take_addresses(a, b->others, b->other_count);
+	take_addresses(b, others, count);
+}
+
+void tide_peer_welcome(struct tide_table *table, struct tide_entry *entry)
+{
+	struct tide_peer *peer = find_covering(table, &entry->addr, is_stranger);
+
+	if (peer) {
+		unlist_aliases(peer);
+		peer->name.addr = entry->addr;
+		list_aliases(peer);
+		seat(tide_peer_hold(peer), entry);
+	} else if (find_covering(table, &entry->addr, is_linked_entry)) {
+		(void) tide_peer_of_entry(table,
+					  entry); /* without memory, its first use does this */
+	}
+}
+
+void tide_peer_estrange(struct tide_entry *entry)
+{
+	struct tide_peer *peer = entry->peer;
+
+	tide_list_each(struct tide_origin, origin, &peer->origins, of_peer)
+		origin->srx->last_origin = NULL;
+	entry->peer = NULL;
+	tide_list_remove(&peer->of_primary);
+	unlist_aliases(peer);
+	peer->ticket.table = NULL;
+	list_aliases(peer);
+	tide_peer_release(peer);
+}
+
+struct tide_origin *tide_origin_get(struct tide_peer *peer, struct tide_srx *srx)
+{
+	struct tide_origin *origin = tide_origin_find(peer, srx);
+
+	if (origin)
+		return origin;
+	origin = tide_alloc(sizeof(*origin));
+	if (!origin)
+		return NULL;
+	*origin = (struct tide_origin){.srx = srx, .peer = peer};
+	for (size_t i = 0; i < tide_count(origin->sources); i++)
+		tide_source_init(&origin->sources[i]);
+	tide_list_init(&origin->claimed);
+	tide_list_init(&origin->loans);
+	tide_list_append(&peer->origins, &origin->of_peer);
+	tide_list_append(&srx->origins, &origin->of_srx);
+	return origin;
+}
+
+void tide_origin_destroy(struct tide_origin *origin)
+{
+	origin->srx->last_origin = NULL;
+	tide_list_unlink(&origin->of_peer);
+	tide_list_unlink(&origin->of_srx);
+	tide_free(origin);
+}

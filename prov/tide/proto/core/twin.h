@@ -1,0 +1,25 @@
+/*
+ * One endpoint that is in the table under several addresses. Each entry has its peer, since only a
+ * greeting shows that they are the same. One is then the *primary*: it has the main link, all that
+ * arrives, and the receives that are directed at any of them. The others are its *twins*. A twin
+ * sends on an extra link of its own, so what is sent to an index always goes to that address.
+ */
+#ifndef TIDE_PROTO_CORE_TWIN_H
+#define TIDE_PROTO_CORE_TWIN_H
+
+#include "proto/core/peer.h"
+
+/* Whether it has a link, or has greeted on the way to one. */
+bool tide_twin_is_linked(const struct tide_peer *peer);
+
+/*
+ * Sorts out the entries that a greeting names, and `dialled` too unless it is NULL. *primary is
+ * NULL if there are none. False for lack of memory; a later call finishes the work.
+ */
+bool tide_twin_unite(struct tide_table *table, struct tide_peer *dialled,
+		     const struct tide_addr *addresses, size_t count, struct tide_peer **primary);
+
+/* The oldest twin of a peer that has been removed and purged, if it has one, takes its place. */
+void tide_twin_promote(struct tide_peer *removed);
+
+#endif

@@ -1,0 +1,49 @@
+/* The state that one domain's objects share. The worker's lock guards all of this layer. */
+#ifndef TIDE_PROTO_CORE_WORKER_H
+#define TIDE_PROTO_CORE_WORKER_H
+
+#include "transport/iface.h"
+#include "util/hash.h"
+
+/* Waiting messages and copied payloads come in sizes from 64 bytes up, each twice the last. */
+#define TIDE_SIZE_CLASSES 11
+
+/* Holds a receive, an inflow, a reply or a completion that has overflowed: see reserve.h. */
+#define TIDE_BLOCK_SIZE 232
+
+struct tide_engine {
+	struct tide_worker worker;
+	struct tide_pool recvs;
+	struct tide_pool ops;
+	struct tide_pool blocks;
+	struct tide_pool reserve;
+	struct tide_pool by_size[TIDE_SIZE_CLASSES];
+	void *headroom; /* NULL while memory is short */
+	struct tide_timer memory_check;
+	size_t live_epochs;
+	size_t blocks_per_epoch; /* for the notice of its end, once any endpoint asks for notices */
+	uint32_t last_id;
+	struct tide_hash ops_by_id;
+	struct tide_hash messages_by_id; /* those whose senders wait */
+	struct tide_hash inflows_by_id;
+	struct tide_hash regions;
+	struct tide_list ports;
+	struct tide_list cqs;
+	struct tide_list srxs;
+	struct tide_list exposed; /* connections that may be holding on to a region */
+	struct tide_hub hub;
+	struct tide_settings settings;
+};
+
+int tide_engine_open(struct tide_engine *engine, bool callers_serialised, bool automatic);
+
+/* Without the lock. */
+void tide_engine_close(struct tide_engine *engine);
+
+/* The pool whose objects hold a struct tide_message and a payload of up to 64 KiB. */
+static inline struct tide_pool *tide_engine_pool_for(struct tide_engine *engine, size_t payload)
+{
+	return &engine->by_size[payload <= 64 ? 0 : 58 - __builtin_clzll(payload - 1)];
+}
+
+#endif

@@ -1,0 +1,16 @@
+/* Removing a peer. Each takes time in proportion to that peer's own entries. */
+#ifndef TIDE_PROTO_PURGE_PURGE_H
+#define TIDE_PROTO_PURGE_PURGE_H
+
+#include "proto/core/srx.h"
+
+/* From one receive context. The peer keeps its entry and its links. */
+void tide_purge_from_srx(struct tide_peer *peer, struct tide_srx *srx, struct tide_purged *purged);
+
+/* From everything that uses the table. Frees the entry, and lets the peer's links drain and end. */
+void tide_purge_entry(struct tide_table *table, struct tide_entry *entry);
+
+/* Lets go of every peer, and destroys the table. No endpoint uses it. */
+void tide_purge_table(struct tide_table *table);
+
+#endif

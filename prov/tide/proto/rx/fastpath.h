@@ -1,0 +1,66 @@
+/*
+ * The short way for the common case: a receive that is posted before its message comes, and a
+ * message that needs no more than a copy and a completion.
+ *
+ * Each function here does all that post.c or arrival.c would, or nothing.
+ */
+#ifndef TIDE_PROTO_RX_FASTPATH_H
+#define TIDE_PROTO_RX_FASTPATH_H
+
+#include "proto/core/ep.h"
+
+/* The origin of the peer at `index`, if it is the first that the peer has. */
+TIDE_INLINE struct tide_origin *tide_plain_origin(struct tide_srx *srx, fi_addr_t index)
+{
+	const struct tide_table *table = srx->table;
+	struct tide_origin *origin;
+	struct tide_peer *peer;
+
+	if (tide_likely(index == srx->last_source && srx->last_origin))
+		return srx->last_origin;
+	if (tide_unlikely(!table || index >= table->size))
+		return NULL;
+	peer = table->entries[index].peer;
+	if (tide_unlikely(!peer || tide_list_empty(&peer->origins)))
+		return NULL;
+	origin = tide_container(peer->origins.next, struct tide_origin, of_peer);
+	if (tide_unlikely(origin->srx != srx))
+		return NULL;
+	srx->last_source = index;
+	srx->last_origin = origin;
+	return origin;
+}
+
+/*
+ * Posts a receive that is neither a probe nor FI_MULTI_RECV, for the caller to fill in all but its
+ * source. NULL if it has to take the long way.
+ */
+TIDE_INLINE struct tide_recv *tide_plain_post(struct tide_srx *srx, fi_addr_t source, bool tagged)
+{
+	struct tide_matcher *matcher = &srx->matchers[tagged];
+	struct tide_source *from = NULL;
+	struct tide_recv *recv;
+
+	if (tide_unlikely(!tide_list_empty(&matcher->waiting.all)))
+		return NULL;
+	if (tide_likely(source != FI_ADDR_UNSPEC && srx->directed)) {
+		struct tide_origin *origin = tide_plain_origin(srx, source);
+
+		if (tide_unlikely(!origin))
+			return NULL;
+		from = &origin->sources[tagged];
+	}
+	recv = tide_pool_get_spare(&srx->engine->recvs);
+	if (tide_likely(recv))
+		tide_match_post(matcher, &recv->posted, from);
+	return recv;
+}
+
+/* For a message whose credit has not been charged yet. */
+bool tide_plain_receive(struct tide_conn *conn, const struct tide_frame *frame,
+			const void *payload);
+
+/* A connection's `take_run`: messages for the oldest receives. It may defer the connection. */
+bool tide_plain_take_run(struct tide_sink *sink, struct tide_ring_reader *reader);
+
+#endif

@@ -1,0 +1,88 @@
+/* The reading end of a ring. It trusts nothing that it finds there. */
+#ifndef TIDE_TRANSPORT_SHM_RING_READER_H
+#define TIDE_TRANSPORT_SHM_RING_READER_H
+
+#include <string.h>
+
+#include "transport/shm/ring.h"
+
+/* How much of a payload is on its way while the layers above find it a place. */
+#define TIDE_RING_READ_LEAD 1024U
+
+/* How many lines ahead a run of records is fetched. */
+#define TIDE_RING_READ_LINES 6U
+
+struct tide_ring_reader {
+	struct tide_ring *ring;
+	uint32_t line;
+	uint32_t bulk;
+	uint32_t line_told;
+	uint32_t bulk_told;
+};
+
+void tide_ring_reader_init(struct tide_ring_reader *reader, struct tide_ring *ring);
+
+/* Tells the writer what has been consumed. Returns whether it is asleep, waiting for that. */
+bool tide_ring_make_room(struct tide_ring_reader *reader);
+
+TIDE_INLINE bool tide_ring_has_record(const struct tide_ring_reader *reader)
+{
+	return atomic_load_explicit(&tide_ring_line_at(reader->ring, reader->line)->stamp,
+				    memory_order_acquire) == reader->line;
+}
+
+/* The next frame in place. The writer could still change it, so read each field only once. */
+TIDE_INLINE const volatile struct tide_record *tide_ring_peek(const struct tide_ring_reader *reader)
+{
+	return &tide_ring_line_at(reader->ring, reader->line)->record;
+}
+
+/* Moves past a record with a payload of up to TIDE_FRAME_PAYLOAD_MAX, and returns that. */
+TIDE_INLINE const void *tide_ring_step(struct tide_ring_reader *reader, uint32_t length)
+{
+	const void *payload = tide_ring_inline_payload(reader->ring, reader->line);
+
+	/* A branch, so that the next line's load need not wait for this line's length. */
+	if (tide_likely(length <= TIDE_RING_FIRST_LINE_MAX)) {
+		reader->line++;
+		return payload;
+	}
+	reader->line += tide_ring_lines_for(length);
+	if (tide_likely(length <= TIDE_RING_INLINE_MAX))
+		return payload;
+	return tide_ring_bulk_step(reader->ring, &reader->bulk, length);
+}
+
+/* For a reader that is behind, and so would else fetch one line after another. */
+TIDE_INLINE void tide_ring_read_ahead(const struct tide_ring_reader *reader)
+{
+	__builtin_prefetch(tide_ring_line_at(reader->ring, reader->line + TIDE_RING_READ_LINES));
+}
+
+/*
+ * Copies the next frame out, where the writer cannot change it, and returns its payload. That stays
+ * in place until tide_ring_make_room. NULL means an impossible length.
+ */
+TIDE_INLINE const void *tide_ring_take(struct tide_ring_reader *reader, struct tide_frame *frame)
+{
+	const uint8_t *payload;
+
+	memcpy(frame, &tide_ring_line_at(reader->ring, reader->line)->record, sizeof(*frame));
+	__asm__ volatile("" : "+m"(*frame)); /* or the compiler might read the ring again */
+	if (tide_unlikely(frame->length > TIDE_FRAME_PAYLOAD_MAX))
+		return NULL;
+	payload = tide_ring_step(reader, frame->length);
+	for (size_t at = TIDE_RING_FIRST_LINE_MAX;
+	     at < tide_min(frame->length, TIDE_RING_READ_LEAD); at += TIDE_CACHE_LINE)
+		__builtin_prefetch(payload + at);
+	return payload;
+}
+
+/* A writer that lacks room has sent more than this, so it is never left waiting. */
+static inline bool tide_ring_room_due(const struct tide_ring_reader *reader)
+{
+	return reader->line - reader->line_told >= TIDE_RING_LINES / 4 ||
+	       reader->bulk - reader->bulk_told >= TIDE_RING_BULK / 8;
+}
+
+#endif

@@ -1,0 +1,234 @@
+/* The life of one shared-memory channel. */
+#include "transport/shm/shm.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+
+#include "transport/shm/memfd.h"
+#include "util/memory.h"
+#include "util/process.h"
+
+#define EAGER_MAX (16 * TIDE_KIB)
+#define CHUNK_MAX (32 * TIDE_KIB)
+
+/* A bulk area that has gone unused for this long gives its pages back. */
+#define REST_MS 1000
+
+static struct tide_shm *shm_of(struct tide_channel *channel)
+{
+	return tide_container(channel, struct tide_shm, channel);
+}
+
+static void rest_later(struct tide_shm *shm)
+{
+	shm->rested_at_bulk = shm->channel.writer.bulk;
+	tide_worker_set_timer(shm->channel.worker, &shm->rest,
+			      tide_worker_now(shm->channel.worker) + REST_MS);
+}
+
+static void rest(struct tide_timer *timer)
+{
+	struct tide_shm *shm = tide_container(timer, struct tide_shm, rest);
+	struct tide_ring_writer *writer = &shm->channel.writer;
+
+	tide_ring_refresh(writer);
+	if (writer->bulk == shm->rested_at_bulk &&
+	    writer->bulk_limit - writer->bulk == TIDE_RING_BULK)
+		tide_shared_discard(writer->ring->bulk, TIDE_RING_BULK);
+	else
+		rest_later(shm);
+}
+
+static void *reserve(struct tide_channel *channel, size_t size)
+{
+	struct tide_shm *shm = shm_of(channel);
+	void *payload = tide_ring_reserve(&channel->writer, size);
+
+	if (!payload) {
+		if (!tide_list_linked(&shm->blocked))
+			tide_list_append(&shm->hub->blocked, &shm->blocked);
+	} else if (size > TIDE_RING_INLINE_MAX && shm->rest.when == TIDE_NEVER) {
+		rest_later(shm);
+	}
+	return payload;
+}
+
+static void drain(struct tide_channel *channel)
+{
+	channel->stalled = false;
+	tide_shm_read(shm_of(channel), TIDE_RING_LINES);
+}
+
+static void ping(struct tide_channel *channel)
+{
+	atomic_fetch_add_explicit(&channel->writer.ring->pings, 1, memory_order_relaxed);
+}
+
+static bool heard(struct tide_channel *channel)
+{
+	struct tide_shm *shm = shm_of(channel);
+	uint32_t before = shm->pings_heard;
+
+	shm->pings_heard = channel->next_in +
+			   atomic_load_explicit(&shm->reader.ring->pings, memory_order_relaxed);
+	return shm->pings_heard != before;
+}
+
+/* The peer keeps the ring mapped for as long as it needs it. */
+static size_t undelivered(struct tide_channel *channel)
+{
+	(void) channel;
+	return 0;
+}
+
+static void shut_down(struct tide_channel *channel)
+{
+	shutdown(channel->writer.socket, SHUT_WR);
+}
+
+/* The mark is the sequence number of the next frame to come, with a bit to keep it from 0. */
+static uint64_t mark_input(struct tide_channel *channel)
+{
+	struct tide_ring_reader reader = shm_of(channel)->reader;
+	uint32_t count = 0;
+
+	if (!channel->stalled)
+		return 0;
+	for (; count < TIDE_RING_LINES && tide_ring_has_record(&reader); count++)
+		reader.line += tide_ring_lines_for(tide_ring_peek(&reader)->length);
+	return 1ULL << 32 | (channel->next_in + count);
+}
+
+static bool past_mark(const struct tide_channel *channel, uint64_t mark)
+{
+	return (int32_t) (channel->next_in - (uint32_t) mark) > 0;
+}
+
+static void detach(struct tide_channel *channel)
+{
+	struct tide_shm *shm = shm_of(channel);
+
+	tide_reactor_forget(&channel->worker->data, &shm->wake_ups);
+	tide_reactor_forget(&channel->worker->control, &shm->hang_up);
+	tide_fd_close(&channel->writer.socket);
+}
+
+static void close_channel(struct tide_channel *channel)
+{
+	struct tide_shm *shm = shm_of(channel);
+
+	detach(channel);
+	tide_shm_hub_withdraw(shm);
+	tide_worker_set_timer(channel->worker, &shm->rest, TIDE_NEVER);
+	tide_shared_unmap(channel->writer.bell, sizeof(struct tide_bell));
+	tide_shared_unmap(channel->writer.ring, sizeof(struct tide_ring));
+	tide_shared_unmap(shm->reader.ring, sizeof(struct tide_ring));
+	tide_fd_close(&shm->ring_fd);
+	tide_free(shm);
+}
+
+static const struct tide_channel_ops ops = {
+	.reserve = reserve,
+	.drain = drain,
+	.ping = ping,
+	.heard = heard,
+	.undelivered = undelivered,
+	.shutdown = shut_down,
+	.mark_input = mark_input,
+	.past_mark = past_mark,
+	.detach = detach,
+	.close = close_channel,
+};
+
+static void woken(struct tide_watch *watch, uint32_t events)
+{
+	struct tide_channel *channel = &tide_container(watch, struct tide_shm, wake_ups)->channel;
+	char bytes[64];
+	ssize_t got = recv(watch->fd, bytes, sizeof(bytes), MSG_DONTWAIT);
+
+	(void) events;
+	if (got > 0 || (got < 0 && (errno == EAGAIN || errno == EINTR)))
+		return;
+	tide_reactor_forget(&channel->worker->data, watch);
+	tide_channel_hang_up(channel);
+}
+
+static void hung_up(struct tide_watch *watch, uint32_t events)
+{
+	(void) events;
+	tide_channel_hang_up(&tide_container(watch, struct tide_shm, hang_up)->channel);
+}
+
+int tide_shm_create(struct tide_shm_hub *hub, struct tide_shm **shm, struct tide_shm_terms *terms,
+		    int fds[TIDE_SHM_FDS])
+{
+	struct tide_shm *made = tide_alloc(sizeof(*made));
+	void *ring = NULL;
+	int ret;
+
+	if (!made)
+		return -ENOMEM;
+	*made = (struct tide_shm){
+		.channel = {.writer.socket = -1,
+			    .transport = TIDE_SHM,
+			    .eager_max = EAGER_MAX,
+			    .head_max = EAGER_MAX,
+			    .chunk_max = CHUNK_MAX,
+			    .worker = hub->worker,
+			    .ops = &ops},
+		.ring_fd = -1,
+		.wake_ups.ready = woken,
+		.hang_up.ready = hung_up,
+	};
+	tide_timer_init(&made->rest, rest);
+
+	ret = tide_shm_hub_enrol(hub, made);
+	if (!ret)
+		ret = tide_shared_create("tide ring", sizeof(struct tide_ring), &ring);
+	if (ret < 0) {
+		close_channel(&made->channel);
+		return ret;
+	}
+	made->ring_fd = ret;
+	tide_ring_writer_init(&made->channel.writer, ring);
+
+	*terms = (struct tide_shm_terms){made->bell_bit, hub->has_barriers};
+	fds[0] = made->ring_fd;
+	fds[1] = hub->bell_fd;
+	*shm = made;
+	return 0;
+}
+
+int tide_shm_join(struct tide_shm *shm, const struct tide_shm_terms *terms,
+		  const int fds[TIDE_SHM_FDS])
+{
+	void *ring, *bell;
+	int ret = tide_shared_map(fds[0], sizeof(struct tide_ring), &ring);
+
+	if (ret)
+		return ret;
+	tide_ring_reader_init(&shm->reader, ring);
+	ret = tide_shared_map(fds[1], sizeof(struct tide_bell), &bell);
+	if (ret)
+		return ret;
+	shm->channel.writer.bell = bell;
+	shm->channel.writer.bell_bit = terms->bell_bit % TIDE_BELL_BITS;
+	shm->takes_barriers = terms->takes_barriers;
+	return 0;
+}
+
+int tide_shm_attach(struct tide_shm *shm, int socket)
+{
+	struct tide_worker *worker = shm->channel.worker;
+	int ret;
+
+	shm->channel.writer.socket = socket;
+	tide_fd_close(&shm->ring_fd);
+	ret = tide_reactor_watch(&worker->data, &shm->wake_ups, socket, EPOLLIN);
+	if (!ret)
+		ret = tide_reactor_watch(&worker->control, &shm->hang_up, socket,
+					 EPOLLRDHUP | EPOLLONESHOT);
+	if (!ret)
+		tide_shm_hub_start(shm);
+	return ret;
+}

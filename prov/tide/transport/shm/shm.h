@@ -1,0 +1,80 @@
+/*
+ * The shared-memory transport: a ring each way, and a Unix socket that carries only wake-ups and
+ * the news of the peer's death.
+ *
+ * A few *hot* rings are polled. The rest are *cold*, and found through the worker's bell.
+ */
+#ifndef TIDE_TRANSPORT_SHM_SHM_H
+#define TIDE_TRANSPORT_SHM_SHM_H
+
+#include "transport/channel.h"
+
+#define TIDE_SHM_HOT_MAX 16
+#define TIDE_SHM_FDS 2 /* a ring and a bell */
+
+/* What each side tells the other, beside the descriptors. */
+struct tide_shm_terms {
+	uint32_t bell_bit;
+	uint32_t takes_barriers; /* another process's tide_barrier reaches this one */
+};
+
+struct tide_shm_hub {
+	struct tide_poller poller;
+	struct tide_bell *bell;
+	unsigned hot_count;
+	struct tide_shm *hot[TIDE_SHM_HOT_MAX];
+	struct tide_worker *worker;
+	struct tide_list *by_bit; /* TIDE_BELL_BITS lists of channels */
+	struct tide_list blocked; /* channels that found their ring full */
+	size_t channels;
+	uint64_t sleeps;
+	uint32_t next_bit;
+	int bell_fd;
+	bool has_barriers;
+	bool slept; /* since the last sweep */
+	struct tide_timer sweep;
+};
+
+struct tide_shm {
+	struct tide_channel channel;
+	struct tide_ring_reader reader;
+	struct tide_shm_hub *hub;
+	enum tide_ring_attention attention; /* as we last set it */
+	bool takes_barriers;
+	uint32_t bell_bit;
+	uint32_t swept_at_line;
+	uint32_t pings_heard;
+	uint32_t rested_at_bulk;
+	int ring_fd;
+	struct tide_list of_bit;
+	struct tide_list blocked;
+	struct tide_watch wake_ups;
+	struct tide_watch hang_up;
+	struct tide_timer rest;
+};
+
+/* Makes our half. The descriptors are to be sent with the terms, and remain ours. */
+int tide_shm_create(struct tide_shm_hub *hub, struct tide_shm **shm, struct tide_shm_terms *terms,
+		    int fds[TIDE_SHM_FDS]);
+
+/* Maps the peer's half. Its descriptors remain the caller's. */
+int tide_shm_join(struct tide_shm *shm, const struct tide_shm_terms *terms,
+		  const int fds[TIDE_SHM_FDS]);
+
+/* Takes over the socket, even if it fails. */
+int tide_shm_attach(struct tide_shm *shm, int socket);
+
+/* The polling of rings, in shm_hub.c. */
+
+void tide_shm_hub_init(struct tide_shm_hub *hub, struct tide_worker *worker);
+void tide_shm_hub_destroy(struct tide_shm_hub *hub);
+
+/* Gives the channel its bit, and makes the bell if it is the first. */
+int tide_shm_hub_enrol(struct tide_shm_hub *hub, struct tide_shm *shm);
+void tide_shm_hub_start(struct tide_shm *shm);
+void tide_shm_hub_withdraw(struct tide_shm *shm);
+
+/* Stops once it has delivered that many records, or the run that gets it there. */
+void tide_shm_read(struct tide_shm *shm, unsigned records);
+
+#endif

@@ -1,0 +1,98 @@
+/*
+ * A stream's output, kept until the peer has acknowledged it, so that another path can replay it.
+ * It is a chain of segments: copies in our own blocks, and loans of the application's buffers.
+ */
+#ifndef TIDE_TRANSPORT_STREAM_OUTBOX_H
+#define TIDE_TRANSPORT_STREAM_OUTBOX_H
+
+#include "transport/frame.h"
+#include "util/buffer.h"
+#include "util/memory.h"
+
+enum tide_segment_kind {
+	TIDE_SEGMENT_SMALL, /* a loan, or the frame before or after one */
+	TIDE_SEGMENT_BLOCK, /* gathers frames */
+	TIDE_SEGMENT_LARGE, /* one frame that no block holds, or a tail */
+	TIDE_SEGMENT_KINDS
+};
+
+struct tide_segment_pools {
+	struct tide_pool of_kind[TIDE_SEGMENT_KINDS];
+};
+
+struct tide_segment {
+	struct tide_segment *next;
+	enum tide_segment_kind kind;
+	bool lent;
+	bool trailer;
+	bool spoilt;	   /* a loan whose bytes could not be had */
+	uint64_t position; /* of its first byte in the stream */
+	size_t size;
+	size_t room;
+	uint8_t *bytes;
+	uint8_t *recalled; /* the copy that took a loan's place */
+	uint8_t storage[];
+};
+
+struct tide_outbox {
+	struct tide_segment_pools *pools;
+	struct tide_segment *first;
+	struct tide_segment *last;
+	struct tide_segment *sending; /* none before it has unsent bytes; NULL means the first */
+	size_t loans;
+	struct tide_segment *tail; /* set aside for tide_outbox_keep_tail */
+	uint64_t spoilt_early; /* where the latest spoilt loan with TIDE_FRAME_DONE_EARLY ends */
+	uint64_t acknowledged;
+	uint64_t sent;
+	uint64_t committed;
+};
+
+void tide_segment_pools_init(struct tide_segment_pools *pools);
+void tide_segment_pools_drain(struct tide_segment_pools *pools);
+
+void tide_outbox_clear(struct tide_outbox *outbox);
+
+/* Makes room for `size` bytes at tide_outbox_end, and returns that. NULL for lack of memory. */
+uint8_t *tide_outbox_reserve(struct tide_outbox *outbox, size_t size);
+
+static inline uint8_t *tide_outbox_end(const struct tide_outbox *outbox)
+{
+	return outbox->last->bytes + outbox->last->size;
+}
+
+static inline void tide_outbox_commit(struct tide_outbox *outbox, size_t size)
+{
+	outbox->last->size += size;
+	outbox->last->room -= size;
+	outbox->committed += size;
+}
+
+/* Appends a DATA frame's header, a loan of its payload, and its trailer: all, or none. */
+bool tide_outbox_lend(struct tide_outbox *outbox, const struct tide_frame *header,
+		      const struct tide_buffer *payload);
+
+/* Puts zeros in the place of a loan, and has its trailer say so. */
+void tide_outbox_spoil(struct tide_outbox *outbox, struct tide_segment *loan);
+
+/* Copies the loans that touch the range. One that cannot be copied is spoilt. */
+void tide_outbox_recall(struct tide_outbox *outbox, const void *base, size_t size);
+
+/* Sets memory aside for the next tail, until the loans end. Returns false if there is none. */
+bool tide_outbox_expect_tail(struct tide_outbox *outbox);
+
+/*
+ * Puts one copy in the place of all that is left before `end`, where a loan ends. Returns false,
+ * with nothing changed, if no tail was expected or that is more than TIDE_FRAME_TAIL_MAX.
+ */
+bool tide_outbox_keep_tail(struct tide_outbox *outbox, uint64_t end);
+
+/* The segment that holds byte `sent`, which must be below `committed`. */
+struct tide_segment *tide_outbox_unsent(struct tide_outbox *outbox);
+
+/* Frees what lies before `position`, which must not be above `sent`. */
+void tide_outbox_acknowledge(struct tide_outbox *outbox, uint64_t position);
+
+/* Sends again from `position` on. False if the peer cannot have received exactly that much. */
+bool tide_outbox_rewind(struct tide_outbox *outbox, uint64_t position);
+
+#endif

@@ -1,0 +1,484 @@
+#include "transport/stream/stream.h"
+
+#include <errno.h>
+
+#include "transport/iface.h"
+
+#define HEAD_MAX (16 * TIDE_KIB)
+
+/* A frame this long is worth writing from the caller's buffer. */
+#define WRITE_THROUGH_MIN (32 * TIDE_KIB)
+
+/* While the carrier is full, frames wait in the layer above, where replies can go first. */
+#define UNSENT_MAX (256 * TIDE_KIB)
+
+/* While it is not, chunks of a loan share a write. */
+#define LENT_UNSENT_MAX (2 * TIDE_MIB)
+
+/* Loans must hold no send up, so a full window of credit may be copied in behind them. */
+#define BEHIND_LOANS_MAX TIDE_MIB
+
+/*
+ * With no frame to ride on, an acknowledgement goes after this part of the window, or at the next
+ * rest. Requests get theirs sooner, since their credit has to go back.
+ */
+#define ACKNOWLEDGEMENTS_PER_WINDOW 4
+#define REST_MS 256
+
+/* More than any carrier's window, with all that may be committed beyond it. */
+#define UNACKNOWLEDGED_MAX (24 * TIDE_MIB)
+
+/* Pings that the caller has left unread are read for it, up to this much. */
+#define LEFTOVER_MAX (4 * TIDE_KIB)
+
+/* From one stream in one pass, to be fair to the others. */
+#define BYTES_PER_PASS TIDE_MIB
+
+static size_t unsent(const struct tide_stream *stream)
+{
+	return stream->outbox.committed - stream->outbox.sent;
+}
+
+static bool can_write(const struct tide_stream *stream)
+{
+	return stream->carrier && !stream->channel.hung_up;
+}
+
+/* A fault may be in any segment of a write, so the first is tried alone. */
+static ssize_t write_or_spoil(struct tide_stream *stream, struct tide_segment *segment,
+			      size_t offset)
+{
+	struct tide_segment alone = {
+		.lent = segment->lent, .size = segment->size, .bytes = segment->bytes};
+	ssize_t written = stream->carrier->ops->write(stream->carrier, &alone, offset, false);
+
+	if (written != -EFAULT || !segment->lent)
+		return written;
+	tide_outbox_spoil(&stream->outbox, segment);
+	return 0;
+}
+
+static void write_out(struct tide_stream *stream, bool more_to_come)
+{
+	struct tide_channel *channel = &stream->channel;
+	struct tide_outbox *outbox = &stream->outbox;
+
+	if (unsent(stream) && can_write(stream)) {
+		struct tide_segment *segment = tide_outbox_unsent(outbox);
+		size_t offset = outbox->sent - segment->position;
+		ssize_t written =
+			stream->carrier->ops->write(stream->carrier, segment, offset, more_to_come);
+
+		if (tide_unlikely(written == -EFAULT)) {
+			written = write_or_spoil(stream, segment, offset);
+			channel->worker->busy = true;
+		}
+		if (written < 0)
+			tide_channel_hang_up(channel);
+		else
+			outbox->sent += (size_t) written;
+	}
+	stream->backed_up = unsent(stream) >= UNSENT_MAX;
+	if (unsent(stream) && can_write(stream))
+		tide_worker_defer(channel->worker, &stream->writing);
+	else
+		tide_list_remove(&stream->writing.member);
+}
+
+void tide_stream_flush(struct tide_channel *channel)
+{
+	write_out(tide_stream_of(channel), false);
+}
+
+static void write_deferred(struct tide_task *task)
+{
+	tide_stream_flush(&tide_container(task, struct tide_stream, writing)->channel);
+}
+
+static bool starts_burst(const struct tide_stream *stream)
+{
+	return stream->hurried_in_pass != tide_worker_passes(stream->channel.worker);
+}
+
+/* A loan is long enough by itself, and its sender waits for the answer. */
+static bool has_gathered_enough(const struct tide_stream *stream)
+{
+	return unsent(stream) && can_write(stream) &&
+	       (unsent(stream) >= stream->carrier->ops->gather_max || stream->outbox.last->trailer);
+}
+
+void tide_stream_hurry(struct tide_channel *channel)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+
+	if (starts_burst(stream) || has_gathered_enough(stream))
+		write_out(stream, !starts_burst(stream));
+	stream->hurried_in_pass = tide_worker_passes(channel->worker);
+}
+
+static bool has_room(struct tide_stream *stream, size_t unsent_max)
+{
+	if (unsent(stream) >= unsent_max)
+		write_out(stream, true);
+	return unsent(stream) < unsent_max &&
+	       stream->outbox.committed - stream->outbox.acknowledged < stream->window;
+}
+
+static bool fits_behind_loans(const struct tide_stream *stream)
+{
+	return stream->lent_until > stream->outbox.acknowledged &&
+	       stream->outbox.committed - stream->lent_until < BEHIND_LOANS_MAX;
+}
+
+static void *reserve(struct tide_channel *channel, size_t size)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+	uint8_t *frame;
+
+	if (!has_room(stream, UNSENT_MAX) && !fits_behind_loans(stream))
+		return NULL;
+	frame = tide_outbox_reserve(&stream->outbox, sizeof(struct tide_frame) + size);
+	return frame ? frame + sizeof(struct tide_frame) : NULL;
+}
+
+static struct tide_frame stamped(const struct tide_stream *stream, const struct tide_frame *frame)
+{
+	struct tide_frame header = *frame;
+
+	header.position = (uint32_t) stream->inbox.received;
+	header.sequence = stream->channel.next_out;
+	header.epoch = stream->channel.epoch;
+	return header;
+}
+
+static void note_frame_out(struct tide_stream *stream)
+{
+	stream->channel.next_out++;
+	stream->told = stream->inbox.received;
+	stream->owes_acknowledgement = false;
+	tide_worker_defer(stream->channel.worker, &stream->writing);
+}
+
+void tide_stream_commit(struct tide_channel *channel, const struct tide_frame *frame)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+	struct tide_frame header = stamped(stream, frame);
+
+	memcpy(tide_outbox_end(&stream->outbox), &header, sizeof(header));
+	tide_outbox_commit(&stream->outbox, sizeof(header) + frame->length);
+	note_frame_out(stream);
+}
+
+/* Returns how much the carrier took of a frame that is not in the outbox yet. */
+static size_t write_through(struct tide_stream *stream, const struct tide_frame *frame,
+			    const void *payload)
+{
+	struct tide_frame header = stamped(stream, frame);
+	struct tide_segment body = {.size = frame->length, .bytes = (uint8_t *) payload};
+	struct tide_segment head = {
+		.next = &body, .size = sizeof(header), .bytes = (uint8_t *) &header};
+	ssize_t written = stream->carrier->ops->write(stream->carrier, &head, 0, false);
+
+	return written > 0 ? (size_t) written : 0;
+}
+
+static bool would_gather(const struct tide_stream *stream, size_t size)
+{
+	return !starts_burst(stream) && size < stream->carrier->ops->gather_max;
+}
+
+/* The copy that a replay needs is made while the peer is already reading. */
+void tide_stream_send_from(struct tide_channel *channel, const struct tide_frame *frame,
+			   const void *payload)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+	size_t written = 0;
+
+	if (frame->length >= WRITE_THROUGH_MIN && !unsent(stream) && can_write(stream) &&
+	    !would_gather(stream, frame->length))
+		written = write_through(stream, frame, payload);
+	tide_copy(tide_outbox_end(&stream->outbox) + sizeof(*frame), payload, frame->length);
+	tide_stream_commit(channel, frame);
+	stream->outbox.sent += written;
+	tide_stream_hurry(channel);
+}
+
+bool tide_stream_lend(struct tide_channel *channel, const struct tide_frame *frame,
+		      const struct tide_buffer *payload)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+	struct tide_frame header = stamped(stream, frame);
+
+	if (!has_room(stream, stream->backed_up ? UNSENT_MAX : LENT_UNSENT_MAX))
+		return false;
+	if (header.flags & TIDE_FRAME_DONE_EARLY && !tide_outbox_expect_tail(&stream->outbox))
+		header.flags &= (uint8_t) ~TIDE_FRAME_DONE_EARLY;
+	if (!tide_outbox_lend(&stream->outbox, &header, payload))
+		return false;
+	stream->lent_until = stream->outbox.committed - sizeof(header);
+	channel->next_out++; /* for the trailer */
+	note_frame_out(stream);
+	return true;
+}
+
+static void detach(struct tide_channel *channel)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+
+	if (stream->carrier)
+		stream->carrier->ops->close(stream->carrier);
+	stream->carrier = NULL;
+	channel->hung_up = false;
+}
+
+void tide_stream_recall(struct tide_channel *channel, const void *base, size_t size)
+{
+	struct tide_outbox *outbox = &tide_stream_of(channel)->outbox;
+	struct tide_carrier *carrier = tide_stream_of(channel)->carrier;
+
+	if (carrier && carrier->ops->recall) {
+		carrier->ops->release(carrier, tide_stream_acknowledged(channel));
+		carrier->ops->recall(carrier, base, size);
+	}
+	tide_outbox_recall(outbox, base, size);
+}
+
+bool tide_stream_reclaim(struct tide_channel *channel, const struct tide_buffer *payload,
+			 uint64_t end)
+{
+	struct tide_outbox *outbox = &tide_stream_of(channel)->outbox;
+
+	tide_outbox_acknowledge(outbox, tide_stream_acknowledged(channel));
+	if (outbox->acknowledged < end &&
+	    !(channel->transport == TIDE_TCP && tide_outbox_keep_tail(outbox, end))) {
+		for (size_t i = 0; i < payload->count; i++)
+			tide_stream_recall(channel, payload->parts[i].iov_base,
+					   payload->parts[i].iov_len);
+	}
+	return outbox->spoilt_early != end;
+}
+
+static size_t unread(const struct tide_stream *stream)
+{
+	return stream->carrier ? stream->carrier->ops->unread(stream->carrier) : 0;
+}
+
+/* A drain stops at a stall, or at an RDMA read that is under way. */
+static uint64_t mark_input(struct tide_channel *channel)
+{
+	const struct tide_stream *stream = tide_stream_of(channel);
+	size_t left = channel->stalled || channel->transport == TIDE_VERBS ? unread(stream) : 0;
+
+	return left || channel->stalled ? stream->inbox.received + left : 0;
+}
+
+static bool past_mark(const struct tide_channel *channel, uint64_t mark)
+{
+	return tide_stream_of(channel)->inbox.frame_end > mark;
+}
+
+uint64_t tide_stream_lent_until(const struct tide_channel *channel)
+{
+	return tide_stream_of(channel)->lent_until;
+}
+
+/* A frame that is being delivered may acknowledge more than the outbox has been told yet. */
+uint64_t tide_stream_acknowledged(const struct tide_channel *channel)
+{
+	const struct tide_stream *stream = tide_stream_of(channel);
+	const struct tide_outbox *outbox = &stream->outbox;
+	uint32_t more = stream->inbox.peer_received - (uint32_t) outbox->acknowledged;
+
+	/* After a resume, replayed frames acknowledge less than the handshake did. */
+	return outbox->acknowledged + (more <= outbox->sent - outbox->acknowledged ? more : 0);
+}
+
+/*
+ * Goes past the window, or two full streams would wait for each other; but not without end, for a
+ * peer that acknowledges nothing.
+ */
+static void send_idle_frame(struct tide_stream *stream)
+{
+	struct tide_outbox *outbox = &stream->outbox;
+
+	if (stream->carrier && !stream->shut_down &&
+	    outbox->committed - outbox->acknowledged < UNACKNOWLEDGED_MAX &&
+	    tide_outbox_reserve(outbox, sizeof(struct tide_frame)))
+		tide_stream_commit(&stream->channel, &(struct tide_frame){.type = TIDE_FRAME_IDLE});
+}
+
+static void rest(struct tide_timer *timer)
+{
+	struct tide_stream *stream = tide_container(timer, struct tide_stream, rest);
+
+	if (stream->owes_acknowledgement)
+		send_idle_frame(stream);
+}
+
+static void acknowledge_input(struct tide_stream *stream)
+{
+	stream->owes_acknowledgement |= stream->inbox.news && stream->told < stream->inbox.received;
+	stream->inbox.news = false;
+	if (stream->inbox.received - stream->told >= stream->window / ACKNOWLEDGEMENTS_PER_WINDOW ||
+	    stream->told < stream->borrowed)
+		send_idle_frame(stream);
+	else if (stream->owes_acknowledgement && stream->rest.when == TIDE_NEVER)
+		/* Rounded, so that one wake-up serves all streams. */
+		tide_worker_set_timer(
+			stream->channel.worker, &stream->rest,
+			tide_round_up(tide_worker_now(stream->channel.worker) + 1, REST_MS));
+}
+
+static bool read_up_to(struct tide_stream *stream, size_t budget, bool until_empty)
+{
+	struct tide_channel *channel = &stream->channel;
+	uint64_t start = stream->inbox.received;
+	struct tide_intake intake;
+
+	while (!channel->stopped && !channel->stalled && stream->inbox.received - start < budget) {
+		ssize_t got;
+
+		if (!tide_inbox_prepare(&stream->inbox, &intake)) {
+			tide_channel_stall(channel);
+			break;
+		}
+		got = stream->carrier->ops->read(stream->carrier, &intake);
+		tide_inbox_fill(&stream->inbox, &intake, got > 0 ? (size_t) got : 0);
+		if (tide_unlikely(got == -EFAULT && intake.placed)) {
+			tide_inbox_unwritable(&stream->inbox);
+			continue;
+		}
+		if (got < 0)
+			tide_channel_hang_up(channel);
+		if (got <= 0 || ((size_t) got < intake.size && !until_empty))
+			break;
+	}
+	if (stream->inbox.received == start)
+		return false;
+	tide_outbox_acknowledge(&stream->outbox, tide_stream_acknowledged(channel));
+	if (stream->carrier->ops->release)
+		stream->carrier->ops->release(stream->carrier, stream->outbox.acknowledged);
+	acknowledge_input(stream);
+	return true;
+}
+
+bool tide_stream_read(struct tide_stream *stream)
+{
+	return read_up_to(stream, BYTES_PER_PASS, false);
+}
+
+/* Reading makes room for what the peer had written already, but it cannot write much more. */
+static void drain(struct tide_channel *channel)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+
+	if (channel->stalled) {
+		channel->stalled = false;
+		tide_inbox_retry(&stream->inbox);
+		tide_outbox_acknowledge(&stream->outbox, tide_stream_acknowledged(channel));
+	}
+	if (stream->carrier && (unread(stream) || channel->hung_up))
+		read_up_to(stream, 2 * (size_t) stream->window, true);
+}
+
+static void ping(struct tide_channel *channel)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+
+	if (!unsent(stream))
+		send_idle_frame(stream);
+}
+
+/* Input counts once, when it arrives. If none has, what is unread may be in its way. */
+static bool heard(struct tide_channel *channel)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+	size_t left = unread(stream);
+	bool arrived = stream->inbox.received + left != stream->heard;
+
+	stream->heard = stream->inbox.received + left;
+	if (left && (!arrived || left <= LEFTOVER_MAX))
+		tide_stream_read(stream);
+	return arrived;
+}
+
+static size_t undelivered(struct tide_channel *channel)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+
+	if (!stream->carrier)
+		return stream->outbox.committed - stream->outbox.acknowledged;
+	return unsent(stream) + stream->carrier->ops->undelivered(stream->carrier);
+}
+
+static void shut_down(struct tide_channel *channel)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+
+	stream->shut_down = true;
+	write_out(stream, false);
+	if (can_write(stream) && !unsent(stream))
+		stream->carrier->ops->shutdown(stream->carrier);
+}
+
+static void close_channel(struct tide_channel *channel)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+
+	detach(channel);
+	tide_list_remove(&stream->writing.member);
+	tide_worker_set_timer(channel->worker, &stream->rest, TIDE_NEVER);
+	tide_outbox_clear(&stream->outbox);
+	tide_inbox_clear(&stream->inbox);
+	tide_free(stream);
+}
+
+static const struct tide_channel_ops ops = {
+	.reserve = reserve,
+	.drain = drain,
+	.ping = ping,
+	.heard = heard,
+	.undelivered = undelivered,
+	.shutdown = shut_down,
+	.mark_input = mark_input,
+	.past_mark = past_mark,
+	.detach = detach,
+	.close = close_channel,
+};
+
+struct tide_stream *tide_stream_create(struct tide_hub *hub)
+{
+	struct tide_stream *stream = tide_alloc(sizeof(*stream));
+
+	if (!stream)
+		return NULL;
+	*stream = (struct tide_stream){
+		.channel = {.eager_max = TIDE_FRAME_PAYLOAD_MAX,
+			    .head_max = HEAD_MAX,
+			    .worker = hub->worker,
+			    .ops = &ops},
+		.outbox.pools = &hub->segments,
+		.inbox = {.channel = &stream->channel, .stages = &hub->stages},
+		.hurried_in_pass = tide_worker_passes(hub->worker) - 1,
+	};
+	tide_task_init(&stream->writing, write_deferred);
+	tide_timer_init(&stream->rest, rest);
+	return stream;
+}
+
+void tide_stream_attach(struct tide_stream *stream, struct tide_carrier *carrier, uint64_t position)
+{
+	struct tide_channel *channel = &stream->channel;
+
+	stream->carrier = carrier;
+	carrier->stream = stream;
+	channel->transport = carrier->transport;
+	stream->window = carrier->ops->window;
+	channel->chunk_max = carrier->ops->chunk_max;
+	if (!tide_outbox_rewind(&stream->outbox, position))
+		tide_channel_fail(channel, "the peer resumed at an impossible position");
+	if (channel->stopped)
+		tide_channel_hang_up(channel);
+	else
+		tide_worker_defer(channel->worker, &stream->writing);
+}

@@ -1,0 +1,87 @@
+/*
+ * A channel over a *carrier* that moves bytes. The stream outlives its carrier: given another, it
+ * goes on from the very byte that the peer has reached.
+ */
+#ifndef TIDE_TRANSPORT_STREAM_STREAM_H
+#define TIDE_TRANSPORT_STREAM_STREAM_H
+
+#include <sys/types.h>
+
+#include "transport/stream/inbox.h"
+#include "transport/stream/outbox.h"
+
+struct tide_carrier;
+struct tide_hub;
+
+struct tide_carrier_ops {
+	uint32_t window;     /* no more is sent while this much is unacknowledged */
+	uint32_t chunk_max;  /* the largest DATA frame */
+	uint32_t gather_max; /* a burst is written whenever this much of it has gathered */
+	/*
+	 * Each returns how many bytes it moved; -EFAULT if it could not reach the application's
+	 * memory; or another negative errno once the path has ended. A write starts
+	 * `offset` bytes into the chain of segments. Moving fewer than it could means a wait, after
+	 * which the data reactor is ready; but with `more_to_come`, a write may leave a short
+	 * packet.
+	 */
+	ssize_t (*write)(struct tide_carrier *carrier, const struct tide_segment *segments,
+			 size_t offset, bool more_to_come);
+	ssize_t (*read)(struct tide_carrier *carrier, struct tide_intake *intake);
+	/* How many bytes have reached this host and have not been read. Reads then get them. */
+	size_t (*unread)(struct tide_carrier *carrier);
+	/* How many of the bytes that were written have yet to reach the peer's host, at most. */
+	size_t (*undelivered)(struct tide_carrier *carrier);
+	/* Nothing more will be written: see the channel's operation. */
+	void (*shutdown)(struct tide_carrier *carrier);
+	void (*close)(struct tide_carrier *carrier);
+
+	/*
+	 * For a carrier whose device uses the application's memory between calls; else NULL. The
+	 * first says how much the peer has received. After the second, the device neither writes
+	 * nor serves that memory, even if the path has to end for it.
+	 */
+	void (*release)(struct tide_carrier *carrier, uint64_t position);
+	void (*recall)(struct tide_carrier *carrier, const void *base, size_t size);
+};
+
+struct tide_carrier {
+	const struct tide_carrier_ops *ops;
+	enum tide_transport transport;
+	struct tide_stream *stream;
+};
+
+struct tide_stream {
+	struct tide_channel channel;
+	struct tide_carrier *carrier; /* NULL between paths */
+	struct tide_outbox outbox;
+	struct tide_inbox inbox;
+	uint64_t lent_until; /* where the latest loan ends */
+	uint32_t window;     /* the latest carrier's */
+	uint64_t told;	     /* as much of the input as the peer knows to have arrived */
+	uint64_t heard;	     /* how much input had reached this host at the last look for life */
+	uint64_t borrowed;   /* the peer keeps memory locked until it is told of this much */
+	bool backed_up;	     /* the carrier was full at the last write */
+	bool owes_acknowledgement;
+	bool shut_down;	    /* its last frame has been committed */
+	bool fabric_failed; /* so the rest of the epoch is better off on TCP */
+	unsigned hurried_in_pass;
+	struct tide_task writing;
+	struct tide_timer rest;
+};
+
+static inline struct tide_stream *tide_stream_of(const struct tide_channel *channel)
+{
+	return tide_container(channel, struct tide_stream, channel);
+}
+
+/* NULL for lack of memory. */
+struct tide_stream *tide_stream_create(struct tide_hub *hub);
+
+/* Takes over the carrier. `position` is how much the peer says that it has received. */
+void tide_stream_attach(struct tide_stream *stream, struct tide_carrier *carrier,
+			uint64_t position);
+
+/* For the carrier to call when it may have input. Returns whether anything came. */
+bool tide_stream_read(struct tide_stream *stream);
+
+#endif

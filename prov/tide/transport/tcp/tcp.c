@@ -1,0 +1,268 @@
+#include "transport/tcp/tcp.h"
+
+#include <errno.h>
+#include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include "transport/iface.h"
+#include "util/process.h"
+
+#define PARTS_PER_WRITE 64
+#define BUNDLE_MAX (64 * TIDE_KIB - 320) /* less the room that Linux keeps for headers */
+
+/* For this many passes after its last input, a connection is expected to bring more. */
+#define LIVELY_PASSES 256
+
+/* While one connection is lively, the others are asked after once in this many passes. */
+#define PASSES_PER_SURVEY 4
+
+/* A system call takes longer than a message over shared memory, so quiet sockets give way. */
+#define PASSES_PER_SURVEY_BESIDE_SHM 32
+
+struct tide_tcp {
+	struct tide_carrier carrier;
+	struct tide_hub *hub;
+	int socket;
+	bool shut_down;
+	struct tide_watch traffic;
+	struct tide_watch hang_up;
+};
+
+static struct tide_tcp *tcp_of(struct tide_carrier *carrier)
+{
+	return tide_container(carrier, struct tide_tcp, carrier);
+}
+
+static ssize_t moved(ssize_t result)
+{
+	if (result >= 0)
+		return result;
+	return errno == EAGAIN || errno == EINTR || errno == ENOBUFS || errno == ENOMEM ? 0
+											: -errno;
+}
+
+static void watch_traffic(struct tide_tcp *tcp, uint32_t events)
+{
+	tide_reactor_watch(&tcp->hub->worker->data, &tcp->traffic, tcp->socket, events);
+}
+
+/* The kernel passes segments down in bundles. Their size changes as the window opens. */
+static size_t packet_size(const struct tide_tcp *tcp)
+{
+	socklen_t size = sizeof(int);
+	int segment = 0;
+
+	if (getsockopt(tcp->socket, IPPROTO_TCP, TCP_MAXSEG, &segment, &size) || segment < 1)
+		return 1;
+	return tide_max(1, BUNDLE_MAX / (size_t) segment) * (size_t) segment;
+}
+
+/* A short packet is nearly as dear as a full one, so it waits. Returns the new size. */
+static size_t cut_to_packets(struct msghdr *message, size_t size, size_t packet)
+{
+	size_t kept = size < packet ? size : size - size % packet, left = kept, count = 0;
+
+	for (; left && count < message->msg_iovlen; count++) {
+		struct iovec *part = &message->msg_iov[count];
+
+		part->iov_len = tide_min(part->iov_len, left);
+		left -= part->iov_len;
+	}
+	message->msg_iovlen = count;
+	return kept;
+}
+
+static ssize_t write_segments(struct tide_carrier *carrier, const struct tide_segment *segment,
+			      size_t offset, bool more_to_come)
+{
+	const int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
+	struct tide_tcp *tcp = tcp_of(carrier);
+	struct iovec parts[PARTS_PER_WRITE];
+	struct msghdr message = {.msg_iov = parts};
+	size_t size = 0;
+	ssize_t written;
+
+	do {
+		parts[message.msg_iovlen++] =
+			(struct iovec){segment->bytes + offset, segment->size - offset};
+		size += segment->size - offset;
+		segment = segment->next;
+		offset = 0;
+	} while (segment && message.msg_iovlen < PARTS_PER_WRITE);
+
+	if (more_to_come)
+		size = cut_to_packets(&message, size, packet_size(tcp));
+	written = moved(message.msg_iovlen == 1 ? send(tcp->socket, parts[0].iov_base, size, flags)
+						: sendmsg(tcp->socket, &message, flags));
+	if ((segment || (size_t) written < size) && tcp->hub->worker->sleepers)
+		watch_traffic(tcp, EPOLLIN | EPOLLOUT);
+	return written;
+}
+
+static ssize_t read_intake(struct tide_carrier *carrier, struct tide_intake *intake)
+{
+	struct msghdr message = {.msg_iov = intake->parts, .msg_iovlen = intake->count};
+	int socket = tcp_of(carrier)->socket;
+	ssize_t got = intake->count == 1
+			      ? recv(socket, intake->parts[0].iov_base, intake->size, MSG_DONTWAIT)
+			      : recvmsg(socket, &message, MSG_DONTWAIT);
+
+	return got ? moved(got) : -ECONNRESET;
+}
+
+static size_t unread(struct tide_carrier *carrier)
+{
+	int size = 0;
+
+	return ioctl(tcp_of(carrier)->socket, SIOCINQ, &size) ? 0 : (size_t) size;
+}
+
+/* The kernel counts our FIN as a byte. */
+static size_t undelivered(struct tide_carrier *carrier)
+{
+	const struct tide_tcp *tcp = tcp_of(carrier);
+	int size = 0;
+
+	if (ioctl(tcp->socket, SIOCOUTQ, &size))
+		return tcp->carrier.stream->outbox.sent - tcp->carrier.stream->outbox.acknowledged;
+	return size ? (size_t) size - tcp->shut_down : 0;
+}
+
+static void shut_down(struct tide_carrier *carrier)
+{
+	struct tide_tcp *tcp = tcp_of(carrier);
+
+	if (!tcp->shut_down)
+		tcp->shut_down = !shutdown(tcp->socket, SHUT_WR);
+}
+
+static void close_carrier(struct tide_carrier *carrier)
+{
+	struct tide_tcp *tcp = tcp_of(carrier);
+	struct tide_tcp_hub *hub = &tcp->hub->tcp;
+
+	if (hub->latest == tcp)
+		hub->latest = NULL;
+	if (!--hub->connections)
+		tide_list_remove(&hub->poller.member);
+	tide_reactor_forget(&tcp->hub->worker->data, &tcp->traffic);
+	tide_reactor_forget(&tcp->hub->worker->control, &tcp->hang_up);
+	tide_fd_close(&tcp->socket);
+	tide_free(tcp);
+}
+
+/* Each write costs a system call, so they are large. */
+static const struct tide_carrier_ops ops = {
+	.window = 16 * TIDE_MIB,
+	.chunk_max = TIDE_FRAME_DATA_MAX,
+	.gather_max = 256 * TIDE_KIB,
+	.write = write_segments,
+	.read = read_intake,
+	.unread = unread,
+	.undelivered = undelivered,
+	.shutdown = shut_down,
+	.close = close_carrier,
+};
+
+static bool read_connection(struct tide_tcp *tcp)
+{
+	struct tide_stream *stream = tcp->carrier.stream;
+	uint64_t before = stream->inbox.received;
+	bool bulk = stream->inbox.data.length;
+
+	if (!tide_stream_read(stream))
+		return false;
+	bulk |= stream->inbox.data.length ||
+		stream->inbox.received - before > TIDE_FRAME_PAYLOAD_MAX;
+	tcp->hub->tcp.latest = bulk ? NULL : tcp;
+	tcp->hub->tcp.quiet_passes = 0;
+	return true;
+}
+
+static void traffic_ready(struct tide_watch *watch, uint32_t events)
+{
+	struct tide_tcp *tcp = tide_container(watch, struct tide_tcp, traffic);
+
+	/* The stream's own task does the writing. Input that has to wait must wake nobody again. */
+	if (tcp->carrier.stream->channel.stalled)
+		watch_traffic(tcp, EPOLLIN | EPOLLET);
+	else if (events & EPOLLOUT || watch->events & EPOLLET)
+		watch_traffic(tcp, EPOLLIN);
+	if (events != EPOLLOUT)
+		read_connection(tcp);
+}
+
+static void hung_up(struct tide_watch *watch, uint32_t events)
+{
+	(void) events;
+	tide_channel_hang_up(
+		&tide_container(watch, struct tide_tcp, hang_up)->carrier.stream->channel);
+}
+
+static bool poll_connections(struct tide_poller *poller)
+{
+	struct tide_hub *all = tide_container(poller, struct tide_hub, tcp.poller);
+	struct tide_tcp_hub *hub = &all->tcp;
+	/* A read takes the socket's lock even if it finds nothing, which slows bulk data down. */
+	struct tide_tcp *latest =
+		hub->latest && !hub->latest->carrier.stream->outbox.loans ? hub->latest : NULL;
+	bool lively = hub->quiet_passes < LIVELY_PASSES;
+	bool came = false;
+
+	hub->passes++;
+	hub->quiet_passes += lively;
+	if (!lively && all->shm.hot_count && hub->passes % PASSES_PER_SURVEY_BESIDE_SHM)
+		return false;
+	if (latest && hub->connections == 1)
+		return read_connection(latest);
+	if (latest && lively)
+		came = read_connection(latest);
+	if (!latest || !lively || hub->passes % PASSES_PER_SURVEY == 0)
+		came |= tide_reactor_dispatch(&all->worker->data);
+	return came;
+}
+
+/* The sockets are always in the data reactor. */
+static bool arm(struct tide_poller *poller)
+{
+	(void) poller;
+	return true;
+}
+
+void tide_tcp_hub_init(struct tide_tcp_hub *hub)
+{
+	*hub = (struct tide_tcp_hub){.poller = {.poll = poll_connections, .arm = arm}};
+}
+
+int tide_tcp_open(struct tide_hub *hub, int socket, struct tide_carrier **carrier)
+{
+	struct tide_tcp *tcp = tide_alloc(sizeof(*tcp));
+	int ret;
+
+	if (!tcp) {
+		tide_fd_close(&socket);
+		return -ENOMEM;
+	}
+	*tcp = (struct tide_tcp){
+		.carrier = {.ops = &ops, .transport = TIDE_TCP},
+		.hub = hub,
+		.socket = socket,
+		.traffic.ready = traffic_ready,
+		.hang_up.ready = hung_up,
+	};
+	if (!hub->tcp.connections++)
+		tide_list_append(&hub->worker->pollers, &hub->tcp.poller.member);
+
+	ret = tide_reactor_watch(&hub->worker->data, &tcp->traffic, socket, EPOLLIN);
+	if (!ret)
+		ret = tide_reactor_watch(&hub->worker->control, &tcp->hang_up, socket,
+					 EPOLLRDHUP | EPOLLONESHOT);
+	if (ret)
+		close_carrier(&tcp->carrier);
+	else
+		*carrier = &tcp->carrier;
+	return ret;
+}

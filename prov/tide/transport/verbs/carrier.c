@@ -1,0 +1,198 @@
+/* A connected queue pair under a stream: the socket beside it, recalls, and failover. */
+#include "transport/socket.h"
+#include "transport/verbs/qp.h"
+#include "util/log.h"
+#include "util/process.h"
+
+static bool has_word(const struct tide_verbs *verbs)
+{
+	return verbs->word_size == sizeof(verbs->word);
+}
+
+static void say_word(struct tide_verbs *verbs, bool hands_over)
+{
+	struct tide_last_word word = {verbs->carrier.stream->inbox.received, hands_over};
+
+	/* If this fails the socket is broken, and its watch says so. */
+	if (!verbs->said_word)
+		tide_socket_send(verbs->socket, &word, sizeof(word), NULL);
+	verbs->said_word = true;
+}
+
+void tide_verbs_fail(struct tide_verbs *verbs, const char *why)
+{
+	struct tide_stream *stream = verbs->carrier.stream;
+
+	if (verbs->failed)
+		return;
+	if (!stream) {
+		tide_verbs_give_up(verbs, why ? why : "out of memory");
+		return;
+	}
+	if (why)
+		tide_warn(EP_DATA, "an RDMA path on %s has failed: %s\n",
+			  ibv_get_device_name(verbs->device->context->device), why);
+	stream->fabric_failed |= why != NULL;
+	tide_verbs_halt(verbs);
+	if (verbs->recovery == TIDE_VERBS_HANDS_OVER)
+		tide_worker_defer(tide_verbs_worker(verbs), &verbs->task);
+	else
+		tide_channel_hang_up(&stream->channel);
+}
+
+/* The device cannot be made to let go of one buffer: the pair ends, and the stream replays. */
+static void recall(struct tide_carrier *carrier, const void *base, size_t size)
+{
+	struct tide_verbs *verbs = tide_verbs_of(carrier);
+	const struct tide_fetch *fetch = &verbs->in.fetch;
+
+	if (tide_verbs_has_lent(verbs, base, size))
+		tide_verbs_fail(verbs, NULL);
+	if (!fetch->mr || !tide_mr_overlaps(fetch->mr, base, size))
+		return;
+	tide_verbs_reap(verbs);
+	if (fetch->landed)
+		tide_verbs_end_fetch(verbs);
+	else
+		tide_verbs_fail(verbs, NULL);
+}
+
+static size_t unread(struct tide_carrier *carrier)
+{
+	struct tide_verbs *verbs = tide_verbs_of(carrier);
+
+	tide_verbs_gather(verbs->device);
+	return verbs->in.unread;
+}
+
+/* A peer that has read everything may let go before our device has had its answer. */
+static size_t undelivered(struct tide_carrier *carrier)
+{
+	struct tide_verbs *verbs = tide_verbs_of(carrier);
+	const struct tide_outbox *outbox = &carrier->stream->outbox;
+
+	if (has_word(verbs))
+		return outbox->sent - verbs->word.received;
+	return tide_verbs_all_sent(verbs) ? 0 : outbox->sent - outbox->acknowledged;
+}
+
+/* The socket could overtake the queue pair, so the word waits for all that was sent. */
+static void shut_down(struct tide_carrier *carrier)
+{
+	struct tide_verbs *verbs = tide_verbs_of(carrier);
+
+	if (!verbs->failed && tide_verbs_all_sent(verbs))
+		say_word(verbs, false);
+}
+
+static int let_go(struct tide_verbs *verbs)
+{
+	tide_reactor_forget(&tide_verbs_worker(verbs)->control, &verbs->watch);
+	tide_list_remove(&verbs->task.member);
+	tide_verbs_abandon(verbs);
+	return verbs->socket;
+}
+
+static void close_carrier(struct tide_carrier *carrier)
+{
+	struct tide_verbs *verbs = tide_verbs_of(carrier);
+	int socket;
+
+	if (carrier->stream)
+		say_word(verbs, false);
+	socket = let_go(verbs);
+	tide_fd_close(&socket);
+}
+
+static const struct tide_carrier_ops ops = {
+	.window = TIDE_VERBS_WINDOW,
+	.chunk_max = 512 * TIDE_KIB,
+	.gather_max = 32 * TIDE_KIB,
+	.write = tide_verbs_write,
+	.read = tide_verbs_read,
+	.unread = unread,
+	.undelivered = undelivered,
+	.shutdown = shut_down,
+	.close = close_carrier,
+	.release = tide_verbs_end_loans,
+	.recall = recall,
+};
+
+/* Each side tells how far it has come, and then goes on from where the other has. */
+static void hand_over(struct tide_task *task)
+{
+	struct tide_verbs *verbs = tide_container(task, struct tide_verbs, task);
+	struct tide_stream *stream = verbs->carrier.stream;
+	struct tide_channel *channel = &stream->channel;
+	struct tide_carrier *tcp;
+
+	channel->ops->drain(channel);
+	tide_verbs_close_input(verbs);
+	say_word(verbs, true);
+	if (!has_word(verbs) || !verbs->word.hands_over)
+		return;
+	stream->carrier = NULL;
+	if (tide_tcp_open(verbs->hub->all, let_go(verbs), &tcp)) {
+		tide_channel_fail(channel, "out of memory or descriptors");
+		return;
+	}
+	tide_stream_attach(stream, tcp, verbs->word.received);
+	tide_worker_defer(channel->worker, &channel->sink->task);
+}
+
+static void heed_socket(struct tide_watch *watch, uint32_t events)
+{
+	struct tide_verbs *verbs = tide_container(watch, struct tide_verbs, watch);
+	struct tide_worker *worker = tide_verbs_worker(verbs);
+	int no_fds[TIDE_SOCKET_FDS] = {-1, -1};
+	ssize_t got =
+		tide_socket_receive(verbs->socket, (uint8_t *) &verbs->word + verbs->word_size,
+				    sizeof(verbs->word) - verbs->word_size, no_fds);
+
+	(void) events;
+	verbs->word_size += got > 0 ? (size_t) got : 0;
+	if (got >= 0 && !has_word(verbs))
+		return;
+	tide_reactor_forget(&worker->control, watch);
+	if (got < 0 || !verbs->word.hands_over || verbs->recovery != TIDE_VERBS_HANDS_OVER) {
+		tide_channel_hang_up(&verbs->carrier.stream->channel);
+		return;
+	}
+	tide_verbs_halt(verbs);
+	tide_worker_defer(worker, &verbs->task);
+}
+
+/* Runs once the stream has the carrier, for what happened before. */
+static void catch_up(struct tide_task *task)
+{
+	struct tide_verbs *verbs = tide_container(task, struct tide_verbs, task);
+
+	task->run = hand_over;
+	tide_verbs_note_readable(verbs);
+	if (verbs->failed && verbs->recovery == TIDE_VERBS_HANDS_OVER)
+		hand_over(task);
+	else if (verbs->failed)
+		tide_channel_hang_up(&verbs->carrier.stream->channel);
+}
+
+int tide_verbs_attach(struct tide_verbs *verbs, int socket, enum tide_verbs_recovery recovery,
+		      struct tide_carrier **carrier)
+{
+	struct tide_worker *worker = tide_verbs_worker(verbs);
+	int ret = -EPROTO;
+
+	verbs->carrier = (struct tide_carrier){.ops = &ops, .transport = TIDE_VERBS};
+	verbs->recovery = recovery;
+	verbs->socket = socket;
+	verbs->watch.ready = heed_socket;
+	tide_task_init(&verbs->task, catch_up);
+	if (verbs->connected)
+		ret = tide_reactor_watch(&worker->control, &verbs->watch, socket, EPOLLIN);
+	if (ret) {
+		close_carrier(&verbs->carrier);
+		return ret;
+	}
+	tide_worker_defer(worker, &verbs->task);
+	*carrier = &verbs->carrier;
+	return 0;
+}

@@ -1,0 +1,230 @@
+#include "transport/verbs/device.h"
+
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include "util/log.h"
+#include "util/memory.h"
+#include "util/process.h"
+
+#define BUFFERS_MIN 16
+#define BUFFERS_MAX 256
+#define SEND_DEPTH_MIN 8
+#define SEND_DEPTH_MAX 64
+#define SPARE_RINGS_MAX 8
+
+/* The receive buffers take at most this fraction of the limit on locked memory. */
+#define LOCKED_SHARE 4
+
+static uint64_t lock_limit(void)
+{
+	struct rlimit limit;
+
+	return getrlimit(RLIMIT_MEMLOCK, &limit) ? RLIM_INFINITY : limit.rlim_cur;
+}
+
+int tide_verbs_lock_failure(int error)
+{
+	static atomic_flag warned = ATOMIC_FLAG_INIT;
+
+	if ((error == ENOMEM || error == EPERM) && lock_limit() != RLIM_INFINITY &&
+	    !atomic_flag_test_and_set(&warned))
+		tide_warn(EP_CTRL,
+			  "cannot lock memory for RDMA: the memlock limit (ulimit -l) is %ju KiB\n",
+			  (uintmax_t) (lock_limit() / TIDE_KIB));
+	return error ? -error : -EIO;
+}
+
+struct ibv_mr *tide_verbs_register(struct tide_verbs_device *device, void *base, size_t size,
+				   unsigned access)
+{
+	struct ibv_mr *mr = ibv_reg_mr(device->pd, base, size, access);
+
+	if (!mr)
+		errno = -tide_verbs_lock_failure(errno);
+	return mr;
+}
+
+static void unpin(struct tide_pinned *pinned)
+{
+	if (pinned->mr)
+		ibv_dereg_mr(pinned->mr);
+	if (pinned->bytes != MAP_FAILED)
+		munmap(pinned->bytes, pinned->size);
+	tide_free(pinned);
+}
+
+/* Kept from a forked child, or copy-on-write could leave the device with the child's pages. */
+static int pin(struct tide_verbs_device *device, size_t size, struct tide_pinned **result)
+{
+	struct tide_pinned *pinned = tide_zalloc(sizeof(*pinned));
+	int ret;
+
+	if (!pinned)
+		return -ENOMEM;
+	pinned->size = size;
+	pinned->bytes =
+		mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (pinned->bytes != MAP_FAILED && !madvise(pinned->bytes, size, MADV_DONTFORK))
+		pinned->mr =
+			tide_verbs_register(device, pinned->bytes, size, IBV_ACCESS_LOCAL_WRITE);
+	if (pinned->mr) {
+		*result = pinned;
+		return 0;
+	}
+	ret = -errno;
+	unpin(pinned);
+	return ret;
+}
+
+struct tide_pinned *tide_verbs_take_ring(struct tide_verbs_device *device)
+{
+	struct tide_pinned *ring =
+		tide_list_first(&device->spare_rings, struct tide_pinned, member);
+
+	if (ring)
+		tide_list_unlink(&ring->member);
+	else
+		pin(device, TIDE_VERBS_RING_SIZE, &ring);
+	return ring;
+}
+
+void tide_verbs_return_ring(struct tide_verbs_device *device, struct tide_pinned *ring)
+{
+	if (tide_list_length(&device->spare_rings) == SPARE_RINGS_MAX)
+		unpin(ring);
+	else /* at the front, since it is the likeliest to be in the cache */
+		tide_list_append(device->spare_rings.next, &ring->member);
+}
+
+int tide_verbs_post_buffers(struct tide_verbs_device *device, const uint32_t *indices, size_t count)
+{
+	struct ibv_recv_wr requests[TIDE_VERBS_BATCH], *refused;
+	struct ibv_sge parts[TIDE_VERBS_BATCH];
+
+	for (size_t i = 0; i < count; i++) {
+		parts[i] = (struct ibv_sge){(uintptr_t) tide_verbs_buffer(device, indices[i]),
+					    TIDE_VERBS_SEND_MAX, device->buffers->mr->lkey};
+		requests[i] = (struct ibv_recv_wr){.wr_id = indices[i],
+						   .next = i + 1 < count ? &requests[i + 1] : NULL,
+						   .sg_list = &parts[i],
+						   .num_sge = 1};
+	}
+	return count ? -ibv_post_srq_recv(device->srq, requests, &refused) : 0;
+}
+
+/* On a device that has no such event, senders wait until this process drives progress. */
+void tide_verbs_watch_buffers(struct tide_verbs_device *device)
+{
+	ibv_modify_srq(device->srq, &(struct ibv_srq_attr){.srq_limit = device->buffer_count / 4},
+		       IBV_SRQ_LIMIT);
+}
+
+void tide_verbs_adopt_fd(int fd)
+{
+	fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
+	tide_fd_adopt(fd);
+}
+
+static int heed_limits(struct tide_verbs_device *device)
+{
+	uint64_t affordable = lock_limit() / LOCKED_SHARE / TIDE_VERBS_SEND_MAX;
+	uint64_t buffers = tide_max(BUFFERS_MIN, tide_min(affordable, BUFFERS_MAX));
+	struct ibv_device_attr limits;
+	struct ibv_port_attr port;
+	int ret = ibv_query_device(device->context, &limits);
+
+	if (ret)
+		return -ret;
+	device->buffer_count = (uint32_t) tide_min(
+		buffers, tide_min((uint64_t) limits.max_srq_wr, (uint64_t) limits.max_cqe));
+	device->send_depth = (uint32_t) tide_min(
+		SEND_DEPTH_MAX, tide_min((uint64_t) limits.max_qp_wr, (uint64_t) limits.max_cqe));
+	device->read_max = UINT32_MAX;
+	for (unsigned number = 1; number <= limits.phys_port_cnt; number++) {
+		if (!ibv_query_port(device->context, (uint8_t) number, &port) && port.max_msg_sz)
+			device->read_max = (uint32_t) tide_min(device->read_max, port.max_msg_sz);
+	}
+	if (device->context->device->transport_type != IBV_TRANSPORT_IB || !limits.max_srq ||
+	    !limits.max_qp_rd_atom || !limits.max_qp_init_rd_atom ||
+	    device->buffer_count < BUFFERS_MIN || device->send_depth < SEND_DEPTH_MIN ||
+	    device->read_max < TIDE_VERBS_SEND_MAX)
+		return -EOPNOTSUPP;
+	return 0;
+}
+
+static int make_queues(struct tide_verbs_device *device)
+{
+	struct ibv_srq_init_attr srq = {.attr = {.max_wr = device->buffer_count, .max_sge = 1}};
+
+	device->pd = ibv_alloc_pd(device->context);
+	if (!device->pd)
+		return -errno;
+	device->channel = ibv_create_comp_channel(device->context);
+	if (!device->channel)
+		return -errno;
+	tide_verbs_adopt_fd(device->channel->fd);
+	device->arrivals = ibv_create_cq(device->context, (int) device->buffer_count,
+					 &device->armed, device->channel, 0);
+	if (device->arrivals)
+		device->srq = ibv_create_srq(device->pd, &srq);
+	return device->srq ? 0 : tide_verbs_lock_failure(errno);
+}
+
+/* With one ring from the start, every transfer can go on however little else can be locked. */
+static int stock(struct tide_verbs_device *device)
+{
+	struct tide_pinned *ring = NULL;
+	int ret = pin(device, device->buffer_count * TIDE_VERBS_SEND_MAX, &device->buffers);
+
+	if (!ret)
+		ret = pin(device, TIDE_VERBS_RING_SIZE, &ring);
+	if (ring)
+		tide_verbs_return_ring(device, ring);
+	for (uint32_t index = 0; index < device->buffer_count && !ret; index++)
+		ret = tide_verbs_post_buffers(device, &index, 1);
+	if (!ret)
+		tide_verbs_watch_buffers(device);
+	return ret;
+}
+
+int tide_verbs_device_open(struct tide_verbs_device *device, struct ibv_device *hardware)
+{
+	int ret;
+
+	tide_list_init(&device->spare_rings);
+	device->context = ibv_open_device(hardware);
+	if (!device->context)
+		return tide_verbs_lock_failure(errno);
+	tide_fd_adopt(device->context->cmd_fd);
+	tide_verbs_adopt_fd(device->context->async_fd);
+	ret = heed_limits(device);
+	if (!ret)
+		ret = make_queues(device);
+	return ret ? ret : stock(device);
+}
+
+void tide_verbs_device_close(struct tide_verbs_device *device)
+{
+	if (!device->context)
+		return;
+	if (device->srq)
+		ibv_destroy_srq(device->srq);
+	if (device->arrivals)
+		ibv_destroy_cq(device->arrivals);
+	if (device->channel) {
+		tide_fd_disown(device->channel->fd);
+		ibv_destroy_comp_channel(device->channel);
+	}
+	if (device->buffers)
+		unpin(device->buffers);
+	tide_list_each(struct tide_pinned, ring, &device->spare_rings, member)
+		unpin(ring);
+	if (device->pd)
+		ibv_dealloc_pd(device->pd);
+	tide_fd_disown(device->context->async_fd);
+	tide_fd_disown(device->context->cmd_fd);
+	ibv_close_device(device->context);
+}

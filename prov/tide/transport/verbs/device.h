@@ -1,0 +1,78 @@
+/*
+ * One worker's share of an RDMA device: a context of its own, so that the device's events are this
+ * worker's alone, the receive queue that all its queue pairs share, and registered memory.
+ */
+#ifndef TIDE_TRANSPORT_VERBS_DEVICE_H
+#define TIDE_TRANSPORT_VERBS_DEVICE_H
+
+#include <infiniband/verbs.h>
+
+#include "progress/reactor.h"
+#include "util/hash.h"
+
+#define TIDE_VERBS_SEND_MAX (8 * TIDE_KIB) /* and so the size of a receive buffer */
+#define TIDE_VERBS_RING_SIZE (128 * TIDE_KIB)
+#define TIDE_VERBS_BATCH 32 /* work requests in one post, and completions in one poll */
+
+/* Our own memory, which the device may read and write, and the peers may not. */
+struct tide_pinned {
+	struct tide_list member;
+	uint8_t *bytes;
+	size_t size;
+	struct ibv_mr *mr;
+};
+
+struct tide_verbs_device {
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+	struct ibv_comp_channel *channel; /* for every completion queue on the device */
+	struct ibv_cq *arrivals;
+	struct ibv_srq *srq;
+	struct tide_pinned *buffers;
+	uint32_t buffer_count;
+	uint32_t send_depth;
+	uint32_t read_max;
+	struct tide_list spare_rings;
+
+	/* The hub's. */
+	struct tide_verbs_hub *hub;
+	struct tide_list member;
+	struct tide_hash queue_pairs;
+	size_t users;
+	bool armed;
+	bool broken;
+	struct tide_watch completions;
+	struct tide_watch events;
+};
+
+/* Fills in all but the hub's part. After a failure it must still be closed. */
+int tide_verbs_device_open(struct tide_verbs_device *device, struct ibv_device *hardware);
+void tide_verbs_device_close(struct tide_verbs_device *device);
+
+static inline uint8_t *tide_verbs_buffer(const struct tide_verbs_device *device, uint64_t index)
+{
+	return device->buffers->bytes + index * TIDE_VERBS_SEND_MAX;
+}
+
+/* Gives up to TIDE_VERBS_BATCH buffers to the receive queue. */
+int tide_verbs_post_buffers(struct tide_verbs_device *device, const uint32_t *indices,
+			    size_t count);
+
+/* Asks for one event, when the receive queue next runs low. */
+void tide_verbs_watch_buffers(struct tide_verbs_device *device);
+
+/* A link holds a ring only while it uses it. NULL if no more memory can be registered. */
+struct tide_pinned *tide_verbs_take_ring(struct tide_verbs_device *device);
+void tide_verbs_return_ring(struct tide_verbs_device *device, struct tide_pinned *ring);
+
+/* NULL, with errno set, if the memory cannot be registered. */
+struct ibv_mr *tide_verbs_register(struct tide_verbs_device *device, void *base, size_t size,
+				   unsigned access);
+
+/* Takes the errno of a call that had to lock memory, and warns once if the limit is to blame. */
+int tide_verbs_lock_failure(int error);
+
+/* Makes a descriptor of rdma-core's non-blocking, and has a forked child close it. */
+void tide_verbs_adopt_fd(int fd);
+
+#endif

@@ -1,0 +1,244 @@
+/* A worker's devices: opening them on first use, polling them, and sleeping on them. */
+#include <unistd.h>
+
+#include "transport/verbs/qp.h"
+#include "util/log.h"
+#include "util/process.h"
+
+/* Looks for the connection manager first, so that a host without RDMA loads no driver. */
+bool tide_verbs_available(void)
+{
+	struct ibv_device **devices;
+	int count = 0;
+
+	if (access("/dev/infiniband/rdma_cm", R_OK | W_OK))
+		return false;
+	devices = ibv_get_device_list(&count);
+	if (devices)
+		ibv_free_device_list(devices);
+	return devices && count > 0;
+}
+
+static bool poll_devices(struct tide_poller *poller)
+{
+	struct tide_verbs_hub *hub = tide_container(poller, struct tide_verbs_hub, poller);
+	bool came = false;
+
+	tide_list_each(struct tide_verbs, verbs, &hub->awaiting, awaiting)
+		came |= tide_verbs_reap(verbs);
+	tide_list_each(struct tide_verbs_device, device, &hub->devices, member)
+		came |= tide_verbs_deliver(device);
+	return came;
+}
+
+/* Each completion queue's context is its `armed` flag. */
+static void arm_queue(struct ibv_cq *cq)
+{
+	bool *armed = cq->cq_context;
+
+	if (!*armed)
+		*armed = !ibv_req_notify_cq(cq, 0);
+}
+
+/* A completion that is there already raises no event, so each queue is polled once more. */
+static bool arm(struct tide_poller *poller)
+{
+	struct tide_verbs_hub *hub = tide_container(poller, struct tide_verbs_hub, poller);
+	bool came = false;
+
+	tide_list_each(struct tide_verbs, verbs, &hub->awaiting, awaiting) {
+		arm_queue(verbs->out.cq);
+		came |= tide_verbs_reap(verbs);
+	}
+	tide_list_each(struct tide_verbs_device, device, &hub->devices, member) {
+		arm_queue(device->arrivals);
+		tide_verbs_gather(device);
+	}
+	return !came && tide_list_empty(&hub->readable);
+}
+
+/* The pass that follows a wake-up does the polling. */
+static void woken(struct tide_watch *watch, uint32_t events)
+{
+	struct tide_verbs_device *device =
+		tide_container(watch, struct tide_verbs_device, completions);
+	struct ibv_cq *cq;
+	void *armed;
+
+	(void) events;
+	while (!ibv_get_cq_event(device->channel, &cq, &armed)) {
+		ibv_ack_cq_events(cq, 1);
+		*(bool *) armed = false;
+	}
+}
+
+static void lose_device(struct tide_verbs_device *device, const char *why)
+{
+	device->broken = true;
+	tide_reactor_forget(&device->hub->all->worker->control, &device->events);
+	tide_reactor_forget(&device->hub->all->worker->data, &device->completions);
+	tide_list_each(struct tide_verbs, verbs, &device->hub->pairs, of_hub) {
+		if (verbs->device == device)
+			tide_verbs_fail(verbs, why);
+	}
+}
+
+static void heed_event(struct tide_verbs_device *device, const struct ibv_async_event *event)
+{
+	const char *why = ibv_event_type_str(event->event_type);
+
+	switch (event->event_type) {
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		/* The caller is away. Asking again comes first, or a full drain could slip by. */
+		tide_verbs_watch_buffers(device);
+		tide_verbs_gather(device);
+		break;
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+		tide_verbs_fail(event->element.qp->qp_context, why);
+		break;
+	case IBV_EVENT_DEVICE_FATAL:
+	case IBV_EVENT_SRQ_ERR:
+	case IBV_EVENT_CQ_ERR:
+		lose_device(device, why);
+		break;
+	default:
+		break;
+	}
+}
+
+static void heed_events(struct tide_watch *watch, uint32_t events)
+{
+	struct tide_verbs_device *device = tide_container(watch, struct tide_verbs_device, events);
+	struct ibv_async_event event;
+
+	(void) events;
+	while (!ibv_get_async_event(device->context, &event)) {
+		heed_event(device, &event);
+		ibv_ack_async_event(&event);
+	}
+	if (errno != EAGAIN && errno != EINTR)
+		lose_device(device, "the device is gone");
+}
+
+static void close_device(struct tide_verbs_device *device)
+{
+	tide_reactor_forget(&device->hub->all->worker->control, &device->events);
+	tide_reactor_forget(&device->hub->all->worker->data, &device->completions);
+	tide_list_unlink(&device->member);
+	tide_hash_destroy(&device->queue_pairs);
+	tide_verbs_device_close(device);
+	tide_free(device);
+}
+
+static int open_device(struct tide_verbs_hub *hub, struct ibv_device *hardware,
+		       struct tide_verbs_device **opened)
+{
+	struct tide_verbs_device *device = tide_zalloc(sizeof(*device));
+	struct tide_worker *worker = hub->all->worker;
+	int ret;
+
+	if (!device)
+		return -ENOMEM;
+	device->hub = hub;
+	device->completions.ready = woken;
+	device->events.ready = heed_events;
+	tide_hash_init(&device->queue_pairs);
+	tide_list_append(&hub->devices, &device->member);
+	ret = tide_verbs_device_open(device, hardware);
+	if (!ret)
+		ret = tide_reactor_watch(&worker->data, &device->completions, device->channel->fd,
+					 EPOLLIN);
+	if (!ret)
+		ret = tide_reactor_watch(&worker->control, &device->events,
+					 device->context->async_fd, EPOLLIN);
+	if (ret)
+		close_device(device);
+	else
+		*opened = device;
+	return ret;
+}
+
+int tide_verbs_join_device(struct tide_verbs *verbs, struct ibv_device *hardware)
+{
+	int ret = 0;
+
+	tide_list_each(struct tide_verbs_device, device, &verbs->hub->devices, member) {
+		if (device->context->device == hardware && !device->broken)
+			verbs->device = device;
+	}
+	if (!verbs->device)
+		ret = open_device(verbs->hub, hardware, &verbs->device);
+	if (verbs->device)
+		verbs->device->users++;
+	return ret;
+}
+
+static void close_hub(struct tide_verbs_hub *hub)
+{
+	hub->all->verbs = NULL;
+	tide_list_unlink(&hub->poller.member);
+	tide_reactor_forget(&hub->all->worker->control, &hub->news);
+	if (hub->manager) {
+		tide_fd_disown(hub->manager->fd);
+		rdma_destroy_event_channel(hub->manager);
+	}
+	tide_free(hub);
+}
+
+static int open_hub(struct tide_hub *all)
+{
+	struct tide_verbs_hub *hub = tide_alloc(sizeof(*hub));
+	int ret = -ENODEV;
+
+	if (!hub)
+		return -ENOMEM;
+	*hub = (struct tide_verbs_hub){
+		.all = all,
+		.manager = rdma_create_event_channel(),
+		.news.ready = tide_verbs_heed_manager,
+		.poller = {.poll = poll_devices, .arm = arm},
+	};
+	all->verbs = hub;
+	tide_list_init(&hub->devices);
+	tide_list_init(&hub->pairs);
+	tide_list_init(&hub->awaiting);
+	tide_list_init(&hub->readable);
+	tide_list_append(&all->worker->pollers, &hub->poller.member);
+	if (hub->manager) {
+		tide_verbs_adopt_fd(hub->manager->fd);
+		ret = tide_reactor_watch(&all->worker->control, &hub->news, hub->manager->fd,
+					 EPOLLIN);
+	}
+	if (ret)
+		close_hub(hub);
+	return ret;
+}
+
+int tide_verbs_join_hub(struct tide_verbs *verbs, struct tide_hub *all)
+{
+	int ret = all->verbs ? 0 : open_hub(all);
+
+	if (ret)
+		return ret;
+	verbs->hub = all->verbs;
+	tide_list_append(&verbs->hub->pairs, &verbs->of_hub);
+	return 0;
+}
+
+void tide_verbs_leave(struct tide_verbs *verbs)
+{
+	if (verbs->device && !--verbs->device->users)
+		close_device(verbs->device);
+	tide_list_unlink(&verbs->of_hub);
+	if (tide_list_empty(&verbs->hub->pairs))
+		close_hub(verbs->hub);
+}
+
+void tide_verbs_hub_destroy(struct tide_hub *hub)
+{
+	while (hub->verbs)
+		tide_verbs_destroy(
+			tide_container(hub->verbs->pairs.next, struct tide_verbs, of_hub));
+}

@@ -1,0 +1,147 @@
+/* A queue pair's life: its making, its transitions and its end. */
+#include "transport/verbs/qp.h"
+
+#include "util/random.h"
+
+#define INLINE_WANTED 256
+
+/* 1.28 ms, in InfiniBand's code. The connection manager's own choice is 655 ms. */
+#define RECEIVER_NOT_READY_PAUSE 14
+
+/* A halted pair may still hand back receive buffers, which destroying it would lose. */
+#define RETIREMENT_MS 100
+
+int tide_verbs_create(struct tide_hub *all, struct tide_verbs **created)
+{
+	struct tide_verbs *verbs = tide_zalloc(sizeof(*verbs));
+	int ret;
+
+	if (!verbs)
+		return -ENOMEM;
+	verbs->socket = -1;
+	verbs->token = tide_random_nonzero();
+	tide_list_init(&verbs->out.loans);
+	tide_list_init(&verbs->in.parcels);
+	tide_list_init(&verbs->awaiting);
+	tide_list_init(&verbs->readable);
+	tide_timer_init(&verbs->timer, NULL);
+	ret = verbs->token ? tide_verbs_join_hub(verbs, all) : -EIO;
+	if (ret)
+		tide_free(verbs);
+	else
+		*created = verbs;
+	return ret;
+}
+
+/* No query tells how much a device sends inline, so this asks for less until it agrees. */
+static struct ibv_qp *create_with_most_inline(struct tide_verbs *verbs)
+{
+	const struct tide_verbs_device *device = verbs->device;
+
+	for (uint32_t wanted = INLINE_WANTED;; wanted /= 2) {
+		struct ibv_qp_init_attr attr = {
+			.qp_context = verbs,
+			.send_cq = verbs->out.cq,
+			.recv_cq = device->arrivals,
+			.srq = device->srq,
+			.cap = {.max_send_wr = device->send_depth,
+				.max_send_sge = 1,
+				.max_inline_data = wanted},
+			.qp_type = IBV_QPT_RC,
+		};
+		struct ibv_qp *qp = ibv_create_qp(device->pd, &attr);
+
+		verbs->out.inline_max = (uint32_t) tide_min(attr.cap.max_inline_data, wanted);
+		if (qp || !wanted)
+			return qp;
+	}
+}
+
+/* With a send completion queue for each pair, none can overflow however many pairs fail. */
+int tide_verbs_make_queue_pair(struct tide_verbs *verbs)
+{
+	struct tide_verbs_device *device = verbs->device;
+
+	verbs->out.cq = ibv_create_cq(device->context, (int) device->send_depth, &verbs->out.armed,
+				      device->channel, 0);
+	if (verbs->out.cq)
+		verbs->qp = create_with_most_inline(verbs);
+	if (!verbs->qp)
+		return tide_verbs_lock_failure(errno);
+	tide_hash_insert(&device->queue_pairs, &verbs->by_number, verbs->qp->qp_num);
+	return 0;
+}
+
+/* On both sides, from what the peer's request or reply has left with the connection manager. */
+int tide_verbs_make_ready(struct tide_verbs *verbs)
+{
+	static const enum ibv_qp_state states[] = {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS};
+
+	for (size_t i = 0; i < tide_count(states); i++) {
+		struct ibv_qp_attr attr = {.qp_state = states[i]};
+		int mask, ret;
+
+		if (rdma_init_qp_attr(verbs->id, &attr, &mask))
+			return -errno;
+		attr.qp_access_flags &= IBV_ACCESS_REMOTE_READ;
+		attr.min_rnr_timer = RECEIVER_NOT_READY_PAUSE;
+		ret = ibv_modify_qp(verbs->qp, &attr, mask);
+		if (ret)
+			return -ret;
+	}
+	return 0;
+}
+
+/* Entering the error state stops the transfers; the revoked keys make sure of it. */
+void tide_verbs_halt(struct tide_verbs *verbs)
+{
+	if (verbs->failed)
+		return;
+	verbs->failed = true;
+	if (verbs->qp)
+		ibv_modify_qp(verbs->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
+			      IBV_QP_STATE);
+	tide_verbs_end_loans(&verbs->carrier, UINT64_MAX);
+	if (verbs->in.fetch.mr)
+		tide_verbs_end_fetch(verbs);
+	tide_list_remove(&verbs->awaiting);
+}
+
+void tide_verbs_destroy(struct tide_verbs *verbs)
+{
+	struct tide_verbs_device *device = verbs->device;
+
+	tide_verbs_set_timer(verbs, TIDE_NEVER, NULL);
+	if (verbs->qp) {
+		tide_verbs_gather(device);
+		tide_hash_remove(&device->queue_pairs, &verbs->by_number);
+		ibv_destroy_qp(verbs->qp);
+	}
+	if (verbs->out.cq)
+		ibv_destroy_cq(verbs->out.cq);
+	if (verbs->out.ring)
+		tide_verbs_return_ring(device, verbs->out.ring);
+	tide_verbs_end_fetch(verbs);
+	tide_verbs_leave(verbs);
+	tide_free(verbs);
+}
+
+static void retired(struct tide_timer *timer)
+{
+	tide_verbs_destroy(tide_container(timer, struct tide_verbs, timer));
+}
+
+void tide_verbs_abandon(struct tide_verbs *verbs)
+{
+	tide_verbs_halt(verbs);
+	tide_verbs_close_input(verbs);
+	if (verbs->id)
+		rdma_destroy_id(verbs->id);
+	if (verbs->listener)
+		rdma_destroy_id(verbs->listener);
+	verbs->id = verbs->listener = NULL;
+	verbs->waiter = NULL;
+	verbs->carrier.stream = NULL;
+	tide_verbs_set_timer(verbs, tide_worker_now(tide_verbs_worker(verbs)) + RETIREMENT_MS,
+			     retired);
+}

@@ -1,0 +1,172 @@
+/*
+ * What the parts of the RDMA transport share. The worker's lock guards all of it.
+ *
+ * A plain send carries the stream's next bytes. A send with immediate data carries a *ticket* for
+ * bytes that stay in the sender's memory, and that the receiver fetches with an RDMA read.
+ */
+#ifndef TIDE_TRANSPORT_VERBS_QP_H
+#define TIDE_TRANSPORT_VERBS_QP_H
+
+#include <rdma/rdma_cma.h>
+
+#include "transport/iface.h"
+#include "transport/verbs/device.h"
+#include "transport/verbs/verbs.h"
+
+/* Loans are locked in memory, and this much of them fits the usual limit. */
+#define TIDE_VERBS_WINDOW (4 * TIDE_MIB)
+
+/* Exists while the worker has a queue pair, or is making one. */
+struct tide_verbs_hub {
+	struct tide_hub *all;
+	struct rdma_event_channel *manager;
+	struct tide_watch news;
+	struct tide_poller poller;
+	struct tide_list devices;
+	struct tide_list pairs;
+	struct tide_list awaiting; /* pairs that have asked for a completion */
+	struct tide_list readable;
+};
+
+struct tide_ticket {
+	uint64_t address;
+	uint32_t key;
+	uint32_t size;
+};
+_Static_assert(sizeof(struct tide_ticket) == 16, "the wire format is fixed");
+
+/* What is unread of one arrival: in its receive buffer, or in a copy that follows this. */
+struct tide_parcel {
+	struct tide_list member;
+	const uint8_t *bytes; /* NULL for a ticket */
+	struct tide_ticket rest;
+	size_t heap_size; /* 0 in a receive buffer */
+};
+
+/* Work requests and ring bytes are counted from the start, and the counts wrap. */
+struct tide_verbs_sending {
+	struct ibv_cq *cq;
+	bool armed;
+	uint32_t inline_max;
+	uint32_t posted, signalled, finished;
+	struct tide_pinned *ring;
+	uint32_t ring_filled, ring_freed;
+	struct tide_list loans;
+	uint64_t copy_until; /* the end of the last segment that could not be registered */
+};
+
+/* The read for the first parcel. It lands in place, or else in a ring. */
+struct tide_fetch {
+	uint32_t size; /* 0 while there is none */
+	bool landed;
+	struct ibv_mr *mr;
+	struct tide_pinned *ring;
+};
+
+struct tide_verbs_receiving {
+	struct tide_list parcels;
+	size_t unread;
+	size_t heap_size;
+	bool closed; /* what comes from now on is dropped */
+	struct tide_fetch fetch;
+};
+
+/* All that either side ever writes to the socket while the queue pair is the carrier. */
+struct tide_last_word {
+	uint64_t received;
+	uint64_t hands_over; /* else the sender has let go of the path */
+};
+
+struct tide_verbs {
+	struct tide_carrier carrier; /* it has a stream while it is attached */
+	struct tide_verbs_hub *hub;
+	struct tide_verbs_device *device;
+	struct ibv_qp *qp;
+	bool connected;
+	bool failed;
+	struct tide_verbs_sending out;
+	struct tide_verbs_receiving in;
+	struct tide_timer timer; /* ends the setup; then checks on quiet sends; at last frees it */
+
+	struct rdma_cm_id *listener;
+	struct rdma_cm_id *id;
+	uint64_t token;
+	struct tide_verbs_terms theirs;
+	struct tide_verbs_waiter *waiter;
+
+	enum tide_verbs_recovery recovery;
+	int socket;
+	struct tide_watch watch;
+	struct tide_task task;	    /* catches up after attaching; later hands over */
+	struct tide_last_word word; /* theirs */
+	size_t word_size;
+	bool said_word;
+
+	struct tide_list of_hub;
+	struct tide_list awaiting;
+	struct tide_list readable;
+	struct tide_hash_node by_number;
+};
+
+static inline struct tide_verbs *tide_verbs_of(struct tide_carrier *carrier)
+{
+	return tide_container(carrier, struct tide_verbs, carrier);
+}
+
+static inline struct tide_worker *tide_verbs_worker(const struct tide_verbs *verbs)
+{
+	return verbs->hub->all->worker;
+}
+
+static inline void tide_verbs_set_timer(struct tide_verbs *verbs, uint64_t when,
+					void (*expired)(struct tide_timer *timer))
+{
+	verbs->timer.expired = expired;
+	tide_worker_set_timer(tide_verbs_worker(verbs), &verbs->timer, when);
+}
+
+/* In verbs_hub.c. Each join has its leave, which frees whatever nobody else uses. */
+int tide_verbs_join_hub(struct tide_verbs *verbs, struct tide_hub *all);
+int tide_verbs_join_device(struct tide_verbs *verbs, struct ibv_device *hardware);
+void tide_verbs_leave(struct tide_verbs *verbs);
+
+/* In verbs_connect.c. */
+void tide_verbs_heed_manager(struct tide_watch *watch, uint32_t events);
+void tide_verbs_give_up(struct tide_verbs *verbs, const char *why);
+
+/* In verbs_pair.c. */
+int tide_verbs_create(struct tide_hub *all, struct tide_verbs **created);
+int tide_verbs_make_queue_pair(struct tide_verbs *verbs);
+int tide_verbs_make_ready(struct tide_verbs *verbs);
+void tide_verbs_destroy(struct tide_verbs *verbs);
+
+/* Once this returns, the device touches none of the application's memory for this pair. */
+void tide_verbs_halt(struct tide_verbs *verbs);
+
+/* In verbs_carrier.c. Halts the pair. `why` is NULL if the fabric is not to blame. */
+void tide_verbs_fail(struct tide_verbs *verbs, const char *why);
+
+/* In verbs_send.c. */
+ssize_t tide_verbs_write(struct tide_carrier *carrier, const struct tide_segment *segment,
+			 size_t offset, bool more_to_come);
+void tide_verbs_post_read(struct tide_verbs *verbs, const struct ibv_sge *to,
+			  const struct tide_ticket *from);
+bool tide_verbs_reap(struct tide_verbs *verbs); /* whether anything had finished */
+bool tide_verbs_all_sent(struct tide_verbs *verbs);
+void tide_verbs_end_loans(struct tide_carrier *carrier, uint64_t position);
+bool tide_verbs_has_lent(const struct tide_verbs *verbs, const void *base, size_t size);
+
+/* In verbs_receive.c. */
+ssize_t tide_verbs_read(struct tide_carrier *carrier, struct tide_intake *intake);
+bool tide_verbs_deliver(struct tide_verbs_device *device); /* whether anything came */
+void tide_verbs_gather(struct tide_verbs_device *device);  /* the same, but it only keeps it */
+void tide_verbs_note_readable(struct tide_verbs *verbs);
+void tide_verbs_end_fetch(struct tide_verbs *verbs);
+void tide_verbs_close_input(struct tide_verbs *verbs);
+
+static inline bool tide_mr_overlaps(const struct ibv_mr *mr, const void *base, size_t size)
+{
+	return tide_ranges_overlap(mr->addr, mr->length, base, size);
+}
+
+#endif
