@@ -32,7 +32,7 @@ const struct tide_addr peer_address = {.ip = {192, 0, 2, 2}, .port = PORT, .fami
 static const struct tide_addr own_address = {.ip = {192, 0, 2, 1}, .port = PORT, .family = AF_INET};
 
 static struct {
-	struct tide_worker *worker;
+	struct tide_progress *progress;
 	uint64_t now;
 	uint64_t drawn;
 	int door;
@@ -51,7 +51,7 @@ void host_reset(void)
 {
 	replace(&host.incoming, -1);
 	replace(&host.outgoing, -1);
-	host.worker = NULL;
+	host.progress = NULL;
 	host.now = 1;
 	host.drawn = 0x100;
 }
@@ -85,11 +85,11 @@ int host_take_call(void)
 void host_run(uint64_t elapsed_ms)
 {
 	host.now += elapsed_ms;
-	tide_worker_control_enter(host.worker);
-	tide_reactor_dispatch(&host.worker->control);
-	tide_timers_run(&host.worker->timers, host.now);
-	tide_worker_progress(host.worker);
-	tide_worker_control_leave(host.worker);
+	tide_progress_control_enter(host.progress);
+	tide_reactor_dispatch(&host.progress->control);
+	tide_timers_run(&host.progress->timers, host.now);
+	tide_progress_run(host.progress);
+	tide_progress_control_leave(host.progress);
 }
 
 int __wrap_socket(int domain, int type, int protocol)
@@ -117,9 +117,9 @@ uint64_t __wrap_tide_random_nonzero(void)
 	return ++host.drawn;
 }
 
-int __wrap_tide_service_start(struct tide_worker *worker)
+int __wrap_tide_service_start(struct tide_progress *progress)
 {
-	host.worker = worker;
+	host.progress = progress;
 	return 0;
 }
 

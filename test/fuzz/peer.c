@@ -19,9 +19,8 @@ struct line {
 	bool ours; /* we dialled it */
 	size_t heard;
 	struct {
-		uint8_t greeting[TIDE_GREETING_HEAD +
-				 sizeof(struct tide_addr)]; /* it has one address */
-		struct tide_step steps[2];
+		uint8_t hello[TIDE_HELLO_HEAD + sizeof(struct tide_addr)]; /* it has one address */
+		struct tide_cm_msg steps[2];
 	} handshake;
 };
 
@@ -54,7 +53,7 @@ static void replace_line(struct line *line, int socket)
 void peer_start(void)
 {
 	memset(&peer, 0, sizeof(peer));
-	memset(output, 0, sizeof(struct tide_frame) + sizeof(struct tide_step));
+	memset(output, 0, sizeof(struct tide_frame) + sizeof(struct tide_cm_msg));
 	peer.lines[0] = (struct line){.socket = -1, .ours = true};
 	peer.lines[1] = (struct line){.socket = -1};
 	peer.line = &peer.lines[0];
@@ -69,7 +68,7 @@ void peer_stop(void)
 static void listen_on(struct line *line)
 {
 	static uint8_t scratch[256 * TIDE_KIB];
-	size_t expected = sizeof(line->handshake) - (line->ours ? sizeof(struct tide_step) : 0);
+	size_t expected = sizeof(line->handshake) - (line->ours ? sizeof(struct tide_cm_msg) : 0);
 	ssize_t got;
 	size_t noted;
 
@@ -145,18 +144,18 @@ static void call(void)
 
 static void greet(struct input *input)
 {
-	struct tide_greeting greeting = {
-		.flags = peer.line->ours ? TIDE_GREETING_DIALLER : 0,
+	struct tide_hello hello = {
+		.flags = peer.line->ours ? TIDE_HELLO_DIALLER : 0,
 		.transports = 1 << TIDE_TCP,
 		.address_count = 1 + take_byte(input) % 3U,
 		.incarnation = INCARNATION + take_byte(input) % 3U * INCARNATION,
 		.addresses = {peer_address, peer_address, peer_address},
 	};
 
-	greeting.addresses[1].port++;
-	greeting.addresses[2].ip[3]++;
-	tide_greeting_seal(&(struct tide_transcript){0}, &greeting);
-	send_damaged(&greeting, tide_greeting_size(&greeting), input);
+	hello.addresses[1].port++;
+	hello.addresses[2].ip[3]++;
+	tide_hello_seal(&(struct tide_transcript){0}, &hello);
+	send_damaged(&hello, tide_hello_size(&hello), input);
 }
 
 static void enter_epoch(uint64_t epoch)
@@ -167,17 +166,17 @@ static void enter_epoch(uint64_t epoch)
 	peer.received = peer.sequence = peer.credit = 0;
 }
 
-static void step(enum tide_step_type type, bool resume, struct input *input)
+static void step(enum tide_cm_msg_type type, bool resume, struct input *input)
 {
 	uint64_t their_epoch = peer.line->handshake.steps[0].epoch;
-	struct tide_step message = {
+	struct tide_cm_msg message = {
 		.type = (uint8_t) type, .transport = TIDE_TCP, .window = TIDE_CREDIT_WINDOW_MIN};
 
-	if (type == TIDE_STEP_ACCEPT)
+	if (type == TIDE_CM_MSG_ACCEPT)
 		enter_epoch(their_epoch ? their_epoch : peer.epoch + 1);
-	else if (type == TIDE_STEP_CONFIRM)
+	else if (type == TIDE_CM_MSG_CONFIRM)
 		enter_epoch(their_epoch);
-	message.epoch = type != TIDE_STEP_OPEN || resume ? peer.epoch : 0;
+	message.epoch = type != TIDE_CM_MSG_OPEN || resume ? peer.epoch : 0;
 	message.received = peer.received;
 	send_damaged(&message, sizeof(message), input);
 }
@@ -194,13 +193,13 @@ static void shake_hands(bool ours, bool resume, struct input *input)
 	if (ours) {
 		call();
 		greet(input);
-		step(TIDE_STEP_OPEN, resume, input);
-		step(TIDE_STEP_CONFIRM, resume, input);
+		step(TIDE_CM_MSG_OPEN, resume, input);
+		step(TIDE_CM_MSG_CONFIRM, resume, input);
 	} else {
 		peer.line = &peer.lines[1];
 		peer_wait(0);
 		greet(input);
-		step(TIDE_STEP_ACCEPT, resume, input);
+		step(TIDE_CM_MSG_ACCEPT, resume, input);
 	}
 	if (tail_size) {
 		peer.unsent = memcpy(begin_message(), tail, tail_size);
@@ -217,7 +216,7 @@ void peer_link(bool resume)
 static uint64_t write_spans(struct tide_frame *frame, uint8_t *payload, struct input *input)
 {
 	static const uint8_t counts[] = {1, 1, 1, 2, 2, 0, TIDE_IOV_MAX, TIDE_IOV_MAX + 1};
-	union tide_access_tag form = {.span_count = counts[take_byte(input) % tide_count(counts)]};
+	union tide_rma_form form = {.rma_iov_count = counts[take_byte(input) % tide_count(counts)]};
 	bool atomic = frame->type == TIDE_FRAME_ATOMIC;
 	uint64_t covered = 0;
 
@@ -227,9 +226,9 @@ static uint64_t write_spans(struct tide_frame *frame, uint8_t *payload, struct i
 		form.datatype = take_byte(input) % 18;
 	}
 	frame->tag = form.tag;
-	for (size_t i = 0; i < form.span_count; i++) {
+	for (size_t i = 0; i < form.rma_iov_count; i++) {
 		uint8_t choice = take_byte(input);
-		struct tide_span span = {.key = choice % 4};
+		struct tide_rma_iov span = {.key = choice % 4};
 
 		span.address = take_number(input);
 		span.size = take_number(input) * (atomic && choice & 0xc ? ELEMENT_MAX : 1);
@@ -253,7 +252,7 @@ static uint64_t write_prefix(struct tide_frame *frame, uint8_t *payload, struct 
 	}
 	if (frame->type == TIDE_FRAME_TAGGED)
 		frame->tag = take_byte(input) % 4;
-	if (frame->type <= TIDE_FRAME_TAGGED && frame->flags & TIDE_FRAME_LONG) {
+	if (frame->type <= TIDE_FRAME_TAGGED && frame->flags & TIDE_FRAME_RTS) {
 		size = take_number(input);
 		memcpy(payload, &size, sizeof(size));
 		frame->length = sizeof(size);
@@ -266,7 +265,7 @@ static void note_offset(struct tide_frame *frame, uint32_t carried)
 	uint64_t *request = &peer.offsets[0][frame->id], *reply = &peer.offsets[1][frame->id];
 
 	if (frame->type == TIDE_FRAME_DATA) {
-		uint64_t *offset = frame->flags & TIDE_FRAME_REPLY ? reply : request;
+		uint64_t *offset = frame->flags & TIDE_FRAME_READ_RESPONSE ? reply : request;
 
 		frame->data = *offset;
 		*offset += carried;
@@ -306,7 +305,7 @@ static void send_raw(struct input *input)
 	uint8_t *bytes = begin_message();
 	size_t size = tide_min(take_number(input), input->left);
 
-	size = tide_min(size, sizeof(struct tide_step));
+	size = tide_min(size, sizeof(struct tide_cm_msg));
 	for (size_t i = 0; i < size; i++)
 		bytes[i] = take_byte(input);
 	end_message(size);
@@ -339,7 +338,7 @@ void peer_move(unsigned move, struct input *input)
 		greet(input);
 		break;
 	case STEP:
-		step(TIDE_STEP_OPEN + choice / 2 % TIDE_STEP_CONFIRM, choice & 1, input);
+		step(TIDE_CM_MSG_OPEN + choice / 2 % TIDE_CM_MSG_CONFIRM, choice & 1, input);
 		break;
 	case SHAKE_HANDS:
 		shake_hands(choice & 2, choice & 1, input);

@@ -62,10 +62,10 @@ Test(address, bad_names_are_refused)
 	cr_expect_lt(tide_addr_resolve(&addr, "fi_sockaddr_in://:7", NULL, AF_INET6, true), 0);
 }
 
-Test(address, an_unaligned_sockaddr_is_read_and_a_short_or_foreign_one_refused)
+Test(address, an_unaligned_sockaddr_is_read_and_a_short_or_peer_prov_one_refused)
 {
 	struct tide_addr addr = numeric("2001:db8::1", "7");
-	const struct sockaddr foreign = {.sa_family = AF_UNIX};
+	const struct sockaddr peer_prov = {.sa_family = AF_UNIX};
 	char bytes[1 + sizeof(struct sockaddr_in6)];
 	size_t size = sizeof(struct sockaddr_in6);
 	struct tide_addr read;
@@ -75,8 +75,8 @@ Test(address, an_unaligned_sockaddr_is_read_and_a_short_or_foreign_one_refused)
 	cr_expect(tide_addr_equal(&addr, &read));
 	while (size--)
 		cr_expect_eq(tide_addr_from_sockaddr(&read, bytes + 1, size), -FI_EINVAL);
-	cr_expect_eq(tide_addr_from_sockaddr(&read, &foreign, sizeof(foreign)), -FI_EINVAL);
-	cr_expect_eq(tide_addr_from_sockaddr(&read, NULL, sizeof(foreign)), -FI_EINVAL);
+	cr_expect_eq(tide_addr_from_sockaddr(&read, &peer_prov, sizeof(peer_prov)), -FI_EINVAL);
+	cr_expect_eq(tide_addr_from_sockaddr(&read, NULL, sizeof(peer_prov)), -FI_EINVAL);
 }
 
 Test(address, padding_and_needless_scopes_do_not_tell_addresses_apart)

@@ -28,7 +28,7 @@ static bool ring(bool linked)
 	return woken;
 }
 
-Test(bell, only_the_first_to_ring_wakes_the_worker)
+Test(bell, only_the_first_to_ring_wakes_the_progress)
 {
 	cr_assert_not(ring(true));
 	bell.asleep = 1;

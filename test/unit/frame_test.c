@@ -21,7 +21,7 @@ static const struct tide_frame tagged = {
 	.position = 0x11223344,
 	.length = 3,
 	.type = TIDE_FRAME_TAGGED,
-	.flags = TIDE_FRAME_CQ_DATA | TIDE_FRAME_DONE_ON_MATCH,
+	.flags = TIDE_FRAME_CQ_DATA | TIDE_FRAME_FIN_ON_MATCH,
 	.context = 3,
 	.epoch = EPOCH,
 	.credit = 384,
@@ -41,14 +41,14 @@ Test(frame, golden_types_and_flags)
 {
 	static const uint8_t types[TIDE_FRAME_TYPES] = {
 		TIDE_FRAME_IDLE,   TIDE_FRAME_MESSAGE, TIDE_FRAME_TAGGED, TIDE_FRAME_WRITE,
-		TIDE_FRAME_READ,   TIDE_FRAME_ATOMIC,  TIDE_FRAME_PULL,	  TIDE_FRAME_DATA,
-		TIDE_FRAME_DONE,   TIDE_FRAME_ABORT,   TIDE_FRAME_CREDIT, TIDE_FRAME_REMOVED,
+		TIDE_FRAME_READ,   TIDE_FRAME_ATOMIC,  TIDE_FRAME_CTS,	  TIDE_FRAME_DATA,
+		TIDE_FRAME_FIN,	   TIDE_FRAME_ABORT,   TIDE_FRAME_CREDIT, TIDE_FRAME_REMOVED,
 		TIDE_FRAME_RETIRE, TIDE_FRAME_READY,   TIDE_FRAME_STAY,	  TIDE_FRAME_BYE,
 	};
-	static const uint8_t flags[] = {TIDE_FRAME_CQ_DATA,	    TIDE_FRAME_LONG,
-					TIDE_FRAME_DONE_ON_ARRIVAL, TIDE_FRAME_DONE_ON_MATCH,
-					TIDE_FRAME_REPLY,	    TIDE_FRAME_AHEAD,
-					TIDE_FRAME_DONE_EARLY};
+	static const uint8_t flags[] = {TIDE_FRAME_CQ_DATA,	   TIDE_FRAME_RTS,
+					TIDE_FRAME_FIN_ON_ARRIVAL, TIDE_FRAME_FIN_ON_MATCH,
+					TIDE_FRAME_READ_RESPONSE,  TIDE_FRAME_AHEAD,
+					TIDE_FRAME_FIN_EARLY};
 
 	expect_golden(types, sizeof(types), "00 01 02 03 04 05 06 07 08 09 0a 0b 0c 0d 0e 0f");
 	expect_golden(flags, sizeof(flags), "01 02 04 08 10 20 40");
@@ -56,11 +56,11 @@ Test(frame, golden_types_and_flags)
 
 Test(frame, golden_request_for_remote_memory)
 {
-	const union tide_access_tag form = {{.span_count = 1,
-					     .kind = TIDE_ATOMIC_COMPARE,
-					     .op = FI_CSWAP,
-					     .datatype = FI_UINT64}};
-	const struct tide_span span = {.address = 0x1000, .size = 8, .key = 0x0102030405060708};
+	const union tide_rma_form form = {{.rma_iov_count = 1,
+					   .kind = TIDE_ATOMIC_COMPARE,
+					   .op = FI_CSWAP,
+					   .datatype = FI_UINT64}};
+	const struct tide_rma_iov span = {.address = 0x1000, .size = 8, .key = 0x0102030405060708};
 
 	expect_golden(&form, sizeof(uint32_t), "01 02 0c 07");
 	expect_golden(&span, sizeof(span), "0010000000000000 0800000000000000 0807060504030201");
@@ -68,7 +68,7 @@ Test(frame, golden_request_for_remote_memory)
 
 /* An inbox, and a layer above it that keeps what it is given. */
 struct reader {
-	struct tide_worker worker;
+	struct tide_progress progress;
 	struct tide_sink sink;
 	struct tide_channel channel;
 	struct tide_pool stages;
@@ -106,12 +106,12 @@ static void start(struct reader *reader, bool in_place)
 {
 	*reader = (struct reader){
 		.sink = {.deliver = deliver, .place = place},
-		.channel = {.epoch = EPOCH, .sink = &reader->sink, .worker = &reader->worker},
+		.channel = {.epoch = EPOCH, .sink = &reader->sink, .progress = &reader->progress},
 		.inbox = {.channel = &reader->channel, .stages = &reader->stages},
 		.in_place = in_place,
 		.data = "..",
 	};
-	tide_list_init(&reader->worker.tasks);
+	tide_list_init(&reader->progress.tasks);
 	tide_task_init(&reader->sink.task, NULL);
 	tide_pool_init(&reader->stages, TIDE_STAGE_SIZE, 0);
 }
@@ -177,7 +177,7 @@ Test(frame, another_epoch_a_gap_or_an_absurd_length_stops_the_channel)
 		start(&reader, false);
 		feed(&reader, bytes, sizeof(bytes), sizeof(bytes));
 		cr_expect(reader.channel.stopped && reader.channel.fault, "case %zu", i);
-		cr_expect(tide_worker_has_tasks(&reader.worker), "case %zu", i);
+		cr_expect(tide_progress_has_tasks(&reader.progress), "case %zu", i);
 		cr_expect_eq(reader.requests, 0, "case %zu", i);
 	}
 }

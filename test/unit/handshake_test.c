@@ -7,12 +7,12 @@
 #include "unit/golden.h"
 
 #define KEY "open sesame"
-#define DIALLER TIDE_GREETING_DIALLER
+#define DIALLER TIDE_HELLO_DIALLER
 #define LISTENER 0U
 
 /* What lies between the flags and the nonce, and what follows the MAC. */
-#define GREETING_HEAD "0500 02000000 0807060504030201 8100000000000040 "
-#define GREETING_ADDRESSES " @80 c0000201 @96 00000000 3412 0200 fe80 @119 01 03000000 3412 0a00"
+#define HELLO_HEAD "0500 02000000 0807060504030201 8100000000000040 "
+#define HELLO_ADDRESSES " @80 c0000201 @96 00000000 3412 0200 fe80 @119 01 03000000 3412 0a00"
 
 /* All between the type and the MAC. */
 #define STEP_BODY                                                                                  \
@@ -34,9 +34,9 @@ static struct tide_transcript keyed(const char *key)
 	return transcript;
 }
 
-static struct tide_greeting greet(struct tide_transcript *transcript, unsigned flags, uint8_t nonce)
+static struct tide_hello greet(struct tide_transcript *transcript, unsigned flags, uint8_t nonce)
 {
-	struct tide_greeting greeting = {
+	struct tide_hello hello = {
 		.flags = (uint16_t) flags,
 		.transports = 1 << TIDE_SHM | 1 << TIDE_TCP,
 		.address_count = 2,
@@ -46,14 +46,14 @@ static struct tide_greeting greet(struct tide_transcript *transcript, unsigned f
 			      {{0xfe, 0x80, [15] = 1}, 3, 0x1234, AF_INET6}},
 	};
 
-	memset(greeting.nonce, nonce, sizeof(greeting.nonce));
-	tide_greeting_seal(transcript, &greeting);
-	return greeting;
+	memset(hello.nonce, nonce, sizeof(hello.nonce));
+	tide_hello_seal(transcript, &hello);
+	return hello;
 }
 
-static struct tide_step say(struct tide_transcript *transcript, enum tide_step_type type)
+static struct tide_cm_msg say(struct tide_transcript *transcript, enum tide_cm_msg_type type)
 {
-	struct tide_step step = {
+	struct tide_cm_msg msg = {
 		.type = (uint8_t) type,
 		.transport = TIDE_TCP,
 		.extra = 1,
@@ -69,16 +69,16 @@ static struct tide_step say(struct tide_transcript *transcript, enum tide_step_t
 		.data = "hi",
 	};
 
-	tide_step_seal(transcript, &step);
-	return step;
+	tide_cm_msg_seal(transcript, &msg);
+	return msg;
 }
 
 /* A call on which the greetings have passed. */
 struct call {
 	struct tide_transcript dialler;
 	struct tide_transcript listener;
-	struct tide_greeting hello;
-	struct tide_greeting reply;
+	struct tide_hello hello;
+	struct tide_hello reply;
 };
 
 static struct call greeted(const char *key, uint8_t dialler_nonce, uint8_t listener_nonce)
@@ -86,52 +86,52 @@ static struct call greeted(const char *key, uint8_t dialler_nonce, uint8_t liste
 	struct call call = {.dialler = keyed(key), .listener = keyed(key)};
 
 	call.hello = greet(&call.dialler, DIALLER, dialler_nonce);
-	cr_assert_eq(tide_greeting_check(&call.listener, &call.hello, DIALLER), TIDE_VERDICT_GOOD);
+	cr_assert_eq(tide_hello_check(&call.listener, &call.hello, DIALLER), TIDE_VERDICT_GOOD);
 	call.reply = greet(&call.listener, LISTENER, listener_nonce);
-	cr_assert_eq(tide_greeting_check(&call.dialler, &call.reply, LISTENER), TIDE_VERDICT_GOOD);
+	cr_assert_eq(tide_hello_check(&call.dialler, &call.reply, LISTENER), TIDE_VERDICT_GOOD);
 	return call;
 }
 
-static struct tide_step pass(struct tide_transcript *from, struct tide_transcript *to,
-			     enum tide_step_type type)
+static struct tide_cm_msg pass(struct tide_transcript *from, struct tide_transcript *to,
+			       enum tide_cm_msg_type type)
 {
-	struct tide_step step = say(from, type);
+	struct tide_cm_msg msg = say(from, type);
 
-	cr_assert_eq(tide_step_check(to, &step), TIDE_VERDICT_GOOD, "step %d", type);
-	return step;
+	cr_assert_eq(tide_cm_msg_check(to, &msg), TIDE_VERDICT_GOOD, "step %d", type);
+	return msg;
 }
 
 /* These two leave the caller's transcript as it was. */
-static enum tide_verdict judge_hello(struct tide_transcript transcript, struct tide_greeting hello)
+static enum tide_verdict judge_hello(struct tide_transcript transcript, struct tide_hello hello)
 {
-	return tide_greeting_check(&transcript, &hello, DIALLER);
+	return tide_hello_check(&transcript, &hello, DIALLER);
 }
 
-static enum tide_verdict judge_step(struct tide_transcript transcript, struct tide_step step)
+static enum tide_verdict judge_step(struct tide_transcript transcript, struct tide_cm_msg msg)
 {
-	return tide_step_check(&transcript, &step);
+	return tide_cm_msg_check(&transcript, &msg);
 }
 
 Test(handshake, golden_bytes_without_a_key)
 {
 	static const char *const steps[] = {
-		[TIDE_STEP_OPEN] = "01" STEP_BODY "@392",
-		[TIDE_STEP_ACCEPT] = "02" STEP_BODY "@392",
-		[TIDE_STEP_DEFER] = "03" STEP_BODY "@392",
-		[TIDE_STEP_REFUSE] = "04" STEP_BODY "@392",
-		[TIDE_STEP_CONFIRM] = "05" STEP_BODY "@392",
+		[TIDE_CM_MSG_OPEN] = "01" STEP_BODY "@392",
+		[TIDE_CM_MSG_ACCEPT] = "02" STEP_BODY "@392",
+		[TIDE_CM_MSG_DEFER] = "03" STEP_BODY "@392",
+		[TIDE_CM_MSG_REFUSE] = "04" STEP_BODY "@392",
+		[TIDE_CM_MSG_CONFIRM] = "05" STEP_BODY "@392",
 	};
 	struct tide_transcript transcript = {0};
-	struct tide_greeting hello = greet(&transcript, DIALLER | TIDE_GREETING_CONNECTED, 0xa1);
+	struct tide_hello hello = greet(&transcript, DIALLER | TIDE_HELLO_CONNECTED, 0xa1);
 	struct call call = greeted("", 1, 2);
 
-	expect_golden(&hello, tide_greeting_size(&hello),
-		      "74696465 03000000 0300 " GREETING_HEAD
-		      "a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1" GREETING_ADDRESSES);
-	for (enum tide_step_type type = TIDE_STEP_OPEN; type <= TIDE_STEP_CONFIRM; type++) {
-		struct tide_step step = pass(&call.dialler, &call.listener, type);
+	expect_golden(&hello, tide_hello_size(&hello),
+		      "74696465 03000000 0300 " HELLO_HEAD
+		      "a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1" HELLO_ADDRESSES);
+	for (enum tide_cm_msg_type type = TIDE_CM_MSG_OPEN; type <= TIDE_CM_MSG_CONFIRM; type++) {
+		struct tide_cm_msg msg = pass(&call.dialler, &call.listener, type);
 
-		expect_golden(&step, sizeof(step), steps[type]);
+		expect_golden(&msg, sizeof(msg), steps[type]);
 	}
 }
 
@@ -139,18 +139,18 @@ Test(handshake, golden_bytes_without_a_key)
 Test(handshake, golden_bytes_with_a_key)
 {
 	struct call call = greeted(KEY, 0xa1, 0xb2);
-	struct tide_step open = pass(&call.dialler, &call.listener, TIDE_STEP_OPEN);
-	struct tide_step accept = pass(&call.listener, &call.dialler, TIDE_STEP_ACCEPT);
-	struct tide_step confirm = pass(&call.dialler, &call.listener, TIDE_STEP_CONFIRM);
+	struct tide_cm_msg open = pass(&call.dialler, &call.listener, TIDE_CM_MSG_OPEN);
+	struct tide_cm_msg accept = pass(&call.listener, &call.dialler, TIDE_CM_MSG_ACCEPT);
+	struct tide_cm_msg confirm = pass(&call.dialler, &call.listener, TIDE_CM_MSG_CONFIRM);
 
-	expect_golden(&call.hello, tide_greeting_size(&call.hello),
-		      "74696465 03000000 0500 " GREETING_HEAD "a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1"
+	expect_golden(&call.hello, tide_hello_size(&call.hello),
+		      "74696465 03000000 0500 " HELLO_HEAD "a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1"
 		      "462f604a9847d50e40a5935ae850da020658796d90ee14ebf1a8da914f57b16"
-		      "f" GREETING_ADDRESSES);
-	expect_golden(&call.reply, tide_greeting_size(&call.reply),
-		      "74696465 03000000 0400 " GREETING_HEAD "b2b2b2b2b2b2b2b2b2b2b2b2b2b2b2b2"
+		      "f" HELLO_ADDRESSES);
+	expect_golden(&call.reply, tide_hello_size(&call.reply),
+		      "74696465 03000000 0400 " HELLO_HEAD "b2b2b2b2b2b2b2b2b2b2b2b2b2b2b2b2"
 		      "c014f9ecd5f6a645992b25df41a3278c510a8af799306c6ed309d0810aa7ebf"
-		      "2" GREETING_ADDRESSES);
+		      "2" HELLO_ADDRESSES);
 	expect_golden(&open, sizeof(open),
 		      "01" STEP_BODY
 		      "59db24c00457769c86e1bd3bd1c822824009ed202d78e92e0996f6ab06829454");
@@ -168,7 +168,7 @@ Test(handshake, another_key_or_none_is_refused)
 
 	for (size_t i = 0; i < tide_count(keys); i++) {
 		struct tide_transcript dialler = keyed(keys[i]);
-		struct tide_greeting hello = greet(&dialler, DIALLER, 1);
+		struct tide_hello hello = greet(&dialler, DIALLER, 1);
 
 		for (size_t j = 0; j < tide_count(keys); j++)
 			cr_expect_eq(judge_hello(keyed(keys[j]), hello),
@@ -180,17 +180,17 @@ Test(handshake, another_key_or_none_is_refused)
 Test(handshake, the_mac_covers_every_byte)
 {
 	struct call call = greeted(KEY, 1, 2);
-	struct tide_step open = say(&call.dialler, TIDE_STEP_OPEN);
+	struct tide_cm_msg open = say(&call.dialler, TIDE_CM_MSG_OPEN);
 	struct tide_transcript fresh = keyed(KEY);
 
-	for (size_t i = 0; i < tide_greeting_size(&call.hello); i++) {
-		struct tide_greeting changed = call.hello;
+	for (size_t i = 0; i < tide_hello_size(&call.hello); i++) {
+		struct tide_hello changed = call.hello;
 
 		((uint8_t *) &changed)[i] ^= 1U << i % 8;
 		cr_assert_neq(judge_hello(fresh, changed), TIDE_VERDICT_GOOD, "byte %zu", i);
 	}
 	for (size_t i = 0; i < sizeof(open); i++) {
-		struct tide_step changed = open;
+		struct tide_cm_msg changed = open;
 
 		((uint8_t *) &changed)[i] ^= 1U << i % 8;
 		cr_assert_eq(judge_step(call.listener, changed), TIDE_VERDICT_KEY, "byte %zu", i);
@@ -200,33 +200,33 @@ Test(handshake, the_mac_covers_every_byte)
 Test(handshake, a_recorded_call_fails_against_a_new_nonce)
 {
 	struct call recorded = greeted(KEY, 1, 2), to_listener = greeted(KEY, 1, 3);
-	struct tide_step open = say(&recorded.dialler, TIDE_STEP_OPEN);
+	struct tide_cm_msg open = say(&recorded.dialler, TIDE_CM_MSG_OPEN);
 	struct tide_transcript dialler = keyed(KEY);
 
 	cr_expect_eq(judge_step(recorded.listener, open), TIDE_VERDICT_GOOD);
 	cr_expect_eq(judge_step(to_listener.listener, open), TIDE_VERDICT_KEY);
 	greet(&dialler, DIALLER, 4);
-	cr_expect_eq(tide_greeting_check(&dialler, &recorded.reply, LISTENER), TIDE_VERDICT_KEY);
+	cr_expect_eq(tide_hello_check(&dialler, &recorded.reply, LISTENER), TIDE_VERDICT_KEY);
 }
 
 Test(handshake, a_message_that_is_repeated_reflected_or_early_is_refused)
 {
 	struct call call = greeted(KEY, 1, 2);
 	struct tide_transcript before_open = call.listener, dialler = keyed(KEY);
-	struct tide_step open = pass(&call.dialler, &call.listener, TIDE_STEP_OPEN);
-	struct tide_greeting hello = greet(&dialler, DIALLER, 1);
+	struct tide_cm_msg open = pass(&call.dialler, &call.listener, TIDE_CM_MSG_OPEN);
+	struct tide_hello hello = greet(&dialler, DIALLER, 1);
 
 	cr_expect_eq(judge_step(call.listener, open), TIDE_VERDICT_KEY);
 	cr_expect_eq(judge_step(call.dialler, open), TIDE_VERDICT_KEY);
-	cr_expect_eq(judge_step(before_open, say(&call.dialler, TIDE_STEP_CONFIRM)),
+	cr_expect_eq(judge_step(before_open, say(&call.dialler, TIDE_CM_MSG_CONFIRM)),
 		     TIDE_VERDICT_KEY);
-	cr_expect_eq(tide_greeting_check(&dialler, &hello, LISTENER), TIDE_VERDICT_MALFORMED);
+	cr_expect_eq(tide_hello_check(&dialler, &hello, LISTENER), TIDE_VERDICT_MALFORMED);
 }
 
 /* Another version may lay out all but the preamble differently, so nothing else may count. */
 Test(handshake, another_protocol_or_version_is_told_by_the_preamble)
 {
-	struct tide_greeting hello = {.preamble = {{'t', 'i', 'd', 'e'}, TIDE_WIRE_VERSION + 1}};
+	struct tide_hello hello = {.preamble = {{'t', 'i', 'd', 'e'}, TIDE_WIRE_VERSION + 1}};
 
 	cr_expect_eq(tide_preamble_check(&hello.preamble), TIDE_VERDICT_VERSION);
 	cr_expect_eq(judge_hello(keyed(""), hello), TIDE_VERDICT_VERSION);
@@ -238,28 +238,28 @@ Test(handshake, another_protocol_or_version_is_told_by_the_preamble)
 Test(handshake, another_type_of_endpoint_is_refused)
 {
 	struct tide_transcript open = keyed("");
-	struct tide_greeting hello = greet(&open, DIALLER | TIDE_GREETING_CONNECTED, 1);
+	struct tide_hello hello = greet(&open, DIALLER | TIDE_HELLO_CONNECTED, 1);
 
 	cr_expect_eq(judge_hello(open, hello), TIDE_VERDICT_ENDPOINT_TYPE);
-	cr_expect_eq(tide_greeting_check(&open, &hello, DIALLER | TIDE_GREETING_CONNECTED),
+	cr_expect_eq(tide_hello_check(&open, &hello, DIALLER | TIDE_HELLO_CONNECTED),
 		     TIDE_VERDICT_GOOD);
 }
 
 Test(handshake, unknown_features_and_transports_are_no_fault)
 {
 	struct tide_transcript dialler = keyed(KEY);
-	struct tide_greeting hello = greet(&(struct tide_transcript){0}, DIALLER, 1);
+	struct tide_hello hello = greet(&(struct tide_transcript){0}, DIALLER, 1);
 
 	hello.features = UINT64_MAX;
 	hello.transports = UINT16_MAX;
-	tide_greeting_seal(&dialler, &hello);
+	tide_hello_seal(&dialler, &hello);
 	cr_expect_eq(judge_hello(keyed(KEY), hello), TIDE_VERDICT_GOOD);
 }
 
-Test(handshake, a_malformed_greeting_is_refused)
+Test(handshake, a_malformed_hello_is_refused)
 {
 	struct tide_transcript open = keyed("");
-	struct tide_greeting hellos[8];
+	struct tide_hello hellos[8];
 
 	for (size_t i = 0; i < tide_count(hellos); i++)
 		hellos[i] = greet(&open, DIALLER, 1);
@@ -270,31 +270,31 @@ Test(handshake, a_malformed_greeting_is_refused)
 	hellos[4].flags |= 0x8000;
 	hellos[5].flags = LISTENER;
 	hellos[7].addresses[0] = (struct tide_addr){.port = 1, .family = AF_INET};
-	for (size_t i = 2; i < TIDE_GREETING_ADDRESSES; i++)
+	for (size_t i = 2; i < TIDE_HELLO_ADDRESSES; i++)
 		hellos[6].addresses[i] = hellos[6].addresses[0];
-	hellos[6].address_count = TIDE_GREETING_ADDRESSES;
+	hellos[6].address_count = TIDE_HELLO_ADDRESSES;
 	cr_expect_eq(judge_hello(open, hellos[6]), TIDE_VERDICT_GOOD);
-	cr_expect_eq(tide_greeting_size(&hellos[6]), sizeof(hellos[6]));
+	cr_expect_eq(tide_hello_size(&hellos[6]), sizeof(hellos[6]));
 	hellos[6].address_count++;
-	cr_expect_eq(tide_greeting_size(&hellos[6]), TIDE_GREETING_HEAD);
+	cr_expect_eq(tide_hello_size(&hellos[6]), TIDE_HELLO_HEAD);
 	for (size_t i = 0; i < tide_count(hellos); i++)
 		cr_expect_eq(judge_hello(open, hellos[i]), TIDE_VERDICT_MALFORMED, "case %zu", i);
 }
 
 Test(handshake, a_malformed_step_is_refused)
 {
-	static const struct tide_step good[] = {
-		{.type = TIDE_STEP_OPEN, .window = TIDE_CREDIT_WINDOW_MIN},
-		{.type = TIDE_STEP_ACCEPT, .window = TIDE_CREDIT_WINDOW_MAX},
-		{.type = TIDE_STEP_REFUSE, .data_size = TIDE_HANDSHAKE_DATA_MAX},
+	static const struct tide_cm_msg good[] = {
+		{.type = TIDE_CM_MSG_OPEN, .window = TIDE_CREDIT_WINDOW_MIN},
+		{.type = TIDE_CM_MSG_ACCEPT, .window = TIDE_CREDIT_WINDOW_MAX},
+		{.type = TIDE_CM_MSG_REFUSE, .data_size = TIDE_HANDSHAKE_DATA_MAX},
 	};
-	static const struct tide_step bad[] = {
+	static const struct tide_cm_msg bad[] = {
 		{.type = 0},
-		{.type = TIDE_STEP_CONFIRM + 1},
-		{.type = TIDE_STEP_CONFIRM, .transport = TIDE_TRANSPORTS},
-		{.type = TIDE_STEP_OPEN, .window = TIDE_CREDIT_WINDOW_MIN - 1},
-		{.type = TIDE_STEP_ACCEPT, .window = TIDE_CREDIT_WINDOW_MAX + 1},
-		{.type = TIDE_STEP_REFUSE, .data_size = TIDE_HANDSHAKE_DATA_MAX + 1},
+		{.type = TIDE_CM_MSG_CONFIRM + 1},
+		{.type = TIDE_CM_MSG_CONFIRM, .transport = TIDE_TRANSPORTS},
+		{.type = TIDE_CM_MSG_OPEN, .window = TIDE_CREDIT_WINDOW_MIN - 1},
+		{.type = TIDE_CM_MSG_ACCEPT, .window = TIDE_CREDIT_WINDOW_MAX + 1},
+		{.type = TIDE_CM_MSG_REFUSE, .data_size = TIDE_HANDSHAKE_DATA_MAX + 1},
 	};
 
 	for (size_t i = 0; i < tide_count(good); i++)

@@ -20,7 +20,7 @@ struct entry {
 	uint64_t tag;
 	uint64_t ignore;
 	struct tide_posted posted;
-	struct tide_waiting waiting;
+	struct tide_match_unexp unexp;
 };
 
 struct queue {
@@ -81,7 +81,7 @@ static void drop_message(struct trial *trial, size_t i)
 {
 	struct entry *message = take(&trial->messages, i);
 
-	tide_match_unwait(&trial->matcher, &message->waiting);
+	tide_match_remove_unexp(&trial->matcher, &message->unexp);
 	free(message);
 }
 
@@ -114,8 +114,8 @@ static void receive(struct trial *trial, bool peek)
 	while (i < messages->count && !model_matches(&wanted, messages->entries[i]))
 		i++;
 	agree(trial,
-	      tide_match_find_waiting(&trial->matcher, selector) ==
-		      (i < messages->count ? &messages->entries[i]->waiting : NULL),
+	      tide_match_find_unexp(&trial->matcher, selector) ==
+		      (i < messages->count ? &messages->entries[i]->unexp : NULL),
 	      "the message found");
 	if (peek)
 		return;
@@ -133,19 +133,19 @@ static void arrive(struct trial *trial)
 	struct queue *receives = &trial->receives;
 	size_t i = 0;
 
-	message.tag = message.waiting.tag = random_tag(trial);
+	message.tag = message.unexp.tag = random_tag(trial);
 	if (message.source != ANY_SOURCE)
-		message.waiting.source = &trial->sources[message.source];
+		message.unexp.source = &trial->sources[message.source];
 	while (i < receives->count && !model_matches(receives->entries[i], &message))
 		i++;
 	agree(trial,
-	      tide_match_find_posted(&trial->matcher, message.waiting.source, message.tag) ==
+	      tide_match_find_posted(&trial->matcher, message.unexp.source, message.tag) ==
 		      (i < receives->count ? &receives->entries[i]->posted : NULL),
 	      "the receive found");
 	if (i < receives->count)
 		drop_receive(trial, i);
-	else if (message.waiting.source && trial->messages.count < QUEUE_MAX)
-		tide_match_wait(&trial->matcher, &keep(&trial->messages, &message)->waiting);
+	else if (message.unexp.source && trial->messages.count < QUEUE_MAX)
+		tide_match_add_unexp(&trial->matcher, &keep(&trial->messages, &message)->unexp);
 }
 
 /* The source's own lists must hold all of its entries, oldest first, and no others. */
@@ -166,10 +166,10 @@ static void purge(struct trial *trial, unsigned index)
 
 		if (entry->source != index)
 			continue;
-		agree(trial, source->waiting.next == &entry->waiting.of_source, "a purged message");
+		agree(trial, source->unexp.next == &entry->unexp.of_source, "a purged message");
 		drop_message(trial, i--);
 	}
-	agree(trial, tide_list_empty(&source->posted) && tide_list_empty(&source->waiting),
+	agree(trial, tide_list_empty(&source->posted) && tide_list_empty(&source->unexp),
 	      "what a purge leaves");
 }
 
@@ -231,7 +231,7 @@ static void run_trial(uint64_t seed, unsigned mask_count)
 	cr_assert_eq(trial.matcher.posted.hash.count, 0);
 	cr_assert_eq(trial.matcher.posted.patterns_used, 0);
 	for (size_t i = 0; i < TIDE_MATCH_PATTERNS; i++)
-		cr_assert_eq(trial.matcher.waiting.indexes[i].hash.count, 0);
+		cr_assert_eq(trial.matcher.unexp.indexes[i].hash.count, 0);
 	tide_matcher_destroy(&trial.matcher);
 }
 
@@ -270,19 +270,19 @@ Test(match, long_queues_with_an_ignore_mask_are_hashed)
 	for (size_t i = 0; i < count; i++) {
 		entries[i].posted.selector = (struct tide_selector){&trial.sources[0], i, masks[0]};
 		tide_match_post(matcher, &entries[i].posted, entries[i].posted.selector.source);
-		entries[i].waiting = (struct tide_waiting){.source = &trial.sources[1], .tag = i};
-		tide_match_wait(matcher, &entries[i].waiting);
+		entries[i].unexp = (struct tide_match_unexp){.source = &trial.sources[1], .tag = i};
+		tide_match_add_unexp(matcher, &entries[i].unexp);
 	}
 	cr_expect_null(tide_match_find_posted(matcher, absent.source, absent.tag));
 	cr_expect_eq(matcher->posted.hash.count, count);
 	cr_expect_leq(longest_chain(&matcher->posted.hash), 16);
-	cr_expect_null(tide_match_find_waiting(matcher, &absent));
-	cr_expect_eq(matcher->waiting.indexes[0].hash.count, count);
-	cr_expect_leq(longest_chain(&matcher->waiting.indexes[0].hash), 16);
+	cr_expect_null(tide_match_find_unexp(matcher, &absent));
+	cr_expect_eq(matcher->unexp.indexes[0].hash.count, count);
+	cr_expect_leq(longest_chain(&matcher->unexp.indexes[0].hash), 16);
 
 	for (size_t i = 0; i < count; i++) {
 		tide_match_unpost(matcher, &entries[i].posted);
-		tide_match_unwait(matcher, &entries[i].waiting);
+		tide_match_remove_unexp(matcher, &entries[i].unexp);
 	}
 	tide_matcher_destroy(matcher);
 	free(entries);

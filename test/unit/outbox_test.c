@@ -260,7 +260,7 @@ Test(outbox, an_unreadable_tail_is_told_by_its_trailer, .init = set_up, .fini = 
 	start_stream();
 	tide_buffer_set(&payload, page, 64);
 	cr_assert(tide_outbox_lend(
-		&outbox, &(struct tide_frame){.length = 64, .flags = TIDE_FRAME_DONE_EARLY},
+		&outbox, &(struct tide_frame){.length = 64, .flags = TIDE_FRAME_FIN_EARLY},
 		&payload));
 	cr_assert(tide_outbox_expect_tail(&outbox));
 	cr_assert(tide_outbox_keep_tail(&outbox, sizeof(trailer) + 64));

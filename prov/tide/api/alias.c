@@ -7,9 +7,9 @@ struct alias {
 	struct tide_list member; /* of its origin's aliases */
 };
 
-static struct fid *origin_of(struct fid *fid)
+static struct fid *queues_of(struct fid *fid)
 {
-	return &tide_context_of(fid)->origin->fid.fid;
+	return &tide_context_of(fid)->queues->fid.fid;
 }
 
 static int close_alias(struct fid *fid)
@@ -28,7 +28,7 @@ static int close_alias(struct fid *fid)
 
 static int bind_alias(struct fid *fid, struct fid *other, uint64_t flags)
 {
-	return origin_of(fid)->ops->bind(origin_of(fid), other, flags);
+	return queues_of(fid)->ops->bind(queues_of(fid), other, flags);
 }
 
 static int control(struct fid *fid, int command, void *argument)
@@ -37,7 +37,7 @@ static int control(struct fid *fid, int command, void *argument)
 	int ret;
 
 	if (command == FI_ENABLE)
-		return fi_control(origin_of(fid), command, argument);
+		return fi_control(queues_of(fid), command, argument);
 	tide_domain_lock(context->domain);
 	ret = tide_context_control(context, command, argument);
 	tide_domain_unlock(context->domain);
@@ -71,16 +71,16 @@ int tide_alias_open(struct tide_context *base, const struct fi_alias *request)
 		tide_free(alias);
 		return ret;
 	}
-	tide_list_append(&base->origin->aliases, &alias->member);
+	tide_list_append(&base->queues->aliases, &alias->member);
 	*request->fid = &alias->context.fid.fid;
 	return 0;
 }
 
-void tide_aliases_update(struct tide_context *origin)
+void tide_aliases_update(struct tide_context *queues)
 {
-	tide_list_each(struct alias, alias, &origin->aliases, member) {
-		alias->context.sender = origin->sender;
-		alias->context.srx = origin->srx;
-		alias->context.options = origin->options;
+	tide_list_each(struct alias, alias, &queues->aliases, member) {
+		alias->context.tx_ctx = queues->tx_ctx;
+		alias->context.srx = queues->srx;
+		alias->context.options = queues->options;
 	}
 }

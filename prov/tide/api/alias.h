@@ -8,6 +8,6 @@
 int tide_alias_open(struct tide_context *base, const struct fi_alias *request);
 
 /* Passes a change of the origin's sender, srx or options on to its aliases, under the lock. */
-void tide_aliases_update(struct tide_context *origin);
+void tide_aliases_update(struct tide_context *queues);
 
 #endif

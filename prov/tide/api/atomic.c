@@ -83,8 +83,8 @@ static int measure(struct operands *operands, const struct fi_msg_atomic *msg,
 }
 
 /* Takes as much of the remote ranges as the operands need, and returns how many that touches. */
-static uint8_t fill_spans(struct tide_span *spans, const struct fi_rma_ioc *ranges,
-			  const struct operands *operands)
+static uint8_t fill_rma_iov(struct tide_rma_iov *rma_iov, const struct fi_rma_ioc *ranges,
+			    const struct operands *operands)
 {
 	size_t size = operands->size;
 	uint8_t count = 0;
@@ -92,7 +92,8 @@ static uint8_t fill_spans(struct tide_span *spans, const struct fi_rma_ioc *rang
 	do {
 		size_t length = tide_min(size, size_of(ranges[count].count, operands->element));
 
-		spans[count] = (struct tide_span){ranges[count].addr, length, ranges[count].key};
+		rma_iov[count] =
+			(struct tide_rma_iov){ranges[count].addr, length, ranges[count].key};
 		size -= length;
 		count++;
 	} while (size);
@@ -103,7 +104,7 @@ static int submit(struct tide_op *op, const struct fi_msg_atomic *msg, enum tide
 		  const struct operands *operands)
 {
 	uint8_t *payload = tide_op_own_payload(op, operands->values.size + operands->compares.size);
-	union tide_access_tag form = {.tag = 0};
+	union tide_rma_form form = {.tag = 0};
 
 	if (!payload) {
 		tide_op_free(op);
@@ -113,7 +114,7 @@ static int submit(struct tide_op *op, const struct fi_msg_atomic *msg, enum tide
 	tide_buffer_read(&operands->compares, 0, payload + operands->values.size,
 			 operands->compares.size);
 	op->result = operands->results;
-	form.span_count = fill_spans(op->spans, msg->rma_iov, operands);
+	form.rma_iov_count = fill_rma_iov(op->rma_iov, msg->rma_iov, operands);
 	form.kind = (uint8_t) kind;
 	form.op = (uint8_t) msg->op;
 	form.datatype = (uint8_t) msg->datatype;
@@ -139,12 +140,12 @@ static ssize_t perform(struct fid_ep *fid, const struct fi_msg_atomic *msg, stru
 	flags = extras.kind == TIDE_ATOMIC_WRITE ? flags | FI_WRITE
 						 : (flags & ~FI_INJECT) | FI_READ;
 
-	tide_worker_enter(context->worker);
-	ret = tide_op_prepare(context->sender, msg->addr,
-			      tide_effective_flags(context->sender, flags), msg->context, &op);
+	tide_progress_enter(context->progress);
+	ret = tide_op_prepare(context->tx_ctx, msg->addr,
+			      tide_effective_flags(context->tx_ctx, flags), msg->context, &op);
 	if (!ret)
 		ret = submit(op, msg, extras.kind, &operands);
-	tide_worker_leave(context->worker);
+	tide_progress_leave(context->progress);
 	return ret;
 }
 
@@ -170,12 +171,12 @@ static ssize_t perform_on(struct fid_ep *fid, struct vector values, struct targe
 			  struct extras extras)
 {
 	struct vector counted = target.op == FI_ATOMIC_READ ? extras.results : values;
-	struct fi_rma_ioc span = {target.address, size_of_vector(counted, 1), target.key};
+	struct fi_rma_ioc rma_iov = {target.address, size_of_vector(counted, 1), target.key};
 	struct fi_msg_atomic msg = {
 		.msg_iov = values.parts,
 		.iov_count = values.count,
 		.addr = target.peer,
-		.rma_iov = &span,
+		.rma_iov = &rma_iov,
 		.rma_iov_count = 1,
 		.datatype = target.datatype,
 		.op = target.op,

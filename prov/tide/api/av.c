@@ -7,29 +7,29 @@
 #define CONTEXT_BITS_MAX 32
 
 /* Whether each mention has a reference to drop. Leaves the table as it was. */
-static bool can_remove(struct tide_table *table, const fi_addr_t *indices, size_t count)
+static bool can_remove(struct tide_av *av, const fi_addr_t *indices, size_t count)
 {
 	size_t valid = 0;
 
-	for (struct tide_entry *entry;
-	     valid < count && (entry = tide_table_at(table, indices[valid])); valid++)
+	for (struct tide_av_entry *entry; valid < count && (entry = tide_av_at(av, indices[valid]));
+	     valid++)
 		entry->references--;
 	for (size_t i = 0; i < valid; i++)
-		table->entries[indices[i] & table->index_mask].references++;
+		av->entries[indices[i] & av->index_mask].references++;
 	return valid == count;
 }
 
-void tide_av_release(struct tide_av *av, struct tide_entry *entry)
+void tide_fid_av_release(struct tide_fid_av *av, struct tide_av_entry *entry)
 {
 	if (--entry->references)
 		return;
-	tide_av_refs_remove(&av->refs, tide_table_index(&av->table, entry));
-	tide_purge_entry(&av->table, entry);
+	tide_av_refs_remove(&av->refs, tide_av_index(&av->core, entry));
+	tide_purge_entry(&av->core, entry);
 }
 
 static int remove_addresses(struct fid_av *fid, fi_addr_t *indices, size_t count, uint64_t flags)
 {
-	struct tide_av *av = tide_av_of(fid);
+	struct tide_fid_av *av = tide_fid_av_of(fid);
 	bool valid;
 
 	if (flags)
@@ -37,23 +37,23 @@ static int remove_addresses(struct fid_av *fid, fi_addr_t *indices, size_t count
 	if (count && !indices)
 		return -FI_EINVAL;
 	tide_domain_lock(av->domain);
-	valid = can_remove(&av->table, indices, count);
+	valid = can_remove(&av->core, indices, count);
 	for (size_t i = 0; valid && i < count; i++)
-		tide_av_release(av, tide_table_at(&av->table, indices[i]));
-	tide_worker_flush(&av->domain->engine.worker);
+		tide_fid_av_release(av, tide_av_at(&av->core, indices[i]));
+	tide_progress_flush(&av->domain->worker.progress);
 	tide_domain_unlock(av->domain);
 	return valid ? 0 : -FI_EINVAL;
 }
 
 static int lookup(struct fid_av *fid, fi_addr_t index, void *address, size_t *size)
 {
-	struct tide_av *av = tide_av_of(fid);
-	const struct tide_entry *entry;
+	struct tide_fid_av *av = tide_fid_av_of(fid);
+	const struct tide_av_entry *entry;
 
 	if (!size || (*size && !address))
 		return -FI_EINVAL;
 	tide_domain_lock(av->domain);
-	entry = tide_table_at(&av->table, index);
+	entry = tide_av_at(&av->core, index);
 	if (entry)
 		tide_addr_export(&entry->addr, address, size);
 	tide_domain_unlock(av->domain);
@@ -74,30 +74,30 @@ static const char *straddr(struct fid_av *fid, const void *address, char *buffer
 
 static int set_user_id(struct fid_av *fid, fi_addr_t index, fi_addr_t user_id, uint64_t flags)
 {
-	struct tide_av *av = tide_av_of(fid);
-	struct tide_entry *entry;
+	struct tide_fid_av *av = tide_fid_av_of(fid);
+	struct tide_av_entry *entry;
 
 	if (flags)
 		return -FI_EBADFLAGS;
 	tide_domain_lock(av->domain);
-	entry = av->has_user_ids ? tide_table_at(&av->table, index) : NULL;
+	entry = av->has_user_ids ? tide_av_at(&av->core, index) : NULL;
 	if (entry)
 		entry->user_id = user_id;
 	tide_domain_unlock(av->domain);
 	return entry ? 0 : -FI_EINVAL;
 }
 
-static void remove_all(struct tide_av *av)
+static void remove_all(struct tide_fid_av *av)
 {
-	for (uint32_t index = 0; av->refs.count && index < av->table.size; index++)
+	for (uint32_t index = 0; av->refs.count && index < av->core.size; index++)
 		tide_av_refs_remove(&av->refs, index);
 	tide_hash_destroy(&av->refs);
-	tide_purge_table(&av->table);
+	tide_purge_av(&av->core);
 }
 
 static int close_av(struct fid *fid)
 {
-	struct tide_av *av = tide_container(fid, struct tide_av, fid.fid);
+	struct tide_fid_av *av = tide_container(fid, struct tide_fid_av, fid.fid);
 	bool busy;
 
 	if (tide_domain_inherited(av->domain))
@@ -118,26 +118,26 @@ static TIDE_OPS(fi_ops, fid_ops) = {
 };
 
 static TIDE_OPS(tide_ops_av, ops) = {
-	.insert = tide_av_insert,
-	.insertsvc = tide_av_insertsvc,
-	.insertsym = tide_av_insertsym,
+	.insert = tide_fid_av_insert,
+	.insertsvc = tide_fid_av_insertsvc,
+	.insertsym = tide_fid_av_insertsym,
 	.remove = remove_addresses,
 	.lookup = lookup,
 	.straddr = straddr,
 	.set_user_id = set_user_id,
 };
 
-struct tide_av *tide_av_in(const struct tide_domain *domain, struct fid *fid)
+struct tide_fid_av *tide_fid_av_in(const struct tide_domain *domain, struct fid *fid)
 {
-	struct tide_av *av = tide_container(fid, struct tide_av, fid.fid);
+	struct tide_fid_av *av = tide_container(fid, struct tide_fid_av, fid.fid);
 
 	return fid->ops == fid_ops && av->domain == domain ? av : NULL;
 }
 
-int tide_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **fid,
-		 void *context)
+int tide_fid_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **fid,
+		     void *context)
 {
-	struct tide_av *av;
+	struct tide_fid_av *av;
 
 	if (!attr || !fid || attr->type > FI_AV_TABLE || attr->rx_ctx_bits < 0 ||
 	    attr->rx_ctx_bits > CONTEXT_BITS_MAX)
@@ -150,7 +150,7 @@ int tide_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_
 	av->fid = (struct fid_av){{FI_CLASS_AV, context, fid_ops}, (struct fi_ops_av *) ops};
 	av->domain = tide_domain_of(domain);
 	av->has_user_ids = attr->flags & TIDE_FI_AV_USER_ID;
-	tide_table_init(&av->table, &av->domain->engine, (unsigned) attr->rx_ctx_bits);
+	tide_av_init(&av->core, &av->domain->worker, (unsigned) attr->rx_ctx_bits);
 	tide_hash_init(&av->refs);
 	if (attr->type == FI_AV_UNSPEC)
 		attr->type = FI_AV_TABLE;

@@ -6,35 +6,35 @@
 #include "api/domain.h"
 #include "proto/core/av.h"
 
-struct tide_av {
+struct tide_fid_av {
 	struct fid_av fid;
-	struct tide_table table;
+	struct tide_av core;
 	struct tide_domain *domain;
 	struct tide_hash refs; /* for the entries that notices have named */
 	size_t users;
 	bool has_user_ids; /* opened with FI_AV_USER_ID: they come through fi_av_set_user_id */
 };
 
-int tide_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **fid,
-		 void *context);
+int tide_fid_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **fid,
+		     void *context);
 
 /* NULL unless the object is an address vector of that domain. */
-struct tide_av *tide_av_in(const struct tide_domain *domain, struct fid *fid);
+struct tide_fid_av *tide_fid_av_in(const struct tide_domain *domain, struct fid *fid);
 
 /* Drops one of an entry's references; the last removes the peer. The caller locks and flushes. */
-void tide_av_release(struct tide_av *av, struct tide_entry *entry);
+void tide_fid_av_release(struct tide_fid_av *av, struct tide_av_entry *entry);
 
 /* In av_insert.c. */
-int tide_av_insert(struct fid_av *fid, const void *addresses, size_t count, fi_addr_t *indices,
-		   uint64_t flags, void *context);
-int tide_av_insertsvc(struct fid_av *fid, const char *node, const char *service, fi_addr_t *index,
-		      uint64_t flags, void *context);
-int tide_av_insertsym(struct fid_av *fid, const char *node, size_t nodes, const char *service,
-		      size_t services, fi_addr_t *indices, uint64_t flags, void *context);
+int tide_fid_av_insert(struct fid_av *fid, const void *addresses, size_t count, fi_addr_t *indices,
+		       uint64_t flags, void *context);
+int tide_fid_av_insertsvc(struct fid_av *fid, const char *node, const char *service,
+			  fi_addr_t *index, uint64_t flags, void *context);
+int tide_fid_av_insertsym(struct fid_av *fid, const char *node, size_t nodes, const char *service,
+			  size_t services, fi_addr_t *indices, uint64_t flags, void *context);
 
-static inline struct tide_av *tide_av_of(struct fid_av *fid)
+static inline struct tide_fid_av *tide_fid_av_of(struct fid_av *fid)
 {
-	return tide_container(fid, struct tide_av, fid);
+	return tide_container(fid, struct tide_fid_av, fid);
 }
 
 #endif

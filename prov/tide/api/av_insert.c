@@ -10,7 +10,7 @@
 
 /* One call's results. Each address succeeds or fails by itself. */
 struct insertion {
-	struct tide_av *av;
+	struct tide_fid_av *av;
 	fi_addr_t *indices;
 	int *errors;
 	bool with_user_ids;
@@ -22,7 +22,7 @@ static int begin(struct insertion *insertion, struct fid_av *fid, size_t count, 
 		 uint64_t flags, void *context)
 {
 	*insertion = (struct insertion){
-		.av = tide_av_of(fid),
+		.av = tide_fid_av_of(fid),
 		.indices = indices,
 		.errors = flags & FI_SYNC_ERR ? context : NULL,
 		.with_user_ids = flags & TIDE_FI_AV_USER_ID,
@@ -35,7 +35,7 @@ static int begin(struct insertion *insertion, struct fid_av *fid, size_t count, 
 	return 0;
 }
 
-static bool can_be_dialled(const struct tide_av *av, const struct tide_addr *addr)
+static bool can_be_dialled(const struct tide_fid_av *av, const struct tide_addr *addr)
 {
 	return addr->port && !tide_addr_is_wildcard(addr) &&
 	       (av->domain->family == AF_UNSPEC || av->domain->family == addr->family);
@@ -43,22 +43,22 @@ static bool can_be_dialled(const struct tide_av *av, const struct tide_addr *add
 
 static int enter(struct insertion *insertion, const struct tide_addr *addr, fi_addr_t *index)
 {
-	struct tide_av *av = insertion->av;
-	struct tide_entry *entry;
+	struct tide_fid_av *av = insertion->av;
+	struct tide_av_entry *entry;
 
 	if (!can_be_dialled(av, addr))
 		return -FI_EADDRNOTAVAIL;
-	entry = tide_table_insert(&av->table, addr);
+	entry = tide_av_insert(&av->core, addr);
 	if (!entry)
 		return -FI_ENOMEM;
 	if (entry->references == 1) {
-		tide_peer_welcome(&av->table, entry);
+		tide_peer_bind_entry(&av->core, entry);
 		if (av->has_user_ids)
 			entry->user_id = FI_ADDR_NOTAVAIL;
 	}
 	if (insertion->with_user_ids)
 		entry->user_id = insertion->indices[insertion->position];
-	*index = tide_table_index(&av->table, entry);
+	*index = tide_av_index(&av->core, entry);
 	return 0;
 }
 
@@ -77,10 +77,10 @@ static void insert_next(struct insertion *insertion, const struct tide_addr *add
 	insertion->inserted += !ret;
 }
 
-int tide_av_insert(struct fid_av *fid, const void *addresses, size_t count, fi_addr_t *indices,
-		   uint64_t flags, void *context)
+int tide_fid_av_insert(struct fid_av *fid, const void *addresses, size_t count, fi_addr_t *indices,
+		       uint64_t flags, void *context)
 {
-	struct tide_domain *domain = tide_av_of(fid)->domain;
+	struct tide_domain *domain = tide_fid_av_of(fid)->domain;
 	size_t stride = tide_sockaddr_size(domain->family);
 	const uint8_t *next = addresses;
 	struct insertion insertion;
@@ -140,10 +140,10 @@ static int resolve_nth(struct tide_addr *addr, const char *node, size_t n, const
 	return tide_addr_resolve(addr, name, service, family, false);
 }
 
-int tide_av_insertsym(struct fid_av *fid, const char *node, size_t nodes, const char *service,
-		      size_t services, fi_addr_t *indices, uint64_t flags, void *context)
+int tide_fid_av_insertsym(struct fid_av *fid, const char *node, size_t nodes, const char *service,
+			  size_t services, fi_addr_t *indices, uint64_t flags, void *context)
 {
-	struct tide_domain *domain = tide_av_of(fid)->domain;
+	struct tide_domain *domain = tide_fid_av_of(fid)->domain;
 	struct insertion insertion;
 	int ret = !node || nodes > INT_MAX || services > UINT16_MAX
 			  ? -FI_EINVAL
@@ -167,8 +167,8 @@ int tide_av_insertsym(struct fid_av *fid, const char *node, size_t nodes, const 
 	return insertion.inserted;
 }
 
-int tide_av_insertsvc(struct fid_av *fid, const char *node, const char *service, fi_addr_t *index,
-		      uint64_t flags, void *context)
+int tide_fid_av_insertsvc(struct fid_av *fid, const char *node, const char *service,
+			  fi_addr_t *index, uint64_t flags, void *context)
 {
-	return tide_av_insertsym(fid, node, 1, service, 1, index, flags, context);
+	return tide_fid_av_insertsym(fid, node, 1, service, 1, index, flags, context);
 }

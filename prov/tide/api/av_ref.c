@@ -32,13 +32,13 @@ static struct tide_av_ref *find(const struct tide_hash *refs, fi_addr_t index)
 	return NULL;
 }
 
-struct tide_av_ref *tide_av_ref_get(struct tide_engine *engine, struct tide_hash *refs,
+struct tide_av_ref *tide_av_ref_get(struct tide_worker *worker, struct tide_hash *refs,
 				    fi_addr_t index)
 {
 	struct tide_av_ref *ref = find(refs, index);
 
 	if (!ref) {
-		ref = tide_reserve_alloc(engine, sizeof(*ref));
+		ref = tide_reserve_alloc(worker, sizeof(*ref));
 		if (!ref)
 			return NULL;
 		atomic_init(&ref->index, index);
@@ -61,10 +61,10 @@ fi_addr_t tide_av_ref_index(const struct tide_av_ref *ref)
 	return atomic_load(&ref->index);
 }
 
-bool tide_av_ref_note_down(struct tide_engine *engine, struct tide_av_ref *ref,
+bool tide_av_ref_note_down(struct tide_worker *worker, struct tide_av_ref *ref,
 			   const struct fid *ep, uint64_t epoch)
 {
-	struct ended_epoch *ended = tide_reserve_alloc(engine, sizeof(*ended));
+	struct ended_epoch *ended = tide_reserve_alloc(worker, sizeof(*ended));
 
 	if (!ended)
 		return false;

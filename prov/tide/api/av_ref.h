@@ -12,10 +12,10 @@
 #include "util/hash.h"
 
 struct tide_av_ref;
-struct tide_engine;
+struct tide_worker;
 
 /* The entry's reference, with a hold for the caller. NULL for lack of memory. */
-struct tide_av_ref *tide_av_ref_get(struct tide_engine *engine, struct tide_hash *refs,
+struct tide_av_ref *tide_av_ref_get(struct tide_worker *worker, struct tide_hash *refs,
 				    fi_addr_t index);
 
 /* Drops a hold, under any lock or none. `ref` may be NULL. */
@@ -25,7 +25,7 @@ void tide_av_ref_put(struct tide_av_ref *ref);
 fi_addr_t tide_av_ref_index(const struct tide_av_ref *ref);
 
 /* Records that an epoch between an endpoint and the entry's peer ended. False without memory. */
-bool tide_av_ref_note_down(struct tide_engine *engine, struct tide_av_ref *ref,
+bool tide_av_ref_note_down(struct tide_worker *worker, struct tide_av_ref *ref,
 			   const struct fid *ep, uint64_t epoch);
 
 /* Records that the entry's peer started an epoch, with any endpoint. */

@@ -4,40 +4,40 @@
 
 #define COUNTED (FI_SEND | FI_READ | FI_WRITE | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE)
 
-static int bind_cq(struct tide_sender *sender, struct tide_receiver *receiver, struct tide_cq *cq,
+static int bind_cq(struct tide_tx_ctx *tx_ctx, struct tide_rx_ctx *rx_ctx, struct tide_cq *cq,
 		   uint64_t flags)
 {
 	uint64_t completion = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
 
 	if (flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION))
 		return -FI_EBADFLAGS;
-	sender = flags & FI_TRANSMIT ? sender : NULL;
-	receiver = flags & FI_RECV ? receiver : NULL;
-	if ((!sender && !receiver) || (sender && sender->cq) || (receiver && receiver->cq))
+	tx_ctx = flags & FI_TRANSMIT ? tx_ctx : NULL;
+	rx_ctx = flags & FI_RECV ? rx_ctx : NULL;
+	if ((!tx_ctx && !rx_ctx) || (tx_ctx && tx_ctx->cq) || (rx_ctx && rx_ctx->cq))
 		return -FI_EINVAL;
-	if (sender) {
-		sender->cq = cq;
-		sender->completion = completion;
+	if (tx_ctx) {
+		tx_ctx->cq = cq;
+		tx_ctx->completion = completion;
 		cq->users++;
 	}
-	if (receiver) {
-		receiver->cq = cq;
-		receiver->completion = completion;
+	if (rx_ctx) {
+		rx_ctx->cq = cq;
+		rx_ctx->completion = completion;
 		cq->users++;
 	}
 	return 0;
 }
 
-static int bind_counter(struct tide_sender *sender, struct tide_receiver *receiver,
-			struct tide_counter *counter, uint64_t flags)
+static int bind_counter(struct tide_tx_ctx *tx_ctx, struct tide_rx_ctx *rx_ctx,
+			struct tide_cntr *counter, uint64_t flags)
 {
-	struct tide_counter **places[] = {
-		sender && flags & FI_SEND ? &sender->sends : NULL,
-		sender && flags & FI_READ ? &sender->reads : NULL,
-		sender && flags & FI_WRITE ? &sender->writes : NULL,
-		receiver && flags & FI_RECV ? &receiver->counter : NULL,
-		receiver && flags & FI_REMOTE_READ ? &receiver->remote_reads : NULL,
-		receiver && flags & FI_REMOTE_WRITE ? &receiver->remote_writes : NULL,
+	struct tide_cntr **places[] = {
+		tx_ctx && flags & FI_SEND ? &tx_ctx->sends : NULL,
+		tx_ctx && flags & FI_READ ? &tx_ctx->reads : NULL,
+		tx_ctx && flags & FI_WRITE ? &tx_ctx->writes : NULL,
+		rx_ctx && flags & FI_RECV ? &rx_ctx->counter : NULL,
+		rx_ctx && flags & FI_REMOTE_READ ? &rx_ctx->remote_reads : NULL,
+		rx_ctx && flags & FI_REMOTE_WRITE ? &rx_ctx->remote_writes : NULL,
 	};
 
 	if (flags & ~COUNTED)
@@ -55,24 +55,24 @@ static int bind_counter(struct tide_sender *sender, struct tide_receiver *receiv
 	return 0;
 }
 
-int tide_bind_reporting(struct tide_domain *domain, struct tide_sender *sender,
-			struct tide_receiver *receiver, struct fid *other, uint64_t flags)
+int tide_bind_reporting(struct tide_domain *domain, struct tide_tx_ctx *tx_ctx,
+			struct tide_rx_ctx *rx_ctx, struct fid *other, uint64_t flags)
 {
 	struct tide_cq *cq = other ? tide_cq_in(domain, other) : NULL;
-	struct tide_counter *counter = other ? tide_counter_in(domain, other) : NULL;
+	struct tide_cntr *counter = other ? tide_cntr_in(domain, other) : NULL;
 
 	if (cq)
-		return bind_cq(sender, receiver, cq, flags);
-	return counter ? bind_counter(sender, receiver, counter, flags) : -FI_EINVAL;
+		return bind_cq(tx_ctx, rx_ctx, cq, flags);
+	return counter ? bind_counter(tx_ctx, rx_ctx, counter, flags) : -FI_EINVAL;
 }
 
-void tide_bind_context_counter(struct tide_receiver *receiver)
+void tide_bind_context_counter(struct tide_rx_ctx *rx_ctx)
 {
-	if (!receiver->counter && receiver->srx->own.counter)
-		bind_counter(NULL, receiver, receiver->srx->own.counter, FI_RECV);
+	if (!rx_ctx->counter && rx_ctx->srx->own.counter)
+		bind_counter(NULL, rx_ctx, rx_ctx->srx->own.counter, FI_RECV);
 }
 
-void tide_unbind_counter(struct tide_counter **counter)
+void tide_unbind_counter(struct tide_cntr **counter)
 {
 	if (*counter)
 		(*counter)->users--;
@@ -86,29 +86,28 @@ static void unbind_cq(struct tide_cq **cq)
 	*cq = NULL;
 }
 
-void tide_unbind_sender(struct tide_sender *sender)
+void tide_unbind_tx_ctx(struct tide_tx_ctx *tx_ctx)
 {
-	unbind_cq(&sender->cq);
-	tide_unbind_counter(&sender->sends);
-	tide_unbind_counter(&sender->reads);
-	tide_unbind_counter(&sender->writes);
+	unbind_cq(&tx_ctx->cq);
+	tide_unbind_counter(&tx_ctx->sends);
+	tide_unbind_counter(&tx_ctx->reads);
+	tide_unbind_counter(&tx_ctx->writes);
 }
 
-void tide_unbind_receiver(struct tide_receiver *receiver)
+void tide_unbind_rx_ctx(struct tide_rx_ctx *rx_ctx)
 {
-	unbind_cq(&receiver->cq);
-	tide_unbind_counter(&receiver->counter);
-	tide_unbind_counter(&receiver->remote_reads);
-	tide_unbind_counter(&receiver->remote_writes);
+	unbind_cq(&rx_ctx->cq);
+	tide_unbind_counter(&rx_ctx->counter);
+	tide_unbind_counter(&rx_ctx->remote_reads);
+	tide_unbind_counter(&rx_ctx->remote_writes);
 }
 
-bool tide_sender_reports(const struct tide_sender *sender)
+bool tide_tx_ctx_reports(const struct tide_tx_ctx *tx_ctx)
 {
-	return sender->cq || sender->sends || sender->reads || sender->writes;
+	return tx_ctx->cq || tx_ctx->sends || tx_ctx->reads || tx_ctx->writes;
 }
 
-bool tide_receiver_reports(const struct tide_receiver *receiver)
+bool tide_rx_ctx_reports(const struct tide_rx_ctx *rx_ctx)
 {
-	return receiver->cq || receiver->counter || receiver->remote_reads ||
-	       receiver->remote_writes;
+	return rx_ctx->cq || rx_ctx->counter || rx_ctx->remote_reads || rx_ctx->remote_writes;
 }

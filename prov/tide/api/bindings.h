@@ -5,18 +5,18 @@
 #include "api/domain.h"
 #include "proto/core/op.h"
 
-/* `sender` or `receiver` is NULL for an object that has no such side. A failure binds nothing. */
-int tide_bind_reporting(struct tide_domain *domain, struct tide_sender *sender,
-			struct tide_receiver *receiver, struct fid *other, uint64_t flags);
+/* `tx_ctx` or `rx_ctx` is NULL for an object that has no such side. A failure binds nothing. */
+int tide_bind_reporting(struct tide_domain *domain, struct tide_tx_ctx *tx_ctx,
+			struct tide_rx_ctx *rx_ctx, struct fid *other, uint64_t flags);
 
 /* A receiver with no counter of its own takes the one that is bound to its context, if any. */
-void tide_bind_context_counter(struct tide_receiver *receiver);
+void tide_bind_context_counter(struct tide_rx_ctx *rx_ctx);
 
-void tide_unbind_sender(struct tide_sender *sender);
-void tide_unbind_receiver(struct tide_receiver *receiver);
-void tide_unbind_counter(struct tide_counter **counter);
+void tide_unbind_tx_ctx(struct tide_tx_ctx *tx_ctx);
+void tide_unbind_rx_ctx(struct tide_rx_ctx *rx_ctx);
+void tide_unbind_counter(struct tide_cntr **counter);
 
-bool tide_sender_reports(const struct tide_sender *sender);
-bool tide_receiver_reports(const struct tide_receiver *receiver);
+bool tide_tx_ctx_reports(const struct tide_tx_ctx *tx_ctx);
+bool tide_rx_ctx_reports(const struct tide_rx_ctx *rx_ctx);
 
 #endif

@@ -7,65 +7,65 @@
 
 _Static_assert(TIDE_CM_DATA_MAX == TIDE_HANDSHAKE_DATA_MAX, "a handshake carries the data");
 
-static void post(struct tide_endpoint *endpoint, struct tide_event **event)
+static void post(struct tide_fid_ep *endpoint, struct tide_event **event)
 {
 	tide_eq_post(endpoint->eq, *event);
 	*event = NULL;
 }
 
 /* A shared context's receives are there for its other endpoints. */
-static void end_own_receives(struct tide_endpoint *endpoint, int error)
+static void end_own_receives(struct tide_fid_ep *endpoint, int error)
 {
 	tide_srx_end_posted(endpoint->srxs, error);
 }
 
-static void tell_connected(struct tide_endpoint *endpoint, const void *data, size_t size)
+static void notify_connected(struct tide_fid_ep *endpoint, const void *data, size_t size)
 {
 	endpoint->cm.state = TIDE_CM_CONNECTED;
 	tide_event_fill_cm(endpoint->cm.first_event, FI_CONNECTED, NULL, data, size);
 	post(endpoint, &endpoint->cm.first_event);
 }
 
-static void tell_shutdown(struct tide_endpoint *endpoint)
+static void notify_shutdown(struct tide_fid_ep *endpoint)
 {
 	endpoint->cm.state = TIDE_CM_ENDED;
 	tide_event_fill_cm(endpoint->cm.last_event, FI_SHUTDOWN, NULL, NULL, 0);
 	post(endpoint, &endpoint->cm.last_event);
 }
 
-static void tell_failure(struct tide_endpoint *endpoint, const struct tide_news *news)
+static void notify_failure(struct tide_fid_ep *endpoint, const struct tide_link_change *change)
 {
 	struct tide_event *event = endpoint->cm.first_event;
 
 	endpoint->cm.state = TIDE_CM_IDLE;
-	event->error = news->cause ? news->cause : FI_ECONNABORTED;
-	event->size = news->data_size;
-	memcpy(event->bytes, news->data, news->data_size);
+	event->error = change->cause ? change->cause : FI_ECONNABORTED;
+	event->size = change->data_size;
+	memcpy(event->bytes, change->data, change->data_size);
 	end_own_receives(endpoint, event->error);
 	post(endpoint, &endpoint->cm.first_event);
 }
 
-void tide_cm_tell(struct tide_port *port, const struct tide_conn *conn,
-		  const struct tide_news *news)
+void tide_cm_notify(struct tide_ep *ep, const struct tide_conn *conn,
+		    const struct tide_link_change *change)
 {
-	struct tide_endpoint *endpoint = tide_container(port, struct tide_endpoint, port);
+	struct tide_fid_ep *endpoint = tide_container(ep, struct tide_fid_ep, core);
 	struct tide_cm *cm = &endpoint->cm;
-	bool ended = news->type == TIDE_NEWS_DOWN || news->type == TIDE_NEWS_FAILED;
+	bool ended = change->type == TIDE_CHANGE_DOWN || change->type == TIDE_CHANGE_FAILED;
 
 	(void) conn;
-	if (news->type == TIDE_NEWS_UP && cm->state == TIDE_CM_CONNECTING) {
-		tell_connected(endpoint, news->data, news->data_size);
-	} else if (news->type == TIDE_NEWS_FAILED && cm->state == TIDE_CM_CONNECTING) {
-		tell_failure(endpoint, news);
+	if (change->type == TIDE_CHANGE_UP && cm->state == TIDE_CM_CONNECTING) {
+		notify_connected(endpoint, change->data, change->data_size);
+	} else if (change->type == TIDE_CHANGE_FAILED && cm->state == TIDE_CM_CONNECTING) {
+		notify_failure(endpoint, change);
 	} else if (ended && cm->state == TIDE_CM_CONNECTED) {
-		if (news->cause)
-			end_own_receives(endpoint, news->cause);
-		tell_shutdown(endpoint);
+		if (change->cause)
+			end_own_receives(endpoint, change->cause);
+		notify_shutdown(endpoint);
 	}
 }
 
 /* All that can fail before a connect or an accept, and none of it shows. */
-static int prepare(struct tide_endpoint *endpoint, const void *data, size_t size)
+static int prepare(struct tide_fid_ep *endpoint, const void *data, size_t size)
 {
 	struct tide_cm *cm = &endpoint->cm;
 	struct fid *fid = &endpoint->context.fid.fid;
@@ -78,22 +78,22 @@ static int prepare(struct tide_endpoint *endpoint, const void *data, size_t size
 		cm->last_event = tide_event_new_cm(fid);
 	if (!cm->first_event || !cm->last_event)
 		return -FI_ENOMEM;
-	tide_worker_flush(endpoint->context.worker); /* frees what a failed attempt left */
-	endpoint->port.private_size = size;
-	tide_copy(endpoint->port.private_data, data, size);
-	return tide_endpoint_enable(endpoint);
+	tide_progress_flush(endpoint->context.progress); /* frees what a failed attempt left */
+	endpoint->core.private_size = size;
+	tide_copy(endpoint->core.private_data, data, size);
+	return tide_fid_ep_enable(endpoint);
 }
 
-static struct tide_endpoint *connected_endpoint(struct fid_ep *fid)
+static struct tide_fid_ep *connected_endpoint(struct fid_ep *fid)
 {
-	struct tide_endpoint *endpoint = tide_context_of(&fid->fid)->endpoint;
+	struct tide_fid_ep *endpoint = tide_context_of(&fid->fid)->endpoint;
 
-	return endpoint && tide_endpoint_is_connected(endpoint) ? endpoint : NULL;
+	return endpoint && tide_fid_ep_is_connected(endpoint) ? endpoint : NULL;
 }
 
-static int dial(struct tide_endpoint *endpoint, const struct tide_addr *addr)
+static int dial(struct tide_fid_ep *endpoint, const struct tide_addr *addr)
 {
-	struct tide_conn *conn = tide_port_partner(&endpoint->port, addr);
+	struct tide_conn *conn = tide_ep_connect_to(&endpoint->core, addr);
 
 	if (!conn)
 		return -FI_ENOMEM;
@@ -105,7 +105,7 @@ static int dial(struct tide_endpoint *endpoint, const struct tide_addr *addr)
 
 static int connect_to(struct fid_ep *fid, const void *address, const void *data, size_t size)
 {
-	struct tide_endpoint *endpoint = connected_endpoint(fid);
+	struct tide_fid_ep *endpoint = connected_endpoint(fid);
 	struct tide_addr addr;
 	int ret;
 
@@ -126,18 +126,18 @@ static int connect_to(struct fid_ep *fid, const void *address, const void *data,
  * FI_CONNECTED does not wait for the caller's confirmation: its next request could overtake that,
  * and servers count on the order. No request is made until this returns.
  */
-static int answer(struct tide_endpoint *endpoint, struct tide_call *call)
+static int answer(struct tide_fid_ep *endpoint, struct tide_cm_sock *sock)
 {
-	int ret = tide_answer_request(&endpoint->port, call);
+	int ret = tide_accept_request(&endpoint->core, sock);
 
 	if (!ret)
-		tell_connected(endpoint, NULL, 0);
+		notify_connected(endpoint, NULL, 0);
 	return ret;
 }
 
 static int accept_request(struct fid_ep *fid, const void *data, size_t size)
 {
-	struct tide_endpoint *endpoint = connected_endpoint(fid);
+	struct tide_fid_ep *endpoint = connected_endpoint(fid);
 	int ret;
 
 	if (!endpoint)
@@ -152,25 +152,25 @@ static int accept_request(struct fid_ep *fid, const void *data, size_t size)
 	return ret;
 }
 
-static int shut_down_locked(struct tide_endpoint *endpoint)
+static int shut_down_locked(struct tide_fid_ep *endpoint)
 {
-	struct tide_port *port = &endpoint->port;
+	struct tide_ep *ep = &endpoint->core;
 	enum tide_cm_state state = endpoint->cm.state;
 
 	if (state == TIDE_CM_IDLE)
 		return -FI_ENOTCONN;
 	endpoint->cm.state = TIDE_CM_ENDED;
-	tide_port_wind_down(port, false);
+	tide_ep_wind_down(ep, false);
 	end_own_receives(endpoint, FI_ECANCELED);
 	if (state == TIDE_CM_CONNECTED)
-		tell_shutdown(endpoint);
-	tide_worker_flush(endpoint->context.worker);
+		notify_shutdown(endpoint);
+	tide_progress_flush(endpoint->context.progress);
 	return 0;
 }
 
 static int shut_down(struct fid_ep *fid, uint64_t flags)
 {
-	struct tide_endpoint *endpoint = connected_endpoint(fid);
+	struct tide_fid_ep *endpoint = connected_endpoint(fid);
 	int ret;
 
 	if (!endpoint)
@@ -198,18 +198,18 @@ int tide_give_name(const struct tide_addr *addr, void *name, size_t *size)
 
 static int get_name(fid_t fid, void *name, size_t *size)
 {
-	struct tide_endpoint *endpoint;
+	struct tide_fid_ep *endpoint;
 
 	if (fid->fclass == FI_CLASS_PEP)
 		return tide_pep_get_name(fid, name, size);
 	endpoint = tide_context_of(fid)->endpoint;
-	return endpoint ? tide_give_name(endpoint->port.identity.addresses, name, size)
+	return endpoint ? tide_give_name(endpoint->core.identity.addresses, name, size)
 			: -FI_ENOSYS;
 }
 
-static int rebind(struct tide_endpoint *endpoint, const struct tide_addr *addr)
+static int rebind(struct tide_fid_ep *endpoint, const struct tide_addr *addr)
 {
-	struct tide_listener *listener = &endpoint->port.listener;
+	struct tide_listener *listener = &endpoint->core.listener;
 	int ret;
 
 	if (endpoint->enabled)
@@ -217,12 +217,12 @@ static int rebind(struct tide_endpoint *endpoint, const struct tide_addr *addr)
 	if (tide_addr_equal(addr, listener->identity->addresses))
 		return 0;
 	ret = tide_listener_bind(listener, addr, endpoint->context.domain->interface);
-	return ret || tide_endpoint_is_connected(endpoint) ? ret : tide_listener_listen(listener);
+	return ret || tide_fid_ep_is_connected(endpoint) ? ret : tide_listener_listen(listener);
 }
 
 static int set_name(fid_t fid, void *name, size_t size)
 {
-	struct tide_endpoint *endpoint;
+	struct tide_fid_ep *endpoint;
 	struct tide_addr addr;
 	int ret;
 
@@ -241,7 +241,7 @@ static int set_name(fid_t fid, void *name, size_t size)
 
 static int get_peer(struct fid_ep *fid, void *name, size_t *size)
 {
-	struct tide_endpoint *endpoint = connected_endpoint(fid);
+	struct tide_fid_ep *endpoint = connected_endpoint(fid);
 
 	if (!endpoint)
 		return -FI_ENOSYS;

@@ -7,8 +7,8 @@
 extern struct fi_ops_cm *tide_cm_ops;
 
 /* Turns a link's news into FI_CONNECTED, FI_SHUTDOWN or an error event. */
-void tide_cm_tell(struct tide_port *port, const struct tide_conn *conn,
-		  const struct tide_news *news);
+void tide_cm_notify(struct tide_ep *ep, const struct tide_conn *conn,
+		    const struct tide_link_change *change);
 
 /* As fi_getname: what fits, and -FI_ETOOSMALL if that is not all. */
 int tide_give_name(const struct tide_addr *addr, void *name, size_t *size);

@@ -1,43 +1,43 @@
 /* Counters. */
 #include "api/cq.h"
 
-struct tide_cntr {
+struct tide_fid_cntr {
 	struct fid_cntr fid;
-	struct tide_counter counter;
+	struct tide_cntr counter;
 	uint64_t value_seen; /* by the application, for fi_trywait */
 	uint64_t errors_seen;
 	enum fi_wait_obj wait_obj;
 	struct tide_domain *domain;
 };
 
-static struct tide_cntr *cntr_of(struct fid *fid)
+static struct tide_fid_cntr *cntr_of(struct fid *fid)
 {
-	return tide_container(fid, struct tide_cntr, fid.fid);
+	return tide_container(fid, struct tide_fid_cntr, fid.fid);
 }
 
-static uint64_t look_at(struct tide_cntr *cntr, const uint64_t *count, uint64_t *seen)
+static uint64_t look_at(struct tide_fid_cntr *cntr, const uint64_t *count, uint64_t *seen)
 {
-	struct tide_worker *worker = cntr->counter.waitable.worker;
+	struct tide_progress *progress = cntr->counter.waitable.progress;
 	uint64_t value;
 	bool moved;
 
-	tide_worker_enter(worker);
-	moved = tide_worker_progress(worker) || worker->busy || *count != *seen;
+	tide_progress_enter(progress);
+	moved = tide_progress_run(progress) || progress->busy || *count != *seen;
 	value = *seen = *count;
-	tide_leave_polling(worker, moved);
+	tide_leave_polling(progress, moved);
 	return value;
 }
 
 static uint64_t read_value(struct fid_cntr *fid)
 {
-	struct tide_cntr *cntr = cntr_of(&fid->fid);
+	struct tide_fid_cntr *cntr = cntr_of(&fid->fid);
 
 	return look_at(cntr, &cntr->counter.value, &cntr->value_seen);
 }
 
 static uint64_t read_errors(struct fid_cntr *fid)
 {
-	struct tide_cntr *cntr = cntr_of(&fid->fid);
+	struct tide_fid_cntr *cntr = cntr_of(&fid->fid);
 
 	return look_at(cntr, &cntr->counter.errors, &cntr->errors_seen);
 }
@@ -45,7 +45,7 @@ static uint64_t read_errors(struct fid_cntr *fid)
 /* As a guest, since its purpose may be to wake another thread. */
 static int change(struct fid_cntr *fid, bool errors, bool adds, uint64_t value)
 {
-	struct tide_cntr *cntr = cntr_of(&fid->fid);
+	struct tide_fid_cntr *cntr = cntr_of(&fid->fid);
 	uint64_t *count = errors ? &cntr->counter.errors : &cntr->counter.value;
 
 	tide_domain_lock(cntr->domain);
@@ -76,7 +76,7 @@ static int set_errors(struct fid_cntr *fid, uint64_t value)
 }
 
 struct waiter {
-	const struct tide_counter *counter;
+	const struct tide_cntr *counter;
 	uint64_t threshold;
 	uint64_t errors;
 };
@@ -91,32 +91,32 @@ static bool wait_is_over(void *argument)
 
 static int wait_for(struct fid_cntr *fid, uint64_t threshold, int timeout_ms)
 {
-	struct tide_counter *counter = &cntr_of(&fid->fid)->counter;
+	struct tide_cntr *counter = &cntr_of(&fid->fid)->counter;
 	int ret;
 
-	tide_worker_enter(counter->waitable.worker);
+	tide_progress_enter(counter->waitable.progress);
 	ret = tide_waitable_wait(&counter->waitable, wait_is_over,
 				 &(struct waiter){counter, threshold, counter->errors}, timeout_ms);
 	if (!ret && counter->value < threshold)
 		ret = -FI_EAVAIL;
-	tide_worker_leave(counter->waitable.worker);
+	tide_progress_leave(counter->waitable.progress);
 	return ret;
 }
 
 int tide_cntr_trywait(struct fid *fid)
 {
-	struct tide_cntr *cntr = cntr_of(fid);
-	struct tide_counter *counter = &cntr->counter;
+	struct tide_fid_cntr *cntr = cntr_of(fid);
+	struct tide_cntr *counter = &cntr->counter;
 	int ret;
 
-	tide_worker_enter(counter->waitable.worker);
+	tide_progress_enter(counter->waitable.progress);
 	ret = tide_wait_fd_prepare(&counter->waitable, cntr->wait_obj);
 	if (!ret && (counter->value != cntr->value_seen || counter->errors != cntr->errors_seen ||
 		     !tide_waitable_arm_fd(&counter->waitable)))
 		ret = -FI_EAGAIN;
 	cntr->value_seen = counter->value;
 	cntr->errors_seen = counter->errors;
-	tide_worker_leave(counter->waitable.worker);
+	tide_progress_leave(counter->waitable.progress);
 	return ret;
 }
 
@@ -132,7 +132,7 @@ static int control_flags(int command, uint64_t *flags)
 
 static int control(struct fid *fid, int command, void *argument)
 {
-	struct tide_cntr *cntr = cntr_of(fid);
+	struct tide_fid_cntr *cntr = cntr_of(fid);
 
 	if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
 		return control_flags(command, argument);
@@ -141,7 +141,7 @@ static int control(struct fid *fid, int command, void *argument)
 
 static int close_counter(struct fid *fid)
 {
-	struct tide_cntr *cntr = cntr_of(fid);
+	struct tide_fid_cntr *cntr = cntr_of(fid);
 	bool busy;
 
 	if (tide_domain_inherited(cntr->domain))
@@ -172,16 +172,16 @@ static TIDE_OPS(fi_ops_cntr, ops) = {
 	.seterr = set_errors,
 };
 
-struct tide_counter *tide_counter_in(const struct tide_domain *domain, struct fid *fid)
+struct tide_cntr *tide_cntr_in(const struct tide_domain *domain, struct fid *fid)
 {
 	return fid->ops == fid_ops && cntr_of(fid)->domain == domain ? &cntr_of(fid)->counter
 								     : NULL;
 }
 
-int tide_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **fid,
-		   void *context)
+int tide_fid_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **fid,
+		       void *context)
 {
-	struct tide_cntr *cntr;
+	struct tide_fid_cntr *cntr;
 	int ret;
 
 	if (!attr || !fid || attr->flags)
@@ -198,7 +198,7 @@ int tide_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct 
 	cntr->domain = tide_domain_of(domain);
 
 	tide_domain_lock(cntr->domain);
-	ret = tide_waitable_open(&cntr->counter.waitable, &cntr->domain->engine.worker,
+	ret = tide_waitable_open(&cntr->counter.waitable, &cntr->domain->worker.progress,
 				 attr->wait_obj == FI_WAIT_FD);
 	tide_domain_unlock(cntr->domain);
 	if (ret) {

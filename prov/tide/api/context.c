@@ -23,10 +23,10 @@ int tide_buffer_from_iov(struct tide_buffer *buffer, const struct iovec *iov, si
 	return buffer->size > TIDE_MESSAGE_MAX ? -FI_EMSGSIZE : 0;
 }
 
-static bool cancel_request(const struct tide_sender *sender, const void *op_context)
+static bool cancel_request(const struct tide_tx_ctx *tx_ctx, const void *op_context)
 {
-	tide_list_each(struct tide_conn, conn, &sender->port->conns, of_port) {
-		if (tide_op_cancel(conn, sender, op_context))
+	tide_list_each(struct tide_conn, conn, &tx_ctx->ep->conns, of_ep) {
+		if (tide_op_cancel(conn, tx_ctx, op_context))
 			return true;
 	}
 	return false;
@@ -39,15 +39,15 @@ static ssize_t cancel(fid_t fid, void *op_context)
 
 	if (fid->fclass == FI_CLASS_PEP)
 		return -FI_ENOSYS;
-	tide_worker_enter(context->worker);
-	if (!(context->srx && tide_srx_cancel(context->srx, op_context)) && context->sender)
-		cancel_request(context->sender, op_context);
-	tide_worker_leave(context->worker);
+	tide_progress_enter(context->progress);
+	if (!(context->srx && tide_srx_cancel(context->srx, op_context)) && context->tx_ctx)
+		cancel_request(context->tx_ctx, op_context);
+	tide_progress_leave(context->progress);
 	return 0;
 }
 
 /* Deprecated, and without meaning where each peer has a queue of its own. */
-TIDE_OPS(fi_ops_ep, tide_ep_ops) = {
+TIDE_OPS(fi_ops_ep, tide_fid_ep_ops) = {
 	.cancel = cancel,
 	.getopt = tide_option_get,
 	.setopt = tide_option_set,
@@ -61,16 +61,16 @@ void tide_context_init(struct tide_context *context, struct tide_domain *domain,
 {
 	*context = (struct tide_context){
 		.fid = {.fid = fid,
-			.ops = tide_ep_ops,
+			.ops = tide_fid_ep_ops,
 			.cm = tide_cm_ops,
 			.msg = tide_msg_ops,
 			.rma = tide_rma_ops,
 			.tagged = tide_tagged_ops,
 			.atomic = tide_atomic_ops,
 			.collective = no_collectives},
-		.worker = &domain->engine.worker,
+		.progress = &domain->worker.progress,
 		.domain = domain,
-		.origin = context,
+		.queues = context,
 	};
 	tide_list_init(&context->aliases);
 	tide_limits_init(context->limits);

@@ -13,15 +13,15 @@
 
 struct tide_context {
 	struct fid_ep fid;
-	struct tide_worker *worker;
-	struct tide_sender *sender; /* NULL while it cannot transmit */
+	struct tide_progress *progress;
+	struct tide_tx_ctx *tx_ctx; /* NULL while it cannot transmit */
 	struct tide_srx *srx;	    /* NULL while it cannot receive */
 	uint64_t tx_flags;	    /* for the calls that take none */
 	uint64_t rx_flags;
-	struct tide_srx *options;	/* where receive options go, from the start; may be NULL */
-	struct tide_endpoint *endpoint; /* NULL for a shared receive context */
+	struct tide_srx *options;     /* where receive options go, from the start; may be NULL */
+	struct tide_fid_ep *endpoint; /* NULL for a shared receive context */
 	struct tide_domain *domain;
-	struct tide_context *origin; /* itself, unless it is an alias */
+	struct tide_context *queues; /* itself, unless it is an alias */
 	struct tide_list aliases;
 	size_t limits[TIDE_LIMITS];
 };
@@ -34,7 +34,7 @@ int tide_context_set_flags(struct tide_context *context, uint64_t flags);
 /* FI_GETOPSFLAG, FI_SETOPSFLAG and FI_ALIAS. */
 int tide_context_control(struct tide_context *context, int command, void *argument);
 
-extern struct fi_ops_ep *tide_ep_ops; /* passive endpoints have it too, for their options */
+extern struct fi_ops_ep *tide_fid_ep_ops; /* passive endpoints have it too, for their options */
 extern struct fi_ops_msg *tide_msg_ops;
 extern struct fi_ops_tagged *tide_tagged_ops;
 extern struct fi_ops_rma *tide_rma_ops;
@@ -59,9 +59,9 @@ TIDE_INLINE uint64_t tide_default_flags(struct fid_ep *fid)
 #define TIDE_SILENT (1ULL << 62)
 #define TIDE_INJECT_FLAGS (FI_INJECT | TIDE_SILENT)
 
-TIDE_INLINE uint64_t tide_effective_flags(const struct tide_sender *sender, uint64_t flags)
+TIDE_INLINE uint64_t tide_effective_flags(const struct tide_tx_ctx *tx_ctx, uint64_t flags)
 {
-	return flags & TIDE_SILENT ? flags : flags | sender->completion;
+	return flags & TIDE_SILENT ? flags : flags | tx_ctx->completion;
 }
 
 /* Gives -FI_EINVAL for too many parts, and -FI_EMSGSIZE for too many bytes. */
@@ -70,7 +70,7 @@ int tide_buffer_from_iov(struct tide_buffer *buffer, const struct iovec *iov, si
 static inline int tide_check_request(const struct tide_context *context, size_t size,
 				     uint64_t flags)
 {
-	if (tide_unlikely(!context->sender))
+	if (tide_unlikely(!context->tx_ctx))
 		return -FI_EOPBADSTATE;
 	return size > (flags & FI_INJECT ? TIDE_INJECT_MAX : TIDE_MESSAGE_MAX) ? -FI_EMSGSIZE : 0;
 }

@@ -54,7 +54,7 @@ TIDE_INLINE size_t copy_entries(const struct tide_cq *cq, char *to, size_t size,
 	for (; slot != end && tide_likely(!has_failed(&slot->completion)); slot++, to += size) {
 		copy_entry(to, &slot->completion.entry, size);
 		if (sources)
-			*sources++ = tide_ticket_source(&slot->completion.source);
+			*sources++ = tide_av_id_source(&slot->completion.source);
 	}
 	return (size_t) (slot - first);
 }
@@ -96,19 +96,19 @@ TIDE_INLINE ssize_t take(struct tide_fid_cq *queue, void *buffer, size_t count, 
 TIDE_INLINE ssize_t poll_queue(struct fid_cq *fid, void *buffer, size_t count, fi_addr_t *sources)
 {
 	struct tide_fid_cq *queue = queue_of(&fid->fid);
-	struct tide_worker *worker = queue->cq.waitable.worker;
+	struct tide_progress *progress = queue->cq.waitable.progress;
 	bool came = false;
 	ssize_t ret;
 
 	if (tide_unlikely(!buffer) && count)
 		return -FI_EINVAL;
-	tide_worker_enter(worker);
+	tide_progress_enter(progress);
 	if (tide_cq_empty(&queue->cq) || !count || ++queue->reads % READS_PER_PROGRESS == 0)
-		came = tide_worker_progress(worker);
+		came = tide_progress_run(progress);
 	else
-		tide_worker_flush(worker);
+		tide_progress_flush(progress);
 	ret = take(queue, buffer, count, sources);
-	tide_leave_polling(worker, came || ret != -FI_EAGAIN || worker->busy);
+	tide_leave_polling(progress, came || ret != -FI_EAGAIN || progress->busy);
 	return ret;
 }
 
@@ -137,8 +137,8 @@ static void give_failure(struct tide_fid_cq *queue, const struct fi_cq_tagged_en
 	to->olen = failure->overflow;
 	to->err = tide_cq_error_for(failure->error);
 	to->prov_errno = failure->error & ~TIDE_UNREACHABLE;
-	if (failure->sender.family) {
-		size = tide_addr_to_sockaddr(&failure->sender, &queue->err_data);
+	if (failure->source.family) {
+		size = tide_addr_to_sockaddr(&failure->source, &queue->err_data);
 		/* Only here: a program may name a newer version than its headers have. */
 		if (version >= FI_VERSION(1, 20))
 			memcpy((char *) to + offsetof(struct tide_cq_err_entry, src_addr),
@@ -156,7 +156,7 @@ static ssize_t read_error(struct fid_cq *fid, struct fi_cq_err_entry *to, uint64
 	(void) flags;
 	if (!to)
 		return -FI_EINVAL;
-	tide_worker_enter(cq->waitable.worker);
+	tide_progress_enter(cq->waitable.progress);
 	if (!tide_cq_empty(cq) && has_failed(&tide_cq_slot(cq, cq->head)->completion)) {
 		give_failure(queue, &tide_cq_slot(cq, cq->head)->completion.entry,
 			     &tide_cq_slot(cq, cq->head + 1)->failure, to);
@@ -168,7 +168,7 @@ static ssize_t read_error(struct fid_cq *fid, struct fi_cq_err_entry *to, uint64
 	} else {
 		ret = -FI_EAGAIN;
 	}
-	tide_worker_leave(cq->waitable.worker);
+	tide_progress_leave(cq->waitable.progress);
 	return ret;
 }
 
@@ -199,13 +199,13 @@ static ssize_t wait_and_read_from(struct fid_cq *fid, void *buffer, size_t count
 	(void) condition; /* a threshold is only a hint */
 	if (!buffer && count)
 		return -FI_EINVAL;
-	tide_worker_enter(waitable->worker);
+	tide_progress_enter(waitable->progress);
 	tide_waitable_wait(waitable, wait_is_over, &(struct waiter){queue, queue->signals},
 			   timeout_ms);
 	ret = take(queue, buffer, count, sources);
 	if (ret == -FI_EAGAIN)
 		queue->signalled = false;
-	tide_worker_leave(waitable->worker);
+	tide_progress_leave(waitable->progress);
 	return ret;
 }
 
@@ -239,12 +239,12 @@ int tide_waitable_control(struct tide_waitable *waitable, enum fi_wait_obj wait_
 {
 	int ret = 0;
 
-	tide_worker_control_enter(waitable->worker);
+	tide_progress_control_enter(waitable->progress);
 	if (wait_obj == FI_WAIT_UNSPEC && (command == FI_GETWAIT || command == FI_GETWAITOBJ))
 		ret = tide_waitable_need_fd(waitable);
 	if (!ret)
 		ret = tide_wait_control(command, argument, wait_obj, waitable->fd);
-	tide_worker_control_leave(waitable->worker);
+	tide_progress_control_leave(waitable->progress);
 	return ret;
 }
 
@@ -254,13 +254,13 @@ int tide_cq_trywait(struct fid *fid)
 	struct tide_waitable *waitable = &queue->cq.waitable;
 	int ret;
 
-	tide_worker_enter(waitable->worker);
+	tide_progress_enter(waitable->progress);
 	ret = tide_wait_fd_prepare(waitable, queue->wait_obj);
 	if (!ret && (is_ready(queue) || !tide_waitable_arm_fd(waitable)))
 		ret = -FI_EAGAIN;
 	if (ret == -FI_EAGAIN)
 		queue->signalled = false;
-	tide_worker_leave(waitable->worker);
+	tide_progress_leave(waitable->progress);
 	return ret;
 }
 
@@ -281,10 +281,10 @@ static int control(struct fid *fid, int command, void *argument)
 /* A shared receive context holds its own queue only through open endpoints. */
 static bool release(struct tide_fid_cq *queue)
 {
-	struct tide_list *srxs = &queue->domain->engine.srxs;
+	struct tide_list *srxs = &queue->domain->worker.srxs;
 
 	tide_list_each(struct tide_srx, srx, srxs, member) {
-		if (srx->own.cq == &queue->cq && !tide_list_empty(&srx->receivers))
+		if (srx->own.cq == &queue->cq && !tide_list_empty(&srx->rx_ctxs))
 			return false;
 	}
 	if (queue->cq.users)
@@ -360,7 +360,7 @@ int tide_fid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct 
 	queue->domain = tide_domain_of(domain);
 
 	tide_domain_lock(queue->domain);
-	ret = tide_cq_open(&queue->cq, &queue->domain->engine, attr->wait_obj == FI_WAIT_FD);
+	ret = tide_cq_open(&queue->cq, &queue->domain->worker, attr->wait_obj == FI_WAIT_FD);
 	tide_domain_unlock(queue->domain);
 	if (ret) {
 		tide_free(queue);

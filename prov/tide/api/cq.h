@@ -7,12 +7,12 @@
 
 int tide_fid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **fid,
 		     void *context);
-int tide_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **fid,
-		   void *context);
+int tide_fid_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **fid,
+		       void *context);
 
 /* NULL unless the object is one of that kind, in that domain. */
 struct tide_cq *tide_cq_in(const struct tide_domain *domain, struct fid *fid);
-struct tide_counter *tide_counter_in(const struct tide_domain *domain, struct fid *fid);
+struct tide_cntr *tide_cntr_in(const struct tide_domain *domain, struct fid *fid);
 
 /* FI_WAIT_UNSPEC gets its descriptor when that is first needed, since it slows every wake-up. */
 int tide_wait_fd_prepare(struct tide_waitable *waitable, enum fi_wait_obj wait_obj);
@@ -25,17 +25,17 @@ int tide_cq_trywait(struct fid *fid);
 int tide_cntr_trywait(struct fid *fid);
 
 /* Ends a call that polled, and gives the core away if polling has long found nothing. */
-TIDE_INLINE void tide_leave_polling(struct tide_worker *worker, bool found)
+TIDE_INLINE void tide_leave_polling(struct tide_progress *progress, bool found)
 {
 	bool idle = false;
 
 	if (found)
-		worker->idle_passes = 0;
+		progress->idle_passes = 0;
 	else
-		idle = tide_worker_idles(worker);
-	tide_worker_leave(worker);
+		idle = tide_progress_idles(progress);
+	tide_progress_leave(progress);
 	if (tide_unlikely(idle))
-		tide_idle_yield(worker);
+		tide_idle_yield(progress);
 }
 
 #endif

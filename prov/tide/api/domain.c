@@ -20,7 +20,7 @@ static int close_domain(struct fid *fid)
 		return 0;
 	if (atomic_load(&domain->users))
 		return -FI_EBUSY;
-	tide_engine_close(&domain->engine);
+	tide_worker_close(&domain->worker);
 	tide_eq_unbind(&domain->eq, fid);
 	atomic_fetch_sub(&domain->fabric->users, 1);
 	tide_free(domain);
@@ -47,7 +47,7 @@ static int control(struct fid *fid, int command, void *argument)
 static int open_endpoint_with_flags(struct fid_domain *domain, struct fi_info *info,
 				    struct fid_ep **ep, uint64_t flags, void *context)
 {
-	return flags ? -FI_EBADFLAGS : tide_endpoint_open(domain, info, ep, context);
+	return flags ? -FI_EBADFLAGS : tide_fid_ep_open(domain, info, ep, context);
 }
 
 static TIDE_OPS(fi_ops, fid_ops) = {
@@ -57,11 +57,11 @@ static TIDE_OPS(fi_ops, fid_ops) = {
 };
 
 static TIDE_OPS(fi_ops_domain, ops) = {
-	.av_open = tide_av_open,
+	.av_open = tide_fid_av_open,
 	.cq_open = tide_fid_cq_open,
-	.endpoint = tide_endpoint_open,
-	.scalable_ep = tide_endpoint_open_scalable,
-	.cntr_open = tide_cntr_open,
+	.endpoint = tide_fid_ep_open,
+	.scalable_ep = tide_fid_ep_open_scalable,
+	.cntr_open = tide_fid_cntr_open,
 	.stx_ctx = tide_stx_open,
 	.srx_ctx = tide_shared_rx_open,
 	.query_atomic = tide_atomic_query,
@@ -78,7 +78,7 @@ static bool suits_hints(const struct tide_domain *domain, const struct tide_hint
 	       (!family || !domain->family || family == domain->family) &&
 	       (!attr->threading || attr->threading == FI_THREAD_DOMAIN ||
 		domain->threading != FI_THREAD_DOMAIN) &&
-	       (attr->data_progress != FI_PROGRESS_AUTO || domain->engine.worker.automatic);
+	       (attr->data_progress != FI_PROGRESS_AUTO || domain->worker.progress.automatic);
 }
 
 bool tide_domain_narrow_hints(struct tide_hints *hints)
@@ -102,7 +102,7 @@ bool tide_domain_narrow_hints(struct tide_hints *hints)
 			domain->family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
 	hints->domain.threading = domain->threading;
 	hints->domain.data_progress =
-		domain->engine.worker.automatic ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
+		domain->worker.progress.automatic ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
 	hints->domain.mr_mode = domain->mr_mode;
 	return true;
 }
@@ -138,7 +138,7 @@ int tide_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct
 		return -FI_ENOMEM;
 	ret = read_attributes(domain, &asked);
 	if (!ret)
-		ret = tide_engine_open(&domain->engine, asked.domain.threading == FI_THREAD_DOMAIN,
+		ret = tide_worker_open(&domain->worker, asked.domain.threading == FI_THREAD_DOMAIN,
 				       asked.domain.data_progress == FI_PROGRESS_AUTO);
 	if (ret) {
 		tide_free(domain);

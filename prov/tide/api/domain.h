@@ -15,7 +15,7 @@
 
 struct tide_domain {
 	struct fid_domain fid;
-	struct tide_engine engine;
+	struct tide_worker worker;
 	struct tide_fabric *fabric;
 	atomic_size_t users;
 	char interface[IF_NAMESIZE];
@@ -43,18 +43,18 @@ static inline struct tide_domain *tide_domain_of(struct fid_domain *fid)
 
 static inline void tide_domain_lock(struct tide_domain *domain)
 {
-	tide_worker_control_enter(&domain->engine.worker);
+	tide_progress_control_enter(&domain->worker.progress);
 }
 
 static inline void tide_domain_unlock(struct tide_domain *domain)
 {
-	tide_worker_control_leave(&domain->engine.worker);
+	tide_progress_control_leave(&domain->worker.progress);
 }
 
 /* A forked child's copy of its parent's objects is left alone when it is closed. */
 static inline bool tide_domain_inherited(const struct tide_domain *domain)
 {
-	return tide_worker_inherited(&domain->engine.worker);
+	return tide_progress_inherited(&domain->worker.progress);
 }
 
 /* Frees one of the domain's objects, which was counted among its users. */

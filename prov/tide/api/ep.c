@@ -12,57 +12,57 @@
 #include "api/shared_ctx.h"
 #include "progress/service.h"
 
-static struct tide_endpoint *endpoint_of(struct fid *fid)
+static struct tide_fid_ep *endpoint_of(struct fid *fid)
 {
-	return tide_container(fid, struct tide_endpoint, context.fid.fid);
+	return tide_container(fid, struct tide_fid_ep, context.fid.fid);
 }
 
-static bool is_scalable(const struct tide_endpoint *endpoint)
+static bool is_scalable(const struct tide_fid_ep *endpoint)
 {
 	return endpoint->context.fid.fid.fclass == FI_CLASS_SEP;
 }
 
-static struct tide_sender *own_sender(const struct tide_endpoint *endpoint)
+static struct tide_tx_ctx *own_tx_ctx(const struct tide_fid_ep *endpoint)
 {
-	return endpoint->has_tx_contexts ? NULL : endpoint->senders;
+	return endpoint->has_tx_contexts ? NULL : endpoint->tx_ctxs;
 }
 
-static struct tide_receiver *own_receiver(const struct tide_endpoint *endpoint)
+static struct tide_rx_ctx *own_rx_ctx(const struct tide_fid_ep *endpoint)
 {
-	return endpoint->has_rx_contexts ? NULL : endpoint->port.receivers;
+	return endpoint->has_rx_contexts ? NULL : endpoint->core.rx_ctxs;
 }
 
-static int bind_av(struct tide_endpoint *endpoint, struct tide_av *av)
+static int bind_av(struct tide_fid_ep *endpoint, struct tide_fid_av *av)
 {
-	if (!av || endpoint->av || tide_endpoint_is_connected(endpoint))
+	if (!av || endpoint->av || tide_fid_ep_is_connected(endpoint))
 		return -FI_EINVAL;
 	endpoint->av = av;
 	av->users++;
 	return 0;
 }
 
-static int bind_srx(struct tide_endpoint *endpoint, struct tide_srx *srx)
+static int bind_srx(struct tide_fid_ep *endpoint, struct tide_srx *srx)
 {
-	struct tide_receiver *receiver = own_receiver(endpoint);
+	struct tide_rx_ctx *rx_ctx = own_rx_ctx(endpoint);
 
-	if (!srx || !receiver || receiver->srx != endpoint->srxs)
+	if (!srx || !rx_ctx || rx_ctx->srx != endpoint->srxs)
 		return -FI_EINVAL;
 	if (endpoint->min_multi_recv_set)
-		srx->min_multi_recv = receiver->srx->min_multi_recv;
-	tide_srx_remove_receiver(receiver);
-	tide_srx_add_receiver(srx, receiver);
+		srx->min_multi_recv = rx_ctx->srx->min_multi_recv;
+	tide_srx_remove_rx_ctx(rx_ctx);
+	tide_srx_add_rx_ctx(srx, rx_ctx);
 	endpoint->context.options = srx;
 	tide_aliases_update(&endpoint->context);
 	return 0;
 }
 
-static int bind_object(struct tide_endpoint *endpoint, struct fid *other, uint64_t flags)
+static int bind_object(struct tide_fid_ep *endpoint, struct fid *other, uint64_t flags)
 {
 	struct tide_domain *domain = endpoint->context.domain;
 
 	switch (other->fclass) {
 	case FI_CLASS_AV:
-		return bind_av(endpoint, tide_av_in(domain, other));
+		return bind_av(endpoint, tide_fid_av_in(domain, other));
 	case FI_CLASS_EQ:
 		return tide_eq_bind(&endpoint->eq, other);
 	case FI_CLASS_SRX_CTX:
@@ -72,16 +72,16 @@ static int bind_object(struct tide_endpoint *endpoint, struct fid *other, uint64
 	case FI_CLASS_MR:
 		return 0;
 	default:
-		if (!own_sender(endpoint) && !own_receiver(endpoint))
+		if (!own_tx_ctx(endpoint) && !own_rx_ctx(endpoint))
 			return -FI_EINVAL;
-		return tide_bind_reporting(domain, own_sender(endpoint), own_receiver(endpoint),
+		return tide_bind_reporting(domain, own_tx_ctx(endpoint), own_rx_ctx(endpoint),
 					   other, flags);
 	}
 }
 
 static int bind_endpoint(struct fid *fid, struct fid *other, uint64_t flags)
 {
-	struct tide_endpoint *endpoint = endpoint_of(fid);
+	struct tide_fid_ep *endpoint = endpoint_of(fid);
 	int ret;
 
 	if (!other)
@@ -96,44 +96,44 @@ static int bind_endpoint(struct fid *fid, struct fid *other, uint64_t flags)
  * An endpoint that is only the target of RMA needs no queue. Nor does one with FI_RMA_EVENT, whose
  * regions may have the counters: fabtests' fi_rdm_multi_domain relies on that.
  */
-int tide_check_reporting(const struct tide_sender *sender, uint64_t tx_caps,
-			 const struct tide_receiver *receiver, uint64_t rx_caps)
+int tide_check_reporting(const struct tide_tx_ctx *tx_ctx, uint64_t tx_caps,
+			 const struct tide_rx_ctx *rx_ctx, uint64_t rx_caps)
 {
-	if (sender && tx_caps & (FI_SEND | FI_READ | FI_WRITE) && !tide_sender_reports(sender))
+	if (tx_ctx && tx_caps & (FI_SEND | FI_READ | FI_WRITE) && !tide_tx_ctx_reports(tx_ctx))
 		return -FI_ENOCQ;
-	if (receiver && rx_caps & FI_RECV && !(rx_caps & FI_RMA_EVENT) &&
-	    !tide_receiver_reports(receiver) && !tide_receiver_reports(&receiver->srx->own))
+	if (rx_ctx && rx_caps & FI_RECV && !(rx_caps & FI_RMA_EVENT) &&
+	    !tide_rx_ctx_reports(rx_ctx) && !tide_rx_ctx_reports(&rx_ctx->srx->own))
 		return -FI_ENOCQ;
 	return 0;
 }
 
-static int check_bindings(struct tide_endpoint *endpoint)
+static int check_bindings(struct tide_fid_ep *endpoint)
 {
 	if (!endpoint->eq && endpoint->context.domain->eq)
 		tide_eq_share(&endpoint->eq, endpoint->context.domain->eq);
-	if (tide_endpoint_is_connected(endpoint) ? !endpoint->eq : !endpoint->av)
-		return tide_endpoint_is_connected(endpoint) ? -FI_ENOEQ : -FI_ENOAV;
-	return tide_check_reporting(own_sender(endpoint), endpoint->tx_attr.caps,
-				    own_receiver(endpoint), endpoint->rx_attr.caps);
+	if (tide_fid_ep_is_connected(endpoint) ? !endpoint->eq : !endpoint->av)
+		return tide_fid_ep_is_connected(endpoint) ? -FI_ENOEQ : -FI_ENOAV;
+	return tide_check_reporting(own_tx_ctx(endpoint), endpoint->tx_attr.caps,
+				    own_rx_ctx(endpoint), endpoint->rx_attr.caps);
 }
 
-static int start(struct tide_endpoint *endpoint)
+static int start(struct tide_fid_ep *endpoint)
 {
-	struct tide_port *port = &endpoint->port;
+	struct tide_ep *ep = &endpoint->core;
 
-	if (tide_endpoint_is_connected(endpoint))
-		return tide_service_start(&port->engine->worker);
-	port->table = &endpoint->av->table;
-	for (size_t i = 0; i < port->receiver_count; i++) {
-		int ret = tide_srx_use_table(port->receivers[i].srx, port->table);
+	if (tide_fid_ep_is_connected(endpoint))
+		return tide_service_start(&ep->worker->progress);
+	ep->av = &endpoint->av->core;
+	for (size_t i = 0; i < ep->rx_ctx_count; i++) {
+		int ret = tide_srx_use_av(ep->rx_ctxs[i].srx, ep->av);
 
 		if (ret)
 			return ret;
 	}
-	return tide_listener_start(&port->listener);
+	return tide_listener_start(&ep->listener);
 }
 
-int tide_endpoint_enable(struct tide_endpoint *endpoint)
+int tide_fid_ep_enable(struct tide_fid_ep *endpoint)
 {
 	int ret;
 
@@ -145,10 +145,10 @@ int tide_endpoint_enable(struct tide_endpoint *endpoint)
 	if (ret)
 		return ret;
 	endpoint->enabled = true;
-	endpoint->context.sender = own_sender(endpoint);
-	if (own_receiver(endpoint)) {
-		endpoint->context.srx = endpoint->port.receivers->srx;
-		tide_bind_context_counter(endpoint->port.receivers);
+	endpoint->context.tx_ctx = own_tx_ctx(endpoint);
+	if (own_rx_ctx(endpoint)) {
+		endpoint->context.srx = endpoint->core.rx_ctxs->srx;
+		tide_bind_context_counter(endpoint->core.rx_ctxs);
 	}
 	tide_aliases_update(&endpoint->context);
 	return 0;
@@ -156,67 +156,67 @@ int tide_endpoint_enable(struct tide_endpoint *endpoint)
 
 static int control(struct fid *fid, int command, void *argument)
 {
-	struct tide_endpoint *endpoint = endpoint_of(fid);
+	struct tide_fid_ep *endpoint = endpoint_of(fid);
 	int ret;
 
 	tide_domain_lock(endpoint->context.domain);
-	ret = command == FI_ENABLE ? tide_endpoint_enable(endpoint)
+	ret = command == FI_ENABLE ? tide_fid_ep_enable(endpoint)
 				   : tide_context_control(&endpoint->context, command, argument);
 	tide_domain_unlock(endpoint->context.domain);
 	return ret;
 }
 
 /* Nothing completes once the close has begun, but for receives that belong to a shared context. */
-static void dismantle(struct tide_endpoint *endpoint)
+static void dismantle(struct tide_fid_ep *endpoint)
 {
-	struct tide_port *port = &endpoint->port;
+	struct tide_ep *ep = &endpoint->core;
 
 	endpoint->notices = false;
 	endpoint->cm.state = TIDE_CM_ENDED;
-	for (size_t i = 0; i < port->receiver_count; i++) {
-		if (port->receivers[i].srx == &endpoint->srxs[i])
-			tide_unbind_receiver(&port->receivers[i]);
+	for (size_t i = 0; i < ep->rx_ctx_count; i++) {
+		if (ep->rx_ctxs[i].srx == &endpoint->srxs[i])
+			tide_unbind_rx_ctx(&ep->rx_ctxs[i]);
 	}
-	tide_port_close(port);
-	for (size_t i = 0; i < port->receiver_count; i++) {
-		tide_srx_remove_receiver(&port->receivers[i]);
-		tide_unbind_receiver(&port->receivers[i]);
+	tide_ep_close(ep);
+	for (size_t i = 0; i < ep->rx_ctx_count; i++) {
+		tide_srx_remove_rx_ctx(&ep->rx_ctxs[i]);
+		tide_unbind_rx_ctx(&ep->rx_ctxs[i]);
 		tide_srx_destroy(&endpoint->srxs[i]);
 	}
-	for (size_t i = 0; i < endpoint->sender_count; i++)
-		tide_unbind_sender(&endpoint->senders[i]);
+	for (size_t i = 0; i < endpoint->tx_ctx_count; i++)
+		tide_unbind_tx_ctx(&endpoint->tx_ctxs[i]);
 	if (endpoint->av)
 		endpoint->av->users--;
 	tide_stx_unbind(&endpoint->stx);
 }
 
-static void free_endpoint(struct tide_endpoint *endpoint)
+static void free_endpoint(struct tide_fid_ep *endpoint)
 {
 	tide_free(endpoint->cm.first_event);
 	tide_free(endpoint->cm.last_event);
 	tide_free(endpoint->srxs);
-	tide_free(endpoint->port.receivers);
-	tide_free(endpoint->senders);
+	tide_free(endpoint->core.rx_ctxs);
+	tide_free(endpoint->tx_ctxs);
 	tide_domain_free_object(endpoint->context.domain, endpoint);
 }
 
 static int close_endpoint(struct fid *fid)
 {
-	struct tide_endpoint *endpoint = endpoint_of(fid);
+	struct tide_fid_ep *endpoint = endpoint_of(fid);
 	struct tide_domain *domain = endpoint->context.domain;
 	bool busy;
 
 	if (tide_domain_inherited(domain))
 		return 0;
 	tide_domain_lock(domain);
-	busy = endpoint->senders_open || endpoint->receivers_open ||
+	busy = endpoint->tx_ctxs_open || endpoint->rx_ctxs_open ||
 	       !tide_list_empty(&endpoint->context.aliases);
 	if (!busy)
 		dismantle(endpoint);
 	tide_domain_unlock(domain);
 	if (busy)
 		return -FI_EBUSY;
-	if (tide_endpoint_is_connected(endpoint))
+	if (tide_fid_ep_is_connected(endpoint))
 		tide_request_reject_for(domain->fabric, endpoint);
 	tide_eq_unbind(&endpoint->eq, fid);
 	free_endpoint(endpoint);
@@ -230,12 +230,12 @@ static TIDE_OPS(fi_ops, fid_ops) = {
 	.ops_open = tide_extension_open,
 };
 
-static size_t context_count(const struct tide_endpoint *endpoint, size_t asked)
+static size_t context_count(const struct tide_fid_ep *endpoint, size_t asked)
 {
 	return is_scalable(endpoint) && asked && asked != FI_SHARED_CONTEXT ? asked : 1;
 }
 
-static void keep_attributes(struct tide_endpoint *endpoint, const struct tide_hints *asked)
+static void keep_attributes(struct tide_fid_ep *endpoint, const struct tide_hints *asked)
 {
 	endpoint->has_tx_contexts =
 		is_scalable(endpoint) && asked->ep.tx_ctx_cnt != FI_SHARED_CONTEXT;
@@ -247,63 +247,61 @@ static void keep_attributes(struct tide_endpoint *endpoint, const struct tide_hi
 	endpoint->rx_attr.caps = tide_common_caps(asked->info.caps, asked->rx.caps) & TIDE_CAPS_RX;
 }
 
-static int make_contexts(struct tide_endpoint *endpoint, const struct tide_hints *asked)
+static int make_contexts(struct tide_fid_ep *endpoint, const struct tide_hints *asked)
 {
-	struct tide_port *port = &endpoint->port;
-	size_t senders = context_count(endpoint, asked->ep.tx_ctx_cnt);
-	size_t receivers = context_count(endpoint, asked->ep.rx_ctx_cnt);
+	struct tide_ep *ep = &endpoint->core;
+	size_t tx_ctxs = context_count(endpoint, asked->ep.tx_ctx_cnt);
+	size_t rx_ctxs = context_count(endpoint, asked->ep.rx_ctx_cnt);
 	uint64_t caps = asked->rx.caps ? asked->rx.caps : asked->info.caps;
-	bool directed = caps & FI_DIRECTED_RECV && !tide_endpoint_is_connected(endpoint);
+	bool directed = caps & FI_DIRECTED_RECV && !tide_fid_ep_is_connected(endpoint);
 
-	endpoint->senders = tide_zalloc(senders * sizeof(*endpoint->senders));
-	endpoint->srxs = tide_zalloc(receivers * sizeof(*endpoint->srxs));
-	port->receivers = tide_zalloc(receivers * sizeof(*port->receivers));
-	if (!endpoint->senders || !endpoint->srxs || !port->receivers)
+	endpoint->tx_ctxs = tide_zalloc(tx_ctxs * sizeof(*endpoint->tx_ctxs));
+	endpoint->srxs = tide_zalloc(rx_ctxs * sizeof(*endpoint->srxs));
+	ep->rx_ctxs = tide_zalloc(rx_ctxs * sizeof(*ep->rx_ctxs));
+	if (!endpoint->tx_ctxs || !endpoint->srxs || !ep->rx_ctxs)
 		return -FI_ENOMEM;
 
-	endpoint->sender_count = senders;
-	for (size_t i = 0; i < senders; i++)
-		endpoint->senders[i] = (struct tide_sender){
-			.port = port,
+	endpoint->tx_ctx_count = tx_ctxs;
+	for (size_t i = 0; i < tx_ctxs; i++)
+		endpoint->tx_ctxs[i] = (struct tide_tx_ctx){
+			.ep = ep,
 			.queue_size = asked->tx.size ? asked->tx.size : TIDE_QUEUE_DEFAULT};
-	port->receiver_count = receivers;
-	for (size_t i = 0; i < receivers; i++) {
-		port->receivers[i] = (struct tide_receiver){
-			.port = port, .names_strangers = caps & FI_SOURCE_ERR};
-		tide_srx_init(&endpoint->srxs[i], port->engine, directed);
-		tide_srx_add_receiver(&endpoint->srxs[i], &port->receivers[i]);
+	ep->rx_ctx_count = rx_ctxs;
+	for (size_t i = 0; i < rx_ctxs; i++) {
+		ep->rx_ctxs[i] = (struct tide_rx_ctx){.ep = ep, .source_err = caps & FI_SOURCE_ERR};
+		tide_srx_init(&endpoint->srxs[i], ep->worker, directed);
+		tide_srx_add_rx_ctx(&endpoint->srxs[i], &ep->rx_ctxs[i]);
 	}
 	endpoint->context.options = endpoint->has_rx_contexts ? NULL : endpoint->srxs;
 	return 0;
 }
 
-static int take_address(struct tide_endpoint *endpoint, const struct tide_hints *asked)
+static int take_address(struct tide_fid_ep *endpoint, const struct tide_hints *asked)
 {
 	struct tide_domain *domain = endpoint->context.domain;
-	struct tide_listener *listener = &endpoint->port.listener;
+	struct tide_listener *listener = &endpoint->core.listener;
 	struct tide_addr source;
 	int ret = tide_info_source(asked, domain->family, &source);
 
 	if (!ret)
 		ret = tide_listener_bind(listener, &source, domain->interface);
-	return ret || tide_endpoint_is_connected(endpoint) ? ret : tide_listener_listen(listener);
+	return ret || tide_fid_ep_is_connected(endpoint) ? ret : tide_listener_listen(listener);
 }
 
-static int set_up(struct tide_endpoint *endpoint, const struct tide_hints *asked)
+static int set_up(struct tide_fid_ep *endpoint, const struct tide_hints *asked)
 {
 	struct tide_domain *domain = endpoint->context.domain;
-	struct tide_port *port = &endpoint->port;
+	struct tide_ep *ep = &endpoint->core;
 	bool connected = asked->ep.type == FI_EP_MSG;
 	struct tide_key key = domain->key;
 	int ret = asked->ep.auth_key_size
 			  ? tide_key_set(&key, asked->ep.auth_key, asked->ep.auth_key_size)
 			  : 0;
 
-	port->tell = connected ? tide_cm_tell : tide_extension_tell;
+	ep->notify = connected ? tide_cm_notify : tide_extension_notify;
 	if (!ret)
-		ret = tide_identity_init(&port->identity, &domain->engine.settings, connected,
-					 &key);
-	endpoint->usable_transports = port->identity.transports;
+		ret = tide_identity_init(&ep->identity, &domain->worker.settings, connected, &key);
+	endpoint->usable_transports = ep->identity.transports;
 	keep_attributes(endpoint, asked);
 	if (!ret)
 		ret = make_contexts(endpoint, asked);
@@ -313,19 +311,19 @@ static int set_up(struct tide_endpoint *endpoint, const struct tide_hints *asked
 }
 
 /* Without the domain's lock, since a passive endpoint's may be needed. */
-static int take_handle(struct tide_endpoint *endpoint, fid_t handle)
+static int take_handle(struct tide_fid_ep *endpoint, fid_t handle)
 {
 	struct tide_fabric *fabric = endpoint->context.domain->fabric;
 	int ret = tide_request_adopt(fabric, handle, endpoint);
 
-	return ret == -FI_ENOENT ? tide_pep_hand_over_address(fabric, handle, &endpoint->port)
+	return ret == -FI_ENOENT ? tide_pep_hand_over_address(fabric, handle, &endpoint->core)
 				 : ret;
 }
 
 static int open_endpoint(struct tide_domain *domain, struct fi_info *info, struct fid header,
 			 struct fid_ep **fid)
 {
-	struct tide_endpoint *endpoint;
+	struct tide_fid_ep *endpoint;
 	struct tide_hints asked;
 	int ret = fid ? tide_info_read(&asked, domain->fabric->version, info) : -FI_EINVAL;
 
@@ -343,10 +341,10 @@ static int open_endpoint(struct tide_domain *domain, struct fi_info *info, struc
 	endpoint->context.rx_flags = asked.rx.op_flags;
 
 	tide_domain_lock(domain);
-	tide_port_init(&endpoint->port, &domain->engine);
+	tide_ep_init(&endpoint->core, &domain->worker);
 	ret = set_up(endpoint, &asked);
 	tide_domain_unlock(domain);
-	if (!ret && tide_endpoint_is_connected(endpoint) && asked.info.handle)
+	if (!ret && tide_fid_ep_is_connected(endpoint) && asked.info.handle)
 		ret = take_handle(endpoint, asked.info.handle);
 	if (ret)
 		close_endpoint(&endpoint->context.fid.fid);
@@ -355,15 +353,15 @@ static int open_endpoint(struct tide_domain *domain, struct fi_info *info, struc
 	return ret;
 }
 
-int tide_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **fid,
-		       void *context)
+int tide_fid_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **fid,
+		     void *context)
 {
 	return open_endpoint(tide_domain_of(domain), info,
 			     (struct fid){FI_CLASS_EP, context, fid_ops}, fid);
 }
 
-int tide_endpoint_open_scalable(struct fid_domain *domain, struct fi_info *info,
-				struct fid_ep **fid, void *context)
+int tide_fid_ep_open_scalable(struct fid_domain *domain, struct fi_info *info, struct fid_ep **fid,
+			      void *context)
 {
 	return open_endpoint(tide_domain_of(domain), info,
 			     (struct fid){FI_CLASS_SEP, context, fid_ops}, fid);

@@ -21,14 +21,14 @@ struct tide_cm {
 	struct tide_event *last_event;
 };
 
-struct tide_endpoint {
+struct tide_fid_ep {
 	struct tide_context context;
-	struct tide_port port; /* with the receivers */
-	struct tide_sender *senders;
-	size_t sender_count;
+	struct tide_ep core; /* with the receivers */
+	struct tide_tx_ctx *tx_ctxs;
+	size_t tx_ctx_count;
 	struct tide_srx *srxs; /* one for each receiver, unless a shared one is bound */
-	uint64_t senders_open; /* a bit for each context of a scalable endpoint */
-	uint64_t receivers_open;
+	uint64_t tx_ctxs_open; /* a bit for each context of a scalable endpoint */
+	uint64_t rx_ctxs_open;
 	/* A scalable endpoint has no contexts on a side that it shares, and serves that itself. */
 	bool has_tx_contexts;
 	bool has_rx_contexts;
@@ -38,23 +38,23 @@ struct tide_endpoint {
 	bool min_multi_recv_set;
 	bool enabled;
 	bool notices;
-	struct tide_av *av;
+	struct tide_fid_av *av;
 	struct tide_eq *eq;
 	struct tide_stx *stx;
 	struct tide_cm cm;
 };
 
-int tide_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **fid,
-		       void *context);
-int tide_endpoint_open_scalable(struct fid_domain *domain, struct fi_info *info,
-				struct fid_ep **fid, void *context);
+int tide_fid_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **fid,
+		     void *context);
+int tide_fid_ep_open_scalable(struct fid_domain *domain, struct fi_info *info, struct fid_ep **fid,
+			      void *context);
 
 /* With the domain's lock held. Enabling twice is harmless. */
-int tide_endpoint_enable(struct tide_endpoint *endpoint);
+int tide_fid_ep_enable(struct tide_fid_ep *endpoint);
 
 /* Gives -FI_ENOCQ if a side with those capabilities has nowhere to report. NULL is no side. */
-int tide_check_reporting(const struct tide_sender *sender, uint64_t tx_caps,
-			 const struct tide_receiver *receiver, uint64_t rx_caps);
+int tide_check_reporting(const struct tide_tx_ctx *tx_ctx, uint64_t tx_caps,
+			 const struct tide_rx_ctx *rx_ctx, uint64_t rx_caps);
 
 /* In scalable.c. */
 int tide_scalable_tx_open(struct fid_ep *scalable, int index, struct fi_tx_attr *attr,
@@ -62,9 +62,9 @@ int tide_scalable_tx_open(struct fid_ep *scalable, int index, struct fi_tx_attr 
 int tide_scalable_rx_open(struct fid_ep *scalable, int index, struct fi_rx_attr *attr,
 			  struct fid_ep **fid, void *context);
 
-static inline bool tide_endpoint_is_connected(const struct tide_endpoint *endpoint)
+static inline bool tide_fid_ep_is_connected(const struct tide_fid_ep *endpoint)
 {
-	return endpoint->port.identity.connected;
+	return endpoint->core.identity.connected;
 }
 
 #endif

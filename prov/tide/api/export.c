@@ -5,7 +5,7 @@
 #include "util/log.h"
 
 struct tide_export {
-	struct tide_foreign foreign;
+	struct tide_peer_prov peer_prov;
 	struct tide_fid_peer_cq cq;
 	struct tide_context *shared;
 	unsigned open; /* of its two objects */
@@ -13,7 +13,7 @@ struct tide_export {
 
 static struct tide_export *export_of_srx(struct fid *fid)
 {
-	return tide_container(fid, struct tide_export, foreign.fid.ep_fid.fid);
+	return tide_container(fid, struct tide_export, peer_prov.fid.ep_fid.fid);
 }
 
 static struct tide_export *export_of_cq(struct fid *fid)
@@ -24,12 +24,12 @@ static struct tide_export *export_of_cq(struct fid *fid)
 static int get(struct tide_fid_peer_srx *srx, const struct tide_peer_match_attr *attr, bool tagged,
 	       void **entry)
 {
-	struct tide_foreign *foreign = &export_of_srx(&srx->ep_fid.fid)->foreign;
+	struct tide_peer_prov *peer_prov = &export_of_srx(&srx->ep_fid.fid)->peer_prov;
 	int ret;
 
-	tide_foreign_enter(foreign);
-	ret = tide_foreign_get(foreign, attr, tagged, entry);
-	tide_foreign_leave(foreign);
+	tide_peer_prov_enter(peer_prov);
+	ret = tide_peer_prov_get(peer_prov, attr, tagged, entry);
+	tide_peer_prov_leave(peer_prov);
 	return ret;
 }
 
@@ -47,33 +47,33 @@ static int get_tagged(struct tide_fid_peer_srx *srx, struct tide_peer_match_attr
 
 static int queue(void *entry)
 {
-	struct tide_loan *loan = tide_loan_of(entry);
-	struct tide_foreign *foreign = tide_loan_foreign(loan);
+	struct tide_prov_msg *prov_msg = tide_prov_msg_of(entry);
+	struct tide_peer_prov *peer_prov = tide_prov_msg_provider(prov_msg);
 	int ret;
 
-	tide_foreign_enter(foreign);
-	ret = tide_foreign_queue(loan);
-	tide_foreign_leave(foreign);
+	tide_peer_prov_enter(peer_prov);
+	ret = tide_peer_prov_queue(prov_msg);
+	tide_peer_prov_leave(peer_prov);
 	return ret;
 }
 
 static void name_senders(struct tide_fid_peer_srx *srx, fi_addr_t (*get_addr)(void *entry))
 {
-	struct tide_foreign *foreign = &export_of_srx(&srx->ep_fid.fid)->foreign;
+	struct tide_peer_prov *peer_prov = &export_of_srx(&srx->ep_fid.fid)->peer_prov;
 
-	tide_foreign_enter(foreign);
-	tide_foreign_name_senders(foreign, get_addr);
-	tide_foreign_leave(foreign);
+	tide_peer_prov_enter(peer_prov);
+	tide_peer_prov_name_senders(peer_prov, get_addr);
+	tide_peer_prov_leave(peer_prov);
 }
 
 static void free_entry(void *entry)
 {
-	struct tide_loan *loan = tide_loan_of(entry);
-	struct tide_foreign *foreign = tide_loan_foreign(loan);
+	struct tide_prov_msg *prov_msg = tide_prov_msg_of(entry);
+	struct tide_peer_prov *peer_prov = tide_prov_msg_provider(prov_msg);
 
-	tide_foreign_enter(foreign);
-	tide_foreign_free(loan);
-	tide_foreign_leave(foreign);
+	tide_peer_prov_enter(peer_prov);
+	tide_peer_prov_free(prov_msg);
+	tide_peer_prov_leave(peer_prov);
 }
 
 static TIDE_OPS(tide_ops_srx_owner, srx_owner_ops) = {
@@ -89,17 +89,17 @@ static TIDE_OPS(tide_ops_srx_owner, srx_owner_ops) = {
 static ssize_t complete(struct tide_fid_peer_cq *cq, struct fi_cq_tagged_entry entry,
 			fi_addr_t source, const struct tide_failure *failure)
 {
-	struct tide_foreign *foreign = &export_of_cq(&cq->fid)->foreign;
+	struct tide_peer_prov *peer_prov = &export_of_cq(&cq->fid)->peer_prov;
 	struct tide_completion completion = {.entry = entry};
 
-	tide_foreign_enter(foreign);
+	tide_peer_prov_enter(peer_prov);
 	completion.entry.flags &= ~TIDE_CQ_FAILED;
-	completion.source = tide_foreign_ticket(foreign, source);
+	completion.source = tide_peer_prov_av_id(peer_prov, source);
 	if (entry.flags & FI_RECV && entry.op_context)
-		tide_foreign_done(entry.op_context, entry.flags, entry.data, failure->error);
+		tide_peer_prov_done(entry.op_context, entry.flags, entry.data, failure->error);
 	else
-		tide_foreign_complete(foreign, &completion, failure->error ? failure : NULL);
-	tide_foreign_leave(foreign);
+		tide_peer_prov_complete(peer_prov, &completion, failure->error ? failure : NULL);
+	tide_peer_prov_leave(peer_prov);
 	return 0;
 }
 
@@ -166,8 +166,8 @@ static int release(struct tide_export *exported)
 	tide_domain_lock(domain);
 	last = !--exported->open;
 	if (last) {
-		tide_foreign_close(&exported->foreign);
-		exported->foreign.receiver.cq->users--;
+		tide_peer_prov_close(&exported->peer_prov);
+		exported->peer_prov.rx_ctx.cq->users--;
 	}
 	tide_domain_unlock(domain);
 	if (last)
@@ -200,17 +200,17 @@ static int open_export(struct tide_export *exported, struct tide_context *shared
 	int ret;
 
 	*exported = (struct tide_export){
-		.foreign.fid = {.ep_fid = {.fid = {FI_CLASS_PEER_SRX, NULL, srx_ops},
-					   .ops = ep_ops},
-				.owner_ops = srx_owner_ops},
+		.peer_prov.fid = {.ep_fid = {.fid = {FI_CLASS_PEER_SRX, NULL, srx_ops},
+					     .ops = ep_ops},
+				  .owner_ops = srx_owner_ops},
 		.cq = {{FI_CLASS_PEER_CQ, NULL, cq_ops}, cq_owner_ops},
 		.shared = shared,
 		.open = 2,
 	};
 	tide_domain_lock(shared->domain);
-	exported->foreign.receiver = (struct tide_receiver){
+	exported->peer_prov.rx_ctx = (struct tide_rx_ctx){
 		.cq = cq, .counter = srx->own.counter, .completion = srx->own.completion};
-	ret = tide_foreign_open(&exported->foreign, srx);
+	ret = tide_peer_prov_open(&exported->peer_prov, srx);
 	cq->users += !ret;
 	tide_domain_unlock(shared->domain);
 	return ret;
@@ -237,7 +237,7 @@ int tide_export_open(struct fid *srx, struct fid *cq_fid, uint64_t flags,
 		return -FI_ENOMEM;
 	}
 	atomic_fetch_add(&shared->domain->users, 1);
-	*peer_srx = (struct fid_peer_srx *) &exported->foreign.fid;
+	*peer_srx = (struct fid_peer_srx *) &exported->peer_prov.fid;
 	*peer_cq = (struct fid_peer_cq *) &exported->cq;
 	return 0;
 }

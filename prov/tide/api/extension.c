@@ -6,17 +6,17 @@
 /* The first that was released. A field added later is written only for callers that have it. */
 #define OLDEST_REVISION 2
 
-static struct tide_endpoint *endpoint_behind(struct fid *fid)
+static struct tide_fid_ep *endpoint_behind(struct fid *fid)
 {
-	struct tide_endpoint *endpoint =
+	struct tide_fid_ep *endpoint =
 		tide_is_snapshot(fid) ? NULL : tide_context_of(fid)->endpoint;
 
-	return endpoint && !tide_endpoint_is_connected(endpoint) ? endpoint : NULL;
+	return endpoint && !tide_fid_ep_is_connected(endpoint) ? endpoint : NULL;
 }
 
-static struct tide_entry *entry_in(const struct tide_table *table, fi_addr_t addr)
+static struct tide_av_entry *entry_in(const struct tide_av *av, fi_addr_t addr)
 {
-	return table ? tide_table_at(table, addr) : NULL;
+	return av ? tide_av_at(av, addr) : NULL;
 }
 
 static struct tide_srx *srx_behind(struct fid *fid)
@@ -29,23 +29,23 @@ static int srx_remove_peer(struct fid *fid, fi_addr_t addr, uint64_t flags,
 {
 	struct tide_srx *srx = srx_behind(fid);
 	struct tide_purged purged = {0};
-	struct tide_entry *entry;
+	struct tide_av_entry *entry;
 
 	if (flags)
 		return -FI_EBADFLAGS;
 	if (!srx || revision < OLDEST_REVISION)
 		return -FI_EINVAL;
-	tide_worker_control_enter(&srx->engine->worker);
-	entry = entry_in(srx->table, addr);
+	tide_progress_control_enter(&srx->worker->progress);
+	entry = entry_in(srx->av, addr);
 	if (entry && entry->peer)
 		tide_purge_from_srx(entry->peer, srx, &purged);
-	tide_worker_flush(&srx->engine->worker);
-	tide_worker_control_leave(&srx->engine->worker);
+	tide_progress_flush(&srx->worker->progress);
+	tide_progress_control_leave(&srx->worker->progress);
 	if (!entry)
 		return -FI_EINVAL;
 	if (report) {
 		report->posted = purged.posted;
-		report->unexpected = purged.waiting;
+		report->unexpected = purged.unexp;
 		report->matched = purged.matched;
 		report->deferred = purged.deferred;
 	}
@@ -55,24 +55,24 @@ static int srx_remove_peer(struct fid *fid, fi_addr_t addr, uint64_t flags,
 static int srx_peer_id(struct fid *fid, fi_addr_t addr, uint64_t flags, fi_addr_t *id)
 {
 	struct tide_srx *srx = srx_behind(fid);
-	const struct tide_entry *entry;
+	const struct tide_av_entry *entry;
 
 	if (flags)
 		return -FI_EBADFLAGS;
 	if (!srx || !id)
 		return -FI_EINVAL;
-	tide_worker_control_enter(&srx->engine->worker);
-	entry = entry_in(srx->table, addr);
+	tide_progress_control_enter(&srx->worker->progress);
+	entry = entry_in(srx->av, addr);
 	if (entry)
-		*id = tide_foreign_id(srx->table, entry);
-	tide_worker_control_leave(&srx->engine->worker);
+		*id = tide_peer_prov_id(srx->av, entry);
+	tide_progress_control_leave(&srx->worker->progress);
 	return entry ? 0 : -FI_EINVAL;
 }
 
 static int peer_query(struct fid *fid, fi_addr_t addr, uint64_t flags, struct fid **snapshot)
 {
-	struct tide_endpoint *endpoint = endpoint_behind(fid);
-	struct tide_entry *entry;
+	struct tide_fid_ep *endpoint = endpoint_behind(fid);
+	struct tide_av_entry *entry;
 	int ret;
 
 	if (flags)
@@ -80,37 +80,37 @@ static int peer_query(struct fid *fid, fi_addr_t addr, uint64_t flags, struct fi
 	if (!endpoint || !snapshot)
 		return -FI_EINVAL;
 	tide_domain_lock(endpoint->context.domain);
-	entry = entry_in(endpoint->port.table, addr);
-	ret = entry ? tide_snapshot_take(&endpoint->port, entry->peer, snapshot) : -FI_EINVAL;
+	entry = entry_in(endpoint->core.av, addr);
+	ret = entry ? tide_snapshot_take(&endpoint->core, entry->peer, snapshot) : -FI_EINVAL;
 	tide_domain_unlock(endpoint->context.domain);
 	return ret;
 }
 
 static int peer_reset(struct fid *fid, fi_addr_t addr, uint64_t flags)
 {
-	struct tide_endpoint *endpoint = endpoint_behind(fid);
-	struct tide_entry *entry;
+	struct tide_fid_ep *endpoint = endpoint_behind(fid);
+	struct tide_av_entry *entry;
 
 	if (flags)
 		return -FI_EBADFLAGS;
 	if (!endpoint)
 		return -FI_EINVAL;
 	tide_domain_lock(endpoint->context.domain);
-	entry = entry_in(endpoint->port.table, addr);
+	entry = entry_in(endpoint->core.av, addr);
 	if (entry && entry->peer) {
 		tide_list_each(struct tide_conn, conn, &entry->peer->conns, of_peer) {
-			if (conn->port == &endpoint->port)
+			if (conn->ep == &endpoint->core)
 				tide_conn_reset(conn, "the application asked for a reset");
 		}
 	}
-	tide_worker_flush(endpoint->context.worker);
+	tide_progress_flush(endpoint->context.progress);
 	tide_domain_unlock(endpoint->context.domain);
 	return entry ? 0 : -FI_EINVAL;
 }
 
 static int peer_remove_if_down(struct fid *fid, fi_addr_t addr, uint64_t epoch, uint64_t flags)
 {
-	struct tide_endpoint *endpoint = endpoint_behind(fid);
+	struct tide_fid_ep *endpoint = endpoint_behind(fid);
 	bool removed;
 
 	if (flags)
@@ -119,14 +119,14 @@ static int peer_remove_if_down(struct fid *fid, fi_addr_t addr, uint64_t epoch, 
 		return -FI_EINVAL;
 	tide_domain_lock(endpoint->context.domain);
 	removed = tide_notice_remove_if_down(endpoint, addr, epoch);
-	tide_worker_flush(endpoint->context.worker);
+	tide_progress_flush(endpoint->context.progress);
 	tide_domain_unlock(endpoint->context.domain);
 	return removed ? 0 : -FI_ENOENT;
 }
 
 static int notices(struct fid *fid, int enable, uint64_t flags)
 {
-	struct tide_endpoint *endpoint = endpoint_behind(fid);
+	struct tide_fid_ep *endpoint = endpoint_behind(fid);
 	bool has_eq;
 
 	if (flags)
@@ -137,13 +137,13 @@ static int notices(struct fid *fid, int enable, uint64_t flags)
 	has_eq = endpoint->eq || (!endpoint->enabled && endpoint->context.domain->eq);
 	endpoint->notices = enable && has_eq;
 	if (endpoint->notices)
-		tide_reserve_expect_notices(endpoint->port.engine);
+		tide_reserve_expect_notices(endpoint->core.worker);
 	tide_domain_unlock(endpoint->context.domain);
 	return has_eq ? 0 : -FI_ENOEQ;
 }
 
-static const struct fi_tide_ops table = {
-	.size = sizeof(table),
+static const struct fi_tide_ops extension_ops = {
+	.size = sizeof(extension_ops),
 	.srx_remove_peer = srx_remove_peer,
 	.peer_query = peer_query,
 	.peer_get = tide_snapshot_get,
@@ -165,6 +165,6 @@ int tide_extension_open(struct fid *fid, const char *name, uint64_t flags, void 
 		return -FI_EBADFLAGS;
 	if (!ops)
 		return -FI_EINVAL;
-	*ops = (void *) &table;
+	*ops = (void *) &extension_ops;
 	return 0;
 }

@@ -11,18 +11,18 @@ int tide_extension_open(struct fid *fid, const char *name, uint64_t flags, void 
 			void *context);
 
 /* In notice.c. Turns a link's news into a notice, if the application has asked for those. */
-void tide_extension_tell(struct tide_port *port, const struct tide_conn *conn,
-			 const struct tide_news *news);
+void tide_extension_notify(struct tide_ep *ep, const struct tide_conn *conn,
+			   const struct tide_link_change *change);
 
 /* fi_tide_peer_remove_if_down, with the domain's lock held. False if the notice is out of date. */
-bool tide_notice_remove_if_down(struct tide_endpoint *endpoint, fi_addr_t addr, uint64_t epoch);
+bool tide_notice_remove_if_down(struct tide_fid_ep *endpoint, fi_addr_t addr, uint64_t epoch);
 
 /* In export.c. */
 int tide_export_open(struct fid *srx, struct fid *cq_fid, uint64_t flags,
 		     struct fid_peer_srx **peer_srx, struct fid_peer_cq **peer_cq);
 
 /* In snapshot.c. */
-int tide_snapshot_take(struct tide_port *port, struct tide_peer *peer, struct fid **fid);
+int tide_snapshot_take(struct tide_ep *ep, struct tide_peer *peer, struct fid **fid);
 int tide_snapshot_get(struct fid *fid, uint32_t key, uint64_t *value);
 bool tide_is_snapshot(const struct fid *fid);
 

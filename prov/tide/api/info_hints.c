@@ -148,7 +148,7 @@ static bool numbers_fit(const struct tide_hints *hints, enum fi_ep_type type)
 		{HINT(domain, cntr_cnt), TIDE_OBJECTS_MAX},
 		{HINT(domain, mr_iov_limit), 1},
 		{HINT(domain, max_err_data), TIDE_CM_DATA_MAX},
-		{HINT(domain, mr_cnt), TIDE_REGIONS_MAX},
+		{HINT(domain, mr_cnt), TIDE_MR_MAX},
 		{"domain_attr->max_ep_auth_key", hints->domain_tail.max_ep_auth_key, 1},
 		{"domain_attr->max_group_id", hints->domain_tail.max_group_id, 0},
 	};

@@ -162,7 +162,7 @@ static void offer_domain(struct fi_domain_attr *attr, const struct tide_hints *h
 	attr->mr_iov_limit = 1;
 	attr->auth_key_size = hint->auth_key_size;
 	attr->max_err_data = TIDE_CM_DATA_MAX;
-	attr->mr_cnt = TIDE_REGIONS_MAX;
+	attr->mr_cnt = TIDE_MR_MAX;
 	attr->tclass = hint->tclass;
 
 	if (fi_version() >= FI_VERSION(1, 20))

@@ -20,7 +20,7 @@ static inline bool tide_is_fabric_name(const char *name)
 
 /* Nothing but memory and descriptors bounds a domain's objects, yet a number must be given. */
 #define TIDE_OBJECTS_MAX ((size_t) 1 << 16)
-#define TIDE_REGIONS_MAX ((size_t) 1 << 24)
+#define TIDE_MR_MAX ((size_t) 1 << 24)
 
 #define TIDE_CAPS_MESSAGES (FI_MSG | FI_TAGGED)
 #define TIDE_CAPS_MEMORY (FI_RMA | FI_ATOMIC)

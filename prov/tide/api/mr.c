@@ -9,28 +9,28 @@
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define ANY_ACCESS (REMOTE_ACCESS | FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_COLLECTIVE)
 
-struct tide_mr {
+struct tide_fid_mr {
 	struct fid_mr fid;
-	struct tide_region region; /* known to the engine only if it allows remote access */
+	struct tide_mr core; /* known to the engine only if it allows remote access */
 	struct tide_domain *domain;
 };
 
-static struct tide_mr *mr_of(struct fid *fid)
+static struct tide_fid_mr *mr_of(struct fid *fid)
 {
-	return tide_container(fid, struct tide_mr, fid.fid);
+	return tide_container(fid, struct tide_fid_mr, fid.fid);
 }
 
 static int close_mr(struct fid *fid)
 {
-	struct tide_mr *mr = mr_of(fid);
+	struct tide_fid_mr *mr = mr_of(fid);
 
 	if (tide_domain_inherited(mr->domain))
 		return 0;
-	if (mr->region.access & REMOTE_ACCESS || mr->region.writes) {
+	if (mr->core.access & REMOTE_ACCESS || mr->core.writes) {
 		tide_domain_lock(mr->domain);
-		if (mr->region.access & REMOTE_ACCESS)
-			tide_region_remove(&mr->domain->engine, &mr->region);
-		tide_unbind_counter(&mr->region.writes);
+		if (mr->core.access & REMOTE_ACCESS)
+			tide_mr_remove(&mr->domain->worker, &mr->core);
+		tide_unbind_counter(&mr->core.writes);
 		tide_domain_unlock(mr->domain);
 	}
 	tide_domain_free_object(mr->domain, mr);
@@ -39,8 +39,8 @@ static int close_mr(struct fid *fid)
 
 static int bind_mr(struct fid *fid, struct fid *other, uint64_t flags)
 {
-	struct tide_mr *mr = mr_of(fid);
-	struct tide_counter *counter = other ? tide_counter_in(mr->domain, other) : NULL;
+	struct tide_fid_mr *mr = mr_of(fid);
+	struct tide_cntr *counter = other ? tide_cntr_in(mr->domain, other) : NULL;
 	int ret = -FI_EINVAL;
 
 	/* A region serves all the domain's endpoints, so binding it to one changes nothing. */
@@ -49,8 +49,8 @@ static int bind_mr(struct fid *fid, struct fid *other, uint64_t flags)
 	if (counter && flags != FI_REMOTE_WRITE)
 		return -FI_EBADFLAGS;
 	tide_domain_lock(mr->domain);
-	if (counter && !mr->region.writes) {
-		mr->region.writes = counter;
+	if (counter && !mr->core.writes) {
+		mr->core.writes = counter;
 		counter->users++;
 		ret = 0;
 	}
@@ -59,7 +59,7 @@ static int bind_mr(struct fid *fid, struct fid *other, uint64_t flags)
 }
 
 /* A raw key is the bytes of the ordinary one. */
-static int give_raw_key(const struct tide_mr *mr, const struct fi_mr_raw_attr *attr)
+static int give_raw_key(const struct tide_fid_mr *mr, const struct fi_mr_raw_attr *attr)
 {
 	size_t room;
 
@@ -68,13 +68,13 @@ static int give_raw_key(const struct tide_mr *mr, const struct fi_mr_raw_attr *a
 	if (attr->flags)
 		return -FI_EBADFLAGS;
 	room = *attr->key_size;
-	*attr->key_size = sizeof(mr->region.key);
-	if (room < sizeof(mr->region.key))
+	*attr->key_size = sizeof(mr->core.key);
+	if (room < sizeof(mr->core.key))
 		return -FI_ETOOSMALL;
 	if (!attr->raw_key || !attr->base_addr)
 		return -FI_EINVAL;
-	memcpy(attr->raw_key, &mr->region.key, sizeof(mr->region.key));
-	*attr->base_addr = mr->region.first_address;
+	memcpy(attr->raw_key, &mr->core.key, sizeof(mr->core.key));
+	*attr->base_addr = mr->core.first_address;
 	return 0;
 }
 
@@ -102,7 +102,7 @@ static TIDE_OPS(fi_ops, fid_ops) = {
 	.control = control,
 };
 
-static int expose(struct tide_mr *mr)
+static int expose(struct tide_fid_mr *mr)
 {
 	struct tide_domain *domain = mr->domain;
 	int ret;
@@ -110,10 +110,10 @@ static int expose(struct tide_mr *mr)
 	tide_domain_lock(domain);
 	do {
 		if (domain->chooses_keys)
-			mr->region.key = tide_random_nonzero() >> 1; /* never FI_KEY_NOTAVAIL */
-		ret = domain->chooses_keys && !mr->region.key
+			mr->core.key = tide_random_nonzero() >> 1; /* never FI_KEY_NOTAVAIL */
+		ret = domain->chooses_keys && !mr->core.key
 			      ? -FI_EIO
-			      : tide_region_add(&domain->engine, &mr->region);
+			      : tide_mr_add(&domain->worker, &mr->core);
 	} while (ret == -FI_ENOKEY && domain->chooses_keys);
 	tide_domain_unlock(domain);
 	return ret;
@@ -124,7 +124,7 @@ static int register_vector(struct fid *domain_fid, const struct iovec *iov, size
 			   struct fid_mr **fid, void *context)
 {
 	struct tide_domain *domain = tide_container(domain_fid, struct tide_domain, fid.fid);
-	struct tide_mr *mr;
+	struct tide_fid_mr *mr;
 	int ret;
 
 	if (flags & ~(FI_RMA_EVENT | FI_HMEM_HOST_ALLOC))
@@ -135,20 +135,20 @@ static int register_vector(struct fid *domain_fid, const struct iovec *iov, size
 	if (!mr)
 		return -FI_ENOMEM;
 	mr->domain = domain;
-	mr->region = (struct tide_region){.key = key, .first_address = offset, .access = access};
+	mr->core = (struct tide_mr){.key = key, .first_address = offset, .access = access};
 	if (count) {
-		mr->region.base = iov->iov_base;
-		mr->region.size = iov->iov_len;
+		mr->core.base = iov->iov_base;
+		mr->core.size = iov->iov_len;
 	}
 	if (domain->virtual_addresses)
-		mr->region.first_address = (uintptr_t) mr->region.base;
+		mr->core.first_address = (uintptr_t) mr->core.base;
 
 	ret = access & REMOTE_ACCESS ? expose(mr) : 0;
 	if (ret) {
 		tide_free(mr);
 		return ret;
 	}
-	mr->fid = (struct fid_mr){{FI_CLASS_MR, context, fid_ops}, mr, mr->region.key};
+	mr->fid = (struct fid_mr){{FI_CLASS_MR, context, fid_ops}, mr, mr->core.key};
 	atomic_fetch_add(&domain->users, 1);
 	*fid = &mr->fid;
 	return 0;

@@ -25,11 +25,11 @@ TIDE_INLINE uint8_t frame_type(uint64_t flags)
 	return flags & FI_TAGGED ? TIDE_FRAME_TAGGED : TIDE_FRAME_MESSAGE;
 }
 
-static TIDE_NOINLINE ssize_t queue_send(struct tide_sender *sender,
+static TIDE_NOINLINE ssize_t queue_send(struct tide_tx_ctx *tx_ctx,
 					const struct tide_buffer *payload, const struct send *send)
 {
 	struct tide_op *op;
-	int ret = tide_op_prepare(sender, send->dest, send->flags, send->context, &op);
+	int ret = tide_op_prepare(tx_ctx, send->dest, send->flags, send->context, &op);
 
 	if (ret)
 		return ret;
@@ -44,8 +44,8 @@ TIDE_INLINE ssize_t send_buffer(struct fid_ep *fid, const void *bytes, size_t si
 				struct send send)
 {
 	struct tide_context *context = tide_context_of(&fid->fid);
-	struct tide_sender *sender = context->sender;
-	struct tide_worker *worker = context->worker;
+	struct tide_tx_ctx *tx_ctx = context->tx_ctx;
+	struct tide_progress *progress = context->progress;
 	ssize_t ret = tide_check_request(context, size, send.flags);
 	struct tide_frame frame = {
 		.type = frame_type(send.flags),
@@ -57,23 +57,23 @@ TIDE_INLINE ssize_t send_buffer(struct fid_ep *fid, const void *bytes, size_t si
 
 	if (tide_unlikely(ret))
 		return ret;
-	send.flags = tide_effective_flags(sender, send.flags) | FI_SEND;
+	send.flags = tide_effective_flags(tx_ctx, send.flags) | FI_SEND;
 	/* Only a counter can show when an inject completes, so only then is that waited for. */
-	if (send.flags & TIDE_SILENT && tide_unlikely(sender->sends))
+	if (send.flags & TIDE_SILENT && tide_unlikely(tx_ctx->sends))
 		send.flags |= context->tx_flags & REMOTE_LEVELS;
-	tide_worker_enter(worker);
-	conn = tide_port_route_at_once(sender->port, send.dest);
-	if (tide_likely(conn && !(send.flags & WAITS) && tide_sender_has_room(sender, send.flags) &&
+	tide_progress_enter(progress);
+	conn = tide_ep_route_at_once(tx_ctx->ep, send.dest);
+	if (tide_likely(conn && !(send.flags & WAITS) && tide_tx_ctx_has_room(tx_ctx, send.flags) &&
 			tide_send_at_once(conn, frame, bytes, size))) {
-		tide_sender_report(sender, sender->sends, send.context, send.flags);
+		tide_tx_ctx_report(tx_ctx, tx_ctx->sends, send.context, send.flags);
 	} else {
 		struct send copy = send; /* so that the other branch keeps it in registers */
 		struct tide_buffer payload;
 
 		tide_buffer_set(&payload, bytes, size);
-		ret = queue_send(sender, &payload, &copy);
+		ret = queue_send(tx_ctx, &payload, &copy);
 	}
-	tide_worker_leave(worker);
+	tide_progress_leave(progress);
 	return ret;
 }
 
@@ -91,10 +91,10 @@ static ssize_t send_vector(struct fid_ep *fid, const struct iovec *iov, size_t c
 		ret = tide_check_request(context, payload.size, send.flags);
 	if (ret)
 		return ret;
-	send.flags = tide_effective_flags(context->sender, send.flags) | FI_SEND;
-	tide_worker_enter(context->worker);
-	ret = queue_send(context->sender, &payload, &send);
-	tide_worker_leave(context->worker);
+	send.flags = tide_effective_flags(context->tx_ctx, send.flags) | FI_SEND;
+	tide_progress_enter(context->progress);
+	ret = queue_send(context->tx_ctx, &payload, &send);
+	tide_progress_leave(context->progress);
 	return ret;
 }
 
@@ -124,9 +124,9 @@ static TIDE_NOINLINE ssize_t post_in_full(struct fid_ep *fid, const struct tide_
 
 	if (tide_unlikely(!srx))
 		return -FI_EOPBADSTATE;
-	tide_worker_enter(context->worker);
+	tide_progress_enter(context->progress);
 	if (receive->flags & FI_PEEK)
-		tide_worker_progress(context->worker);
+		tide_progress_run(context->progress);
 	recv = tide_recv_new(srx);
 	if (tide_likely(recv)) {
 		describe(recv, *receive);
@@ -135,14 +135,14 @@ static TIDE_NOINLINE ssize_t post_in_full(struct fid_ep *fid, const struct tide_
 			      ? tide_recv_probe(srx, recv, receive->source, receive->flags)
 			      : tide_recv_post(srx, recv, receive->source);
 	}
-	tide_worker_leave(context->worker);
+	tide_progress_leave(context->progress);
 	return ret;
 }
 
 TIDE_INLINE ssize_t post(struct fid_ep *fid, void *bytes, size_t size, struct receive receive)
 {
 	const struct tide_context *context = tide_context_of(&fid->fid);
-	struct tide_lock *lock = &context->worker->lock;
+	struct tide_lock *lock = &context->progress->lock;
 	struct tide_srx *srx = context->srx;
 	struct tide_buffer buffer;
 	struct receive copy;
@@ -150,7 +150,7 @@ TIDE_INLINE ssize_t post(struct fid_ep *fid, void *bytes, size_t size, struct re
 	if (tide_likely(srx && !(receive.flags & (PROBE_FLAGS | FI_MULTI_RECV)) &&
 			tide_lock_try_biased(lock))) {
 		struct tide_recv *recv =
-			tide_plain_post(srx, receive.source, receive.flags & FI_TAGGED);
+			tide_fastpath_post(srx, receive.source, receive.flags & FI_TAGGED);
 
 		if (tide_likely(recv)) {
 			describe(recv, receive);

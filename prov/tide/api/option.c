@@ -30,7 +30,7 @@ static bool is_limit(int name)
 /* NULL for a passive endpoint. An alias has no options of its own. */
 static struct tide_context *holder_of(fid_t fid)
 {
-	return fid->fclass == FI_CLASS_PEP ? NULL : tide_context_of(fid)->origin;
+	return fid->fclass == FI_CLASS_PEP ? NULL : tide_context_of(fid)->queues;
 }
 
 static bool has_min_multi_recv(const struct tide_context *context)
@@ -81,7 +81,7 @@ int tide_permit_shm(struct tide_identity *identity, unsigned usable, bool permit
 
 static int set_shm_permitted(fid_t fid, const void *value, size_t size)
 {
-	struct tide_endpoint *endpoint;
+	struct tide_fid_ep *endpoint;
 	int ret;
 
 	if (!value || size != sizeof(bool))
@@ -94,7 +94,7 @@ static int set_shm_permitted(fid_t fid, const void *value, size_t size)
 	tide_domain_lock(endpoint->context.domain);
 	ret = endpoint->enabled
 		      ? -FI_EOPBADSTATE
-		      : tide_permit_shm(&endpoint->port.identity, endpoint->usable_transports,
+		      : tide_permit_shm(&endpoint->core.identity, endpoint->usable_transports,
 					*(const bool *) value);
 	tide_domain_unlock(endpoint->context.domain);
 	return ret;
@@ -103,13 +103,13 @@ static int set_shm_permitted(fid_t fid, const void *value, size_t size)
 /* A scalable endpoint passes the value on to all its receive contexts. */
 static void set_min_multi_recv(struct tide_context *context, size_t minimum)
 {
-	struct tide_endpoint *endpoint = context->endpoint;
+	struct tide_fid_ep *endpoint = context->endpoint;
 
 	tide_domain_lock(context->domain);
 	if (context->options) {
 		context->options->min_multi_recv = minimum;
 	} else {
-		for (size_t i = 0; i < endpoint->port.receiver_count; i++)
+		for (size_t i = 0; i < endpoint->core.rx_ctx_count; i++)
 			endpoint->srxs[i].min_multi_recv = minimum;
 	}
 	if (endpoint)

@@ -15,7 +15,7 @@ struct tide_pep {
 	struct tide_eq *eq;
 	bool listening;
 	unsigned usable_transports;
-	struct tide_worker worker;
+	struct tide_progress progress;
 	struct tide_identity identity;
 	struct tide_listener listener;
 };
@@ -34,23 +34,23 @@ static const char *interface_of(const struct tide_pep *pep)
  * The address that a request came to. A local socket does not show which was dialled, so there it
  * is the caller's own, if the passive endpoint listens on that.
  */
-static struct tide_addr address_called(const struct tide_pep *pep, const struct tide_call *call)
+static struct tide_addr address_called(const struct tide_pep *pep, const struct tide_cm_sock *sock)
 {
 	const struct tide_identity *identity = &pep->identity;
-	struct tide_addr ours = call->greeting.addresses[0], theirs;
+	struct tide_addr ours = sock->hello.addresses[0], theirs;
 	bool listens = tide_addr_is_wildcard(&identity->bound) &&
 		       ours.family == identity->bound.family && !tide_addr_is_wildcard(&ours);
 
-	if (!call->unix_socket)
-		return tide_socket_ends(call->socket, &ours, &theirs) ? identity->addresses[0]
+	if (!sock->unix_socket)
+		return tide_socket_ends(sock->socket, &ours, &theirs) ? identity->addresses[0]
 								      : ours;
 	for (size_t i = 0; i < identity->address_count; i++)
 		listens |= tide_addr_same_ip(&ours, &identity->addresses[i]);
-	ours.port = identity->bound.port;
+	ours.ep = identity->bound.port;
 	return listens ? ours : identity->addresses[0];
 }
 
-static struct fi_info *describe_request(const struct tide_pep *pep, const struct tide_call *call,
+static struct fi_info *describe_request(const struct tide_pep *pep, const struct tide_cm_sock *sock,
 					const struct tide_addr *called)
 {
 	struct fi_info info = *pep->info;
@@ -60,28 +60,28 @@ static struct fi_info *describe_request(const struct tide_pep *pep, const struct
 	info.src_addr = &ours;
 	info.src_addrlen = tide_addr_to_sockaddr(called, &ours);
 	info.dest_addr = &theirs;
-	info.dest_addrlen = tide_addr_to_sockaddr(call->greeting.addresses, &theirs);
+	info.dest_addrlen = tide_addr_to_sockaddr(sock->hello.addresses, &theirs);
 	return fi_dupinfo(&info);
 }
 
-static void opened(struct tide_listener *listener, struct tide_call *call)
+static void opened(struct tide_listener *listener, struct tide_cm_sock *sock)
 {
 	struct tide_pep *pep = tide_container(listener, struct tide_pep, listener);
 	struct tide_event *event = tide_event_new_cm(&pep->fid.fid);
-	struct tide_addr called = address_called(pep, call);
+	struct tide_addr called = address_called(pep, sock);
 	struct fi_info *info =
-		event && !call->step.epoch ? describe_request(pep, call, &called) : NULL;
+		event && !sock->msg.epoch ? describe_request(pep, sock, &called) : NULL;
 
-	tide_call_park(call);
+	tide_cm_sock_park(sock);
 	if (info) {
-		tide_event_fill_cm(event, FI_CONNREQ, info, call->step.data, call->step.data_size);
-		info->handle = tide_request_create(pep->fabric, pep, call, &called);
+		tide_event_fill_cm(event, FI_CONNREQ, info, sock->msg.data, sock->msg.data_size);
+		info->handle = tide_request_create(pep->fabric, pep, sock, &called);
 	}
 	if (info && info->handle) {
 		tide_eq_post(pep->eq, event);
 		return;
 	}
-	tide_call_turn_down(call, TIDE_STEP_REFUSE, NULL, 0);
+	tide_cm_sock_turn_down(sock, TIDE_CM_MSG_REFUSE, NULL, 0);
 	fi_freeinfo(info);
 	tide_free(event);
 }
@@ -106,9 +106,9 @@ int tide_pep_listen(struct fid_pep *fid)
 	struct tide_pep *pep = pep_of(&fid->fid);
 	int ret;
 
-	tide_worker_control_enter(&pep->worker);
+	tide_progress_control_enter(&pep->progress);
 	ret = start_listening(pep);
-	tide_worker_control_leave(&pep->worker);
+	tide_progress_control_leave(&pep->progress);
 	return ret;
 }
 
@@ -135,10 +135,10 @@ int tide_pep_set_name(fid_t fid, const struct tide_addr *addr)
 	struct tide_pep *pep = pep_of(fid);
 	int ret;
 
-	tide_worker_control_enter(&pep->worker);
+	tide_progress_control_enter(&pep->progress);
 	ret = pep->listening ? -FI_EOPBADSTATE
 			     : tide_listener_bind(&pep->listener, addr, interface_of(pep));
-	tide_worker_control_leave(&pep->worker);
+	tide_progress_control_leave(&pep->progress);
 	return ret;
 }
 
@@ -147,22 +147,22 @@ int tide_pep_permit_shm(fid_t fid, bool permitted)
 	struct tide_pep *pep = pep_of(fid);
 	int ret;
 
-	tide_worker_control_enter(&pep->worker);
+	tide_progress_control_enter(&pep->progress);
 	ret = pep->listening ? -FI_EOPBADSTATE
 			     : tide_permit_shm(&pep->identity, pep->usable_transports, permitted);
-	tide_worker_control_leave(&pep->worker);
+	tide_progress_control_leave(&pep->progress);
 	return ret;
 }
 
-static int hand_over(struct tide_pep *pep, struct tide_port *port)
+static int hand_over(struct tide_pep *pep, struct tide_ep *ep)
 {
 	if (pep->listening || !tide_listener_is_bound(&pep->listener))
 		return -FI_EOPBADSTATE;
-	tide_listener_move(&port->listener, &pep->listener);
-	return tide_identity_locate(&port->identity, pep->identity.addresses, NULL);
+	tide_listener_move(&ep->listener, &pep->listener);
+	return tide_identity_locate(&ep->identity, pep->identity.addresses, NULL);
 }
 
-int tide_pep_hand_over_address(struct tide_fabric *fabric, fid_t handle, struct tide_port *port)
+int tide_pep_hand_over_address(struct tide_fabric *fabric, fid_t handle, struct tide_ep *ep)
 {
 	int ret = -FI_EINVAL;
 
@@ -170,7 +170,7 @@ int tide_pep_hand_over_address(struct tide_fabric *fabric, fid_t handle, struct 
 	pthread_mutex_lock(&fabric->mutex);
 	tide_list_each(struct tide_pep, pep, &fabric->peps, member) {
 		if (&pep->fid.fid == handle)
-			ret = hand_over(pep, port);
+			ret = hand_over(pep, ep);
 	}
 	pthread_mutex_unlock(&fabric->mutex);
 	return ret;
@@ -181,16 +181,16 @@ static int close_pep(struct fid *fid)
 	struct tide_pep *pep = pep_of(fid);
 	struct tide_fabric *fabric = pep->fabric;
 
-	if (tide_worker_inherited(&pep->worker))
+	if (tide_progress_inherited(&pep->progress))
 		return 0;
 	pthread_mutex_lock(&fabric->mutex);
 	tide_list_unlink(&pep->member);
 	pthread_mutex_unlock(&fabric->mutex);
 
-	tide_worker_control_enter(&pep->worker);
+	tide_progress_control_enter(&pep->progress);
 	tide_listener_close(&pep->listener);
-	tide_worker_control_leave(&pep->worker);
-	tide_worker_close(&pep->worker);
+	tide_progress_control_leave(&pep->progress);
+	tide_progress_close(&pep->progress);
 	tide_request_reject_all_of(fabric, pep);
 	tide_eq_unbind(&pep->eq, fid);
 	fi_freeinfo(pep->info);
@@ -254,15 +254,15 @@ int tide_pep_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fi
 		return -FI_ENOMEM;
 	ret = tide_settings_read(&settings);
 	if (!ret)
-		ret = tide_worker_open(&pep->worker, &settings, false, false);
+		ret = tide_progress_open(&pep->progress, &settings, false, false);
 	if (ret) {
 		tide_free(pep);
 		return ret;
 	}
-	pep->fid = (struct fid_pep){{FI_CLASS_PEP, context, fid_ops}, tide_ep_ops, tide_cm_ops};
+	pep->fid = (struct fid_pep){{FI_CLASS_PEP, context, fid_ops}, tide_fid_ep_ops, tide_cm_ops};
 	pep->fabric = fabric;
 	tide_list_init(&pep->member);
-	tide_listener_init(&pep->listener, &pep->worker, &pep->identity, opened);
+	tide_listener_init(&pep->listener, &pep->progress, &pep->identity, opened);
 	atomic_fetch_add(&fabric->users, 1);
 
 	ret = set_up(pep, info, &asked, &settings);

@@ -14,6 +14,6 @@ int tide_pep_set_name(fid_t fid, const struct tide_addr *addr);
 int tide_pep_permit_shm(fid_t fid, bool permitted);
 
 /* Moves the address of one that is not listening to an active endpoint's new port. */
-int tide_pep_hand_over_address(struct tide_fabric *fabric, fid_t handle, struct tide_port *port);
+int tide_pep_hand_over_address(struct tide_fabric *fabric, fid_t handle, struct tide_ep *ep);
 
 #endif

@@ -5,14 +5,14 @@ struct request {
 	struct tide_list member;
 	struct tide_fabric *fabric;
 	const struct tide_pep *pep;
-	struct tide_call *call; /* NULL once the passive endpoint has closed */
+	struct tide_cm_sock *sock; /* NULL once the passive endpoint has closed */
 	struct tide_addr called;
-	const struct tide_endpoint *endpoint;
+	const struct tide_fid_ep *endpoint;
 };
 
 /* Finds a request by its handle or, if that is NULL, by the endpoint that adopted it. */
 static struct request *lock_and_find(struct tide_fabric *fabric, const struct fid *handle,
-				     const struct tide_endpoint *endpoint)
+				     const struct tide_fid_ep *endpoint)
 {
 	pthread_mutex_lock(&fabric->mutex);
 	tide_list_each(struct request, request, &fabric->requests, member) {
@@ -24,9 +24,9 @@ static struct request *lock_and_find(struct tide_fabric *fabric, const struct fi
 
 static void refuse(struct request *request, const void *data, size_t size)
 {
-	if (request->call)
-		tide_call_turn_down(request->call, TIDE_STEP_REFUSE, data, size);
-	request->call = NULL;
+	if (request->sock)
+		tide_cm_sock_turn_down(request->sock, TIDE_CM_MSG_REFUSE, data, size);
+	request->sock = NULL;
 }
 
 static void free_request(struct request *request)
@@ -36,7 +36,7 @@ static void free_request(struct request *request)
 }
 
 static int reject(struct tide_fabric *fabric, const struct fid *handle,
-		  const struct tide_endpoint *endpoint, const void *data, size_t size)
+		  const struct tide_fid_ep *endpoint, const void *data, size_t size)
 {
 	struct request *request = lock_and_find(fabric, handle, endpoint);
 	int ret = request ? 0 : -FI_EINVAL;
@@ -54,7 +54,7 @@ int tide_request_reject(struct tide_fabric *fabric, fid_t handle, const void *da
 	return reject(fabric, handle, NULL, data, size);
 }
 
-void tide_request_reject_for(struct tide_fabric *fabric, const struct tide_endpoint *endpoint)
+void tide_request_reject_for(struct tide_fabric *fabric, const struct tide_fid_ep *endpoint)
 {
 	reject(fabric, NULL, endpoint, NULL, 0);
 }
@@ -71,7 +71,7 @@ static TIDE_OPS(fi_ops, fid_ops) = {
 };
 
 struct fid *tide_request_create(struct tide_fabric *fabric, const struct tide_pep *pep,
-				struct tide_call *call, const struct tide_addr *called)
+				struct tide_cm_sock *sock, const struct tide_addr *called)
 {
 	struct request *request = tide_alloc(sizeof(*request));
 
@@ -81,7 +81,7 @@ struct fid *tide_request_create(struct tide_fabric *fabric, const struct tide_pe
 		.fid = {FI_CLASS_CONNREQ, NULL, fid_ops},
 		.fabric = fabric,
 		.pep = pep,
-		.call = call,
+		.sock = sock,
 		.called = *called,
 	};
 	pthread_mutex_lock(&fabric->mutex);
@@ -90,30 +90,30 @@ struct fid *tide_request_create(struct tide_fabric *fabric, const struct tide_pe
 	return &request->fid;
 }
 
-int tide_request_adopt(struct tide_fabric *fabric, fid_t handle, struct tide_endpoint *endpoint)
+int tide_request_adopt(struct tide_fabric *fabric, fid_t handle, struct tide_fid_ep *endpoint)
 {
 	struct request *request = lock_and_find(fabric, handle, NULL);
 	int ret = request ? -FI_EINVAL : -FI_ENOENT;
 
-	if (request && request->call && !request->endpoint) {
+	if (request && request->sock && !request->endpoint) {
 		request->endpoint = endpoint;
-		endpoint->cm.partner = request->call->greeting.addresses[0];
-		if (request->call->step.transport == TIDE_SHM)
+		endpoint->cm.partner = request->sock->hello.addresses[0];
+		if (request->sock->msg.transport == TIDE_SHM)
 			endpoint->usable_transports = 1U << TIDE_SHM;
-		ret = tide_identity_locate(&endpoint->port.identity, &request->called, NULL);
+		ret = tide_identity_locate(&endpoint->core.identity, &request->called, NULL);
 	}
 	pthread_mutex_unlock(&fabric->mutex);
 	return ret;
 }
 
-int tide_request_accept(struct tide_fabric *fabric, struct tide_endpoint *endpoint,
-			int (*answer)(struct tide_endpoint *endpoint, struct tide_call *call))
+int tide_request_accept(struct tide_fabric *fabric, struct tide_fid_ep *endpoint,
+			int (*answer)(struct tide_fid_ep *endpoint, struct tide_cm_sock *sock))
 {
 	struct request *request = lock_and_find(fabric, NULL, endpoint);
 	int ret = -FI_EOPBADSTATE;
 
 	if (request)
-		ret = request->call ? answer(endpoint, request->call) : -FI_ECONNABORTED;
+		ret = request->sock ? answer(endpoint, request->sock) : -FI_ECONNABORTED;
 	if (request && !ret)
 		free_request(request);
 	pthread_mutex_unlock(&fabric->mutex);

@@ -11,17 +11,17 @@ struct tide_pep;
 
 /* Takes over the parked call, unless it returns NULL for lack of memory. */
 struct fid *tide_request_create(struct tide_fabric *fabric, const struct tide_pep *pep,
-				struct tide_call *call, const struct tide_addr *called);
+				struct tide_cm_sock *sock, const struct tide_addr *called);
 
 /* Gives the request's addresses to an endpoint. -FI_ENOENT if the handle is no request. */
-int tide_request_adopt(struct tide_fabric *fabric, fid_t handle, struct tide_endpoint *endpoint);
+int tide_request_adopt(struct tide_fabric *fabric, fid_t handle, struct tide_fid_ep *endpoint);
 
 /* `answer` takes over the call of the request that the endpoint adopted, unless it fails. */
-int tide_request_accept(struct tide_fabric *fabric, struct tide_endpoint *endpoint,
-			int (*answer)(struct tide_endpoint *endpoint, struct tide_call *call));
+int tide_request_accept(struct tide_fabric *fabric, struct tide_fid_ep *endpoint,
+			int (*answer)(struct tide_fid_ep *endpoint, struct tide_cm_sock *sock));
 
 int tide_request_reject(struct tide_fabric *fabric, fid_t handle, const void *data, size_t size);
-void tide_request_reject_for(struct tide_fabric *fabric, const struct tide_endpoint *endpoint);
+void tide_request_reject_for(struct tide_fabric *fabric, const struct tide_fid_ep *endpoint);
 
 /* Their handles stay valid, for the application to close. */
 void tide_request_reject_all_of(struct tide_fabric *fabric, const struct tide_pep *pep);

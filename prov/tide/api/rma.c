@@ -2,7 +2,7 @@
 #include "api/context.h"
 
 /* The remote ranges may have more room than the local buffer needs, but not less. */
-static int check_spans(const struct fi_msg_rma *msg, size_t size)
+static int check_rma_iov(const struct fi_msg_rma *msg, size_t size)
 {
 	if (!msg->rma_iov_count || msg->rma_iov_count > TIDE_IOV_MAX || !msg->rma_iov)
 		return -FI_EINVAL;
@@ -12,14 +12,16 @@ static int check_spans(const struct fi_msg_rma *msg, size_t size)
 }
 
 /* Takes the first `size` bytes of the remote ranges, and returns how many ranges they touch. */
-static size_t fill_spans(struct tide_span *spans, const struct fi_rma_iov *ranges, size_t size)
+static size_t fill_rma_iov(struct tide_rma_iov *rma_iov, const struct fi_rma_iov *ranges,
+			   size_t size)
 {
 	size_t count = 0;
 
 	do {
 		size_t length = tide_min(size, ranges[count].len);
 
-		spans[count] = (struct tide_span){ranges[count].addr, length, ranges[count].key};
+		rma_iov[count] =
+			(struct tide_rma_iov){ranges[count].addr, length, ranges[count].key};
 		size -= length;
 		count++;
 	} while (size);
@@ -38,7 +40,7 @@ static void describe(struct tide_op *op, const struct fi_msg_rma *msg,
 		op->payload = *local;
 	}
 	op->frame.tag =
-		fill_spans(op->spans, msg->rma_iov, local->size); /* union tide_access_tag */
+		fill_rma_iov(op->rma_iov, msg->rma_iov, local->size); /* union tide_rma_form */
 }
 
 /* `flags` have FI_READ or FI_WRITE. */
@@ -54,19 +56,19 @@ static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64
 	if (!ret)
 		ret = tide_check_request(context, local.size, flags);
 	if (!ret)
-		ret = check_spans(msg, local.size);
+		ret = check_rma_iov(msg, local.size);
 	if (ret)
 		return ret;
 
-	tide_worker_enter(context->worker);
-	ret = tide_op_prepare(context->sender, msg->addr,
-			      tide_effective_flags(context->sender, flags) | FI_RMA, msg->context,
+	tide_progress_enter(context->progress);
+	ret = tide_op_prepare(context->tx_ctx, msg->addr,
+			      tide_effective_flags(context->tx_ctx, flags) | FI_RMA, msg->context,
 			      &op);
 	if (!ret) {
 		describe(op, msg, &local);
 		ret = tide_op_submit(op);
 	}
-	tide_worker_leave(context->worker);
+	tide_progress_leave(context->progress);
 	return ret;
 }
 
@@ -83,12 +85,12 @@ struct access {
 static ssize_t transfer_vector(struct fid_ep *fid, const struct iovec *iov, size_t count,
 			       struct access access)
 {
-	struct fi_rma_iov span = {access.address, 0, access.key};
-	struct fi_msg_rma msg = {iov,	NULL, count,	      access.peer,
-				 &span, 1,    access.context, access.data};
+	struct fi_rma_iov rma_iov = {access.address, 0, access.key};
+	struct fi_msg_rma msg = {iov,	   NULL, count,		 access.peer,
+				 &rma_iov, 1,	 access.context, access.data};
 
 	for (size_t i = 0; iov && i < tide_min(count, TIDE_IOV_MAX); i++)
-		span.len += iov[i].iov_len;
+		rma_iov.len += iov[i].iov_len;
 	return transfer(fid, &msg, access.flags);
 }
 

@@ -8,8 +8,8 @@
 
 struct lane {
 	struct tide_context context;
-	struct tide_sender *sender; /* one of these two is NULL */
-	struct tide_receiver *receiver;
+	struct tide_tx_ctx *tx_ctx; /* one of these two is NULL */
+	struct tide_rx_ctx *rx_ctx;
 	uint64_t *open;
 	uint64_t bit;
 	uint64_t caps; /* those that it was asked to have, of its endpoint's */
@@ -22,12 +22,12 @@ static struct lane *lane_of(struct fid *fid)
 
 static void silence(struct lane *lane)
 {
-	tide_list_each(struct tide_conn, conn, &lane->context.endpoint->port.conns, of_port) {
-		if (lane->sender)
-			tide_op_cancel_all(conn, lane->sender, true);
-		tide_list_each(struct tide_inflow, inflow, &conn->inflows, member) {
-			if (inflow->slice.recv && inflow->envelope.receiver == lane->receiver)
-				tide_inflow_refuse(inflow, FI_ECANCELED, FI_ECONNRESET);
+	tide_list_each(struct tide_conn, conn, &lane->context.endpoint->core.conns, of_ep) {
+		if (lane->tx_ctx)
+			tide_op_cancel_all(conn, lane->tx_ctx, true);
+		tide_list_each(struct tide_xfer, xfer, &conn->xfers, member) {
+			if (xfer->slice.recv && xfer->envelope.rx_ctx == lane->rx_ctx)
+				tide_xfer_refuse(xfer, FI_ECANCELED, FI_ECONNRESET);
 		}
 	}
 }
@@ -44,11 +44,11 @@ static int close_lane(struct fid *fid)
 		tide_domain_unlock(domain);
 		return -FI_EBUSY;
 	}
-	if (lane->sender) {
-		tide_unbind_sender(lane->sender);
+	if (lane->tx_ctx) {
+		tide_unbind_tx_ctx(lane->tx_ctx);
 	} else {
-		tide_unbind_receiver(lane->receiver);
-		tide_srx_end_posted(lane->receiver->srx, 0);
+		tide_unbind_rx_ctx(lane->rx_ctx);
+		tide_srx_end_posted(lane->rx_ctx->srx, 0);
 	}
 	silence(lane);
 	*lane->open &= ~lane->bit;
@@ -63,8 +63,8 @@ static int bind_lane(struct fid *fid, struct fid *other, uint64_t flags)
 	int ret = -FI_EOPBADSTATE;
 
 	tide_domain_lock(lane->context.domain);
-	if (!lane->context.sender && !lane->context.srx)
-		ret = tide_bind_reporting(lane->context.domain, lane->sender, lane->receiver, other,
+	if (!lane->context.tx_ctx && !lane->context.srx)
+		ret = tide_bind_reporting(lane->context.domain, lane->tx_ctx, lane->rx_ctx, other,
 					  flags);
 	tide_domain_unlock(lane->context.domain);
 	return ret;
@@ -72,13 +72,13 @@ static int bind_lane(struct fid *fid, struct fid *other, uint64_t flags)
 
 static int enable(struct lane *lane)
 {
-	int ret = tide_check_reporting(lane->sender, lane->caps, lane->receiver, lane->caps);
+	int ret = tide_check_reporting(lane->tx_ctx, lane->caps, lane->rx_ctx, lane->caps);
 
 	if (!ret)
-		ret = tide_endpoint_enable(lane->context.endpoint);
+		ret = tide_fid_ep_enable(lane->context.endpoint);
 	if (ret)
 		return ret;
-	lane->context.sender = lane->sender;
+	lane->context.tx_ctx = lane->tx_ctx;
 	lane->context.srx = lane->context.options;
 	tide_aliases_update(&lane->context);
 	return 0;
@@ -103,27 +103,27 @@ static TIDE_OPS(fi_ops, fid_ops) = {
 	.ops_open = tide_extension_open,
 };
 
-static int seat(struct lane *lane, struct tide_endpoint *endpoint, int index)
+static int seat(struct lane *lane, struct tide_fid_ep *endpoint, int index)
 {
 	bool transmits = lane->context.fid.fid.fclass == FI_CLASS_TX_CTX;
 
 	if (!(transmits ? endpoint->has_tx_contexts : endpoint->has_rx_contexts) || index < 0 ||
-	    (size_t) index >= (transmits ? endpoint->sender_count : endpoint->port.receiver_count))
+	    (size_t) index >= (transmits ? endpoint->tx_ctx_count : endpoint->core.rx_ctx_count))
 		return -FI_EINVAL;
-	lane->open = transmits ? &endpoint->senders_open : &endpoint->receivers_open;
+	lane->open = transmits ? &endpoint->tx_ctxs_open : &endpoint->rx_ctxs_open;
 	lane->bit = 1ULL << index;
 	if (*lane->open & lane->bit)
 		return -FI_EBUSY;
 	*lane->open |= lane->bit;
 	lane->context.endpoint = endpoint;
 	if (transmits) {
-		lane->sender = &endpoint->senders[index];
+		lane->tx_ctx = &endpoint->tx_ctxs[index];
 		lane->caps = endpoint->tx_attr.caps;
-		lane->sender->queue_size = endpoint->tx_attr.size;
+		lane->tx_ctx->queue_size = endpoint->tx_attr.size;
 	} else {
-		lane->receiver = &endpoint->port.receivers[index];
+		lane->rx_ctx = &endpoint->core.rx_ctxs[index];
 		lane->caps = endpoint->rx_attr.caps;
-		lane->context.options = lane->receiver->srx;
+		lane->context.options = lane->rx_ctx->srx;
 	}
 	return 0;
 }
@@ -163,7 +163,7 @@ static void settle_tx(struct lane *lane, struct fi_tx_attr *attr)
 	lane->caps &= tide_common_caps(lane->caps, attr->caps);
 	lane->context.tx_flags = given.op_flags = attr->op_flags;
 	if (attr->size)
-		lane->sender->queue_size = given.size = tide_min(attr->size, TIDE_QUEUE_MAX);
+		lane->tx_ctx->queue_size = given.size = tide_min(attr->size, TIDE_QUEUE_MAX);
 	memcpy(attr, &given, has_tclass ? sizeof(given) : offsetof(struct fi_tx_attr, tclass));
 }
 

@@ -30,10 +30,10 @@ static int close_rx(struct fid *fid)
 	if (tide_domain_inherited(domain))
 		return 0;
 	tide_domain_lock(domain);
-	busy = !tide_list_empty(&shared->srx.receivers);
+	busy = !tide_list_empty(&shared->srx.rx_ctxs);
 	if (!busy) {
 		shared->srx.own.cq = NULL;
-		tide_unbind_receiver(&shared->srx.own);
+		tide_unbind_rx_ctx(&shared->srx.own);
 		tide_srx_destroy(&shared->srx);
 	}
 	tide_domain_unlock(domain);
@@ -46,11 +46,11 @@ static int close_rx(struct fid *fid)
 static int bind_to_srx(struct tide_srx *srx, struct tide_domain *domain, struct fid *other,
 		       uint64_t flags)
 {
-	struct tide_av *av = tide_av_in(domain, other);
+	struct tide_fid_av *av = tide_fid_av_in(domain, other);
 	int ret;
 
 	if (av)
-		return tide_srx_use_table(srx, &av->table);
+		return tide_srx_use_av(srx, &av->core);
 	ret = tide_bind_reporting(domain, NULL, &srx->own, other, flags);
 	/* It holds the queue only through its open endpoints. */
 	if (!ret && other->fclass == FI_CLASS_CQ)
@@ -108,7 +108,7 @@ int tide_shared_rx_open(struct fid_domain *domain_fid, struct fi_rx_attr *attr, 
 	shared->context.rx_flags = attr ? attr->op_flags : 0;
 
 	tide_domain_lock(domain);
-	tide_srx_init(&shared->srx, &domain->engine, caps & FI_DIRECTED_RECV && !domain->connected);
+	tide_srx_init(&shared->srx, &domain->worker, caps & FI_DIRECTED_RECV && !domain->connected);
 	tide_domain_unlock(domain);
 	atomic_fetch_add(&domain->users, 1);
 	*fid = &shared->context.fid;

@@ -62,36 +62,37 @@ static void add_transfers(uint64_t *values, struct tide_conn *conn)
 	values[FI_TIDE_PEER_TX_BYTES] += conn->traffic.bytes_out;
 	values[FI_TIDE_PEER_RX_MESSAGES] += conn->traffic.messages_in;
 	values[FI_TIDE_PEER_RX_BYTES] += conn->traffic.bytes_in;
-	tide_list_each(struct tide_inflow, inflow, &conn->inflows, member)
-		values[FI_TIDE_PEER_RX_MATCHED] += inflow->slice.recv != NULL;
+	tide_list_each(struct tide_xfer, xfer, &conn->xfers, member)
+		values[FI_TIDE_PEER_RX_MATCHED] += xfer->slice.recv != NULL;
 }
 
-static void add_entries(uint64_t *values, const struct tide_origin *origin)
+static void add_entries(uint64_t *values, const struct tide_peer_queues *queues)
 {
-	for (size_t i = 0; i < tide_count(origin->sources); i++) {
-		values[FI_TIDE_PEER_RX_POSTED] += tide_list_length(&origin->sources[i].posted);
-		values[FI_TIDE_PEER_RX_UNEXPECTED] += tide_list_length(&origin->sources[i].waiting);
+	for (size_t i = 0; i < tide_count(queues->sources); i++) {
+		values[FI_TIDE_PEER_RX_POSTED] += tide_list_length(&queues->sources[i].posted);
+		values[FI_TIDE_PEER_RX_UNEXPECTED] += tide_list_length(&queues->sources[i].unexp);
 	}
 	values[FI_TIDE_PEER_RX_MATCHED] +=
-		tide_list_length(&origin->claimed) + tide_foreign_count_matched(origin);
+		tide_list_length(&queues->claimed) + tide_peer_prov_count_matched(queues);
 }
 
-static void look_at(uint64_t *values, const struct tide_port *port, struct tide_peer *peer)
+static void look_at(uint64_t *values, const struct tide_ep *ep, struct tide_peer *peer)
 {
 	tide_list_each(struct tide_conn, conn, &peer->conns, of_peer) {
-		if (conn->port != port)
+		if (conn->ep != ep)
 			continue;
 		if (!conn->secondary)
 			note_link(values, conn);
 		add_transfers(values, conn);
 	}
-	tide_list_each(struct tide_origin, origin, &tide_peer_primary(peer)->origins, of_peer) {
-		if (tide_port_feeds(port, origin->srx))
-			add_entries(values, origin);
+	tide_list_each(struct tide_peer_queues, queues, &tide_peer_primary(peer)->peer_queues,
+		       of_peer) {
+		if (tide_ep_feeds(ep, queues->srx))
+			add_entries(values, queues);
 	}
 }
 
-int tide_snapshot_take(struct tide_port *port, struct tide_peer *peer, struct fid **fid)
+int tide_snapshot_take(struct tide_ep *ep, struct tide_peer *peer, struct fid **fid)
 {
 	struct snapshot *snapshot = tide_zalloc(sizeof(*snapshot));
 
@@ -99,7 +100,7 @@ int tide_snapshot_take(struct tide_port *port, struct tide_peer *peer, struct fi
 		return -FI_ENOMEM;
 	snapshot->fid = (struct fid){FI_CLASS_UNSPEC, NULL, fid_ops};
 	if (peer)
-		look_at(snapshot->values, port, peer);
+		look_at(snapshot->values, ep, peer);
 	*fid = &snapshot->fid;
 	return 0;
 }

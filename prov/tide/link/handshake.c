@@ -70,34 +70,32 @@ int tide_key_set(struct tide_key *key, const void *bytes, size_t size)
 	return 0;
 }
 
-size_t tide_greeting_size(const struct tide_greeting *greeting)
+size_t tide_hello_size(const struct tide_hello *hello)
 {
-	size_t count =
-		greeting->address_count <= TIDE_GREETING_ADDRESSES ? greeting->address_count : 0;
+	size_t count = hello->address_count <= TIDE_HELLO_ADDRESSES ? hello->address_count : 0;
 
-	return TIDE_GREETING_HEAD + count * sizeof(*greeting->addresses);
+	return TIDE_HELLO_HEAD + count * sizeof(*hello->addresses);
 }
 
-static void extend_by_greeting(struct tide_transcript *transcript,
-			       const struct tide_greeting *greeting)
+static void extend_by_hello(struct tide_transcript *transcript, const struct tide_hello *hello)
 {
-	extend(transcript, greeting, offsetof(struct tide_greeting, mac), greeting->addresses,
-	       tide_greeting_size(greeting) - TIDE_GREETING_HEAD);
+	extend(transcript, hello, offsetof(struct tide_hello, mac), hello->addresses,
+	       tide_hello_size(hello) - TIDE_HELLO_HEAD);
 }
 
-void tide_greeting_seal(struct tide_transcript *transcript, struct tide_greeting *greeting)
+void tide_hello_seal(struct tide_transcript *transcript, struct tide_hello *hello)
 {
-	greeting->preamble = ours;
+	hello->preamble = ours;
 	if (transcript->key.size)
-		greeting->flags |= TIDE_GREETING_KEYED;
-	extend_by_greeting(transcript, greeting);
-	memcpy(greeting->mac, transcript->last, TIDE_MAC_SIZE);
+		hello->flags |= TIDE_HELLO_KEYED;
+	extend_by_hello(transcript, hello);
+	memcpy(hello->mac, transcript->last, TIDE_MAC_SIZE);
 }
 
-void tide_step_seal(struct tide_transcript *transcript, struct tide_step *step)
+void tide_cm_msg_seal(struct tide_transcript *transcript, struct tide_cm_msg *msg)
 {
-	extend(transcript, step, offsetof(struct tide_step, mac), NULL, 0);
-	memcpy(step->mac, transcript->last, TIDE_MAC_SIZE);
+	extend(transcript, msg, offsetof(struct tide_cm_msg, mac), NULL, 0);
+	memcpy(msg->mac, transcript->last, TIDE_MAC_SIZE);
 }
 
 enum tide_verdict tide_preamble_check(const struct tide_preamble *preamble)
@@ -107,47 +105,48 @@ enum tide_verdict tide_preamble_check(const struct tide_preamble *preamble)
 	return preamble->version == ours.version ? TIDE_VERDICT_GOOD : TIDE_VERDICT_VERSION;
 }
 
-static bool addresses_valid(const struct tide_greeting *greeting)
+static bool addresses_valid(const struct tide_hello *hello)
 {
-	if (!greeting->address_count || greeting->address_count > TIDE_GREETING_ADDRESSES)
+	if (!hello->address_count || hello->address_count > TIDE_HELLO_ADDRESSES)
 		return false;
-	for (uint32_t i = 0; i < greeting->address_count; i++) {
-		if (!tide_sockaddr_size(greeting->addresses[i].family))
+	for (uint32_t i = 0; i < hello->address_count; i++) {
+		if (!tide_sockaddr_size(hello->addresses[i].family))
 			return false;
 	}
-	return !tide_addr_is_wildcard(&greeting->addresses[0]);
+	return !tide_addr_is_wildcard(&hello->addresses[0]);
 }
 
-enum tide_verdict tide_greeting_check(struct tide_transcript *transcript,
-				      const struct tide_greeting *greeting, unsigned flags)
+enum tide_verdict tide_hello_check(struct tide_transcript *transcript,
+				   const struct tide_hello *hello, unsigned flags)
 {
-	enum tide_verdict verdict = tide_preamble_check(&greeting->preamble);
-	unsigned wanted = flags | (transcript->key.size ? TIDE_GREETING_KEYED : 0);
-	unsigned differing = greeting->flags ^ wanted;
+	enum tide_verdict verdict = tide_preamble_check(&hello->preamble);
+	unsigned wanted = flags | (transcript->key.size ? TIDE_HELLO_KEYED : 0);
+	unsigned differing = hello->flags ^ wanted;
 
 	if (verdict)
 		return verdict;
-	if (!greeting->incarnation || !addresses_valid(greeting) ||
-	    (differing & ~(unsigned) (TIDE_GREETING_CONNECTED | TIDE_GREETING_KEYED)))
+	if (!hello->incarnation || !addresses_valid(hello) ||
+	    (differing & ~(unsigned) (TIDE_HELLO_CONNECTED | TIDE_HELLO_KEYED)))
 		return TIDE_VERDICT_MALFORMED;
-	if (differing & TIDE_GREETING_CONNECTED)
+	if (differing & TIDE_HELLO_CONNECTED)
 		return TIDE_VERDICT_ENDPOINT_TYPE;
-	extend_by_greeting(transcript, greeting);
-	return !differing && mac_matches(transcript, greeting->mac) ? TIDE_VERDICT_GOOD
-								    : TIDE_VERDICT_KEY;
+	extend_by_hello(transcript, hello);
+	return !differing && mac_matches(transcript, hello->mac) ? TIDE_VERDICT_GOOD
+								 : TIDE_VERDICT_KEY;
 }
 
-enum tide_verdict tide_step_check(struct tide_transcript *transcript, const struct tide_step *step)
+enum tide_verdict tide_cm_msg_check(struct tide_transcript *transcript,
+				    const struct tide_cm_msg *msg)
 {
-	bool has_terms = step->type == TIDE_STEP_OPEN || step->type == TIDE_STEP_ACCEPT;
+	bool has_terms = msg->type == TIDE_CM_MSG_OPEN || msg->type == TIDE_CM_MSG_ACCEPT;
 
-	extend(transcript, step, offsetof(struct tide_step, mac), NULL, 0);
-	if (!mac_matches(transcript, step->mac))
+	extend(transcript, msg, offsetof(struct tide_cm_msg, mac), NULL, 0);
+	if (!mac_matches(transcript, msg->mac))
 		return TIDE_VERDICT_KEY;
-	if (step->type < TIDE_STEP_OPEN || step->type > TIDE_STEP_CONFIRM ||
-	    step->transport >= TIDE_TRANSPORTS || step->data_size > sizeof(step->data) ||
+	if (msg->type < TIDE_CM_MSG_OPEN || msg->type > TIDE_CM_MSG_CONFIRM ||
+	    msg->transport >= TIDE_TRANSPORTS || msg->data_size > sizeof(msg->data) ||
 	    (has_terms &&
-	     (step->window < TIDE_CREDIT_WINDOW_MIN || step->window > TIDE_CREDIT_WINDOW_MAX)))
+	     (msg->window < TIDE_CREDIT_WINDOW_MIN || msg->window > TIDE_CREDIT_WINDOW_MAX)))
 		return TIDE_VERDICT_MALFORMED;
 	return TIDE_VERDICT_GOOD;
 }

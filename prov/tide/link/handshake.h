@@ -26,7 +26,7 @@
  */
 #define TIDE_FEATURES 0
 
-#define TIDE_GREETING_ADDRESSES 256
+#define TIDE_HELLO_ADDRESSES 256
 #define TIDE_HANDSHAKE_DATA_MAX 256
 #define TIDE_HANDSHAKE_PATH_INFO 64
 #define TIDE_MAC_SIZE 32
@@ -37,14 +37,14 @@ struct tide_preamble {
 	uint32_t version;
 };
 
-enum tide_greeting_flags {
-	TIDE_GREETING_DIALLER = 1 << 0,
-	TIDE_GREETING_CONNECTED = 1 << 1, /* FI_EP_MSG */
-	TIDE_GREETING_KEYED = 1 << 2
+enum tide_hello_flags {
+	TIDE_HELLO_DIALLER = 1 << 0,
+	TIDE_HELLO_CONNECTED = 1 << 1, /* FI_EP_MSG */
+	TIDE_HELLO_KEYED = 1 << 2
 };
 
 /* Only the addresses that are in use are sent. Unknown transports and features are ignored. */
-struct tide_greeting {
+struct tide_hello {
 	struct tide_preamble preamble;
 	uint16_t flags;
 	uint16_t transports; /* 1 << enum tide_transport */
@@ -54,21 +54,21 @@ struct tide_greeting {
 	uint8_t nonce[16];
 	uint8_t mac[TIDE_MAC_SIZE]; /* covers the addresses too */
 	/* The first is the endpoint's name. A wildcard means that it has every loopback address. */
-	struct tide_addr addresses[TIDE_GREETING_ADDRESSES];
+	struct tide_addr addresses[TIDE_HELLO_ADDRESSES];
 };
 
-#define TIDE_GREETING_HEAD offsetof(struct tide_greeting, addresses)
-_Static_assert(TIDE_GREETING_HEAD == 80, "the wire format is fixed");
+#define TIDE_HELLO_HEAD offsetof(struct tide_hello, addresses)
+_Static_assert(TIDE_HELLO_HEAD == 80, "the wire format is fixed");
 
-enum tide_step_type {
-	TIDE_STEP_OPEN = 1,
-	TIDE_STEP_ACCEPT,
-	TIDE_STEP_DEFER,
-	TIDE_STEP_REFUSE,
-	TIDE_STEP_CONFIRM
+enum tide_cm_msg_type {
+	TIDE_CM_MSG_OPEN = 1,
+	TIDE_CM_MSG_ACCEPT,
+	TIDE_CM_MSG_DEFER,
+	TIDE_CM_MSG_REFUSE,
+	TIDE_CM_MSG_CONFIRM
 };
 
-struct tide_step {
+struct tide_cm_msg {
 	uint8_t type;
 	uint8_t transport;
 	uint8_t extra; /* a further link between the same two endpoints: only the dialler sends on
@@ -85,7 +85,7 @@ struct tide_step {
 	uint8_t data[TIDE_HANDSHAKE_DATA_MAX]; /* FI_EP_MSG: the application's */
 	uint8_t mac[TIDE_MAC_SIZE];
 };
-_Static_assert(sizeof(struct tide_step) == 392, "the wire format is fixed");
+_Static_assert(sizeof(struct tide_cm_msg) == 392, "the wire format is fixed");
 
 struct tide_key {
 	size_t size; /* 0: none */
@@ -111,18 +111,19 @@ enum tide_verdict {
 int tide_key_set(struct tide_key *key, const void *bytes, size_t size);
 
 /* Its length on the wire. With a count that cannot be right, it ends at its head. */
-size_t tide_greeting_size(const struct tide_greeting *greeting);
+size_t tide_hello_size(const struct tide_hello *hello);
 
 /* Fills in the preamble, the key's flag and the MAC. */
-void tide_greeting_seal(struct tide_transcript *transcript, struct tide_greeting *greeting);
-void tide_step_seal(struct tide_transcript *transcript, struct tide_step *step);
+void tide_hello_seal(struct tide_transcript *transcript, struct tide_hello *hello);
+void tide_cm_msg_seal(struct tide_transcript *transcript, struct tide_cm_msg *msg);
 
 enum tide_verdict tide_preamble_check(const struct tide_preamble *preamble);
 
 /* `flags` are the role and endpoint type that the greeting must have. */
-enum tide_verdict tide_greeting_check(struct tide_transcript *transcript,
-				      const struct tide_greeting *greeting, unsigned flags);
-enum tide_verdict tide_step_check(struct tide_transcript *transcript, const struct tide_step *step);
+enum tide_verdict tide_hello_check(struct tide_transcript *transcript,
+				   const struct tide_hello *hello, unsigned flags);
+enum tide_verdict tide_cm_msg_check(struct tide_transcript *transcript,
+				    const struct tide_cm_msg *msg);
 
 const char *tide_verdict_text(enum tide_verdict verdict);
 

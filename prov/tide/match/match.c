@@ -11,20 +11,20 @@
 void tide_source_init(struct tide_source *source)
 {
 	tide_list_init(&source->posted);
-	tide_list_init(&source->waiting);
+	tide_list_init(&source->unexp);
 }
 
 void tide_matcher_init(struct tide_matcher *matcher)
 {
-	*matcher = (struct tide_matcher){.waiting.searches = STALE_SEARCHES};
+	*matcher = (struct tide_matcher){.unexp.searches = STALE_SEARCHES};
 	tide_list_init(&matcher->posted.recent);
 	tide_list_init(&matcher->posted.indexed);
 	tide_list_init(&matcher->posted.odd);
 	tide_hash_init(&matcher->posted.hash);
-	tide_list_init(&matcher->waiting.all);
+	tide_list_init(&matcher->unexp.all);
 	for (size_t i = 0; i < TIDE_MATCH_PATTERNS; i++) {
-		matcher->waiting.indexes[i].last = &matcher->waiting.all;
-		tide_hash_init(&matcher->waiting.indexes[i].hash);
+		matcher->unexp.indexes[i].last = &matcher->unexp.all;
+		tide_hash_init(&matcher->unexp.indexes[i].hash);
 	}
 }
 
@@ -32,7 +32,7 @@ void tide_matcher_destroy(struct tide_matcher *matcher)
 {
 	tide_hash_destroy(&matcher->posted.hash);
 	for (size_t i = 0; i < TIDE_MATCH_PATTERNS; i++)
-		tide_hash_destroy(&matcher->waiting.indexes[i].hash);
+		tide_hash_destroy(&matcher->unexp.indexes[i].hash);
 }
 
 static struct tide_pattern pattern_of(const struct tide_selector *selector)
@@ -161,38 +161,39 @@ struct tide_posted *tide_match_next_posted(struct tide_matcher *matcher, struct 
 	return tide_list_item(&queue->recent, next, offsetof(struct tide_posted, in_order));
 }
 
-void tide_match_wait(struct tide_matcher *matcher, struct tide_waiting *waiting)
+void tide_match_add_unexp(struct tide_matcher *matcher, struct tide_match_unexp *unexp)
 {
-	waiting->patterns = 0;
-	tide_list_append(&matcher->waiting.all, &waiting->in_order);
-	tide_list_append(&waiting->source->waiting, &waiting->of_source);
+	unexp->patterns = 0;
+	tide_list_append(&matcher->unexp.all, &unexp->in_order);
+	tide_list_append(&unexp->source->unexp, &unexp->of_source);
 }
 
-void tide_match_unwait(struct tide_matcher *matcher, struct tide_waiting *waiting)
+void tide_match_remove_unexp(struct tide_matcher *matcher, struct tide_match_unexp *unexp)
 {
-	for (unsigned patterns = waiting->patterns; patterns; patterns &= patterns - 1) {
+	for (unsigned patterns = unexp->patterns; patterns; patterns &= patterns - 1) {
 		int i = __builtin_ctz(patterns);
-		struct tide_waiting_index *index = &matcher->waiting.indexes[i];
+		struct tide_unexp_index *index = &matcher->unexp.indexes[i];
 
-		tide_hash_remove(&index->hash, &waiting->indexed[i]);
-		if (index->last == &waiting->in_order)
-			index->last = waiting->in_order.prev;
+		tide_hash_remove(&index->hash, &unexp->indexed[i]);
+		if (index->last == &unexp->in_order)
+			index->last = unexp->in_order.prev;
 	}
-	tide_list_unlink(&waiting->in_order);
-	tide_list_remove(&waiting->of_source);
+	tide_list_unlink(&unexp->in_order);
+	tide_list_remove(&unexp->of_source);
 }
 
-static void clear_index(struct tide_waiting_queue *queue, size_t i)
+static void clear_index(struct tide_unexp_queue *queue, size_t i)
 {
-	struct tide_waiting_index *index = &queue->indexes[i];
+	struct tide_unexp_index *index = &queue->indexes[i];
 
 	for (; index->last != &queue->all; index->last = index->last->prev)
-		tide_container(index->last, struct tide_waiting, in_order)->patterns &= ~(1U << i);
+		tide_container(index->last, struct tide_match_unexp, in_order)->patterns &=
+			~(1U << i);
 	tide_hash_destroy(&index->hash);
 }
 
 /* The pattern's index, made if need be; TIDE_MATCH_PATTERNS while all are busy with others. */
-static size_t waiting_index(struct tide_waiting_queue *queue, struct tide_pattern pattern)
+static size_t unexp_index(struct tide_unexp_queue *queue, struct tide_pattern pattern)
 {
 	size_t stalest = 0;
 
@@ -209,56 +210,57 @@ static size_t waiting_index(struct tide_waiting_queue *queue, struct tide_patter
 	return stalest;
 }
 
-static struct tide_waiting *scan_waiting(struct tide_waiting_queue *queue,
-					 const struct tide_selector *selector)
+static struct tide_match_unexp *scan_unexp(struct tide_unexp_queue *queue,
+					   const struct tide_selector *selector)
 {
-	tide_list_each(struct tide_waiting, waiting, &queue->all, in_order) {
-		if (tide_selects(selector, waiting->source, waiting->tag))
-			return waiting;
+	tide_list_each(struct tide_match_unexp, unexp, &queue->all, in_order) {
+		if (tide_selects(selector, unexp->source, unexp->tag))
+			return unexp;
 	}
 	return NULL;
 }
 
-static struct tide_waiting *search_index(struct tide_waiting_queue *queue, size_t i,
-					 const struct tide_selector *selector)
+static struct tide_match_unexp *search_index(struct tide_unexp_queue *queue, size_t i,
+					     const struct tide_selector *selector)
 {
-	struct tide_waiting_index *index = &queue->indexes[i];
+	struct tide_unexp_index *index = &queue->indexes[i];
 	uint64_t hash = hash_of(index->pattern, selector->source, selector->tag);
 
 	tide_list_each(struct tide_hash_node, node, tide_hash_bucket(&index->hash, hash), chain) {
-		struct tide_waiting *waiting =
-			tide_container(node - i, struct tide_waiting, indexed);
+		struct tide_match_unexp *unexp =
+			tide_container(node - i, struct tide_match_unexp, indexed);
 
-		if (node->hash == hash && tide_selects(selector, waiting->source, waiting->tag))
-			return waiting;
+		if (node->hash == hash && tide_selects(selector, unexp->source, unexp->tag))
+			return unexp;
 	}
 	while (index->last->next != &queue->all) {
-		struct tide_waiting *waiting =
-			tide_container(index->last->next, struct tide_waiting, in_order);
+		struct tide_match_unexp *unexp =
+			tide_container(index->last->next, struct tide_match_unexp, in_order);
 
-		if (tide_selects(selector, waiting->source, waiting->tag))
-			return waiting;
-		tide_hash_insert(&index->hash, &waiting->indexed[i],
-				 hash_of(index->pattern, waiting->source, waiting->tag));
-		waiting->patterns |= 1U << i;
-		index->last = &waiting->in_order;
+		if (tide_selects(selector, unexp->source, unexp->tag))
+			return unexp;
+		tide_hash_insert(&index->hash, &unexp->indexed[i],
+				 hash_of(index->pattern, unexp->source, unexp->tag));
+		unexp->patterns |= 1U << i;
+		index->last = &unexp->in_order;
 	}
 	return NULL;
 }
 
-struct tide_waiting *tide_match_search_waiting(struct tide_matcher *matcher,
-					       const struct tide_selector *selector)
+struct tide_match_unexp *tide_match_search_unexp(struct tide_matcher *matcher,
+						 const struct tide_selector *selector)
 {
-	struct tide_waiting_queue *queue = &matcher->waiting;
-	struct tide_waiting *first = tide_container(queue->all.next, struct tide_waiting, in_order);
+	struct tide_unexp_queue *queue = &matcher->unexp;
+	struct tide_match_unexp *first =
+		tide_container(queue->all.next, struct tide_match_unexp, in_order);
 	size_t i;
 
 	if (tide_selects(selector, first->source, first->tag))
 		return first;
 	queue->searches++;
-	i = waiting_index(queue, pattern_of(selector));
+	i = unexp_index(queue, pattern_of(selector));
 	if (i == TIDE_MATCH_PATTERNS)
-		return scan_waiting(queue, selector);
+		return scan_unexp(queue, selector);
 	queue->indexes[i].used_at = queue->searches;
 	return search_index(queue, i, selector);
 }

@@ -15,7 +15,7 @@
 /* One peer's entries in one receive context, so that a purge touches no others. */
 struct tide_source {
 	struct tide_list posted;
-	struct tide_list waiting;
+	struct tide_list unexp;
 };
 
 /* What a receive asks for. */
@@ -44,7 +44,7 @@ struct tide_posted {
 	struct tide_hash_node indexed;
 };
 
-struct tide_waiting {
+struct tide_match_unexp {
 	struct tide_list in_order;
 	struct tide_list of_source;
 	struct tide_source *source;
@@ -67,22 +67,22 @@ struct tide_posted_queue {
 	struct tide_hash hash;
 };
 
-struct tide_waiting_index {
+struct tide_unexp_index {
 	struct tide_pattern pattern;
 	struct tide_list *last; /* the youngest message in it, or the queue's head */
 	uint64_t used_at;
 	struct tide_hash hash;
 };
 
-struct tide_waiting_queue {
+struct tide_unexp_queue {
 	struct tide_list all;
 	uint64_t searches;
-	struct tide_waiting_index indexes[TIDE_MATCH_PATTERNS];
+	struct tide_unexp_index indexes[TIDE_MATCH_PATTERNS];
 };
 
 struct tide_matcher {
 	struct tide_posted_queue posted;
-	struct tide_waiting_queue waiting;
+	struct tide_unexp_queue unexp;
 };
 
 void tide_source_init(struct tide_source *source);
@@ -164,19 +164,19 @@ struct tide_posted *tide_match_next_posted(struct tide_matcher *matcher,
 					   struct tide_posted *posted);
 
 /* The caller has filled in the source and the tag. */
-void tide_match_wait(struct tide_matcher *matcher, struct tide_waiting *waiting);
-void tide_match_unwait(struct tide_matcher *matcher, struct tide_waiting *waiting);
+void tide_match_add_unexp(struct tide_matcher *matcher, struct tide_match_unexp *unexp);
+void tide_match_remove_unexp(struct tide_matcher *matcher, struct tide_match_unexp *unexp);
 
-struct tide_waiting *tide_match_search_waiting(struct tide_matcher *matcher,
-					       const struct tide_selector *selector);
+struct tide_match_unexp *tide_match_search_unexp(struct tide_matcher *matcher,
+						 const struct tide_selector *selector);
 
 /* The oldest message for a receive. */
-TIDE_INLINE struct tide_waiting *tide_match_find_waiting(struct tide_matcher *matcher,
-							 const struct tide_selector *selector)
+TIDE_INLINE struct tide_match_unexp *tide_match_find_unexp(struct tide_matcher *matcher,
+							   const struct tide_selector *selector)
 {
-	if (tide_list_empty(&matcher->waiting.all))
+	if (tide_list_empty(&matcher->unexp.all))
 		return NULL;
-	return tide_match_search_waiting(matcher, selector);
+	return tide_match_search_unexp(matcher, selector);
 }
 
 #endif

@@ -8,7 +8,7 @@
 void tide_lock_init(struct tide_lock *lock, bool callers_serialised)
 {
 	atomic_init(&lock->caller_inside, false);
-	atomic_init(&lock->guests, 0);
+	atomic_init(&lock->control_waiters, 0);
 	lock->biased = callers_serialised && tide_barrier_enlist(TIDE_BARRIER_PROCESS);
 	lock->mutex_held = false;
 	pthread_mutex_init(&lock->mutex, NULL);
@@ -23,7 +23,7 @@ void tide_lock_destroy(struct tide_lock *lock)
 
 void tide_lock_enter_slowly(struct tide_lock *lock)
 {
-	if (atomic_load_explicit(&lock->guests, memory_order_relaxed)) {
+	if (atomic_load_explicit(&lock->control_waiters, memory_order_relaxed)) {
 		pthread_mutex_lock(&lock->gate);
 		pthread_mutex_unlock(&lock->gate);
 	}
@@ -31,9 +31,9 @@ void tide_lock_enter_slowly(struct tide_lock *lock)
 	lock->mutex_held = true;
 }
 
-static void announce_guest(struct tide_lock *lock)
+static void announce_control(struct tide_lock *lock)
 {
-	atomic_fetch_add(&lock->guests, 1);
+	atomic_fetch_add(&lock->control_waiters, 1);
 	if (lock->biased)
 		tide_barrier(TIDE_BARRIER_PROCESS);
 }
@@ -43,24 +43,24 @@ static bool caller_inside(struct tide_lock *lock)
 	return atomic_load_explicit(&lock->caller_inside, memory_order_acquire);
 }
 
-void tide_lock_guest_enter(struct tide_lock *lock)
+void tide_lock_control_enter(struct tide_lock *lock)
 {
 	pthread_mutex_lock(&lock->gate);
-	announce_guest(lock);
+	announce_control(lock);
 	pthread_mutex_lock(&lock->mutex);
 	pthread_mutex_unlock(&lock->gate);
 	while (caller_inside(lock))
 		sched_yield();
 }
 
-bool tide_lock_guest_try(struct tide_lock *lock, int timeout_ms)
+bool tide_lock_control_try(struct tide_lock *lock, int timeout_ms)
 {
 	uint64_t deadline = tide_deadline_after(timeout_ms);
 
-	announce_guest(lock);
+	announce_control(lock);
 	while (caller_inside(lock) || pthread_mutex_trylock(&lock->mutex)) {
 		if (!tide_timeout_until(deadline)) {
-			atomic_fetch_sub(&lock->guests, 1);
+			atomic_fetch_sub(&lock->control_waiters, 1);
 			return false;
 		}
 		sched_yield();
@@ -68,8 +68,8 @@ bool tide_lock_guest_try(struct tide_lock *lock, int timeout_ms)
 	return true;
 }
 
-void tide_lock_guest_leave(struct tide_lock *lock)
+void tide_lock_control_leave(struct tide_lock *lock)
 {
-	atomic_fetch_sub_explicit(&lock->guests, 1, memory_order_release);
+	atomic_fetch_sub_explicit(&lock->control_waiters, 1, memory_order_release);
 	pthread_mutex_unlock(&lock->mutex);
 }

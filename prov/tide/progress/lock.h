@@ -20,7 +20,7 @@ struct tide_lock {
 	atomic_bool caller_inside; /* on the biased path */
 	bool biased;
 	bool mutex_held; /* how the present holder got in */
-	atomic_uint guests;
+	atomic_uint control_waiters;
 	pthread_mutex_t mutex;
 	pthread_mutex_t gate; /* held by a guest that waits for the mutex */
 };
@@ -28,11 +28,11 @@ struct tide_lock {
 void tide_lock_init(struct tide_lock *lock, bool callers_serialised);
 void tide_lock_destroy(struct tide_lock *lock);
 void tide_lock_enter_slowly(struct tide_lock *lock);
-void tide_lock_guest_enter(struct tide_lock *lock);
-void tide_lock_guest_leave(struct tide_lock *lock);
+void tide_lock_control_enter(struct tide_lock *lock);
+void tide_lock_control_leave(struct tide_lock *lock);
 
 /* For a guest that must not wait long, even if the holder never leaves. */
-bool tide_lock_guest_try(struct tide_lock *lock, int timeout_ms);
+bool tide_lock_control_try(struct tide_lock *lock, int timeout_ms);
 
 /* The biased path alone. If it is open, either way to leave will do. */
 TIDE_INLINE bool tide_lock_try_biased(struct tide_lock *lock)
@@ -42,7 +42,7 @@ TIDE_INLINE bool tide_lock_try_biased(struct tide_lock *lock)
 	atomic_store_explicit(&lock->caller_inside, true, memory_order_relaxed);
 	/* Orders that store before this load, with the guest's tide_barrier. */
 	atomic_signal_fence(memory_order_seq_cst);
-	if (tide_likely(!atomic_load_explicit(&lock->guests, memory_order_acquire)))
+	if (tide_likely(!atomic_load_explicit(&lock->control_waiters, memory_order_acquire)))
 		return true;
 	atomic_store_explicit(&lock->caller_inside, false, memory_order_release);
 	return false;

@@ -27,61 +27,61 @@ static uint32_t wind_interval(const struct tide_settings *settings)
 	return (uint32_t) tide_max(shortest / WINDS_PER_TIMEOUT, WIND_MIN_MS);
 }
 
-int tide_worker_open(struct tide_worker *worker, const struct tide_settings *settings,
-		     bool callers_serialised, bool automatic)
+int tide_progress_open(struct tide_progress *progress, const struct tide_settings *settings,
+		       bool callers_serialised, bool automatic)
 {
 	int ret;
 
-	*worker = (struct tide_worker){
+	*progress = (struct tide_progress){
 		.automatic = automatic,
 		.kick_fd = -1,
 		.kick.ready = kicked,
 		.control.fd = -1,
 		.service = {.wind_ms = wind_interval(settings), .absence_ms = UINT32_MAX},
 	};
-	tide_clock_init(&worker->service.clock);
-	tide_lock_init(&worker->lock, callers_serialised);
-	tide_list_init(&worker->pollers);
-	tide_list_init(&worker->tasks);
-	tide_list_init(&worker->spare_sleepers);
+	tide_clock_init(&progress->service.clock);
+	tide_lock_init(&progress->lock, callers_serialised);
+	tide_list_init(&progress->pollers);
+	tide_list_init(&progress->tasks);
+	tide_list_init(&progress->spare_sleepers);
 
-	ret = tide_reactor_open(&worker->data);
+	ret = tide_reactor_open(&progress->data);
 	if (!ret)
-		ret = tide_reactor_open(&worker->control);
+		ret = tide_reactor_open(&progress->control);
 	if (!ret) {
-		worker->kick_fd = tide_flag_open();
-		ret = worker->kick_fd < 0 ? worker->kick_fd
-					  : tide_reactor_watch(&worker->data, &worker->kick,
-							       worker->kick_fd, EPOLLIN);
+		progress->kick_fd = tide_flag_open();
+		ret = progress->kick_fd < 0 ? progress->kick_fd
+					    : tide_reactor_watch(&progress->data, &progress->kick,
+								 progress->kick_fd, EPOLLIN);
 	}
-	worker->generation = tide_process_generation();
+	progress->generation = tide_process_generation();
 	if (ret)
-		tide_worker_close(worker);
+		tide_progress_close(progress);
 	return ret;
 }
 
-void tide_worker_close(struct tide_worker *worker)
+void tide_progress_close(struct tide_progress *progress)
 {
-	tide_service_stop(worker);
-	tide_sleepers_free_spare(worker);
-	tide_fd_close(&worker->kick_fd);
-	tide_reactor_close(&worker->control);
-	tide_reactor_close(&worker->data);
-	tide_lock_destroy(&worker->lock);
+	tide_service_stop(progress);
+	tide_sleepers_free_spare(progress);
+	tide_fd_close(&progress->kick_fd);
+	tide_reactor_close(&progress->control);
+	tide_reactor_close(&progress->data);
+	tide_lock_destroy(&progress->lock);
 }
 
-bool tide_worker_inherited(const struct tide_worker *worker)
+bool tide_progress_inherited(const struct tide_progress *progress)
 {
-	return worker->generation != tide_process_generation();
+	return progress->generation != tide_process_generation();
 }
 
-void tide_worker_run_tasks(struct tide_worker *worker)
+void tide_progress_run_tasks(struct tide_progress *progress)
 {
 	struct tide_list due;
 
 	/* A task that defers itself again waits for the next pass. */
-	worker->busy = false;
-	tide_list_move(&due, &worker->tasks);
+	progress->busy = false;
+	tide_list_move(&due, &progress->tasks);
 	while (!tide_list_empty(&due)) {
 		struct tide_task *task = tide_container(due.next, struct tide_task, member);
 
@@ -90,51 +90,52 @@ void tide_worker_run_tasks(struct tide_worker *worker)
 	}
 }
 
-void tide_worker_set_timer(struct tide_worker *worker, struct tide_timer *timer, uint64_t when)
+void tide_progress_set_timer(struct tide_progress *progress, struct tide_timer *timer,
+			     uint64_t when)
 {
-	tide_timers_set(&worker->timers, timer, when);
-	if (when < worker->service.wakes_at)
-		tide_service_wake(worker);
+	tide_timers_set(&progress->timers, timer, when);
+	if (when < progress->service.wakes_at)
+		tide_service_wake(progress);
 }
 
-static bool arm_pollers(struct tide_worker *worker)
+static bool arm_pollers(struct tide_progress *progress)
 {
 	bool quiet = true;
 
-	tide_list_each(struct tide_poller, poller, &worker->pollers, member)
+	tide_list_each(struct tide_poller, poller, &progress->pollers, member)
 		quiet &= poller->arm(poller);
 	return quiet;
 }
 
-void tide_worker_arm(struct tide_worker *worker)
+void tide_progress_arm(struct tide_progress *progress)
 {
 	for (int attempt = 0; attempt < ARM_ATTEMPTS; attempt++) {
-		tide_reactor_dispatch(&worker->data);
-		tide_worker_progress(worker);
-		if (!worker->sleepers || (!worker->busy && arm_pollers(worker)))
+		tide_reactor_dispatch(&progress->data);
+		tide_progress_run(progress);
+		if (!progress->sleepers || (!progress->busy && arm_pollers(progress)))
 			return;
 	}
-	tide_flag_raise(worker->kick_fd);
+	tide_flag_raise(progress->kick_fd);
 }
 
-void tide_worker_hand_over(struct tide_worker *worker)
+void tide_progress_hand_over(struct tide_progress *progress)
 {
 	/* This visit may have undone what the sleepers had set up. */
-	if (worker->sleepers)
-		tide_worker_arm(worker);
-	if (tide_worker_has_tasks(worker) && !worker->service.ticking) {
-		worker->service.ticking = true;
-		tide_service_wake(worker);
+	if (progress->sleepers)
+		tide_progress_arm(progress);
+	if (tide_progress_has_tasks(progress) && !progress->service.ticking) {
+		progress->service.ticking = true;
+		tide_service_wake(progress);
 	}
 }
 
-void tide_worker_control_enter(struct tide_worker *worker)
+void tide_progress_control_enter(struct tide_progress *progress)
 {
-	tide_lock_guest_enter(&worker->lock);
+	tide_lock_control_enter(&progress->lock);
 }
 
-void tide_worker_control_leave(struct tide_worker *worker)
+void tide_progress_control_leave(struct tide_progress *progress)
 {
-	tide_worker_hand_over(worker);
-	tide_lock_guest_leave(&worker->lock);
+	tide_progress_hand_over(progress);
+	tide_lock_control_leave(&progress->lock);
 }

@@ -40,7 +40,7 @@ struct tide_service {
 	struct tide_list member; /* of the process's running services */
 };
 
-struct tide_worker {
+struct tide_progress {
 	struct tide_lock lock;
 	struct tide_list pollers;
 	struct tide_list tasks;
@@ -52,7 +52,8 @@ struct tide_worker {
 	bool spare_bulk; /* the service thread is running, and large transfers are not its job */
 	bool automatic;	 /* FI_PROGRESS_AUTO */
 	unsigned generation;
-	void (*at_exit)(struct tide_worker *worker); /* may be NULL; runs under the control lock */
+	void (*at_exit)(
+		struct tide_progress *progress); /* may be NULL; runs under the control lock */
 	int kick_fd; /* in the data reactor: wakes sleepers when arming did not settle */
 	struct tide_watch kick;
 	struct tide_list spare_sleepers;
@@ -62,28 +63,29 @@ struct tide_worker {
 	struct tide_reactor control; /* listeners, handshakes, hang-ups: for the service thread */
 };
 
-int tide_worker_open(struct tide_worker *worker, const struct tide_settings *settings,
-		     bool callers_serialised, bool automatic);
+int tide_progress_open(struct tide_progress *progress, const struct tide_settings *settings,
+		       bool callers_serialised, bool automatic);
 
 /* The caller does not hold the lock. */
-void tide_worker_close(struct tide_worker *worker);
+void tide_progress_close(struct tide_progress *progress);
 
 /* Whether this is a forked child's copy, which must not be touched. */
-bool tide_worker_inherited(const struct tide_worker *worker);
+bool tide_progress_inherited(const struct tide_progress *progress);
 
-void tide_worker_run_tasks(struct tide_worker *worker);
-void tide_worker_set_timer(struct tide_worker *worker, struct tide_timer *timer, uint64_t when);
+void tide_progress_run_tasks(struct tide_progress *progress);
+void tide_progress_set_timer(struct tide_progress *progress, struct tide_timer *timer,
+			     uint64_t when);
 
 /* Makes ready for sleeping on the data reactor, doing whatever work that turns up. */
-void tide_worker_arm(struct tide_worker *worker);
+void tide_progress_arm(struct tide_progress *progress);
 
 /* Called before the lock is given up with tasks or sleepers outstanding. */
-void tide_worker_hand_over(struct tide_worker *worker);
+void tide_progress_hand_over(struct tide_progress *progress);
 
 /* The time by which timers are set. It leaves out any for which the process was stopped. */
-static inline uint64_t tide_worker_now(const struct tide_worker *worker)
+static inline uint64_t tide_progress_now(const struct tide_progress *progress)
 {
-	return tide_clock_read(&worker->service.clock);
+	return tide_clock_read(&progress->service.clock);
 }
 
 static inline void tide_task_init(struct tide_task *task, void (*run)(struct tide_task *))
@@ -92,61 +94,61 @@ static inline void tide_task_init(struct tide_task *task, void (*run)(struct tid
 	task->run = run;
 }
 
-static inline void tide_worker_defer(struct tide_worker *worker, struct tide_task *task)
+static inline void tide_progress_defer(struct tide_progress *progress, struct tide_task *task)
 {
 	if (!tide_list_linked(&task->member))
-		tide_list_append(&worker->tasks, &task->member);
+		tide_list_append(&progress->tasks, &task->member);
 }
 
-static inline unsigned tide_worker_passes(const struct tide_worker *worker)
+static inline unsigned tide_progress_passes(const struct tide_progress *progress)
 {
-	return atomic_load_explicit(&worker->passes, memory_order_relaxed);
+	return atomic_load_explicit(&progress->passes, memory_order_relaxed);
 }
 
-static inline bool tide_worker_has_tasks(const struct tide_worker *worker)
+static inline bool tide_progress_has_tasks(const struct tide_progress *progress)
 {
-	return !tide_list_empty(&worker->tasks);
+	return !tide_list_empty(&progress->tasks);
 }
 
 /* The output half of a pass: sends what was gathered or queued. */
-TIDE_INLINE void tide_worker_flush(struct tide_worker *worker)
+TIDE_INLINE void tide_progress_flush(struct tide_progress *progress)
 {
-	atomic_store_explicit(&worker->passes, tide_worker_passes(worker) + 1,
+	atomic_store_explicit(&progress->passes, tide_progress_passes(progress) + 1,
 			      memory_order_relaxed);
-	if (tide_worker_has_tasks(worker))
-		tide_worker_run_tasks(worker);
+	if (tide_progress_has_tasks(progress))
+		tide_progress_run_tasks(progress);
 }
 
 /* One pass over all input and output. Returns whether anything came. */
-TIDE_INLINE bool tide_worker_progress(struct tide_worker *worker)
+TIDE_INLINE bool tide_progress_run(struct tide_progress *progress)
 {
 	bool came = false;
 
-	for (struct tide_list *node = worker->pollers.next; node != &worker->pollers;
+	for (struct tide_list *node = progress->pollers.next; node != &progress->pollers;
 	     node = node->next) {
 		struct tide_poller *poller = tide_container(node, struct tide_poller, member);
 
 		came |= poller->poll(poller);
 	}
-	tide_worker_flush(worker);
+	tide_progress_flush(progress);
 	return came;
 }
 
-TIDE_INLINE void tide_worker_enter(struct tide_worker *worker)
+TIDE_INLINE void tide_progress_enter(struct tide_progress *progress)
 {
-	tide_lock_enter(&worker->lock);
+	tide_lock_enter(&progress->lock);
 }
 
-TIDE_INLINE void tide_worker_leave(struct tide_worker *worker)
+TIDE_INLINE void tide_progress_leave(struct tide_progress *progress)
 {
-	if (tide_unlikely(worker->sleepers ||
-			  (tide_worker_has_tasks(worker) && !worker->service.ticking)))
-		tide_worker_hand_over(worker);
-	tide_lock_leave(&worker->lock);
+	if (tide_unlikely(progress->sleepers ||
+			  (tide_progress_has_tasks(progress) && !progress->service.ticking)))
+		tide_progress_hand_over(progress);
+	tide_lock_leave(&progress->lock);
 }
 
 /* The same for control calls, which the application need not serialise. */
-void tide_worker_control_enter(struct tide_worker *worker);
-void tide_worker_control_leave(struct tide_worker *worker);
+void tide_progress_control_enter(struct tide_progress *progress);
+void tide_progress_control_leave(struct tide_progress *progress);
 
 #endif

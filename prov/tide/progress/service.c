@@ -18,7 +18,7 @@
 
 /* The thread's own view, which it uses without the lock. */
 struct rounds {
-	struct tide_worker *worker;
+	struct tide_progress *progress;
 	uint64_t next_timer;
 	uint64_t next_tick;
 	uint64_t tick_ms;
@@ -46,7 +46,7 @@ static void lock_running(void)
 
 static bool caller_was_here(struct rounds *rounds)
 {
-	unsigned passes = tide_worker_passes(rounds->worker);
+	unsigned passes = tide_progress_passes(rounds->progress);
 	bool changed = passes != rounds->passes_seen;
 
 	rounds->passes_seen = passes;
@@ -62,7 +62,7 @@ static void schedule_tick(struct rounds *rounds, uint64_t now, uint64_t slowest)
 /* While input keeps coming for an absent caller, the checks follow each other quickly. */
 static bool caller_is_absent(struct rounds *rounds, uint64_t now)
 {
-	unsigned passes = tide_worker_passes(rounds->worker);
+	unsigned passes = tide_progress_passes(rounds->progress);
 	bool absent = passes == rounds->passes_checked;
 
 	if (now < rounds->next_check)
@@ -93,18 +93,18 @@ static int poll_timeout(struct tide_service *service, uint64_t deadline)
 /* Sleeps until there is a reason to take the lock. Returns whether the caller is away. */
 static bool await_work(struct rounds *rounds)
 {
-	struct tide_worker *worker = rounds->worker;
+	struct tide_progress *progress = rounds->progress;
 	struct pollfd fds[] = {
-		{.fd = worker->service.wake_fd, .events = POLLIN},
-		{.fd = worker->control.fd, .events = POLLIN},
-		{.fd = rounds->standing_in ? worker->data.fd : -1, .events = POLLIN},
+		{.fd = progress->service.wake_fd, .events = POLLIN},
+		{.fd = progress->control.fd, .events = POLLIN},
+		{.fd = rounds->standing_in ? progress->data.fd : -1, .events = POLLIN},
 	};
 
 	for (;;) {
 		uint64_t deadline = tide_min(tide_min(rounds->next_timer, rounds->next_tick),
 					     rounds->next_check);
-		int ready = poll(fds, tide_count(fds), poll_timeout(&worker->service, deadline));
-		uint64_t now = wind_clock(&worker->service);
+		int ready = poll(fds, tide_count(fds), poll_timeout(&progress->service, deadline));
+		uint64_t now = wind_clock(&progress->service);
 
 		if (fds[0].revents)
 			tide_flag_lower(fds[0].fd);
@@ -126,49 +126,50 @@ static bool await_work(struct rounds *rounds)
 static void stand_in(struct rounds *rounds, bool standing_in)
 {
 	if (standing_in != rounds->standing_in)
-		rounds->worker->sleepers += standing_in ? 1U : -1U;
+		rounds->progress->sleepers += standing_in ? 1U : -1U;
 	rounds->standing_in = standing_in;
 }
 
 /* Every link has a timer, so without one there is no peer to wait for us. */
 static void plan_next_check(struct rounds *rounds, uint64_t now)
 {
-	uint32_t absence_ms = rounds->worker->service.absence_ms;
+	uint32_t absence_ms = rounds->progress->service.absence_ms;
 
 	if (rounds->next_timer == TIDE_NEVER || rounds->standing_in) {
 		rounds->next_check = TIDE_NEVER;
 	} else if (rounds->next_check == TIDE_NEVER || absence_ms != rounds->absence_ms) {
 		rounds->check_ms = rounds->absence_ms = absence_ms;
 		rounds->next_check = now + absence_ms;
-		rounds->passes_checked = tide_worker_passes(rounds->worker);
+		rounds->passes_checked = tide_progress_passes(rounds->progress);
 	}
 }
 
 static void plan_next_round(struct rounds *rounds, bool caller_away, uint64_t now)
 {
-	struct tide_worker *worker = rounds->worker;
+	struct tide_progress *progress = rounds->progress;
 
-	if (worker->automatic)
-		worker->service.ticking = !rounds->standing_in || tide_worker_has_tasks(worker);
-	else if (caller_away || !worker->service.ticking)
-		worker->service.ticking = tide_worker_has_tasks(worker);
+	if (progress->automatic)
+		progress->service.ticking =
+			!rounds->standing_in || tide_progress_has_tasks(progress);
+	else if (caller_away || !progress->service.ticking)
+		progress->service.ticking = tide_progress_has_tasks(progress);
 
-	if (!worker->service.ticking) {
+	if (!progress->service.ticking) {
 		rounds->next_tick = TIDE_NEVER;
 		rounds->tick_ms = TICK_FIRST_MS;
 	} else if (caller_away || rounds->next_tick == TIDE_NEVER) {
 		schedule_tick(rounds, now, TICK_STALLED_MS);
 	}
-	rounds->next_timer = tide_timers_next(&worker->timers);
-	worker->service.wakes_at = rounds->next_timer;
+	rounds->next_timer = tide_timers_next(&progress->timers);
+	progress->service.wakes_at = rounds->next_timer;
 	plan_next_check(rounds, now);
 }
 
 static void progress_for_caller(struct rounds *rounds, uint64_t now)
 {
-	bool came = tide_reactor_dispatch(&rounds->worker->data);
+	bool came = tide_reactor_dispatch(&rounds->progress->data);
 
-	if (!tide_worker_progress(rounds->worker) && !came)
+	if (!tide_progress_run(rounds->progress) && !came)
 		return;
 	rounds->tick_ms = TICK_FIRST_MS;
 	if (rounds->absent) {
@@ -179,25 +180,26 @@ static void progress_for_caller(struct rounds *rounds, uint64_t now)
 
 static void do_round(struct rounds *rounds, bool caller_away)
 {
-	struct tide_worker *worker = rounds->worker;
-	unsigned passes = tide_worker_passes(worker);
-	uint64_t now = tide_worker_now(worker);
+	struct tide_progress *progress = rounds->progress;
+	unsigned passes = tide_progress_passes(progress);
+	uint64_t now = tide_progress_now(progress);
 
-	worker->service.wakes_at = 0; /* awake: new timers need not wake it */
-	stand_in(rounds, worker->automatic && caller_away);
-	worker->spare_bulk = !worker->automatic && !worker->sleepers;
+	progress->service.wakes_at = 0; /* awake: new timers need not wake it */
+	stand_in(rounds, progress->automatic && caller_away);
+	progress->spare_bulk = !progress->automatic && !progress->sleepers;
 
-	tide_reactor_dispatch(&worker->control);
-	tide_timers_run(&worker->timers, now);
-	if (rounds->absent || (caller_away && !worker->sleepers && tide_worker_has_tasks(worker)))
+	tide_reactor_dispatch(&progress->control);
+	tide_timers_run(&progress->timers, now);
+	if (rounds->absent ||
+	    (caller_away && !progress->sleepers && tide_progress_has_tasks(progress)))
 		progress_for_caller(rounds, now);
-	else if (!worker->sleepers)
-		tide_worker_run_tasks(worker);
-	if (worker->sleepers)
-		tide_worker_arm(worker);
+	else if (!progress->sleepers)
+		tide_progress_run_tasks(progress);
+	if (progress->sleepers)
+		tide_progress_arm(progress);
 
-	worker->spare_bulk = false;
-	passes = tide_worker_passes(worker) - passes;
+	progress->spare_bulk = false;
+	passes = tide_progress_passes(progress) - passes;
 	rounds->passes_seen += passes;
 	rounds->passes_checked += passes;
 	plan_next_round(rounds, caller_away, now);
@@ -205,28 +207,28 @@ static void do_round(struct rounds *rounds, bool caller_away)
 
 static void *serve(void *argument)
 {
-	struct tide_worker *worker = argument;
-	struct rounds rounds = {worker, .next_tick = TIDE_NEVER, .tick_ms = TICK_FIRST_MS,
+	struct tide_progress *progress = argument;
+	struct rounds rounds = {progress, .next_tick = TIDE_NEVER, .tick_ms = TICK_FIRST_MS,
 				.next_check = TIDE_NEVER};
 	bool stopping = false;
 
 	while (!stopping) {
 		bool caller_away = await_work(&rounds);
 
-		tide_lock_guest_enter(&worker->lock);
-		stopping = worker->service.stopping;
+		tide_lock_control_enter(&progress->lock);
+		stopping = progress->service.stopping;
 		if (stopping)
 			stand_in(&rounds, false);
 		else
 			do_round(&rounds, caller_away);
-		tide_lock_guest_leave(&worker->lock);
+		tide_lock_control_leave(&progress->lock);
 	}
 	return NULL;
 }
 
-int tide_service_start(struct tide_worker *worker)
+int tide_service_start(struct tide_progress *progress)
 {
-	struct tide_service *service = &worker->service;
+	struct tide_service *service = &progress->service;
 	sigset_t all, saved;
 	int ret;
 
@@ -242,7 +244,7 @@ int tide_service_start(struct tide_worker *worker)
 	sigdelset(&all, SIGBUS);
 	wind_clock(service);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	ret = -pthread_create(&service->thread, NULL, serve, worker);
+	ret = -pthread_create(&service->thread, NULL, serve, progress);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	if (ret) {
 		tide_fd_close(&service->wake_fd);
@@ -257,34 +259,34 @@ int tide_service_start(struct tide_worker *worker)
 	return 0;
 }
 
-void tide_service_wake(struct tide_worker *worker)
+void tide_service_wake(struct tide_progress *progress)
 {
-	if (worker->service.started)
-		tide_flag_raise(worker->service.wake_fd);
-	worker->service.wakes_at = 0;
+	if (progress->service.started)
+		tide_flag_raise(progress->service.wake_fd);
+	progress->service.wakes_at = 0;
 }
 
-void tide_service_serve_linger(struct tide_worker *worker, uint32_t linger_ms)
+void tide_service_serve_linger(struct tide_progress *progress, uint32_t linger_ms)
 {
 	uint32_t absence_ms =
 		(uint32_t) tide_max(linger_ms / CHECKS_PER_LINGER, TICK_CALLER_ACTIVE_MS);
 
-	if (!linger_ms || absence_ms >= worker->service.absence_ms)
+	if (!linger_ms || absence_ms >= progress->service.absence_ms)
 		return;
-	worker->service.absence_ms = absence_ms;
-	tide_service_wake(worker);
+	progress->service.absence_ms = absence_ms;
+	tide_service_wake(progress);
 }
 
 /* Entered with the lock held as a guest, and gives it up. */
-static void end_thread(struct tide_worker *worker)
+static void end_thread(struct tide_progress *progress)
 {
-	struct tide_service *service = &worker->service;
+	struct tide_service *service = &progress->service;
 	bool started = service->started;
 
 	service->stopping = true;
-	tide_service_wake(worker);
+	tide_service_wake(progress);
 	service->started = false;
-	tide_lock_guest_leave(&worker->lock);
+	tide_lock_control_leave(&progress->lock);
 	if (!started)
 		return;
 
@@ -295,28 +297,28 @@ static void end_thread(struct tide_worker *worker)
 	tide_fd_end();
 }
 
-void tide_service_stop(struct tide_worker *worker)
+void tide_service_stop(struct tide_progress *progress)
 {
-	tide_lock_guest_enter(&worker->lock);
-	end_thread(worker);
+	tide_lock_control_enter(&progress->lock);
+	end_thread(progress);
 }
 
 void tide_service_stop_all(void)
 {
 	for (;;) {
-		struct tide_worker *worker;
+		struct tide_progress *progress;
 
 		lock_running();
-		worker = tide_list_first(&running, struct tide_worker, service.member);
-		if (worker)
-			tide_list_remove(&worker->service.member);
+		progress = tide_list_first(&running, struct tide_progress, service.member);
+		if (progress)
+			tide_list_remove(&progress->service.member);
 		tide_fd_end();
-		if (!worker)
+		if (!progress)
 			return;
-		if (tide_lock_guest_try(&worker->lock, EXIT_LOCK_TIMEOUT_MS)) {
-			if (worker->at_exit)
-				worker->at_exit(worker);
-			end_thread(worker);
+		if (tide_lock_control_try(&progress->lock, EXIT_LOCK_TIMEOUT_MS)) {
+			if (progress->at_exit)
+				progress->at_exit(progress);
+			end_thread(progress);
 		}
 	}
 }

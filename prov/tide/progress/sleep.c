@@ -37,7 +37,7 @@ static int open_fd(struct tide_waitable *waitable)
 	if (waitable->fd < 0)
 		return waitable->fd;
 	ret = include(waitable->fd, waitable->external.flag_fd);
-	return ret ? ret : include(waitable->fd, waitable->worker->data.fd);
+	return ret ? ret : include(waitable->fd, waitable->progress->data.fd);
 }
 
 int tide_waitable_need_fd(struct tide_waitable *waitable)
@@ -51,9 +51,9 @@ int tide_waitable_need_fd(struct tide_waitable *waitable)
 	return ret;
 }
 
-int tide_waitable_open(struct tide_waitable *waitable, struct tide_worker *worker, bool with_fd)
+int tide_waitable_open(struct tide_waitable *waitable, struct tide_progress *progress, bool with_fd)
 {
-	*waitable = (struct tide_waitable){.worker = worker, .fd = -1, .external.flag_fd = -1};
+	*waitable = (struct tide_waitable){.progress = progress, .fd = -1, .external.flag_fd = -1};
 	tide_list_init(&waitable->sleepers);
 	tide_list_init(&waitable->external.member);
 	return with_fd ? tide_waitable_need_fd(waitable) : 0;
@@ -66,7 +66,7 @@ static void enrol(struct tide_waitable *waitable, struct tide_sleeper *sleeper)
 	sleeper->raised = false;
 	if (!tide_list_linked(&sleeper->member)) {
 		tide_list_append(&waitable->sleepers, &sleeper->member);
-		waitable->worker->sleepers++;
+		waitable->progress->sleepers++;
 	}
 }
 
@@ -74,7 +74,7 @@ static void withdraw(struct tide_waitable *waitable, struct tide_sleeper *sleepe
 {
 	if (tide_list_linked(&sleeper->member)) {
 		tide_list_remove(&sleeper->member);
-		waitable->worker->sleepers--;
+		waitable->progress->sleepers--;
 	}
 }
 
@@ -97,14 +97,14 @@ void tide_waitable_wake_all(struct tide_waitable *waitable)
 bool tide_waitable_arm_fd(struct tide_waitable *waitable)
 {
 	enrol(waitable, &waitable->external);
-	tide_worker_arm(waitable->worker);
+	tide_progress_arm(waitable->progress);
 	return !waitable->external.raised;
 }
 
-static int take_sleeper(struct tide_worker *worker, struct tide_sleeper **taken)
+static int take_sleeper(struct tide_progress *progress, struct tide_sleeper **taken)
 {
 	struct tide_sleeper *sleeper =
-		tide_list_first(&worker->spare_sleepers, struct tide_sleeper, member);
+		tide_list_first(&progress->spare_sleepers, struct tide_sleeper, member);
 
 	if (sleeper) {
 		tide_list_unlink(&sleeper->member);
@@ -147,31 +147,31 @@ static void block_signals(struct signals *signals)
 }
 
 /* Polls without the lock, and returns whether a signal's handler ran. */
-static bool poll_unlocked(struct tide_worker *worker, struct pollfd *fds, nfds_t count,
+static bool poll_unlocked(struct tide_progress *progress, struct pollfd *fds, nfds_t count,
 			  int timeout_ms, struct signals *signals)
 {
 	struct timespec timeout = {timeout_ms / 1000, timeout_ms % 1000 * 1000000L};
 	bool interrupted;
 
 	block_signals(signals);
-	tide_worker_leave(worker); /* arms the worker if there are sleepers */
+	tide_progress_leave(progress); /* arms the worker if there are sleepers */
 	interrupted =
 		ppoll(fds, count, timeout_ms < 0 ? NULL : &timeout, &signals->callers_mask) < 0 &&
 		errno == EINTR;
-	tide_worker_enter(worker);
+	tide_progress_enter(progress);
 	return interrupted;
 }
 
 /* Returns whether a signal's handler ran. */
 static bool sleep_once(struct tide_waitable *waitable, int timeout_ms, struct signals *signals)
 {
-	struct tide_worker *worker = waitable->worker;
-	struct pollfd fds[] = {{.fd = worker->data.fd, .events = POLLIN},
+	struct tide_progress *progress = waitable->progress;
+	struct pollfd fds[] = {{.fd = progress->data.fd, .events = POLLIN},
 			       {.fd = -1, .events = POLLIN}};
 	struct tide_sleeper *sleeper = NULL;
 	bool interrupted;
 
-	if (take_sleeper(worker, &sleeper)) {
+	if (take_sleeper(progress, &sleeper)) {
 		/* Out of descriptors: nothing can wake us, so look again soon. */
 		timeout_ms = 1;
 	} else {
@@ -179,26 +179,26 @@ static bool sleep_once(struct tide_waitable *waitable, int timeout_ms, struct si
 		fds[1].fd = sleeper->flag_fd;
 	}
 
-	interrupted = poll_unlocked(worker, fds, tide_count(fds), timeout_ms, signals);
+	interrupted = poll_unlocked(progress, fds, tide_count(fds), timeout_ms, signals);
 	if (sleeper) {
 		withdraw(waitable, sleeper);
-		tide_list_append(&worker->spare_sleepers, &sleeper->member);
+		tide_list_append(&progress->spare_sleepers, &sleeper->member);
 	}
 	if (fds[0].revents)
-		tide_reactor_dispatch(&worker->data);
+		tide_reactor_dispatch(&progress->data);
 	return interrupted;
 }
 
 static int progress_until(struct tide_waitable *waitable, bool (*done)(void *argument),
 			  void *argument, uint64_t deadline, struct signals *signals)
 {
-	struct tide_worker *worker = waitable->worker;
+	struct tide_progress *progress = waitable->progress;
 	bool interrupted = false;
 
 	for (unsigned passes = 1, quiet = 0;; passes++) {
 		int timeout_ms;
 
-		quiet = tide_worker_progress(worker) || worker->busy ? 0 : quiet + 1;
+		quiet = tide_progress_run(progress) || progress->busy ? 0 : quiet + 1;
 		if (done(argument))
 			return 0;
 		if (interrupted)
@@ -207,16 +207,16 @@ static int progress_until(struct tide_waitable *waitable, bool (*done)(void *arg
 		if (!timeout_ms)
 			return -ETIMEDOUT;
 		/* A wait that ends within microseconds is spared the two system calls. */
-		if (worker->busy || passes == PASSES_BEFORE_SLEEP)
+		if (progress->busy || passes == PASSES_BEFORE_SLEEP)
 			block_signals(signals);
 		if (passes % PASSES_PER_SIGNAL_CHECK == 0) {
-			interrupted = poll_unlocked(worker, NULL, 0, 0, signals);
+			interrupted = poll_unlocked(progress, NULL, 0, 0, signals);
 		} else if (quiet >= PASSES_BEFORE_SLEEP) {
 			interrupted = sleep_once(waitable, timeout_ms, signals);
 		} else {
 			/* Lets guests and other callers in. */
-			tide_worker_leave(worker);
-			tide_worker_enter(worker);
+			tide_progress_leave(progress);
+			tide_progress_enter(progress);
 		}
 	}
 }
@@ -240,23 +240,23 @@ static long times_preempted(void)
 	return getrusage(RUSAGE_THREAD, &usage) ? -1 : usage.ru_nivcsw;
 }
 
-void tide_idle_yield(struct tide_worker *worker)
+void tide_idle_yield(struct tide_progress *progress)
 {
-	unsigned patience = atomic_load_explicit(&worker->patience, memory_order_relaxed);
+	unsigned patience = atomic_load_explicit(&progress->patience, memory_order_relaxed);
 	long before = times_preempted();
 
 	sched_yield();
 	patience = before >= 0 && times_preempted() == before ? 2 * patience : 0;
-	atomic_store_explicit(&worker->patience,
+	atomic_store_explicit(&progress->patience,
 			      (unsigned) tide_max(PATIENCE_MIN, tide_min(patience, PATIENCE_MAX)),
 			      memory_order_relaxed);
 }
 
-void tide_sleepers_free_spare(struct tide_worker *worker)
+void tide_sleepers_free_spare(struct tide_progress *progress)
 {
-	tide_list_each(struct tide_sleeper, sleeper, &worker->spare_sleepers, member) {
+	tide_list_each(struct tide_sleeper, sleeper, &progress->spare_sleepers, member) {
 		tide_fd_close(&sleeper->flag_fd);
 		tide_free(sleeper);
 	}
-	tide_list_init(&worker->spare_sleepers);
+	tide_list_init(&progress->spare_sleepers);
 }

@@ -14,12 +14,13 @@ struct tide_sleeper {
 /* Something to wait for. */
 struct tide_waitable {
 	struct tide_list sleepers;
-	struct tide_worker *worker;
+	struct tide_progress *progress;
 	int fd;			      /* the FI_WAIT_FD object, or -1 */
 	struct tide_sleeper external; /* stands for the application, asleep on `fd` */
 };
 
-int tide_waitable_open(struct tide_waitable *waitable, struct tide_worker *worker, bool with_fd);
+int tide_waitable_open(struct tide_waitable *waitable, struct tide_progress *progress,
+		       bool with_fd);
 
 /* Opens `fd` unless it is open already. */
 int tide_waitable_need_fd(struct tide_waitable *waitable);
@@ -48,17 +49,18 @@ int tide_waitable_wait(struct tide_waitable *waitable, bool (*done)(void *argume
  * Gives the core away, so that jobs with more ranks than cores move. While nobody takes it, it is
  * offered less and less often. Call unlocked.
  */
-void tide_idle_yield(struct tide_worker *worker);
+void tide_idle_yield(struct tide_progress *progress);
 
 /* Counts a poll that found nothing; true when it is time for tide_idle_yield. */
-static inline bool tide_worker_idles(struct tide_worker *worker)
+static inline bool tide_progress_idles(struct tide_progress *progress)
 {
-	if (++worker->idle_passes <= atomic_load_explicit(&worker->patience, memory_order_relaxed))
+	if (++progress->idle_passes <=
+	    atomic_load_explicit(&progress->patience, memory_order_relaxed))
 		return false;
-	worker->idle_passes = 0;
+	progress->idle_passes = 0;
 	return true;
 }
 
-void tide_sleepers_free_spare(struct tide_worker *worker);
+void tide_sleepers_free_spare(struct tide_progress *progress);
 
 #endif

@@ -13,7 +13,7 @@
 #include "util/settings.h"
 
 /* From one ring in one pass, to be fair to the others. */
-#define TIDE_RUN_MAX 64U
+#define TIDE_BATCH_MAX 64U
 
 /* The layer above. */
 struct tide_sink {
@@ -24,8 +24,8 @@ struct tide_sink {
 	 */
 	bool (*deliver)(struct tide_sink *sink, const struct tide_frame *frame,
 			const void *payload);
-	/* Admits and takes up to TIDE_RUN_MAX records, in place of `deliver`; false if none. */
-	bool (*take_run)(struct tide_sink *sink, struct tide_ring_reader *reader);
+	/* Admits and takes up to TIDE_BATCH_MAX records, in place of `deliver`; false if none. */
+	bool (*take_batch)(struct tide_sink *sink, struct tide_ring_reader *reader);
 	/* Where the rest of a DATA frame belongs; false if it is not wanted. */
 	bool (*place)(struct tide_sink *sink, const struct tide_frame *frame,
 		      struct tide_buffer *to);
@@ -67,7 +67,7 @@ struct tide_channel {
 	uint32_t chunk_max; /* the largest DATA frame */
 	const char *fault;  /* why the epoch cannot go on */
 	struct tide_sink *sink;
-	struct tide_worker *worker;
+	struct tide_progress *progress;
 	const struct tide_channel_ops *ops;
 	struct tide_ring_writer writer; /* on shared memory, so that small sends are inlined */
 };
@@ -215,7 +215,7 @@ static inline void tide_channel_recall(struct tide_channel *channel, const void 
 static inline void tide_channel_stop(struct tide_channel *channel)
 {
 	channel->stopped = true;
-	tide_worker_defer(channel->worker, &channel->sink->task);
+	tide_progress_defer(channel->progress, &channel->sink->task);
 }
 
 static inline void tide_channel_fail(struct tide_channel *channel, const char *fault)
@@ -228,13 +228,13 @@ static inline void tide_channel_fail(struct tide_channel *channel, const char *f
 static inline void tide_channel_hang_up(struct tide_channel *channel)
 {
 	channel->hung_up = true;
-	tide_worker_defer(channel->worker, &channel->sink->task);
+	tide_progress_defer(channel->progress, &channel->sink->task);
 }
 
 static inline void tide_channel_stall(struct tide_channel *channel)
 {
 	channel->stalled = true;
-	tide_worker_defer(channel->worker, &channel->sink->task);
+	tide_progress_defer(channel->progress, &channel->sink->task);
 }
 
 /* Delivers a frame that has been admitted. If that returns false, the frame must come again. */

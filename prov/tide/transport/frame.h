@@ -15,9 +15,9 @@ enum tide_frame_type {
 	TIDE_FRAME_ATOMIC,
 
 	/* These name a request by its `id`. */
-	TIDE_FRAME_PULL,  /* matched: send up to byte `data`; 0: not matched, so send none ahead */
+	TIDE_FRAME_CTS,	  /* matched: send up to byte `data`; 0: not matched, so send none ahead */
 	TIDE_FRAME_DATA,  /* bytes from offset `data` on; a stream may deliver them in pieces */
-	TIDE_FRAME_DONE,  /* `data` is 0 or an FI_E* code; the payload is what was fetched */
+	TIDE_FRAME_FIN,	  /* `data` is 0 or an FI_E* code; the payload is what was fetched */
 	TIDE_FRAME_ABORT, /* its sender has cancelled it */
 
 	TIDE_FRAME_CREDIT,
@@ -25,16 +25,16 @@ enum tide_frame_type {
 	TIDE_FRAME_RETIRE,  /* may this link end? */
 	TIDE_FRAME_READY,   /* yes, and no request follows until your STAY or BYE */
 	TIDE_FRAME_STAY,    /* no; it answers RETIRE or READY */
-	TIDE_FRAME_BYE,	    /* the epoch's last frame; with TIDE_FRAME_REPLY it answers READY */
+	TIDE_FRAME_BYE, /* the epoch's last frame; with TIDE_FRAME_READ_RESPONSE it answers READY */
 	TIDE_FRAME_TYPES
 };
 
 enum tide_frame_flags {
 	TIDE_FRAME_CQ_DATA = 1 << 0,
-	TIDE_FRAME_LONG = 1 << 1, /* a message's payload is its 64-bit size, then its first bytes */
-	TIDE_FRAME_DONE_ON_ARRIVAL = 1 << 2,
-	TIDE_FRAME_DONE_ON_MATCH = 1 << 3,
-	TIDE_FRAME_REPLY = 1 << 4, /* DATA: for a read */
+	TIDE_FRAME_RTS = 1 << 1, /* a message's payload is its 64-bit size, then its first bytes */
+	TIDE_FRAME_FIN_ON_ARRIVAL = 1 << 2,
+	TIDE_FRAME_FIN_ON_MATCH = 1 << 3,
+	TIDE_FRAME_READ_RESPONSE = 1 << 4, /* DATA: for a read */
 
 	/*
 	 * On a long message: up to TIDE_FRAME_AHEAD_MAX of it follows unasked, in DATA frames with
@@ -47,7 +47,7 @@ enum tide_frame_flags {
 	 * On a message's last DATA frame: DONE may come while up to TIDE_FRAME_TAIL_MAX is missing.
 	 * The sender keeps a copy of that, and the answer's system call overlaps the wait for it.
 	 */
-	TIDE_FRAME_DONE_EARLY = 1 << 6,
+	TIDE_FRAME_FIN_EARLY = 1 << 6,
 
 	/*
 	 * On a message to a receiver that is over its bound: DONE comes once the message is matched
@@ -73,7 +73,7 @@ enum tide_data_status {
 
 /* A message with any of these has a sender that waits for an answer. */
 #define TIDE_FRAME_AWAITED                                                                         \
-	(TIDE_FRAME_LONG | TIDE_FRAME_DONE_ON_ARRIVAL | TIDE_FRAME_DONE_ON_MATCH |                 \
+	(TIDE_FRAME_RTS | TIDE_FRAME_FIN_ON_ARRIVAL | TIDE_FRAME_FIN_ON_MATCH |                    \
 	 TIDE_FRAME_PROVISIONAL)
 
 struct tide_frame {

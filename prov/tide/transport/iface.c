@@ -5,22 +5,22 @@
 
 #define SPARE_STAGES 4
 
-void tide_hub_init(struct tide_hub *hub, struct tide_worker *worker,
-		   const struct tide_settings *settings)
+void tide_iface_init(struct tide_iface *iface, struct tide_progress *progress,
+		     const struct tide_settings *settings)
 {
-	hub->worker = worker;
-	hub->settings = settings;
-	hub->verbs = NULL;
-	tide_shm_hub_init(&hub->shm, worker);
-	tide_tcp_hub_init(&hub->tcp);
-	tide_segment_pools_init(&hub->segments);
-	tide_pool_init(&hub->stages, TIDE_STAGE_SIZE, SPARE_STAGES);
+	iface->progress = progress;
+	iface->settings = settings;
+	iface->verbs = NULL;
+	tide_shm_iface_init(&iface->shm, progress);
+	tide_tcp_iface_init(&iface->tcp);
+	tide_segment_pools_init(&iface->segments);
+	tide_pool_init(&iface->stages, TIDE_STAGE_SIZE, SPARE_STAGES);
 }
 
-void tide_hub_destroy(struct tide_hub *hub)
+void tide_iface_destroy(struct tide_iface *iface)
 {
-	tide_shm_hub_destroy(&hub->shm);
-	tide_verbs_hub_destroy(hub);
-	tide_segment_pools_drain(&hub->segments);
-	tide_pool_drain(&hub->stages);
+	tide_shm_iface_destroy(&iface->shm);
+	tide_verbs_iface_destroy(iface);
+	tide_segment_pools_drain(&iface->segments);
+	tide_pool_drain(&iface->stages);
 }

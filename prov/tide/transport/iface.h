@@ -6,20 +6,20 @@
 #include "transport/stream/outbox.h"
 #include "transport/tcp/tcp.h"
 
-struct tide_hub {
-	struct tide_worker *worker;
+struct tide_iface {
+	struct tide_progress *progress;
 	const struct tide_settings *settings;
-	struct tide_shm_hub shm;
-	struct tide_tcp_hub tcp;
-	struct tide_verbs_hub *verbs; /* NULL while it is not in use */
+	struct tide_shm_iface shm;
+	struct tide_tcp_iface tcp;
+	struct tide_verbs_iface *verbs; /* NULL while it is not in use */
 	struct tide_segment_pools segments;
 	struct tide_pool stages;
 };
 
-void tide_hub_init(struct tide_hub *hub, struct tide_worker *worker,
-		   const struct tide_settings *settings);
+void tide_iface_init(struct tide_iface *iface, struct tide_progress *progress,
+		     const struct tide_settings *settings);
 
 /* Every channel has been closed. */
-void tide_hub_destroy(struct tide_hub *hub);
+void tide_iface_destroy(struct tide_iface *iface);
 
 #endif

@@ -27,7 +27,7 @@ bool tide_path_fall_back(struct tide_path *path)
 	return true;
 }
 
-int tide_path_offer(struct tide_path *path, struct tide_hub *hub, int answered,
+int tide_path_offer(struct tide_path *path, struct tide_iface *iface, int accepted,
 		    struct tide_path_half *ours)
 {
 	union terms terms;
@@ -36,9 +36,9 @@ int tide_path_offer(struct tide_path *path, struct tide_hub *hub, int answered,
 	memset(&terms, 0, sizeof(terms));
 	*ours = (struct tide_path_half){.fds = {-1, -1}};
 	if (path->transport == TIDE_SHM)
-		ret = tide_shm_create(&hub->shm, &path->shm, &terms.shm, ours->fds);
+		ret = tide_shm_create(&iface->shm, &path->shm, &terms.shm, ours->fds);
 	else if (path->transport == TIDE_VERBS)
-		ret = tide_verbs_offer(hub, answered, &path->verbs, &terms.verbs);
+		ret = tide_verbs_offer(iface, accepted, &path->verbs, &terms.verbs);
 	if (ret)
 		return tide_path_fall_back(path) ? 0 : ret;
 	memcpy(ours->info, &terms, sizeof(terms));
@@ -64,30 +64,30 @@ static void start(struct tide_channel *channel, const struct tide_attachment *at
 	channel->epoch = attachment->epoch;
 }
 
-static int open_carrier(struct tide_path *path, struct tide_hub *hub,
+static int open_carrier(struct tide_path *path, struct tide_iface *iface,
 			const struct tide_attachment *attachment, struct tide_carrier **carrier)
 {
 	struct tide_verbs *verbs = path->verbs;
 	enum tide_verbs_recovery recovery = TIDE_VERBS_RESUMES;
 
 	if (!verbs)
-		return tide_tcp_open(hub, attachment->socket, carrier);
+		return tide_tcp_open(iface, attachment->socket, carrier);
 	if (!attachment->resumable)
 		recovery = path->tcp_allowed ? TIDE_VERBS_HANDS_OVER : TIDE_VERBS_ENDS;
 	path->verbs = NULL;
 	return tide_verbs_attach(verbs, attachment->socket, recovery, carrier);
 }
 
-static int attach_stream(struct tide_path *path, struct tide_hub *hub,
+static int attach_stream(struct tide_path *path, struct tide_iface *iface,
 			 const struct tide_attachment *attachment, struct tide_channel **channel)
 {
 	struct tide_carrier *carrier;
-	int ret = open_carrier(path, hub, attachment, &carrier);
+	int ret = open_carrier(path, iface, attachment, &carrier);
 
 	if (ret)
 		return ret;
 	if (!*channel) {
-		struct tide_stream *stream = tide_stream_create(hub);
+		struct tide_stream *stream = tide_stream_create(iface);
 
 		if (!stream) {
 			carrier->ops->close(carrier);
@@ -100,13 +100,13 @@ static int attach_stream(struct tide_path *path, struct tide_hub *hub,
 	return 0;
 }
 
-int tide_path_attach(struct tide_path *path, struct tide_hub *hub,
+int tide_path_attach(struct tide_path *path, struct tide_iface *iface,
 		     const struct tide_attachment *attachment, struct tide_channel **channel)
 {
 	struct tide_shm *shm = path->shm;
 
 	if (!shm)
-		return attach_stream(path, hub, attachment, channel);
+		return attach_stream(path, iface, attachment, channel);
 	path->shm = NULL;
 	*channel = &shm->channel;
 	start(*channel, attachment);

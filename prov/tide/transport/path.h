@@ -33,10 +33,10 @@ struct tide_path {
 unsigned tide_path_usable(unsigned transports);
 
 /*
- * `answered` is the socket of their call, or negative for ours. The path may fall back. The half's
+ * `accepted` is the socket of their call, or negative for ours. The path may fall back. The half's
  * descriptors remain the path's.
  */
-int tide_path_offer(struct tide_path *path, struct tide_hub *hub, int answered,
+int tide_path_offer(struct tide_path *path, struct tide_iface *iface, int accepted,
 		    struct tide_path_half *ours);
 
 /*
@@ -58,7 +58,7 @@ struct tide_attachment {
 };
 
 /* *channel is the stream to resume, or NULL. Whatever is left there is the caller's to close. */
-int tide_path_attach(struct tide_path *path, struct tide_hub *hub,
+int tide_path_attach(struct tide_path *path, struct tide_iface *iface,
 		     const struct tide_attachment *attachment, struct tide_channel **channel);
 
 /* Frees whatever has not been attached. */

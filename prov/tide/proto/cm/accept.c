@@ -2,134 +2,136 @@
 
 #include "util/random.h"
 
-static void failed(struct tide_call *call, int error)
+static void failed(struct tide_cm_sock *sock, int error)
 {
 	(void) error;
-	tide_conn_step(call->owner, &(struct tide_link_event){.type = TIDE_LINK_BROKEN}, NULL);
+	tide_conn_step(sock->owner, &(struct tide_link_event){.type = TIDE_LINK_BROKEN}, NULL);
 }
 
-static void stepped(struct tide_call *call)
+static void stepped(struct tide_cm_sock *sock)
 {
-	if (call->step.type == TIDE_STEP_CONFIRM && tide_call_agree(call))
-		tide_conn_step(call->owner, &(struct tide_link_event){.type = TIDE_LINK_CONFIRMED},
-			       call);
+	if (sock->msg.type == TIDE_CM_MSG_CONFIRM && tide_cm_sock_agree(sock))
+		tide_conn_step(sock->owner, &(struct tide_link_event){.type = TIDE_LINK_CONFIRMED},
+			       sock);
 	else
-		failed(call, 0);
+		failed(sock, 0);
 }
 
-static const struct tide_call_ops call_ops = {.stepped = stepped, .failed = failed};
+static const struct tide_cm_sock_ops sock_ops = {.stepped = stepped, .failed = failed};
 
-static enum tide_transport transport_for(const struct tide_conn *conn, const struct tide_call *call)
+static enum tide_transport transport_for(const struct tide_conn *conn,
+					 const struct tide_cm_sock *sock)
 {
-	unsigned fallback = tide_call_transports(call) & 1U << TIDE_TCP;
+	unsigned fallback = tide_cm_sock_transports(sock) & 1U << TIDE_TCP;
 
-	return tide_dial_choose(conn, 1U << call->step.transport | fallback);
+	return tide_dial_choose(conn, 1U << sock->msg.transport | fallback);
 }
 
-static int make_path(struct tide_port *port, struct tide_call *call, enum tide_transport transport)
+static int make_path(struct tide_ep *ep, struct tide_cm_sock *sock, enum tide_transport transport)
 {
-	int ret = tide_call_offer(call, &port->engine->hub, transport);
+	int ret = tide_cm_sock_offer(sock, &ep->worker->iface, transport);
 
-	return ret ? ret : tide_call_join(call);
+	return ret ? ret : tide_cm_sock_join(sock);
 }
 
-static void hand_over(struct tide_conn *conn, struct tide_call *call)
+static void hand_over(struct tide_conn *conn, struct tide_cm_sock *sock)
 {
 	struct tide_link_event event = {
 		.type = TIDE_LINK_OPEN,
-		.incarnation = call->greeting.incarnation,
-		.epoch = call->step.epoch,
+		.incarnation = sock->hello.incarnation,
+		.epoch = sock->msg.epoch,
 		.new_epoch = tide_random_nonzero(),
-		.peer_timeout_ms = call->step.timeout_ms,
-		.resumable = conn->port->table && !call->unix_socket,
+		.peer_timeout_ms = sock->msg.timeout_ms,
+		.resumable = conn->ep->av && !sock->unix_socket,
 	};
 
 	/* Without a secret token, anybody could resume the epoch. */
 	if (!event.new_epoch) {
-		tide_call_end(call);
+		tide_cm_sock_end(sock);
 		return;
 	}
-	call->ops = &call_ops;
-	call->owner = conn;
+	sock->ops = &sock_ops;
+	sock->owner = conn;
 	if (!conn->link.epoch && !conn->link.offered)
-		conn->extra = call->step.extra;
-	tide_conn_step(conn, &event, call);
+		conn->extra = sock->msg.extra;
+	tide_conn_step(conn, &event, sock);
 }
 
-static struct tide_conn *conn_to_resume(struct tide_port *port, const struct tide_call *call)
+static struct tide_conn *conn_to_resume(struct tide_ep *ep, const struct tide_cm_sock *sock)
 {
-	uint64_t incarnation = call->greeting.incarnation;
-	bool to_self = incarnation == port->identity.link.incarnation;
+	uint64_t incarnation = sock->hello.incarnation;
+	bool to_self = incarnation == ep->identity.link.incarnation;
 
-	tide_hash_each(struct tide_conn, conn, &port->by_incarnation, incarnation, by_incarnation) {
-		if (conn->link.peer == incarnation && conn->link.epoch == call->step.epoch &&
+	tide_hash_each(struct tide_conn, conn, &ep->by_incarnation, incarnation, by_incarnation) {
+		if (conn->link.peer == incarnation && conn->link.epoch == sock->msg.epoch &&
 		    (!to_self || conn->secondary))
 			return conn;
 	}
 	return NULL;
 }
 
-static struct tide_conn *conn_of_peer(struct tide_port *port, struct tide_peer *peer,
-				      const struct tide_call *call)
+static struct tide_conn *conn_of_peer(struct tide_ep *ep, struct tide_peer *peer,
+				      const struct tide_cm_sock *sock)
 {
-	struct tide_conn *conn = call->step.extra ? NULL : tide_port_conn_to(port, peer);
-	bool secondary = call->step.extra ||
-			 (conn && conn->extra && conn->link.peer == call->greeting.incarnation);
+	struct tide_conn *conn = sock->msg.extra ? NULL : tide_ep_conn_to(ep, peer);
+	bool secondary = sock->msg.extra ||
+			 (conn && conn->extra && conn->link.peer == sock->hello.incarnation);
 
 	if (conn && !secondary)
 		return conn;
-	return port->closing ? NULL : tide_conn_create(port, peer, secondary);
+	return ep->closing ? NULL : tide_conn_create(ep, peer, secondary);
 }
 
-static struct tide_conn *conn_for_new_epoch(struct tide_port *port, const struct tide_call *call)
+static struct tide_conn *conn_for_new_epoch(struct tide_ep *ep, const struct tide_cm_sock *sock)
 {
-	const struct tide_greeting *greeting = &call->greeting;
-	struct tide_conn *conn = tide_port_main_conn(port, greeting->incarnation);
+	const struct tide_hello *hello = &sock->hello;
+	struct tide_conn *conn = tide_ep_main_conn(ep, hello->incarnation);
 	struct tide_peer *peer;
 
-	if (conn && !call->step.extra)
+	if (conn && !sock->msg.extra)
 		return conn;
 	peer = conn ? tide_peer_hold(conn->peer)
-		    : tide_peer_identify(port->table, greeting->addresses, greeting->address_count);
+		    : tide_peer_identify(ep->av, hello->addresses, hello->address_count);
 	if (!peer)
 		return NULL;
-	conn = conn_of_peer(port, peer, call);
+	conn = conn_of_peer(ep, peer, sock);
 	tide_peer_release(peer);
 	/* The application may insert any of its addresses before the confirmation comes. */
 	if (conn && !conn->link.epoch &&
-	    !tide_peer_learn(conn->peer, greeting->addresses, greeting->address_count))
+	    !tide_peer_learn(conn->peer, hello->addresses, hello->address_count))
 		return NULL;
 	return conn;
 }
 
-void tide_answer_open(struct tide_listener *listener, struct tide_call *call)
+void tide_accept_open(struct tide_listener *listener, struct tide_cm_sock *sock)
 {
-	struct tide_port *port = tide_container(listener, struct tide_port, listener);
+	struct tide_ep *ep = tide_container(listener, struct tide_ep, listener);
 	struct tide_conn *conn =
-		call->step.epoch ? conn_to_resume(port, call) : conn_for_new_epoch(port, call);
+		sock->msg.epoch ? conn_to_resume(ep, sock) : conn_for_new_epoch(ep, sock);
 
-	if (!conn && (call->step.epoch || port->closing))
-		tide_call_turn_down(call, TIDE_STEP_REFUSE, NULL, 0);
-	else if (!conn || make_path(port, call, transport_for(conn, call)))
-		tide_call_end(call); /* for lack of memory or descriptors: they will call again */
+	if (!conn && (sock->msg.epoch || ep->closing))
+		tide_cm_sock_turn_down(sock, TIDE_CM_MSG_REFUSE, NULL, 0);
+	else if (!conn || make_path(ep, sock, transport_for(conn, sock)))
+		tide_cm_sock_end(
+			sock); /* for lack of memory or descriptors: they will call again */
 	else
-		hand_over(conn, call);
+		hand_over(conn, sock);
 }
 
-int tide_answer_request(struct tide_port *port, struct tide_call *call)
+int tide_accept_request(struct tide_ep *ep, struct tide_cm_sock *sock)
 {
 	struct tide_conn *conn = NULL;
-	int ret = tide_call_unpark(call, &port->engine->worker, &port->identity);
+	int ret = tide_cm_sock_unpark(sock, &ep->worker->progress, &ep->identity);
 
 	if (!ret)
-		ret = make_path(port, call, call->step.transport);
+		ret = make_path(ep, sock, sock->msg.transport);
 	if (!ret) {
-		conn = tide_port_partner(port, &call->greeting.addresses[0]);
+		conn = tide_ep_connect_to(ep, &sock->hello.addresses[0]);
 		ret = conn ? 0 : -FI_ENOMEM;
 	}
 	if (ret)
-		tide_call_park(call);
+		tide_cm_sock_park(sock);
 	else
-		hand_over(conn, call);
+		hand_over(conn, sock);
 	return ret;
 }

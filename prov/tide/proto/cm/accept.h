@@ -5,9 +5,9 @@
 #include "proto/core/ep.h"
 
 /* For a port with a table: finds the connection that the call is for, and takes over the call. */
-void tide_answer_open(struct tide_listener *listener, struct tide_call *call);
+void tide_accept_open(struct tide_listener *listener, struct tide_cm_sock *sock);
 
 /* For a connected port. Takes over a parked call, unless it fails. */
-int tide_answer_request(struct tide_port *port, struct tide_call *call);
+int tide_accept_request(struct tide_ep *ep, struct tide_cm_sock *sock);
 
 #endif

@@ -23,27 +23,26 @@ enum turn {
 	TURN_OTHERS
 };
 
-static const struct tide_call_ops call_ops;
+static const struct tide_cm_sock_ops sock_ops;
 
 static void set_timer(struct tide_conn *conn, uint64_t when)
 {
-	tide_worker_set_timer(&conn->engine->worker, &conn->dial.timer, when);
+	tide_progress_set_timer(&conn->worker->progress, &conn->dial.timer, when);
 }
 
 void tide_dial_stop(struct tide_conn *conn)
 {
-	tide_list_each(struct tide_call, call, &conn->dial.calls, member)
-		tide_call_end(call);
+	tide_list_each(struct tide_cm_sock, sock, &conn->dial.socks, member)
+		tide_cm_sock_end(sock);
 	set_timer(conn, TIDE_NEVER);
 }
 
-void tide_dial_succeeded(struct tide_conn *conn, struct tide_call *call)
+void tide_dial_succeeded(struct tide_conn *conn, struct tide_cm_sock *sock)
 {
-	conn->dial.in_use = call->remote;
-	conn->dial.in_use.port =
-		call->dialled ? call->remote.port : call->greeting.addresses[0].port;
+	conn->dial.in_use = sock->remote;
+	conn->dial.in_use.port = sock->dialled ? sock->remote.port : sock->hello.addresses[0].port;
 	conn->dial.shm_setbacks = 0;
-	tide_call_end(call);
+	tide_cm_sock_end(sock);
 	tide_dial_stop(conn);
 }
 
@@ -56,7 +55,7 @@ static void report(struct tide_conn *conn, int error)
 
 static bool wants_shm(const struct tide_conn *conn)
 {
-	unsigned transports = conn->port->identity.transports;
+	unsigned transports = conn->ep->identity.transports;
 
 	return conn->link.state == TIDE_LINK_OPENING && transports & 1U << TIDE_SHM &&
 	       (conn->dial.shm_setbacks < SHM_SETBACKS_MAX || transports == 1U << TIDE_SHM);
@@ -78,61 +77,62 @@ static void note_failure(struct tide_conn *conn, const struct tide_addr *addr, i
 		return;
 	if (error == ECONNREFUSED) {
 		dial->error = FI_ECONNREFUSED;
-		dial->gives_up_at = tide_worker_now(&conn->engine->worker) + GRACE_MS;
+		dial->gives_up_at = tide_progress_now(&conn->worker->progress) + GRACE_MS;
 	} else if (error != ENETUNREACH && error != EHOSTUNREACH && error != ETIMEDOUT) {
 		dial->error = FI_EAGAIN;
 	}
 }
 
-static int place_call(struct tide_conn *conn, int socket, bool local, const struct tide_addr *addr)
+static int start_sock(struct tide_conn *conn, int socket, bool local, const struct tide_addr *addr)
 {
-	struct tide_call *call;
+	struct tide_cm_sock *sock;
 
 	if (socket < 0)
 		return socket;
-	call = tide_call_start(&conn->engine->worker, &conn->port->identity, socket, local, addr);
-	if (!call)
+	sock = tide_cm_sock_start(&conn->worker->progress, &conn->ep->identity, socket, local,
+				  addr);
+	if (!sock)
 		return -ENOMEM;
-	call->ops = &call_ops;
-	call->owner = conn;
-	tide_list_append(&conn->dial.calls, &call->member);
+	sock->ops = &sock_ops;
+	sock->owner = conn;
+	tide_list_append(&conn->dial.socks, &sock->member);
 	return 0;
 }
 
-static bool call_locally(struct tide_conn *conn)
+static bool dial_locally(struct tide_conn *conn)
 {
 	const struct tide_addr *addr = &conn->peer->name.addr;
 	int ret;
 
 	if (!wants_shm(conn))
 		return false;
-	ret = place_call(conn, tide_socket_dial_locally(addr), true, addr);
+	ret = start_sock(conn, tide_socket_dial_locally(addr), true, addr);
 	if (ret == -EACCES)
 		conn->dial.shm_setbacks = SHM_SETBACKS_MAX;
 	return !ret;
 }
 
-static bool call_address(struct tide_conn *conn, const struct tide_addr *addr)
+static bool dial_address(struct tide_conn *conn, const struct tide_addr *addr)
 {
-	int ret = place_call(conn, tide_socket_dial(addr), false, addr);
+	int ret = start_sock(conn, tide_socket_dial(addr), false, addr);
 
 	if (ret)
 		note_failure(conn, addr, -ret);
 	else if (conn->dial.error != FI_ECONNREFUSED)
-		conn->dial.gives_up_at = tide_worker_now(&conn->engine->worker) + CONNECT_MS;
+		conn->dial.gives_up_at = tide_progress_now(&conn->worker->progress) + CONNECT_MS;
 	return !ret;
 }
 
 /* A link-local name may carry the scope of the peer's host. Ours is then the likely one. */
-static bool call_in_our_scope(struct tide_conn *conn)
+static bool dial_in_our_scope(struct tide_conn *conn)
 {
-	uint32_t scope = conn->port->identity.addresses[0].scope;
+	uint32_t scope = conn->ep->identity.addresses[0].scope;
 	struct tide_addr addr = conn->peer->name.addr;
 
 	if (!scope || !addr.scope || addr.scope == scope)
 		return false;
 	addr.scope = scope;
-	return call_address(conn, &addr);
+	return dial_address(conn, &addr);
 }
 
 /* Returns whether it placed a call. */
@@ -141,18 +141,18 @@ static bool take_turn(struct tide_conn *conn, size_t turn)
 	const struct tide_addr *name = &conn->peer->name.addr, *other;
 
 	if (turn == TURN_SHM)
-		return call_locally(conn);
+		return dial_locally(conn);
 	if (turn == TURN_NAME)
-		return call_address(conn, name);
+		return dial_address(conn, name);
 	if (turn == TURN_OUR_SCOPE)
-		return call_in_our_scope(conn);
+		return dial_in_our_scope(conn);
 	other = &conn->peer->others[turn - TURN_OTHERS].addr;
 	return !tide_addr_is_wildcard(other) && !tide_addr_equal(other, name) &&
-	       call_address(conn, other);
+	       dial_address(conn, other);
 }
 
 /* False when every address has had its turn. */
-static bool call_next(struct tide_conn *conn)
+static bool dial_next(struct tide_conn *conn)
 {
 	const struct tide_peer *peer = conn->peer;
 
@@ -168,17 +168,17 @@ static void advance(struct tide_conn *conn)
 {
 	struct tide_dial *dial = &conn->dial;
 
-	if (call_next(conn))
-		set_timer(conn, tide_min(tide_worker_now(&conn->engine->worker) + STAGGER_MS,
+	if (dial_next(conn))
+		set_timer(conn, tide_min(tide_progress_now(&conn->worker->progress) + STAGGER_MS,
 					 dial->gives_up_at));
 	else
-		set_timer(conn, tide_list_empty(&dial->calls) ? 0 : dial->gives_up_at);
+		set_timer(conn, tide_list_empty(&dial->socks) ? 0 : dial->gives_up_at);
 }
 
-static bool has_connected_call(const struct tide_dial *dial)
+static bool has_connected_sock(const struct tide_dial *dial)
 {
-	tide_list_each(struct tide_call, call, &dial->calls, member) {
-		if (call->state != TIDE_CALL_CONNECTING)
+	tide_list_each(struct tide_cm_sock, sock, &dial->socks, member) {
+		if (sock->state != TIDE_CM_SOCK_CONNECTING)
 			return true;
 	}
 	return false;
@@ -189,17 +189,17 @@ static void time_is_up(struct tide_timer *timer)
 	struct tide_conn *conn = tide_container(timer, struct tide_conn, dial.timer);
 	struct tide_dial *dial = &conn->dial;
 
-	if (tide_worker_now(&conn->engine->worker) < dial->gives_up_at &&
-	    !tide_list_empty(&dial->calls))
+	if (tide_progress_now(&conn->worker->progress) < dial->gives_up_at &&
+	    !tide_list_empty(&dial->socks))
 		advance(conn);
-	else if (dial->error == FI_ECONNREFUSED || !has_connected_call(dial))
+	else if (dial->error == FI_ECONNREFUSED || !has_connected_sock(dial))
 		report(conn, dial->error);
 	/* Otherwise something has answered, and has until the link's own deadline to speak. */
 }
 
 void tide_dial_init(struct tide_dial *dial)
 {
-	tide_list_init(&dial->calls);
+	tide_list_init(&dial->socks);
 	tide_timer_init(&dial->timer, time_is_up);
 }
 
@@ -214,59 +214,59 @@ void tide_dial_start(struct tide_conn *conn)
 	advance(conn);
 }
 
-static void refused(struct tide_conn *conn, struct tide_call *call)
+static void refused(struct tide_conn *conn, struct tide_cm_sock *sock)
 {
-	tide_conn_step(conn, &(struct tide_link_event){.type = TIDE_LINK_REFUSED}, call);
+	tide_conn_step(conn, &(struct tide_link_event){.type = TIDE_LINK_REFUSED}, sock);
 }
 
-static void rule_out(struct tide_conn *conn, struct tide_call *call, const char *why)
+static void rule_out(struct tide_conn *conn, struct tide_cm_sock *sock, const char *why)
 {
-	if (why && !call->unix_socket && is_authoritative(conn, &call->remote)) {
-		tide_warn(EP_CTRL, "cannot link to %s: %s\n", tide_addr_format(&call->remote).text,
+	if (why && !sock->unix_socket && is_authoritative(conn, &sock->remote)) {
+		tide_warn(EP_CTRL, "cannot link to %s: %s\n", tide_addr_format(&sock->remote).text,
 			  why);
 		refused(conn, NULL);
 		return;
 	}
-	tide_call_end(call);
+	tide_cm_sock_end(sock);
 	advance(conn);
 }
 
-static void failed(struct tide_call *call, int error)
+static void failed(struct tide_cm_sock *sock, int error)
 {
-	struct tide_conn *conn = call->owner;
+	struct tide_conn *conn = sock->owner;
 
-	conn->dial.shm_setbacks += call->unix_socket;
+	conn->dial.shm_setbacks += sock->unix_socket;
 	if (conn->link.offered) {
 		/* A connected endpoint asks once: its request may have been seen. */
-		report(conn, conn->port->table ? FI_EAGAIN : FI_ECONNREFUSED);
+		report(conn, conn->ep->av ? FI_EAGAIN : FI_ECONNREFUSED);
 		return;
 	}
-	if (error && !call->unix_socket)
-		note_failure(conn, &call->remote, error);
-	rule_out(conn, call, error ? NULL : tide_verdict_text(call->verdict));
+	if (error && !sock->unix_socket)
+		note_failure(conn, &sock->remote, error);
+	rule_out(conn, sock, error ? NULL : tide_verdict_text(sock->verdict));
 }
 
-static bool is_the_peer(const struct tide_conn *conn, const struct tide_call *call)
+static bool is_the_peer(const struct tide_conn *conn, const struct tide_cm_sock *sock)
 {
-	if (is_authoritative(conn, &call->remote))
+	if (is_authoritative(conn, &sock->remote))
 		return true;
 	if (conn->link.state == TIDE_LINK_RESUMING)
-		return call->greeting.incarnation == conn->link.peer;
-	for (uint32_t i = 0; i < call->greeting.address_count; i++) {
-		if (tide_addr_covers(&call->greeting.addresses[i], &conn->peer->name.addr))
+		return sock->hello.incarnation == conn->link.peer;
+	for (uint32_t i = 0; i < sock->hello.address_count; i++) {
+		if (tide_addr_covers(&sock->hello.addresses[i], &conn->peer->name.addr))
 			return true;
 	}
 	return false;
 }
 
 /* A peer on this host that has shared memory should be reached through it. */
-static bool passes_over_shm(struct tide_conn *conn, struct tide_call *call)
+static bool passes_over_shm(struct tide_conn *conn, struct tide_cm_sock *sock)
 {
-	if (call->unix_socket || !call->same_host || !wants_shm(conn) ||
-	    !(call->greeting.transports & 1U << TIDE_SHM))
+	if (sock->unix_socket || !sock->same_host || !wants_shm(conn) ||
+	    !(sock->hello.transports & 1U << TIDE_SHM))
 		return false;
-	tide_call_end(call);
-	tide_list_each(struct tide_call, other, &conn->dial.calls, member) {
+	tide_cm_sock_end(sock);
+	tide_list_each(struct tide_cm_sock, other, &conn->dial.socks, member) {
 		if (other->unix_socket)
 			return true;
 	}
@@ -285,108 +285,109 @@ enum tide_transport tide_dial_choose(const struct tide_conn *conn, unsigned tran
 	return (enum tide_transport) __builtin_ctz(transports);
 }
 
-static void open_on(struct tide_conn *conn, struct tide_call *call)
+static void open_on(struct tide_conn *conn, struct tide_cm_sock *sock)
 {
-	uint64_t incarnation = call->greeting.incarnation;
+	uint64_t incarnation = sock->hello.incarnation;
 
-	tide_list_remove(&call->member);
+	tide_list_remove(&sock->member);
 	tide_dial_stop(conn);
-	tide_list_append(&conn->dial.calls, &call->member);
+	tide_list_append(&conn->dial.socks, &sock->member);
 	if (conn->link.state == TIDE_LINK_OPENING)
 		conn->extra = conn->peer->primary ||
 			      incarnation == conn->link.config->incarnation ||
-			      tide_port_main_conn(conn->port, incarnation);
+			      tide_ep_main_conn(conn->ep, incarnation);
 	tide_conn_step(
 		conn,
 		&(struct tide_link_event){.type = TIDE_LINK_GREETED, .incarnation = incarnation},
-		call);
+		sock);
 }
 
 /* A twin's link carries nothing back, and only the main link's reset fails directed receives. */
-static bool want_main_link(struct tide_port *port, struct tide_peer *primary)
+static bool want_main_link(struct tide_ep *ep, struct tide_peer *primary)
 {
 	struct tide_conn *conn;
 
-	if (!primary || port->closing)
+	if (!primary || ep->closing)
 		return true;
-	conn = tide_port_conn_to(port, primary);
+	conn = tide_ep_conn_to(ep, primary);
 	if (!conn)
-		conn = tide_conn_create(port, primary, false);
+		conn = tide_conn_create(ep, primary, false);
 	if (conn)
 		tide_conn_want(conn);
 	return conn;
 }
 
 /* The application may insert any of them before the link is up. False for lack of memory. */
-static bool learn_addresses(struct tide_conn *conn, const struct tide_call *call)
+static bool learn_addresses(struct tide_conn *conn, const struct tide_cm_sock *sock)
 {
-	const struct tide_greeting *greeting = &call->greeting;
+	const struct tide_hello *hello = &sock->hello;
 	struct tide_peer *primary;
 
-	if (conn->link.state != TIDE_LINK_OPENING || !conn->port->table)
+	if (conn->link.state != TIDE_LINK_OPENING || !conn->ep->av)
 		return true;
-	return tide_twin_unite(conn->port->table, conn->peer, greeting->addresses,
-			       greeting->address_count, &primary) &&
-	       tide_peer_learn(conn->peer, greeting->addresses, greeting->address_count) &&
-	       want_main_link(conn->port, conn->peer->primary);
+	return tide_twin_unite(conn->ep->av, conn->peer, hello->addresses, hello->address_count,
+			       &primary) &&
+	       tide_peer_learn(conn->peer, hello->addresses, hello->address_count) &&
+	       want_main_link(conn->ep, conn->peer->primary);
 }
 
-static void greeted(struct tide_call *call)
+static void greeted(struct tide_cm_sock *sock)
 {
-	struct tide_conn *conn = call->owner;
-	unsigned transports = tide_call_transports(call);
+	struct tide_conn *conn = sock->owner;
+	unsigned transports = tide_cm_sock_transports(sock);
 
-	if (!is_the_peer(conn, call)) {
-		rule_out(conn, call, NULL);
-	} else if (passes_over_shm(conn, call)) {
+	if (!is_the_peer(conn, sock)) {
+		rule_out(conn, sock, NULL);
+	} else if (passes_over_shm(conn, sock)) {
 		return;
 	} else if (!transports) {
-		rule_out(conn, call, "FI_TIDE_TRANSPORTS leaves the two ends no path in common");
-	} else if (!learn_addresses(conn, call)) {
+		rule_out(conn, sock, "FI_TIDE_TRANSPORTS leaves the two ends no path in common");
+	} else if (!learn_addresses(conn, sock)) {
 		report(conn, FI_EAGAIN);
-	} else if (tide_call_offer(call, &conn->engine->hub, tide_dial_choose(conn, transports))) {
-		conn->dial.shm_setbacks += call->unix_socket;
+	} else if (tide_cm_sock_offer(sock, &conn->worker->iface,
+				      tide_dial_choose(conn, transports))) {
+		conn->dial.shm_setbacks += sock->unix_socket;
 		report(conn, FI_EAGAIN);
 	} else {
-		open_on(conn, call);
+		open_on(conn, sock);
 	}
 }
 
-static void joined(struct tide_call *call)
+static void joined(struct tide_cm_sock *sock)
 {
-	struct tide_conn *conn = call->owner;
+	struct tide_conn *conn = sock->owner;
 	struct tide_link_event accepted = {
 		.type = TIDE_LINK_ACCEPTED,
-		.epoch = call->step.epoch,
-		.peer_timeout_ms = call->step.timeout_ms,
-		.resumable = conn->port->table && !call->unix_socket,
+		.epoch = sock->msg.epoch,
+		.peer_timeout_ms = sock->msg.timeout_ms,
+		.resumable = conn->ep->av && !sock->unix_socket,
 	};
 
-	tide_conn_step(conn, &accepted, call);
+	tide_conn_step(conn, &accepted, sock);
 }
 
-static void take_accept(struct tide_call *call)
+static void take_accept(struct tide_cm_sock *sock)
 {
-	int ret = tide_call_join(call);
+	int ret = tide_cm_sock_join(sock);
 
 	if (!ret)
-		joined(call);
+		joined(sock);
 	else if (ret != -EINPROGRESS)
-		failed(call, EPROTO);
+		failed(sock, EPROTO);
 }
 
-static void stepped(struct tide_call *call)
+static void stepped(struct tide_cm_sock *sock)
 {
-	struct tide_conn *conn = call->owner;
+	struct tide_conn *conn = sock->owner;
 
-	if (call->step.type == TIDE_STEP_REFUSE)
-		refused(conn, call);
-	else if (call->step.type == TIDE_STEP_DEFER)
+	if (sock->msg.type == TIDE_CM_MSG_REFUSE)
+		refused(conn, sock);
+	else if (sock->msg.type == TIDE_CM_MSG_DEFER)
 		report(conn, FI_EAGAIN);
-	else if (call->step.type == TIDE_STEP_ACCEPT)
-		take_accept(call);
+	else if (sock->msg.type == TIDE_CM_MSG_ACCEPT)
+		take_accept(sock);
 	else
-		failed(call, EPROTO);
+		failed(sock, EPROTO);
 }
 
-static const struct tide_call_ops call_ops = {greeted, stepped, failed, joined};
+static const struct tide_cm_sock_ops sock_ops = {greeted, stepped, failed, joined};

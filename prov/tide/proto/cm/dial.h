@@ -10,7 +10,7 @@
 struct tide_conn;
 
 struct tide_dial {
-	struct tide_list calls;
+	struct tide_list socks;
 	struct tide_timer timer;
 	size_t next;		 /* whose turn it is: shared memory, or one of the addresses */
 	int error;		 /* what the round comes to if nothing better does */
@@ -27,6 +27,6 @@ void tide_dial_stop(struct tide_conn *conn);
 enum tide_transport tide_dial_choose(const struct tide_conn *conn, unsigned transports);
 
 /* The call, ours or theirs, has become the link's path. Ends it. */
-void tide_dial_succeeded(struct tide_conn *conn, struct tide_call *call);
+void tide_dial_succeeded(struct tide_conn *conn, struct tide_cm_sock *sock);
 
 #endif

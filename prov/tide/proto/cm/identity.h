@@ -6,7 +6,7 @@
 #include "link/link.h"
 
 /* The greeting needs one more place, for the wildcard. */
-#define TIDE_IDENTITY_ADDRESSES (TIDE_GREETING_ADDRESSES - 1)
+#define TIDE_IDENTITY_ADDRESSES (TIDE_HELLO_ADDRESSES - 1)
 
 struct tide_identity {
 	struct tide_link_config link;

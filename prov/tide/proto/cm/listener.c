@@ -5,7 +5,7 @@
 #include "util/process.h"
 
 /* Beyond this the oldest call is dropped: a real peer calls again. */
-#define CALLS_MAX 256
+#define SOCKS_MAX 256
 #define ACCEPTS_PER_ROUND 32
 
 /* Without descriptors the doors stay readable, so they are left alone for a while. */
@@ -14,80 +14,81 @@
 /* A port that is free at the first address may be taken at another. */
 #define PORT_ATTEMPTS 64
 
-static void drop_call(struct tide_listener *listener, struct tide_call *call)
+static void drop_sock(struct tide_listener *listener, struct tide_cm_sock *sock)
 {
-	listener->call_count--;
-	tide_call_end(call);
+	listener->sock_count--;
+	tide_cm_sock_end(sock);
 }
 
 static void expire(struct tide_timer *timer)
 {
 	struct tide_listener *listener = tide_container(timer, struct tide_listener, expiry);
-	uint64_t now = tide_worker_now(listener->worker);
+	uint64_t now = tide_progress_now(listener->progress);
 
-	tide_list_each(struct tide_call, call, &listener->calls, member) {
-		if (call->deadline > now) {
-			tide_worker_set_timer(listener->worker, timer, call->deadline);
+	tide_list_each(struct tide_cm_sock, sock, &listener->socks, member) {
+		if (sock->deadline > now) {
+			tide_progress_set_timer(listener->progress, timer, sock->deadline);
 			return;
 		}
-		drop_call(listener, call);
+		drop_sock(listener, sock);
 	}
 }
 
-static void greeted(struct tide_call *call)
+static void greeted(struct tide_cm_sock *sock)
 {
-	(void) call;
+	(void) sock;
 }
 
-static void failed(struct tide_call *call, int error)
+static void failed(struct tide_cm_sock *sock, int error)
 {
-	if (!error && call->verdict != TIDE_VERDICT_NOT_TIDE)
+	if (!error && sock->verdict != TIDE_VERDICT_NOT_TIDE)
 		tide_warn(EP_CTRL, "refused a call from %s: %s\n",
-			  call->unix_socket ? "this host" : tide_addr_format(&call->remote).text,
-			  tide_verdict_text(call->verdict));
-	drop_call(call->owner, call);
+			  sock->unix_socket ? "this host" : tide_addr_format(&sock->remote).text,
+			  tide_verdict_text(sock->verdict));
+	drop_sock(sock->owner, sock);
 }
 
-static void stepped(struct tide_call *call)
+static void stepped(struct tide_cm_sock *sock)
 {
-	struct tide_listener *listener = call->owner;
+	struct tide_listener *listener = sock->owner;
 
-	if (call->step.type != TIDE_STEP_OPEN ||
-	    !(tide_call_transports(call) & 1U << call->step.transport)) {
-		drop_call(listener, call);
+	if (sock->msg.type != TIDE_CM_MSG_OPEN ||
+	    !(tide_cm_sock_transports(sock) & 1U << sock->msg.transport)) {
+		drop_sock(listener, sock);
 		return;
 	}
-	listener->call_count--;
-	tide_list_remove(&call->member);
-	listener->opened(listener, call);
+	listener->sock_count--;
+	tide_list_remove(&sock->member);
+	listener->opened(listener, sock);
 }
 
-static const struct tide_call_ops call_ops = {
+static const struct tide_cm_sock_ops sock_ops = {
 	.greeted = greeted, .stepped = stepped, .failed = failed};
 
-static void take_call(struct tide_listener *listener, int socket, bool local)
+static void take_sock(struct tide_listener *listener, int socket, bool local)
 {
-	struct tide_call *call =
-		tide_call_start(listener->worker, listener->identity, socket, local, NULL);
+	struct tide_cm_sock *sock =
+		tide_cm_sock_start(listener->progress, listener->identity, socket, local, NULL);
 
-	if (!call)
+	if (!sock)
 		return;
-	if (listener->call_count == CALLS_MAX)
-		drop_call(listener, tide_container(listener->calls.next, struct tide_call, member));
-	call->ops = &call_ops;
-	call->owner = listener;
-	call->deadline =
-		tide_worker_now(listener->worker) + listener->identity->link.connect_timeout_ms;
-	tide_list_append(&listener->calls, &call->member);
-	listener->call_count++;
+	if (listener->sock_count == SOCKS_MAX)
+		drop_sock(listener,
+			  tide_container(listener->socks.next, struct tide_cm_sock, member));
+	sock->ops = &sock_ops;
+	sock->owner = listener;
+	sock->deadline =
+		tide_progress_now(listener->progress) + listener->identity->link.connect_timeout_ms;
+	tide_list_append(&listener->socks, &sock->member);
+	listener->sock_count++;
 	if (listener->expiry.when == TIDE_NEVER)
-		tide_worker_set_timer(listener->worker, &listener->expiry, call->deadline);
+		tide_progress_set_timer(listener->progress, &listener->expiry, sock->deadline);
 }
 
 static void forget_doors(struct tide_listener *listener)
 {
 	for (size_t i = 0; i < listener->door_count; i++)
-		tide_reactor_forget(&listener->worker->control, &listener->doors[i].watch);
+		tide_reactor_forget(&listener->progress->control, &listener->doors[i].watch);
 }
 
 static int watch_doors(struct tide_listener *listener)
@@ -98,7 +99,7 @@ static int watch_doors(struct tide_listener *listener)
 		struct tide_door *door = &listener->doors[i];
 
 		if (door->socket >= 0)
-			ret = tide_reactor_watch(&listener->worker->control, &door->watch,
+			ret = tide_reactor_watch(&listener->progress->control, &door->watch,
 						 door->socket, EPOLLIN);
 	}
 	if (ret)
@@ -112,8 +113,8 @@ static void pause_doors(struct tide_listener *listener, int error)
 		tide_warn(EP_CTRL, "cannot take calls for now: %s\n", fi_strerror(error));
 	listener->starved = true;
 	forget_doors(listener);
-	tide_worker_set_timer(listener->worker, &listener->pause,
-			      tide_worker_now(listener->worker) + PAUSE_MS);
+	tide_progress_set_timer(listener->progress, &listener->pause,
+				tide_progress_now(listener->progress) + PAUSE_MS);
 }
 
 static void unpause(struct tide_timer *timer)
@@ -140,17 +141,17 @@ static void knocked(struct tide_watch *watch, uint32_t events)
 		if (socket < 0)
 			return;
 		listener->starved = false;
-		take_call(listener, socket, door->local);
+		take_sock(listener, socket, door->local);
 	}
 }
 
-void tide_listener_init(struct tide_listener *listener, struct tide_worker *worker,
+void tide_listener_init(struct tide_listener *listener, struct tide_progress *progress,
 			struct tide_identity *identity,
-			void (*opened)(struct tide_listener *, struct tide_call *))
+			void (*opened)(struct tide_listener *, struct tide_cm_sock *))
 {
-	*listener =
-		(struct tide_listener){.worker = worker, .identity = identity, .opened = opened};
-	tide_list_init(&listener->calls);
+	*listener = (struct tide_listener){
+		.progress = progress, .identity = identity, .opened = opened};
+	tide_list_init(&listener->socks);
 	tide_timer_init(&listener->expiry, expire);
 	tide_timer_init(&listener->pause, unpause);
 }
@@ -310,16 +311,16 @@ int tide_listener_start(struct tide_listener *listener)
 	for (size_t i = 0; i < listener->door_count && !ret; i++)
 		ret = open_local_door(listener->identity, &listener->doors[i]);
 	if (!ret)
-		ret = tide_service_start(listener->worker);
+		ret = tide_service_start(listener->progress);
 	return ret ? ret : watch_doors(listener);
 }
 
 void tide_listener_close(struct tide_listener *listener)
 {
-	tide_list_each(struct tide_call, call, &listener->calls, member)
-		drop_call(listener, call);
-	tide_worker_set_timer(listener->worker, &listener->expiry, TIDE_NEVER);
-	tide_worker_set_timer(listener->worker, &listener->pause, TIDE_NEVER);
+	tide_list_each(struct tide_cm_sock, sock, &listener->socks, member)
+		drop_sock(listener, sock);
+	tide_progress_set_timer(listener->progress, &listener->expiry, TIDE_NEVER);
+	tide_progress_set_timer(listener->progress, &listener->pause, TIDE_NEVER);
 	forget_doors(listener);
 	close_doors(listener);
 	tide_free(listener->doors);

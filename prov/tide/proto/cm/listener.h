@@ -14,22 +14,22 @@ struct tide_door {
 };
 
 struct tide_listener {
-	struct tide_worker *worker;
+	struct tide_progress *progress;
 	struct tide_identity *identity;
 	/* Takes over a call whose open has come and is valid. */
-	void (*opened)(struct tide_listener *listener, struct tide_call *call);
+	void (*opened)(struct tide_listener *listener, struct tide_cm_sock *sock);
 	struct tide_door *doors;
 	size_t door_count;
-	struct tide_list calls; /* oldest first */
-	size_t call_count;
+	struct tide_list socks; /* oldest first */
+	size_t sock_count;
 	bool starved; /* of descriptors, and has said so */
 	struct tide_timer expiry;
 	struct tide_timer pause;
 };
 
-void tide_listener_init(struct tide_listener *listener, struct tide_worker *worker,
+void tide_listener_init(struct tide_listener *listener, struct tide_progress *progress,
 			struct tide_identity *identity,
-			void (*opened)(struct tide_listener *, struct tide_call *));
+			void (*opened)(struct tide_listener *, struct tide_cm_sock *));
 
 /*
  * Takes an address as in tide_identity_locate, in place of any other; but a wildcard only gives a

@@ -11,239 +11,238 @@
 
 _Static_assert(TIDE_PATH_INFO_SIZE == TIDE_HANDSHAKE_PATH_INFO, "a step carries a path's half");
 
-static unsigned greeting_flags(const struct tide_call *call, bool dialler)
+static unsigned hello_flags(const struct tide_cm_sock *sock, bool dialler)
 {
-	return (dialler ? TIDE_GREETING_DIALLER : 0U) |
-	       (call->identity->connected ? TIDE_GREETING_CONNECTED : 0U);
+	return (dialler ? TIDE_HELLO_DIALLER : 0U) |
+	       (sock->identity->connected ? TIDE_HELLO_CONNECTED : 0U);
 }
 
 /* The socket then turns readable, and the call fails in the ordinary way. */
-static void send_message(struct tide_call *call, const void *message, size_t size, const int *fds)
+static void send_message(struct tide_cm_sock *sock, const void *message, size_t size,
+			 const int *fds)
 {
-	if (tide_socket_send(call->socket, message, size, fds))
-		shutdown(call->socket, SHUT_RDWR);
+	if (tide_socket_send(sock->socket, message, size, fds))
+		shutdown(sock->socket, SHUT_RDWR);
 }
 
-static void announce_addresses(const struct tide_call *call, struct tide_greeting *greeting)
+static void announce_addresses(const struct tide_cm_sock *sock, struct tide_hello *hello)
 {
-	const struct tide_identity *identity = call->identity;
+	const struct tide_identity *identity = sock->identity;
 	struct tide_addr theirs;
 
 	for (size_t i = 0; i < identity->address_count; i++) {
-		if (call->same_host || !tide_addr_is_loopback(&identity->addresses[i]))
-			greeting->addresses[greeting->address_count++] = identity->addresses[i];
+		if (sock->same_host || !tide_addr_is_loopback(&identity->addresses[i]))
+			hello->addresses[hello->address_count++] = identity->addresses[i];
 	}
-	if (call->same_host && tide_addr_is_wildcard(&identity->bound))
-		greeting->addresses[greeting->address_count++] = identity->bound;
-	if (!greeting->address_count) {
-		tide_socket_ends(call->socket, &greeting->addresses[greeting->address_count++],
-				 &theirs);
-		greeting->addresses[0].port = identity->bound.port;
+	if (sock->same_host && tide_addr_is_wildcard(&identity->bound))
+		hello->addresses[hello->address_count++] = identity->bound;
+	if (!hello->address_count) {
+		tide_socket_ends(sock->socket, &hello->addresses[hello->address_count++], &theirs);
+		hello->addresses[0].port = identity->bound.port;
 	}
 }
 
-static void send_greeting(struct tide_call *call, struct tide_transcript *transcript)
+static void send_hello(struct tide_cm_sock *sock, struct tide_transcript *transcript)
 {
-	const struct tide_identity *identity = call->identity;
-	struct tide_greeting greeting = {
-		.flags = (uint16_t) greeting_flags(call, call->dialled),
+	const struct tide_identity *identity = sock->identity;
+	struct tide_hello hello = {
+		.flags = (uint16_t) hello_flags(sock, sock->dialled),
 		.transports = (uint16_t) identity->transports,
 		.incarnation = identity->link.incarnation,
 		.features = identity->features,
 	};
 
-	announce_addresses(call, &greeting);
-	if (!tide_random(greeting.nonce, sizeof(greeting.nonce))) {
-		shutdown(call->socket, SHUT_RDWR);
+	announce_addresses(sock, &hello);
+	if (!tide_random(hello.nonce, sizeof(hello.nonce))) {
+		shutdown(sock->socket, SHUT_RDWR);
 		return;
 	}
-	tide_greeting_seal(transcript, &greeting);
-	send_message(call, &greeting, tide_greeting_size(&greeting), NULL);
+	tide_hello_seal(transcript, &hello);
+	send_message(sock, &hello, tide_hello_size(&hello), NULL);
 }
 
 /* Another host may well have an address that is ours too, on a bridge for instance. */
-static void drop_local_addresses(struct tide_call *call)
+static void drop_local_addresses(struct tide_cm_sock *sock)
 {
-	struct tide_greeting *greeting = &call->greeting;
-	struct tide_addr fallback = call->remote;
+	struct tide_hello *hello = &sock->hello;
+	struct tide_addr fallback = sock->remote;
 	uint32_t kept = 0;
 
-	fallback.port = greeting->addresses[0].port;
-	for (uint32_t i = 0; i < greeting->address_count; i++) {
-		if (!tide_socket_is_local(&greeting->addresses[i]))
-			greeting->addresses[kept++] = greeting->addresses[i];
+	fallback.port = hello->addresses[0].port;
+	for (uint32_t i = 0; i < hello->address_count; i++) {
+		if (!tide_socket_is_local(&hello->addresses[i]))
+			hello->addresses[kept++] = hello->addresses[i];
 	}
 	if (!kept)
-		greeting->addresses[kept++] = fallback;
-	greeting->address_count = kept;
+		hello->addresses[kept++] = fallback;
+	hello->address_count = kept;
 }
 
 /*
  * Each host numbers its interfaces in its own way. An application here may know a link-local
  * address by our scope, or by the peer's, as fi_getname gave it; so the list gets both.
  */
-static void translate_scopes(struct tide_call *call)
+static void translate_scopes(struct tide_cm_sock *sock)
 {
-	struct tide_greeting *greeting = &call->greeting;
-	uint32_t scope = call->remote.scope, announced = greeting->address_count;
+	struct tide_hello *hello = &sock->hello;
+	uint32_t scope = sock->remote.scope, announced = hello->address_count;
 
 	for (uint32_t i = 0; scope && i < announced; i++) {
-		struct tide_addr *addr = &greeting->addresses[i];
+		struct tide_addr *addr = &hello->addresses[i];
 
 		if (!addr->scope || addr->scope == scope)
 			continue;
-		if (greeting->address_count < TIDE_GREETING_ADDRESSES)
-			greeting->addresses[greeting->address_count++] = *addr;
+		if (hello->address_count < TIDE_HELLO_ADDRESSES)
+			hello->addresses[hello->address_count++] = *addr;
 		addr->scope = scope;
 	}
 }
 
-static void reject(struct tide_call *call, enum tide_verdict verdict)
+static void reject(struct tide_cm_sock *sock, enum tide_verdict verdict)
 {
-	call->verdict = verdict;
+	sock->verdict = verdict;
 	if (verdict == TIDE_VERDICT_VERSION)
 		tide_alert(
 			"refused a peer %s%s: it speaks wire version %u, and this build speaks %u",
-			call->unix_socket ? "on this host" : "at ",
-			call->unix_socket ? "" : tide_addr_format(&call->remote).text,
-			call->greeting.preamble.version, TIDE_WIRE_VERSION);
+			sock->unix_socket ? "on this host" : "at ",
+			sock->unix_socket ? "" : tide_addr_format(&sock->remote).text,
+			sock->hello.preamble.version, TIDE_WIRE_VERSION);
 	/* With no valid MAC: it only lets the dialler say what is wrong. */
-	if (!call->dialled && call->state == TIDE_CALL_AWAITS_GREETING &&
+	if (!sock->dialled && sock->state == TIDE_CM_SOCK_AWAITS_HELLO &&
 	    verdict != TIDE_VERDICT_NOT_TIDE)
-		send_greeting(call,
-			      &(struct tide_transcript){.key.size = !!call->identity->key.size});
-	call->ops->failed(call, 0);
+		send_hello(sock, &(struct tide_transcript){.key.size = !!sock->identity->key.size});
+	sock->ops->failed(sock, 0);
 }
 
-static void take_greeting(struct tide_call *call)
+static void take_hello(struct tide_cm_sock *sock)
 {
-	enum tide_verdict verdict = tide_greeting_check(&call->transcript, &call->greeting,
-							greeting_flags(call, !call->dialled));
+	enum tide_verdict verdict = tide_hello_check(&sock->transcript, &sock->hello,
+						     hello_flags(sock, !sock->dialled));
 
 	if (verdict) {
-		reject(call, verdict);
+		reject(sock, verdict);
 		return;
 	}
-	if (!call->same_host) {
-		translate_scopes(call);
-		drop_local_addresses(call);
+	if (!sock->same_host) {
+		translate_scopes(sock);
+		drop_local_addresses(sock);
 	}
-	if (!call->dialled)
-		send_greeting(call, &call->transcript);
-	call->state = TIDE_CALL_AWAITS_STEP;
-	call->ops->greeted(call);
+	if (!sock->dialled)
+		send_hello(sock, &sock->transcript);
+	sock->state = TIDE_CM_SOCK_AWAITS_STEP;
+	sock->ops->greeted(sock);
 }
 
-static void take_step(struct tide_call *call)
+static void take_step(struct tide_cm_sock *sock)
 {
-	enum tide_verdict verdict = tide_step_check(&call->transcript, &call->step);
+	enum tide_verdict verdict = tide_cm_msg_check(&sock->transcript, &sock->msg);
 
 	if (verdict) {
-		reject(call, verdict);
+		reject(sock, verdict);
 		return;
 	}
-	if (call->step.type == TIDE_STEP_OPEN || call->step.type == TIDE_STEP_ACCEPT) {
-		call->peer_window = call->step.window;
-		memcpy(call->theirs.info, call->step.path_info, sizeof(call->theirs.info));
+	if (sock->msg.type == TIDE_CM_MSG_OPEN || sock->msg.type == TIDE_CM_MSG_ACCEPT) {
+		sock->peer_window = sock->msg.window;
+		memcpy(sock->theirs.info, sock->msg.path_info, sizeof(sock->theirs.info));
 	}
-	call->ops->stepped(call);
+	sock->ops->stepped(sock);
 }
 
 /* How long the message that is being read is, as far as can be told from what has come. */
-static size_t expected_size(const struct tide_call *call)
+static size_t expected_size(const struct tide_cm_sock *sock)
 {
-	if (call->state != TIDE_CALL_AWAITS_GREETING)
-		return sizeof(call->step);
-	return call->have < TIDE_GREETING_HEAD ? TIDE_GREETING_HEAD
-					       : tide_greeting_size(&call->greeting);
+	if (sock->state != TIDE_CM_SOCK_AWAITS_HELLO)
+		return sizeof(sock->msg);
+	return sock->have < TIDE_HELLO_HEAD ? TIDE_HELLO_HEAD : tide_hello_size(&sock->hello);
 }
 
 /* Never past the message's end: what follows the last one belongs to the channel. */
-static void receive(struct tide_call *call)
+static void receive(struct tide_cm_sock *sock)
 {
-	bool greeting = call->state == TIDE_CALL_AWAITS_GREETING;
-	uint8_t *message = greeting ? (uint8_t *) &call->greeting : (uint8_t *) &call->step;
+	bool hello = sock->state == TIDE_CM_SOCK_AWAITS_HELLO;
+	uint8_t *message = hello ? (uint8_t *) &sock->hello : (uint8_t *) &sock->msg;
 	ssize_t got;
 
 	do {
-		got = tide_socket_receive(call->socket, message + call->have,
-					  expected_size(call) - call->have, call->theirs.fds);
-		if (got < 0 || (got && call->state == TIDE_CALL_AWAITS_PATH)) {
-			call->ops->failed(call, got < 0 ? (int) -got : EPROTO);
+		got = tide_socket_receive(sock->socket, message + sock->have,
+					  expected_size(sock) - sock->have, sock->theirs.fds);
+		if (got < 0 || (got && sock->state == TIDE_CM_SOCK_AWAITS_PATH)) {
+			sock->ops->failed(sock, got < 0 ? (int) -got : EPROTO);
 			return;
 		}
-		call->have += (size_t) got;
-		if (greeting && call->have >= sizeof(struct tide_preamble) &&
-		    tide_preamble_check(&call->greeting.preamble)) {
-			reject(call, tide_preamble_check(&call->greeting.preamble));
+		sock->have += (size_t) got;
+		if (hello && sock->have >= sizeof(struct tide_preamble) &&
+		    tide_preamble_check(&sock->hello.preamble)) {
+			reject(sock, tide_preamble_check(&sock->hello.preamble));
 			return;
 		}
-	} while (got && call->have < expected_size(call));
+	} while (got && sock->have < expected_size(sock));
 	if (!got)
 		return;
-	call->have = 0;
-	if (greeting)
-		take_greeting(call);
+	sock->have = 0;
+	if (hello)
+		take_hello(sock);
 	else
-		take_step(call);
+		take_step(sock);
 }
 
-static int begin(struct tide_call *call)
+static int begin(struct tide_cm_sock *sock)
 {
 	struct tide_addr ours, theirs;
-	int ret = call->unix_socket ? 0 : tide_socket_ends(call->socket, &ours, &theirs);
+	int ret = sock->unix_socket ? 0 : tide_socket_ends(sock->socket, &ours, &theirs);
 
 	if (ret)
 		return ret;
-	if (!call->unix_socket) {
+	if (!sock->unix_socket) {
 		/* Dialling a free local port can meet itself, and would keep the port taken. */
 		if (tide_addr_equal(&ours, &theirs))
 			return -ECONNREFUSED;
-		if (!call->dialled)
-			call->remote = theirs;
+		if (!sock->dialled)
+			sock->remote = theirs;
 	}
-	call->same_host = call->unix_socket || tide_addr_same_ip(&ours, &theirs) ||
+	sock->same_host = sock->unix_socket || tide_addr_same_ip(&ours, &theirs) ||
 			  tide_socket_is_local(&theirs);
-	call->state = TIDE_CALL_AWAITS_GREETING;
-	if (call->dialled)
-		send_greeting(call, &call->transcript);
-	return tide_reactor_watch(&call->worker->control, &call->watch, call->socket, EPOLLIN);
+	sock->state = TIDE_CM_SOCK_AWAITS_HELLO;
+	if (sock->dialled)
+		send_hello(sock, &sock->transcript);
+	return tide_reactor_watch(&sock->progress->control, &sock->watch, sock->socket, EPOLLIN);
 }
 
 static void ready(struct tide_watch *watch, uint32_t events)
 {
-	struct tide_call *call = tide_container(watch, struct tide_call, watch);
+	struct tide_cm_sock *sock = tide_container(watch, struct tide_cm_sock, watch);
 	int ret;
 
 	(void) events;
-	if (call->state != TIDE_CALL_CONNECTING) {
-		receive(call);
+	if (sock->state != TIDE_CM_SOCK_CONNECTING) {
+		receive(sock);
 		return;
 	}
-	ret = tide_socket_error(call->socket);
+	ret = tide_socket_error(sock->socket);
 	if (!ret)
-		ret = begin(call);
+		ret = begin(sock);
 	if (ret)
-		call->ops->failed(call, -ret);
+		sock->ops->failed(sock, -ret);
 }
 
-void tide_call_poll(struct tide_call *call)
+void tide_cm_sock_poll(struct tide_cm_sock *sock)
 {
-	receive(call);
+	receive(sock);
 }
 
-struct tide_call *tide_call_start(struct tide_worker *worker, const struct tide_identity *identity,
-				  int socket, bool unix_socket, const struct tide_addr *dialled)
+struct tide_cm_sock *tide_cm_sock_start(struct tide_progress *progress,
+					const struct tide_identity *identity, int socket,
+					bool unix_socket, const struct tide_addr *dialled)
 {
-	struct tide_call *call = tide_alloc(sizeof(*call));
+	struct tide_cm_sock *sock = tide_alloc(sizeof(*sock));
 	int ret;
 
-	if (!call) {
+	if (!sock) {
 		tide_fd_close(&socket);
 		return NULL;
 	}
-	*call = (struct tide_call){
-		.worker = worker,
+	*sock = (struct tide_cm_sock){
+		.progress = progress,
 		.identity = identity,
 		.dialled = dialled,
 		.unix_socket = unix_socket,
@@ -253,117 +252,118 @@ struct tide_call *tide_call_start(struct tide_worker *worker, const struct tide_
 		.transcript = {.key = identity->key},
 		.theirs.fds = {-1, -1},
 	};
-	tide_list_init(&call->member);
+	tide_list_init(&sock->member);
 	if (dialled && !unix_socket)
-		ret = tide_reactor_watch(&worker->control, &call->watch, socket, EPOLLOUT);
+		ret = tide_reactor_watch(&progress->control, &sock->watch, socket, EPOLLOUT);
 	else
-		ret = begin(call);
+		ret = begin(sock);
 	if (!ret)
-		return call;
-	tide_call_end(call);
+		return sock;
+	tide_cm_sock_end(sock);
 	return NULL;
 }
 
-void tide_call_park(struct tide_call *call)
+void tide_cm_sock_park(struct tide_cm_sock *sock)
 {
-	if (call->worker)
-		tide_reactor_forget(&call->worker->control, &call->watch);
-	tide_path_abandon(&call->path);
-	call->worker = NULL;
-	call->identity = NULL;
+	if (sock->progress)
+		tide_reactor_forget(&sock->progress->control, &sock->watch);
+	tide_path_abandon(&sock->path);
+	sock->progress = NULL;
+	sock->identity = NULL;
 }
 
-int tide_call_unpark(struct tide_call *call, struct tide_worker *worker,
-		     const struct tide_identity *identity)
+int tide_cm_sock_unpark(struct tide_cm_sock *sock, struct tide_progress *progress,
+			const struct tide_identity *identity)
 {
-	call->identity = identity;
-	call->worker = worker;
-	return tide_reactor_watch(&worker->control, &call->watch, call->socket, EPOLLIN);
+	sock->identity = identity;
+	sock->progress = progress;
+	return tide_reactor_watch(&progress->control, &sock->watch, sock->socket, EPOLLIN);
 }
 
-void tide_call_end(struct tide_call *call)
+void tide_cm_sock_end(struct tide_cm_sock *sock)
 {
-	tide_call_park(call);
-	tide_list_unlink(&call->member);
-	tide_fd_close(&call->socket);
-	for (size_t i = 0; i < tide_count(call->theirs.fds); i++)
-		tide_fd_close(&call->theirs.fds[i]);
-	tide_free(call);
+	tide_cm_sock_park(sock);
+	tide_list_unlink(&sock->member);
+	tide_fd_close(&sock->socket);
+	for (size_t i = 0; i < tide_count(sock->theirs.fds); i++)
+		tide_fd_close(&sock->theirs.fds[i]);
+	tide_free(sock);
 }
 
-unsigned tide_call_transports(const struct tide_call *call)
+unsigned tide_cm_sock_transports(const struct tide_cm_sock *sock)
 {
 	unsigned shm = 1U << TIDE_SHM;
 
-	return call->identity->transports & call->greeting.transports &
-	       (call->unix_socket ? shm : ~shm);
+	return sock->identity->transports & sock->hello.transports &
+	       (sock->unix_socket ? shm : ~shm);
 }
 
 static void path_is_known(struct tide_verbs_waiter *waiter, bool connected)
 {
-	struct tide_call *call = tide_container(waiter, struct tide_call, path.waiter);
+	struct tide_cm_sock *sock = tide_container(waiter, struct tide_cm_sock, path.waiter);
 
-	if (connected || tide_path_fall_back(&call->path))
-		call->ops->joined(call);
+	if (connected || tide_path_fall_back(&sock->path))
+		sock->ops->joined(sock);
 	else
-		call->ops->failed(call, EHOSTUNREACH);
+		sock->ops->failed(sock, EHOSTUNREACH);
 }
 
-int tide_call_offer(struct tide_call *call, struct tide_hub *hub, enum tide_transport transport)
+int tide_cm_sock_offer(struct tide_cm_sock *sock, struct tide_iface *iface,
+		       enum tide_transport transport)
 {
-	call->path.transport = transport;
-	call->path.tcp_allowed = tide_call_transports(call) & 1U << TIDE_TCP;
-	call->path.waiter.done = path_is_known;
-	return tide_path_offer(&call->path, hub, call->dialled ? -1 : call->socket, &call->ours);
+	sock->path.transport = transport;
+	sock->path.tcp_allowed = tide_cm_sock_transports(sock) & 1U << TIDE_TCP;
+	sock->path.waiter.done = path_is_known;
+	return tide_path_offer(&sock->path, iface, sock->dialled ? -1 : sock->socket, &sock->ours);
 }
 
-bool tide_call_agree(struct tide_call *call)
+bool tide_cm_sock_agree(struct tide_cm_sock *sock)
 {
-	return call->step.transport == call->path.transport ||
-	       (call->step.transport == TIDE_TCP && tide_path_fall_back(&call->path));
+	return sock->msg.transport == sock->path.transport ||
+	       (sock->msg.transport == TIDE_TCP && tide_path_fall_back(&sock->path));
 }
 
-int tide_call_join(struct tide_call *call)
+int tide_cm_sock_join(struct tide_cm_sock *sock)
 {
-	uint32_t link_ms = call->identity->link.connect_timeout_ms;
+	uint32_t link_ms = sock->identity->link.connect_timeout_ms;
 	int ret;
 
-	if (call->dialled && !tide_call_agree(call))
+	if (sock->dialled && !tide_cm_sock_agree(sock))
 		return -EINVAL;
-	ret = tide_path_join(&call->path, &call->theirs,
+	ret = tide_path_join(&sock->path, &sock->theirs,
 			     (uint32_t) tide_min(PATH_PATIENCE_MS, link_ms / 4));
 	if (ret == -EINPROGRESS)
-		call->state = TIDE_CALL_AWAITS_PATH;
+		sock->state = TIDE_CM_SOCK_AWAITS_PATH;
 	return ret;
 }
 
-void tide_call_send(struct tide_call *call, struct tide_step *step)
+void tide_cm_sock_send(struct tide_cm_sock *sock, struct tide_cm_msg *msg)
 {
-	bool offers = step->type == TIDE_STEP_OPEN || step->type == TIDE_STEP_ACCEPT;
+	bool offers = msg->type == TIDE_CM_MSG_OPEN || msg->type == TIDE_CM_MSG_ACCEPT;
 
-	step->transport = (uint8_t) call->path.transport;
+	msg->transport = (uint8_t) sock->path.transport;
 	if (offers)
-		memcpy(step->path_info, call->ours.info, sizeof(step->path_info));
-	tide_step_seal(&call->transcript, step);
-	send_message(call, step, sizeof(*step),
-		     offers && call->ours.fds[0] >= 0 ? call->ours.fds : NULL);
+		memcpy(msg->path_info, sock->ours.info, sizeof(msg->path_info));
+	tide_cm_msg_seal(&sock->transcript, msg);
+	send_message(sock, msg, sizeof(*msg),
+		     offers && sock->ours.fds[0] >= 0 ? sock->ours.fds : NULL);
 }
 
-void tide_call_turn_down(struct tide_call *call, enum tide_step_type type, const void *data,
-			 size_t size)
+void tide_cm_sock_turn_down(struct tide_cm_sock *sock, enum tide_cm_msg_type type, const void *data,
+			    size_t size)
 {
-	struct tide_step step = {.type = (uint8_t) type, .data_size = (uint32_t) size};
+	struct tide_cm_msg msg = {.type = (uint8_t) type, .data_size = (uint32_t) size};
 
-	tide_copy(step.data, data, size);
-	tide_call_send(call, &step);
-	tide_call_end(call);
+	tide_copy(msg.data, data, size);
+	tide_cm_sock_send(sock, &msg);
+	tide_cm_sock_end(sock);
 }
 
-int tide_call_take_socket(struct tide_call *call)
+int tide_cm_sock_take_socket(struct tide_cm_sock *sock)
 {
-	int socket = call->socket;
+	int socket = sock->socket;
 
-	tide_reactor_forget(&call->worker->control, &call->watch);
-	call->socket = -1;
+	tide_reactor_forget(&sock->progress->control, &sock->watch);
+	sock->socket = -1;
 	return socket;
 }

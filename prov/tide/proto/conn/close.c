@@ -12,7 +12,7 @@ static const struct tide_frame wire_frames[] = {
 	[TIDE_CLOSE_RETIRE] = {.type = TIDE_FRAME_RETIRE},
 	[TIDE_CLOSE_READY] = {.type = TIDE_FRAME_READY},
 	[TIDE_CLOSE_STAY] = {.type = TIDE_FRAME_STAY},
-	[TIDE_CLOSE_AGREED_BYE] = {.type = TIDE_FRAME_BYE, .flags = TIDE_FRAME_REPLY},
+	[TIDE_CLOSE_AGREED_BYE] = {.type = TIDE_FRAME_BYE, .flags = TIDE_FRAME_READ_RESPONSE},
 	[TIDE_CLOSE_BYE] = {.type = TIDE_FRAME_BYE},
 };
 
@@ -27,7 +27,8 @@ static enum tide_close_frame from_wire(const struct tide_frame *frame)
 		return TIDE_CLOSE_STAY;
 	default:
 		assert(frame->type == TIDE_FRAME_BYE);
-		return frame->flags & TIDE_FRAME_REPLY ? TIDE_CLOSE_AGREED_BYE : TIDE_CLOSE_BYE;
+		return frame->flags & TIDE_FRAME_READ_RESPONSE ? TIDE_CLOSE_AGREED_BYE
+							       : TIDE_CLOSE_BYE;
 	}
 }
 
@@ -39,10 +40,10 @@ static void step_close(struct tide_conn *conn, enum tide_close_event_type type,
 		.type = TIDE_LINK_CLOSE,
 		.close = {.type = type,
 			  .frame = frame,
-			  .linger_ms = conn->engine->settings.linger_ms},
+			  .linger_ms = conn->worker->settings.linger_ms},
 	};
 	unsigned actions =
-		tide_link_step(&conn->link, &event, tide_worker_now(&conn->engine->worker));
+		tide_link_step(&conn->link, &event, tide_progress_now(&conn->worker->progress));
 
 	assert(!(actions & ~(unsigned) TIDE_LINK_HALF_CLOSE));
 	if (actions & TIDE_LINK_HALF_CLOSE)
@@ -60,7 +61,7 @@ static void look_again_later(struct tide_conn *conn)
 		return;
 	parting->look_in_ms = (uint32_t) tide_max(
 		LOOK_FIRST_MS, tide_min(2 * (uint64_t) parting->look_in_ms, LOOK_MAX_MS));
-	parting->look_at = tide_worker_now(&conn->engine->worker) + parting->look_in_ms;
+	parting->look_at = tide_progress_now(&conn->worker->progress) + parting->look_in_ms;
 	tide_conn_set_timer(conn);
 }
 
@@ -88,7 +89,7 @@ void tide_conn_close(struct tide_conn *conn)
 /* An insertion visits no connection, so each looks for one before it acts on a removal. */
 static void notice_insertion(struct tide_conn *conn)
 {
-	if (conn->link.close.deadline != TIDE_NEVER && tide_peer_in_table(conn->peer))
+	if (conn->link.close.deadline != TIDE_NEVER && tide_peer_in_av(conn->peer))
 		step_close(conn, TIDE_CLOSE_PEER_INSERTED, TIDE_CLOSE_NO_FRAME);
 }
 
@@ -109,7 +110,7 @@ void tide_conn_check_retirement(struct tide_conn *conn, uint64_t now)
 	if (!linger_is_over(conn, now))
 		return;
 	if (conn->parting.requests_seen == conn->traffic.messages_in &&
-	    tide_list_empty(&conn->inflows)) {
+	    tide_list_empty(&conn->xfers)) {
 		tide_conn_drop_output(conn);
 		return;
 	}
@@ -122,7 +123,7 @@ static bool output_is_out(struct tide_conn *conn)
 {
 	if (!tide_list_empty(&conn->queued) || !tide_list_empty(&conn->streaming))
 		return false;
-	tide_list_each(struct tide_op, op, &conn->waiting, member) {
+	tide_list_each(struct tide_op, op, &conn->unacked, member) {
 		if (op->frame.flags & TIDE_FRAME_PROVISIONAL)
 			return false;
 	}
@@ -134,7 +135,7 @@ static enum tide_close_frame frame_due(struct tide_conn *conn)
 	const struct tide_close_work work = {
 		.unsent = !output_is_out(conn),
 		.unfinished = conn->unfinished,
-		.serving = !tide_list_empty(&conn->streaming) || !tide_list_empty(&conn->inflows),
+		.serving = !tide_list_empty(&conn->streaming) || !tide_list_empty(&conn->xfers),
 	};
 
 	return tide_link_frame_due(&conn->link, work);

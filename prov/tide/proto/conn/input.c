@@ -22,33 +22,33 @@ static void turn_away(struct tide_conn *conn, const struct tide_frame *frame)
 	tide_credits_release(&conn->credits, tide_credit_cost(frame->length));
 	conn->dropped += is_message(frame);
 	if (!is_message(frame) || frame->flags & TIDE_FRAME_AWAITED)
-		tide_reply_done(conn, frame->id, FI_ECONNRESET);
+		tide_ctrl_fin(conn, frame->id, FI_ECONNRESET);
 }
 
 /* False, with nothing done, for lack of memory. */
 static bool hand_on(struct tide_conn *conn, const struct tide_frame *frame, const void *payload)
 {
 	struct tide_channel *channel = conn->channel;
-	struct tide_receiver *receiver;
+	struct tide_rx_ctx *rx_ctx;
 
-	if (frame->context >= conn->port->receiver_count) {
+	if (frame->context >= conn->ep->rx_ctx_count) {
 		tide_channel_fail(channel,
 				  "a request is for a receive context that we do not have");
 		return true;
 	}
-	receiver = &conn->port->receivers[frame->context];
+	rx_ctx = &conn->ep->rx_ctxs[frame->context];
 	if (conn->dropping_until && channel->ops->past_mark(channel, conn->dropping_until)) {
 		conn->dropping_until = 0;
 		conn->dropping = false;
 		tide_conn_update(conn);
 	}
 	if (conn->dropping &&
-	    (!conn->dropping_for || (is_message(frame) && conn->dropping_for == receiver->srx))) {
+	    (!conn->dropping_for || (is_message(frame) && conn->dropping_for == rx_ctx->srx))) {
 		turn_away(conn, frame);
 		return true;
 	}
-	return is_message(frame) ? tide_arrival_take_frame(conn, receiver, frame, payload)
-				 : tide_target_serve(conn, receiver, frame, payload);
+	return is_message(frame) ? tide_arrival_take_frame(conn, rx_ctx, frame, payload)
+				 : tide_target_serve(conn, rx_ctx, frame, payload);
 }
 
 static TIDE_NOINLINE bool take_request(struct tide_conn *conn, const struct tide_frame *frame,
@@ -60,8 +60,8 @@ static TIDE_NOINLINE bool take_request(struct tide_conn *conn, const struct tide
 		tide_channel_fail(conn->channel, "the peer overran its credit");
 		return true;
 	}
-	while (!tide_reserve_admits_request(conn->engine) || !hand_on(conn, frame, payload)) {
-		if (!tide_message_make_memory(conn->engine))
+	while (!tide_reserve_admits_request(conn->worker) || !hand_on(conn, frame, payload)) {
+		if (!tide_unexp_make_memory(conn->worker))
 			return false;
 	}
 	tide_credits_charge(&conn->credits, cost);
@@ -73,7 +73,7 @@ static TIDE_NOINLINE bool take_request(struct tide_conn *conn, const struct tide
 /* What a DATA frame fills: a read's result, or an inflow. */
 struct destination {
 	struct tide_op *read;
-	struct tide_inflow *inflow;
+	struct tide_xfer *xfer;
 	const struct tide_buffer *buffer;
 };
 
@@ -84,16 +84,16 @@ static bool find_destination(struct tide_conn *conn, const struct tide_frame *fr
 	size_t filled;
 
 	*to = (struct destination){0};
-	if (frame->flags & TIDE_FRAME_REPLY)
+	if (frame->flags & TIDE_FRAME_READ_RESPONSE)
 		to->read = tide_op_find(conn, frame->id);
 	else
-		to->inflow = tide_inflow_find(conn, frame->id);
+		to->xfer = tide_xfer_find(conn, frame->id);
 	if (!to->read &&
-	    (!to->inflow || (frame->flags & TIDE_FRAME_AHEAD && !to->inflow->envelope.expected)))
+	    (!to->xfer || (frame->flags & TIDE_FRAME_AHEAD && !to->xfer->envelope.expected)))
 		return false;
 
-	to->buffer = to->read ? &to->read->result : &to->inflow->slice.buffer;
-	filled = to->read ? to->read->fetched : to->inflow->filled;
+	to->buffer = to->read ? &to->read->result : &to->xfer->slice.buffer;
+	filled = to->read ? to->read->fetched : to->xfer->filled;
 	if (frame->data == filled && frame->length <= to->buffer->size - filled)
 		return true;
 	tide_channel_fail(conn->channel, "data does not fit its transfer");
@@ -116,10 +116,10 @@ static void fail_transfer(const struct destination *to, bool our_fault)
 	if (to->read)
 		tide_op_abort(to->read, our_fault ? FI_EFAULT : FI_EACCES);
 	else if (our_fault)
-		tide_inflow_refuse(to->inflow, FI_EFAULT,
-				   to->inflow->slice.recv ? FI_ECONNRESET : FI_EACCES);
+		tide_xfer_refuse(to->xfer, FI_EFAULT,
+				 to->xfer->slice.recv ? FI_ECONNRESET : FI_EACCES);
 	else
-		tide_inflow_refuse(to->inflow, FI_ECONNRESET, FI_EFAULT);
+		tide_xfer_refuse(to->xfer, FI_ECONNRESET, FI_EFAULT);
 }
 
 static void take_data(struct tide_conn *conn, const struct tide_frame *frame, const void *payload)
@@ -137,17 +137,17 @@ static void take_data(struct tide_conn *conn, const struct tide_frame *frame, co
 	if (to.read)
 		to.read->fetched += frame->length;
 	else
-		tide_inflow_advance(to.inflow, frame);
+		tide_xfer_advance(to.xfer, frame);
 }
 
 static void take_abort(struct tide_conn *conn, uint32_t id)
 {
-	struct tide_inflow *inflow = tide_inflow_find(conn, id);
+	struct tide_xfer *xfer = tide_xfer_find(conn, id);
 
-	if (inflow)
-		tide_inflow_fail(inflow, FI_ECONNRESET);
-	tide_message_abort(conn, id);
-	tide_reply_abort(conn, id);
+	if (xfer)
+		tide_xfer_fail(xfer, FI_ECONNRESET);
+	tide_unexp_abort(conn, id);
+	tide_ctrl_abort(conn, id);
 }
 
 static TIDE_NOINLINE bool take_other(struct tide_conn *conn, const struct tide_frame *frame,
@@ -157,11 +157,11 @@ static TIDE_NOINLINE bool take_other(struct tide_conn *conn, const struct tide_f
 	case TIDE_FRAME_DATA:
 		take_data(conn, frame, payload);
 		break;
-	case TIDE_FRAME_PULL:
-		tide_op_on_pull(conn, frame);
+	case TIDE_FRAME_CTS:
+		tide_op_on_cts(conn, frame);
 		break;
-	case TIDE_FRAME_DONE:
-		tide_op_on_done(conn, frame, payload);
+	case TIDE_FRAME_FIN:
+		tide_op_on_fin(conn, frame, payload);
 		break;
 	case TIDE_FRAME_ABORT:
 		take_abort(conn, frame->id);
@@ -169,10 +169,10 @@ static TIDE_NOINLINE bool take_other(struct tide_conn *conn, const struct tide_f
 	case TIDE_FRAME_CREDIT:
 		break;
 	case TIDE_FRAME_REMOVED:
-		if (!tide_reserve_admits_unexpected(conn->engine))
+		if (!tide_reserve_admits_unexpected(conn->worker))
 			return false;
-		tide_port_tell(conn, &(struct tide_news){.type = TIDE_NEWS_REMOVED,
-							 .dropped = frame->data});
+		tide_ep_notify(conn, &(struct tide_link_change){.type = TIDE_CHANGE_REMOVED,
+								.dropped = frame->data});
 		break;
 	case TIDE_FRAME_RETIRE:
 	case TIDE_FRAME_READY:
@@ -194,7 +194,7 @@ bool tide_conn_deliver(struct tide_sink *sink, const struct tide_frame *frame, c
 		tide_channel_fail(conn->channel, "the peer returned credit that it never had");
 		return true;
 	}
-	if (is_message(frame) && tide_plain_receive(conn, frame, payload))
+	if (is_message(frame) && tide_fastpath_receive(conn, frame, payload))
 		return true;
 	if (frame->type >= TIDE_FRAME_MESSAGE && frame->type <= TIDE_FRAME_ATOMIC)
 		return take_request(conn, frame, payload);

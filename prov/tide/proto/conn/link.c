@@ -11,36 +11,36 @@
 static void run(struct tide_task *task);
 static void tick(struct tide_timer *timer);
 
-struct tide_conn *tide_conn_create(struct tide_port *port, struct tide_peer *peer, bool secondary)
+struct tide_conn *tide_conn_create(struct tide_ep *ep, struct tide_peer *peer, bool secondary)
 {
 	struct tide_conn *conn = tide_alloc(sizeof(*conn));
 
 	if (!conn)
 		return NULL;
 	*conn = (struct tide_conn){
-		.port = port,
+		.ep = ep,
 		.secondary = secondary,
-		.dropping = port->closing,
+		.dropping = ep->closing,
 		.peer = tide_peer_hold(peer),
-		.engine = port->engine,
+		.worker = ep->worker,
 		.sink = {.deliver = tide_conn_deliver,
-			 .take_run = tide_plain_take_run,
+			 .take_batch = tide_fastpath_take_batch,
 			 .place = tide_conn_place},
 		.transport = TIDE_TRANSPORTS,
 		.parting.look_at = TIDE_NEVER,
 	};
 	tide_task_init(&conn->sink.task, run);
 	tide_list_init(&conn->queued);
-	tide_list_init(&conn->waiting);
+	tide_list_init(&conn->unacked);
 	tide_list_init(&conn->streaming);
 	tide_list_init(&conn->replies);
-	tide_list_init(&conn->inflows);
+	tide_list_init(&conn->xfers);
 	tide_list_init(&conn->exposed);
-	tide_link_init(&conn->link, &port->identity.link);
+	tide_link_init(&conn->link, &ep->identity.link);
 	tide_timer_init(&conn->timer, tick);
 	tide_dial_init(&conn->dial);
 	tide_list_append(&peer->conns, &conn->of_peer);
-	tide_list_append(&port->conns, &conn->of_port);
+	tide_list_append(&ep->conns, &conn->of_ep);
 	tide_conn_defer(conn);
 	return conn;
 }
@@ -48,9 +48,9 @@ struct tide_conn *tide_conn_create(struct tide_port *port, struct tide_peer *pee
 void tide_conn_destroy(struct tide_conn *conn)
 {
 	tide_list_remove(&conn->sink.task.member);
-	tide_worker_set_timer(&conn->engine->worker, &conn->timer, TIDE_NEVER);
-	conn->port->last_conn = NULL;
-	tide_list_unlink(&conn->of_port);
+	tide_progress_set_timer(&conn->worker->progress, &conn->timer, TIDE_NEVER);
+	conn->ep->last_conn = NULL;
+	tide_list_unlink(&conn->of_ep);
 	tide_list_unlink(&conn->of_peer);
 	tide_peer_release(conn->peer);
 	tide_free(conn);
@@ -58,13 +58,13 @@ void tide_conn_destroy(struct tide_conn *conn)
 
 void tide_conn_set_timer(struct tide_conn *conn)
 {
-	tide_worker_set_timer(&conn->engine->worker, &conn->timer,
-			      tide_min(tide_link_next_tick(&conn->link), conn->parting.look_at));
+	tide_progress_set_timer(&conn->worker->progress, &conn->timer,
+				tide_min(tide_link_next_tick(&conn->link), conn->parting.look_at));
 }
 
 static void index_by_incarnation(struct tide_conn *conn)
 {
-	struct tide_hash *hash = &conn->port->by_incarnation;
+	struct tide_hash *hash = &conn->ep->by_incarnation;
 
 	if (conn->hashed_incarnation == conn->link.peer)
 		return;
@@ -101,9 +101,9 @@ static void log_change(const struct tide_conn *conn, const char *cause)
 
 static void detach(struct tide_conn *conn)
 {
-	if (conn->answered)
-		tide_call_end(conn->answered);
-	conn->answered = NULL;
+	if (conn->accepted)
+		tide_cm_sock_end(conn->accepted);
+	conn->accepted = NULL;
 	if (!conn->channel)
 		return;
 	/* A reset may follow, which what has arrived whole must outlive. */
@@ -111,89 +111,90 @@ static void detach(struct tide_conn *conn)
 	conn->channel->ops->detach(conn->channel);
 }
 
-static void send_step(struct tide_conn *conn, struct tide_call *call, enum tide_step_type type)
+static void send_step(struct tide_conn *conn, struct tide_cm_sock *sock, enum tide_cm_msg_type type)
 {
-	struct tide_step step = {
+	struct tide_cm_msg msg = {
 		.type = (uint8_t) type,
 		.extra = conn->extra && !conn->secondary,
-		.rx_contexts = (uint8_t) conn->port->receiver_count,
+		.rx_contexts = (uint8_t) conn->ep->rx_ctx_count,
 		.window = TIDE_CREDIT_WINDOW,
-		.linger_ms = conn->engine->settings.linger_ms,
+		.linger_ms = conn->worker->settings.linger_ms,
 		.timeout_ms = conn->link.config->timeout_ms,
 		.epoch = conn->link.epoch,
 		.received = tide_path_received(conn->channel),
 	};
 
 	/* This is decided once for each epoch, since the peer may act on it at once. */
-	if (type == TIDE_STEP_OPEN ? !step.epoch : type == TIDE_STEP_ACCEPT && !call->step.epoch)
-		conn->provisional_in = tide_port_is_over_bound(conn->port);
-	step.over_bound = conn->provisional_in;
-	if (type != TIDE_STEP_CONFIRM) {
-		step.data_size = (uint32_t) conn->port->private_size;
-		memcpy(step.data, conn->port->private_data, step.data_size);
+	if (type == TIDE_CM_MSG_OPEN ? !msg.epoch : type == TIDE_CM_MSG_ACCEPT && !sock->msg.epoch)
+		conn->provisional_in = tide_ep_is_over_bound(conn->ep);
+	msg.over_bound = conn->provisional_in;
+	if (type != TIDE_CM_MSG_CONFIRM) {
+		msg.data_size = (uint32_t) conn->ep->private_size;
+		memcpy(msg.data, conn->ep->private_data, msg.data_size);
 	}
-	tide_call_send(call, &step);
+	tide_cm_sock_send(sock, &msg);
 }
 
-static int attach(struct tide_conn *conn, struct tide_call *call)
+static int attach(struct tide_conn *conn, struct tide_cm_sock *sock)
 {
 	struct tide_attachment attachment = {
-		.socket = tide_call_take_socket(call),
+		.socket = tide_cm_sock_take_socket(sock),
 		.sink = &conn->sink,
 		.epoch = (uint8_t) conn->link.epoch,
 		.resumable = conn->link.resumable,
-		.peer_received = call->step.received,
+		.peer_received = sock->msg.received,
 	};
-	int ret = tide_path_attach(&call->path, &conn->engine->hub, &attachment, &conn->channel);
+	int ret = tide_path_attach(&sock->path, &conn->worker->iface, &attachment, &conn->channel);
 
 	tide_epoch_book_traffic(conn);
-	conn->transport = call->path.transport;
-	tide_peer_learn(conn->peer, call->greeting.addresses, call->greeting.address_count);
-	tide_dial_succeeded(conn, call);
-	conn->answered = NULL;
+	conn->transport = sock->path.transport;
+	tide_peer_learn(conn->peer, sock->hello.addresses, sock->hello.address_count);
+	tide_dial_succeeded(conn, sock);
+	conn->accepted = NULL;
 	return ret;
 }
 
 /* False if the link came up, but its path could not be attached. */
-static bool act_on_call(struct tide_conn *conn, unsigned actions, struct tide_call *call,
-			struct tide_news *news)
+static bool act_on_sock(struct tide_conn *conn, unsigned actions, struct tide_cm_sock *sock,
+			struct tide_link_change *change)
 {
 	if (actions & TIDE_LINK_START_EPOCH)
-		tide_epoch_start(conn, call->peer_window, &call->step, news);
+		tide_epoch_start(conn, sock->peer_window, &sock->msg, change);
 	else if (actions & TIDE_LINK_ATTACH)
 		conn->resumes++;
 	if (actions & TIDE_LINK_SEND_OPEN)
-		send_step(conn, call, TIDE_STEP_OPEN);
+		send_step(conn, sock, TIDE_CM_MSG_OPEN);
 	if (actions & TIDE_LINK_SEND_CONFIRM)
-		send_step(conn, call, TIDE_STEP_CONFIRM);
+		send_step(conn, sock, TIDE_CM_MSG_CONFIRM);
 	if (actions & TIDE_LINK_SEND_ACCEPT) {
-		conn->answered = call;
-		send_step(conn, call, TIDE_STEP_ACCEPT);
+		conn->accepted = sock;
+		send_step(conn, sock, TIDE_CM_MSG_ACCEPT);
 	}
 	if (actions & (TIDE_LINK_SEND_DEFER | TIDE_LINK_SEND_REFUSE))
-		tide_call_turn_down(
-			call, actions & TIDE_LINK_SEND_DEFER ? TIDE_STEP_DEFER : TIDE_STEP_REFUSE,
-			NULL, 0);
-	return !(actions & TIDE_LINK_ATTACH) || !attach(conn, call);
+		tide_cm_sock_turn_down(sock,
+				       actions & TIDE_LINK_SEND_DEFER ? TIDE_CM_MSG_DEFER
+								      : TIDE_CM_MSG_REFUSE,
+				       NULL, 0);
+	return !(actions & TIDE_LINK_ATTACH) || !attach(conn, sock);
 }
 
 /* Returns what act_on_call did, or true. */
 static bool step(struct tide_conn *conn, const struct tide_link_event *event,
-		 struct tide_call *call, const char *why)
+		 struct tide_cm_sock *sock, const char *why)
 {
 	enum tide_link_state before = conn->link.state;
 	bool was_live = conn->link.live, attached = true;
 	unsigned actions =
-		tide_link_step(&conn->link, event, tide_worker_now(&conn->engine->worker));
-	struct tide_news news = {0};
+		tide_link_step(&conn->link, event, tide_progress_now(&conn->worker->progress));
+	struct tide_link_change change = {0};
 
 	if (actions & TIDE_LINK_GIVE_UP && event->type == TIDE_LINK_TICK &&
-	    conn->link.cause == FI_EHOSTUNREACH && conn->port->table &&
-	    !tide_list_empty(&conn->dial.calls))
+	    conn->link.cause == FI_EHOSTUNREACH && conn->ep->av &&
+	    !tide_list_empty(&conn->dial.socks))
 		conn->link.cause = FI_ETIMEDOUT; /* there was a route, and silence at its end */
-	if (call && (event->type == TIDE_LINK_ACCEPTED || event->type == TIDE_LINK_REFUSED)) {
-		news.data_size = call->step.data_size;
-		memcpy(news.data, call->step.data, news.data_size);
+	if (sock && (event->type == TIDE_LINK_ACCEPTED || event->type == TIDE_LINK_REFUSED)) {
+		change.data_size = sock->msg.data_size;
+		memcpy(change.data, sock->msg.data, change.data_size);
 	}
 	tide_conn_update(conn);
 	if (actions & TIDE_LINK_HANG_UP)
@@ -201,11 +202,11 @@ static bool step(struct tide_conn *conn, const struct tide_link_event *event,
 	if (actions & TIDE_LINK_DETACH)
 		detach(conn);
 	if (actions & TIDE_LINK_END_EPOCH)
-		tide_epoch_end(conn, actions & TIDE_LINK_KEEP_QUEUED, &news);
+		tide_epoch_end(conn, actions & TIDE_LINK_KEEP_QUEUED, &change);
 	else if (conn->link.state == TIDE_LINK_IDLE && before != TIDE_LINK_IDLE)
-		tide_epoch_never_began(conn, actions & TIDE_LINK_GIVE_UP, &news);
-	if (call)
-		attached = act_on_call(conn, actions, call, &news);
+		tide_epoch_never_began(conn, actions & TIDE_LINK_GIVE_UP, &change);
+	if (sock)
+		attached = act_on_sock(conn, actions, sock, &change);
 	if (actions & TIDE_LINK_DIAL)
 		tide_dial_start(conn);
 	if (actions & TIDE_LINK_PING && conn->open)
@@ -229,13 +230,13 @@ static void step_on(struct tide_conn *conn, enum tide_link_event_type type, cons
 }
 
 void tide_conn_step(struct tide_conn *conn, const struct tide_link_event *event,
-		    struct tide_call *call)
+		    struct tide_cm_sock *sock)
 {
 	/* A message may wait for a lost peer's return, but the memory that RMA names is gone. */
 	if (event->type == TIDE_LINK_DIAL_FAILED && event->error == FI_ECONNREFUSED &&
 	    conn->peer_lost && !conn->link.live)
 		tide_op_fail_rma(conn, TIDE_UNREACHABLE | FI_ECONNREFUSED);
-	if (!step(conn, event, call, NULL))
+	if (!step(conn, event, sock, NULL))
 		step_on(conn, TIDE_LINK_BROKEN, "out of memory or descriptors");
 }
 
@@ -251,7 +252,7 @@ static void want(struct tide_conn *conn, bool patient)
 /* A closing endpoint does not wait for a peer to start, and a connected one gets a prompt no. */
 void tide_conn_want(struct tide_conn *conn)
 {
-	want(conn, !conn->port->closing && conn->port->table);
+	want(conn, !conn->ep->closing && conn->ep->av);
 }
 
 /* Acts on what the channel has noted. */
@@ -294,7 +295,7 @@ void tide_conn_drop_output(struct tide_conn *conn)
 	    (conn->channel && conn->channel->ops->undelivered(conn->channel)))
 		tide_alert("FI_TIDE_LINGER_MS (%" PRIu32
 			   ") has passed: what %s has not taken is lost",
-			   conn->engine->settings.linger_ms,
+			   conn->worker->settings.linger_ms,
 			   tide_addr_format(&conn->peer->name.addr).text);
 	tide_op_fail_all(conn, FI_ECONNRESET, false);
 }
@@ -303,7 +304,7 @@ static void tick(struct tide_timer *timer)
 {
 	struct tide_conn *conn = tide_container(timer, struct tide_conn, timer);
 	struct tide_link_event event = {.type = TIDE_LINK_TICK};
-	uint64_t now = tide_worker_now(&conn->engine->worker);
+	uint64_t now = tide_progress_now(&conn->worker->progress);
 
 	if (now >= conn->parting.look_at) {
 		conn->parting.look_at = TIDE_NEVER;
@@ -324,7 +325,7 @@ static void tick(struct tide_timer *timer)
 
 static bool is_needed(const struct tide_conn *conn)
 {
-	return !conn->secondary && !conn->port->closing && tide_peer_in_table(conn->peer);
+	return !conn->secondary && !conn->ep->closing && tide_peer_in_av(conn->peer);
 }
 
 /* With no epoch, and no call of the peer's under way. */
@@ -340,7 +341,7 @@ static void seek_or_leave(struct tide_conn *conn)
 			want(conn, false);
 	} else if (conn->link.state == TIDE_LINK_IDLE) {
 		tide_conn_destroy(conn);
-	} else if (conn->port->closing || (conn->port->table && !conn->link.offered)) {
+	} else if (conn->ep->closing || (conn->ep->av && !conn->link.offered)) {
 		step_on(conn, TIDE_LINK_END, "no longer wanted");
 	}
 }
@@ -356,7 +357,7 @@ static void run(struct tide_task *task)
 		return;
 	}
 	if (conn->open)
-		tide_output_pump(conn);
+		tide_tx_pump(conn);
 	if (conn->channel) {
 		tide_conn_advance_parting(conn);
 		tide_channel_flush(conn->channel);

@@ -4,7 +4,7 @@
 
 #include "proto/core/cq.h"
 
-struct tide_entry {
+struct tide_av_entry {
 	struct tide_peer *peer;
 	fi_addr_t user_id; /* what completions report as the source */
 	struct tide_addr addr;
@@ -14,8 +14,8 @@ struct tide_entry {
 	uint32_t free_heap; /* not this entry's: one cell of the heap, so freeing cannot fail */
 };
 
-struct tide_table {
-	struct tide_entry *entries;
+struct tide_av {
+	struct tide_av_entry *entries;
 	uint32_t size; /* entries that have ever been used */
 	uint32_t capacity;
 	uint32_t free_count;
@@ -25,60 +25,58 @@ struct tide_table {
 	uint64_t index_mask;	  /* the bits of an fi_addr_t that do not name a context */
 	unsigned context_shift;	  /* 0 if there are no such bits */
 	struct tide_hash aliases; /* see struct tide_alias */
-	struct tide_engine *engine;
+	struct tide_worker *worker;
 };
 
-#define TIDE_TABLE_NONE UINT32_MAX
+#define TIDE_AV_NONE UINT32_MAX
 
-void tide_table_init(struct tide_table *table, struct tide_engine *engine, unsigned context_bits);
+void tide_av_init(struct tide_av *av, struct tide_worker *worker, unsigned context_bits);
 
 /* No entry may have a peer any more. */
-void tide_table_destroy(struct tide_table *table);
+void tide_av_destroy(struct tide_av *av);
 
 /* Returns the entry, which is new if it has one reference; NULL for lack of memory. */
-struct tide_entry *tide_table_insert(struct tide_table *table, const struct tide_addr *addr);
+struct tide_av_entry *tide_av_insert(struct tide_av *av, const struct tide_addr *addr);
 
 /* For an entry whose last reference has gone. */
-void tide_table_vacate(struct tide_table *table, struct tide_entry *entry);
+void tide_av_vacate(struct tide_av *av, struct tide_av_entry *entry);
 
-struct tide_entry *tide_table_find(const struct tide_table *table, const struct tide_addr *addr);
+struct tide_av_entry *tide_av_find(const struct tide_av *av, const struct tide_addr *addr);
 
 /*
  * Walks the entries at which a peer that has announced these addresses answers; an entry may come
  * twice. *cursor starts at 0. Returns NULL after the last.
  */
-struct tide_entry *tide_table_next_covered(const struct tide_table *table,
+struct tide_av_entry *tide_av_next_covered(const struct tide_av *av,
 					   const struct tide_addr *addresses, size_t count,
 					   size_t *cursor);
 
-static inline uint32_t tide_table_index(const struct tide_table *table,
-					const struct tide_entry *entry)
+static inline uint32_t tide_av_index(const struct tide_av *av, const struct tide_av_entry *entry)
 {
-	return (uint32_t) (entry - table->entries);
+	return (uint32_t) (entry - av->entries);
 }
 
 /* NULL for a free or out-of-range index. */
-TIDE_INLINE struct tide_entry *tide_table_at(const struct tide_table *table, fi_addr_t addr)
+TIDE_INLINE struct tide_av_entry *tide_av_at(const struct tide_av *av, fi_addr_t addr)
 {
-	uint64_t index = addr & table->index_mask;
+	uint64_t index = addr & av->index_mask;
 
-	return index < table->size && table->entries[index].references ? &table->entries[index]
-								       : NULL;
+	return index < av->size && av->entries[index].references ? &av->entries[index] : NULL;
 }
 
-TIDE_INLINE uint64_t tide_table_context(const struct tide_table *table, fi_addr_t addr)
+TIDE_INLINE uint64_t tide_av_context(const struct tide_av *av, fi_addr_t addr)
 {
-	return (addr & ~table->index_mask) >> table->context_shift;
+	return (addr & ~av->index_mask) >> av->context_shift;
 }
 
-static inline fi_addr_t tide_ticket_source(const struct tide_ticket *ticket)
+static inline fi_addr_t tide_av_id_source(const struct tide_av_id *av_id)
 {
-	const struct tide_entry *entry;
+	const struct tide_av_entry *entry;
 
-	if (!ticket->table)
+	if (!av_id->av)
 		return FI_ADDR_NOTAVAIL;
-	entry = &ticket->table->entries[ticket->index];
-	return entry->generation == ticket->generation ? entry->user_id : FI_ADDR_NOTAVAIL;
+	entry = &av_id->av->entries[av_id->index];
+	return entry->generation == av_id->generation ? entry->user_id : FI_ADDR_NOTAVAIL;
 }
 
 #endif

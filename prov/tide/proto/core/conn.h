@@ -32,7 +32,7 @@ struct tide_parting {
 
 struct tide_conn {
 	struct tide_list of_peer;
-	struct tide_port *port;
+	struct tide_ep *ep;
 	struct tide_channel *channel; /* while an epoch is live */
 	bool open;		      /* frames can be sent */
 	bool clear;		      /* so can a request, with none before it */
@@ -48,19 +48,19 @@ struct tide_conn {
 	struct tide_credits credits;
 	struct tide_traffic traffic; /* in this epoch */
 	struct tide_peer *peer;
-	struct tide_origin
-		*origin; /* the peer's in the first receiver, if known and not dropping */
-	struct tide_engine *engine;
+	struct tide_peer_queues
+		*queues; /* the peer's in the first receiver, if known and not dropping */
+	struct tide_worker *worker;
 	struct tide_sink sink;
 
 	struct tide_list queued;    /* requests, in order; only the first can be partly sent */
-	struct tide_list waiting;   /* requests that are out, and wait for an answer */
+	struct tide_list unacked;   /* requests that are out, and wait for an answer */
 	struct tide_list streaming; /* messages with data to send, and replies to reads */
 	struct tide_list replies;   /* small frames that found no room */
 	size_t backlog;		    /* queued requests, and unanswered RMA and atomics */
 	size_t unfinished;	    /* all requests */
 	size_t replies_owed; /* `replies`, and the reads and writes of the peer's under way */
-	struct tide_list inflows;
+	struct tide_list xfers;
 	struct tide_list exposed;
 
 	const struct tide_srx *dropping_for;
@@ -74,21 +74,21 @@ struct tide_conn {
 	struct tide_link link;
 	struct tide_timer timer;
 	struct tide_dial dial;
-	struct tide_call *answered; /* their call, from our accept to their confirmation */
-	struct tide_list of_port;
+	struct tide_cm_sock *accepted; /* their call, from our accept to their confirmation */
+	struct tide_list of_ep;
 	struct tide_hash_node by_incarnation;
 	uint64_t hashed_incarnation;
 };
 
 /* NULL for lack of memory. An idle connection that nothing needs frees itself. */
-struct tide_conn *tide_conn_create(struct tide_port *port, struct tide_peer *peer, bool secondary);
+struct tide_conn *tide_conn_create(struct tide_ep *ep, struct tide_peer *peer, bool secondary);
 
 /* Frees it at once. Its link must be idle, and nothing queued. */
 void tide_conn_destroy(struct tide_conn *conn);
 
-/* `call` is the one that the event came on, if any. It may be freed. */
+/* `sock` is the one that the event came on, if any. It may be freed. */
 void tide_conn_step(struct tide_conn *conn, const struct tide_link_event *event,
-		    struct tide_call *call);
+		    struct tide_cm_sock *sock);
 
 /* Sees to it that a link is up or being opened. */
 void tide_conn_want(struct tide_conn *conn);
@@ -121,7 +121,7 @@ void tide_conn_close(struct tide_conn *conn);
 
 static inline void tide_conn_defer(struct tide_conn *conn)
 {
-	tide_worker_defer(&conn->engine->worker, &conn->sink.task);
+	tide_progress_defer(&conn->worker->progress, &conn->sink.task);
 }
 
 static inline bool tide_conn_withholds_credit(const struct tide_conn *conn)
@@ -221,17 +221,16 @@ static inline void tide_conn_recall(struct tide_conn *conn, const struct tide_bu
 static inline void tide_conn_expose(struct tide_conn *conn)
 {
 	if (!tide_list_linked(&conn->exposed))
-		tide_list_append(&conn->engine->exposed, &conn->exposed);
+		tide_list_append(&conn->worker->exposed, &conn->exposed);
 }
 
 static inline void tide_envelope_init(struct tide_envelope *envelope, struct tide_conn *conn,
-				      struct tide_receiver *receiver,
-				      const struct tide_frame *frame)
+				      struct tide_rx_ctx *rx_ctx, const struct tide_frame *frame)
 {
 	/* Field by field: a copy of the whole would have to wait for the stores that made it. */
 	envelope->conn = conn;
 	envelope->peer = conn->peer;
-	envelope->receiver = receiver;
+	envelope->rx_ctx = rx_ctx;
 	envelope->tag = frame->tag;
 	envelope->data = frame->data;
 	envelope->size = frame->length;

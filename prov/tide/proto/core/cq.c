@@ -12,27 +12,27 @@ struct overflow {
 };
 _Static_assert(sizeof(struct overflow) <= TIDE_BLOCK_SIZE, "a block holds a completion");
 
-int tide_cq_open(struct tide_cq *cq, struct tide_engine *engine, bool with_fd)
+int tide_cq_open(struct tide_cq *cq, struct tide_worker *worker, bool with_fd)
 {
 	int ret;
 
-	*cq = (struct tide_cq){.mask = FIRST_SLOTS - 1, .engine = engine};
+	*cq = (struct tide_cq){.mask = FIRST_SLOTS - 1, .worker = worker};
 	tide_list_init(&cq->overflow);
 	cq->slots = tide_alloc(FIRST_SLOTS * sizeof(*cq->slots));
 	if (!cq->slots)
 		return -FI_ENOMEM;
-	ret = tide_waitable_open(&cq->waitable, &engine->worker, with_fd);
+	ret = tide_waitable_open(&cq->waitable, &worker->progress, with_fd);
 	if (ret)
 		tide_free(cq->slots);
 	else
-		tide_list_append(&engine->cqs, &cq->member);
+		tide_list_append(&worker->cqs, &cq->member);
 	return ret;
 }
 
 static void free_overflow(struct tide_cq *cq, struct overflow *overflow)
 {
 	tide_list_unlink(&overflow->member);
-	tide_reserve_recycle(cq->engine, &cq->engine->blocks, overflow);
+	tide_reserve_recycle(cq->worker, &cq->worker->blocks, overflow);
 }
 
 void tide_cq_close(struct tide_cq *cq)
@@ -104,23 +104,23 @@ void tide_cq_write(struct tide_cq *cq, const struct tide_completion *completion,
 		append(cq, &entry.completion, &entry.failure);
 		return;
 	}
-	kept = tide_reserve_take(cq->engine);
+	kept = tide_reserve_take(cq->worker);
 	*kept = entry;
 	tide_list_append(&cq->overflow, &kept->member);
 }
 
-void tide_cq_forget_table(struct tide_cq *cq, const struct tide_table *table)
+void tide_cq_forget_av(struct tide_cq *cq, const struct tide_av *av)
 {
 	for (size_t position = cq->head; position != cq->tail; position++) {
 		struct tide_completion *completion = &tide_cq_slot(cq, position)->completion;
 
-		if (completion->source.table == table)
-			completion->source.table = NULL;
+		if (completion->source.av == av)
+			completion->source.av = NULL;
 		if (completion->entry.flags & TIDE_CQ_FAILED)
 			position++;
 	}
 	tide_list_each(struct overflow, overflow, &cq->overflow, member) {
-		if (overflow->completion.source.table == table)
-			overflow->completion.source.table = NULL;
+		if (overflow->completion.source.av == av)
+			overflow->completion.source.av = NULL;
 	}
 }

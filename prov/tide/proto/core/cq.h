@@ -9,15 +9,15 @@
 #include "util/address.h"
 
 /* Names a table's entry for as long as the same peer has it. */
-struct tide_ticket {
-	struct tide_table *table; /* NULL: nobody */
+struct tide_av_id {
+	struct tide_av *av; /* NULL: nobody */
 	uint32_t index;
 	uint32_t generation;
 };
 
 struct tide_completion {
 	struct fi_cq_tagged_entry entry; /* the other formats are its beginnings */
-	struct tide_ticket source;
+	struct tide_av_id source;
 };
 
 /* In a completion's flags: the next slot holds its struct tide_failure. */
@@ -29,7 +29,7 @@ struct tide_completion {
 struct tide_failure {
 	int error; /* the cause, which becomes prov_errno */
 	size_t overflow;
-	struct tide_addr sender; /* for FI_EADDRNOTAVAIL */
+	struct tide_addr source; /* for FI_EADDRNOTAVAIL */
 };
 
 union tide_cq_slot {
@@ -45,19 +45,19 @@ struct tide_cq {
 	struct tide_waitable waitable;
 	struct tide_list overflow; /* newer than all in the slots, which are then full */
 	bool overrun; /* another provider's completion was lost, and the reader is yet to hear */
-	struct tide_engine *engine;
+	struct tide_worker *worker;
 	size_t users;
 	struct tide_list member;
 };
 
-struct tide_counter {
+struct tide_cntr {
 	uint64_t value;
 	uint64_t errors;
 	struct tide_waitable waitable;
 	size_t users;
 };
 
-int tide_cq_open(struct tide_cq *cq, struct tide_engine *engine, bool with_fd);
+int tide_cq_open(struct tide_cq *cq, struct tide_worker *worker, bool with_fd);
 void tide_cq_close(struct tide_cq *cq);
 
 /* For when the reader has emptied the queue, or has made room for its overflow. */
@@ -75,7 +75,7 @@ static inline int tide_cq_error_for(int cause)
 	return cause == FI_ETIMEDOUT ? FI_ECONNRESET : cause;
 }
 
-void tide_cq_forget_table(struct tide_cq *cq, const struct tide_table *table);
+void tide_cq_forget_av(struct tide_cq *cq, const struct tide_av *av);
 
 static inline bool tide_cq_empty(const struct tide_cq *cq)
 {
@@ -100,7 +100,7 @@ static inline size_t tide_cq_side_by_side(const struct tide_cq *cq)
 }
 
 /* Whether that many more fit side by side, from `slots[tail]` on. An emptied queue starts at 0. */
-static inline bool tide_cq_has_run(const struct tide_cq *cq, size_t count)
+static inline bool tide_cq_has_batch_room(const struct tide_cq *cq, size_t count)
 {
 	return cq->tail + count < cq->mask;
 }
@@ -132,7 +132,7 @@ TIDE_INLINE void tide_cq_add(struct tide_cq *cq, struct tide_completion completi
 }
 
 /* `counter` may be NULL. */
-TIDE_INLINE void tide_counter_note(struct tide_counter *counter, bool failed)
+TIDE_INLINE void tide_cntr_note(struct tide_cntr *counter, bool failed)
 {
 	if (tide_likely(!counter))
 		return;

@@ -28,15 +28,15 @@ static bool is_clear(const struct tide_conn *conn)
 	return conn->open && tide_list_empty(&conn->replies);
 }
 
-static struct tide_pool *pool_for(struct tide_engine *engine, size_t length)
+static struct tide_pool *pool_for(struct tide_worker *worker, size_t length)
 {
-	return length ? tide_engine_pool_for(engine, length) : &engine->blocks;
+	return length ? tide_worker_pool_for(worker, length) : &worker->blocks;
 }
 
-bool tide_reply_prepare(struct tide_conn *conn, size_t size)
+bool tide_ctrl_prepare(struct tide_conn *conn, size_t size)
 {
 	return tide_pool_fill(
-		size > TIDE_ATOMIC_MAX ? &conn->engine->ops : pool_for(conn->engine, size), !!size);
+		size > TIDE_ATOMIC_MAX ? &conn->worker->ops : pool_for(conn->worker, size), !!size);
 }
 
 static void send_or_queue(struct tide_conn *conn, const struct tide_frame *frame,
@@ -47,8 +47,8 @@ static void send_or_queue(struct tide_conn *conn, const struct tide_frame *frame
 	if (!conn->channel || !tide_close_allows_frames(&conn->link.close) ||
 	    (is_clear(conn) && try_to_send(conn, frame, payload)))
 		return;
-	reply = frame->length ? tide_pool_pop(pool_for(conn->engine, frame->length))
-			      : tide_reserve_take(conn->engine);
+	reply = frame->length ? tide_pool_pop(pool_for(conn->worker, frame->length))
+			      : tide_reserve_take(conn->worker);
 	reply->frame = *frame;
 	if (frame->length)
 		tide_buffer_read(payload, 0, reply->payload, frame->length);
@@ -60,7 +60,7 @@ static void send_or_queue(struct tide_conn *conn, const struct tide_frame *frame
 static void free_queued(struct tide_conn *conn, struct queued_reply *reply)
 {
 	tide_list_unlink(&reply->member);
-	tide_reserve_recycle(conn->engine, pool_for(conn->engine, reply->frame.length), reply);
+	tide_reserve_recycle(conn->worker, pool_for(conn->worker, reply->frame.length), reply);
 	tide_conn_reply_is_out(conn);
 }
 
@@ -70,40 +70,40 @@ static void free_read(struct tide_op *op)
 	tide_op_free(op);
 }
 
-void tide_reply(struct tide_conn *conn, const struct tide_frame *frame)
+void tide_ctrl_send(struct tide_conn *conn, const struct tide_frame *frame)
 {
 	send_or_queue(conn, frame, NULL);
 }
 
-void tide_reply_done(struct tide_conn *conn, uint32_t id, int error)
+void tide_ctrl_fin(struct tide_conn *conn, uint32_t id, int error)
 {
-	struct tide_frame done = {.type = TIDE_FRAME_DONE, .id = id, .data = (uint64_t) error};
+	struct tide_frame done = {.type = TIDE_FRAME_FIN, .id = id, .data = (uint64_t) error};
 
-	if (tide_unlikely(conn->provisional_in) && !tide_port_is_over_bound(conn->port)) {
+	if (tide_unlikely(conn->provisional_in) && !tide_ep_is_over_bound(conn->ep)) {
 		conn->provisional_in = false;
 		done.flags = TIDE_FRAME_WITHIN_BOUND;
 	}
-	tide_reply(conn, &done);
+	tide_ctrl_send(conn, &done);
 }
 
-void tide_reply_fetched(struct tide_conn *conn, uint32_t id, const struct tide_buffer *fetched)
+void tide_ctrl_fin_with(struct tide_conn *conn, uint32_t id, const struct tide_buffer *fetched)
 {
 	const struct tide_frame done = {
-		.length = (uint32_t) fetched->size, .type = TIDE_FRAME_DONE, .id = id};
+		.length = (uint32_t) fetched->size, .type = TIDE_FRAME_FIN, .id = id};
 
 	send_or_queue(conn, &done, fetched);
 }
 
-void tide_reply_read(const struct tide_envelope *envelope, const struct tide_buffer *memory,
-		     const struct tide_regions *regions)
+void tide_ctrl_read(const struct tide_envelope *envelope, const struct tide_buffer *memory,
+		    const struct tide_mr_set *mrs)
 {
 	struct tide_conn *conn = envelope->conn;
 	struct tide_op *op;
 
 	/* Copied at once, so that no later write can overtake it. */
 	if (memory->size <= TIDE_ATOMIC_MAX) {
-		tide_reply_fetched(conn, envelope->id, memory);
-		tide_counter_note(envelope->receiver->remote_reads, false);
+		tide_ctrl_fin_with(conn, envelope->id, memory);
+		tide_cntr_note(envelope->rx_ctx->remote_reads, false);
 		return;
 	}
 	op = tide_op_new(conn);
@@ -113,36 +113,36 @@ void tide_reply_read(const struct tide_envelope *envelope, const struct tide_buf
 	op->frame.id = envelope->id;
 	op->payload = *memory;
 	op->wanted = memory->size;
-	op->regions = *regions;
-	op->receiver = envelope->receiver;
+	op->mrs = *mrs;
+	op->rx_ctx = envelope->rx_ctx;
 	tide_conn_expose(conn);
 }
 
-void tide_reply_end_read(struct tide_op *op, int error)
+void tide_ctrl_end_read(struct tide_op *op, int error)
 {
 	if (!error)
-		tide_counter_note(op->receiver->remote_reads, false);
-	tide_reply_done(op->conn, op->frame.id, error);
+		tide_cntr_note(op->rx_ctx->remote_reads, false);
+	tide_ctrl_fin(op->conn, op->frame.id, error);
 	free_read(op);
 }
 
-void tide_reply_stop_reading(struct tide_conn *conn, const struct tide_region *region)
+void tide_ctrl_stop_reading(struct tide_conn *conn, const struct tide_mr *mr)
 {
 	tide_list_each(struct tide_op, op, &conn->streaming, member) {
-		if (!op->sender && (!region || tide_regions_include(&op->regions, region)))
-			tide_reply_end_read(op, region ? FI_EACCES : FI_ECONNRESET);
+		if (!op->tx_ctx && (!mr || tide_mr_set_includes(&op->mrs, mr)))
+			tide_ctrl_end_read(op, mr ? FI_EACCES : FI_ECONNRESET);
 	}
 }
 
-void tide_reply_abort(struct tide_conn *conn, uint32_t id)
+void tide_ctrl_abort(struct tide_conn *conn, uint32_t id)
 {
 	tide_list_each(struct tide_op, op, &conn->streaming, member) {
-		if (!op->sender && op->frame.id == id)
+		if (!op->tx_ctx && op->frame.id == id)
 			free_read(op);
 	}
 }
 
-void tide_reply_send_queued(struct tide_conn *conn)
+void tide_ctrl_send_queued(struct tide_conn *conn)
 {
 	tide_list_each(struct queued_reply, reply, &conn->replies, member) {
 		struct tide_buffer payload;
@@ -156,9 +156,9 @@ void tide_reply_send_queued(struct tide_conn *conn)
 	}
 }
 
-void tide_reply_forget_all(struct tide_conn *conn)
+void tide_ctrl_forget_all(struct tide_conn *conn)
 {
-	tide_reply_stop_reading(conn, NULL);
+	tide_ctrl_stop_reading(conn, NULL);
 	tide_list_each(struct queued_reply, reply, &conn->replies, member)
 		free_queued(conn, reply);
 }

@@ -8,17 +8,17 @@
 #define MATCHES_AFTER_MISS 8
 
 /* For requests whose endpoint or context has been closed. */
-static struct tide_sender nobody;
+static struct tide_tx_ctx nobody;
 
 struct tide_op *tide_op_new(struct tide_conn *conn)
 {
-	struct tide_op *op = tide_pool_get(&conn->engine->ops);
+	struct tide_op *op = tide_pool_get(&conn->worker->ops);
 
 	if (!op)
 		return NULL;
 	tide_list_init(&op->member);
 	op->conn = conn;
-	op->sender = NULL;
+	op->tx_ctx = NULL;
 	op->flags = 0;
 	op->frame = (struct tide_frame){0};
 	op->begun = op->pulled = op->in_backlog = false;
@@ -30,17 +30,17 @@ struct tide_op *tide_op_new(struct tide_conn *conn)
 
 void tide_op_free(struct tide_op *op)
 {
-	struct tide_engine *engine = op->conn->engine;
+	struct tide_worker *worker = op->conn->worker;
 
 	tide_list_unlink(&op->member);
 	if (op->copy)
-		tide_pool_put(tide_engine_pool_for(engine, op->payload.size), op->copy);
-	tide_reserve_recycle(engine, &engine->ops, op);
+		tide_pool_put(tide_worker_pool_for(worker, op->payload.size), op->copy);
+	tide_reserve_recycle(worker, &worker->ops, op);
 }
 
 uint8_t *tide_op_own_payload(struct tide_op *op, size_t size)
 {
-	op->copy = tide_pool_get(tide_engine_pool_for(op->conn->engine, size));
+	op->copy = tide_pool_get(tide_worker_pool_for(op->conn->worker, size));
 	tide_buffer_set(&op->payload, op->copy, size);
 	return op->copy;
 }
@@ -55,42 +55,42 @@ bool tide_op_copy_payload(struct tide_op *op)
 	return true;
 }
 
-int tide_op_prepare(struct tide_sender *sender, fi_addr_t dest, uint64_t flags, void *context,
+int tide_op_prepare(struct tide_tx_ctx *tx_ctx, fi_addr_t dest, uint64_t flags, void *context,
 		    struct tide_op **op)
 {
 	struct tide_conn *conn;
 	uint8_t rx_context;
-	int ret = tide_port_route(sender->port, dest, &conn, &rx_context);
+	int ret = tide_ep_route(tx_ctx->ep, dest, &conn, &rx_context);
 
 	if (ret)
 		return ret;
 	/* Only a thread that outlives exit gets here, and an error might change the status. */
-	if (tide_unlikely(sender->port->closing))
+	if (tide_unlikely(tx_ctx->ep->closing))
 		return -FI_EAGAIN;
-	if (conn->backlog >= sender->queue_size) {
+	if (conn->backlog >= tx_ctx->queue_size) {
 		/* Some callers only try again, and never read a queue. */
-		tide_worker_progress(&conn->engine->worker);
+		tide_progress_run(&conn->worker->progress);
 		return -FI_EAGAIN;
 	}
 	*op = tide_op_new(conn);
 	if (!*op)
 		return -FI_ENOMEM;
-	(*op)->sender = sender;
+	(*op)->tx_ctx = tx_ctx;
 	(*op)->context = context;
 	(*op)->flags = flags;
 	(*op)->frame.context = rx_context;
 	(*op)->frame.flags = flags & FI_REMOTE_CQ_DATA ? TIDE_FRAME_CQ_DATA : 0;
 	if (flags & FI_SEND && flags & FI_MATCH_COMPLETE)
-		(*op)->frame.flags |= TIDE_FRAME_DONE_ON_MATCH;
+		(*op)->frame.flags |= TIDE_FRAME_FIN_ON_MATCH;
 	else if (flags & FI_SEND && flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE))
-		(*op)->frame.flags |= TIDE_FRAME_DONE_ON_ARRIVAL;
+		(*op)->frame.flags |= TIDE_FRAME_FIN_ON_ARRIVAL;
 	return 0;
 }
 
 int tide_op_submit(struct tide_op *op)
 {
 	struct tide_conn *conn = op->conn;
-	bool first = conn->clear && tide_output_begin(op);
+	bool first = conn->clear && tide_tx_begin(op);
 
 	if (!first && op->flags & FI_INJECT && !op->copy && !tide_op_copy_payload(op)) {
 		tide_op_free(op);
@@ -104,35 +104,35 @@ int tide_op_submit(struct tide_op *op)
 		tide_conn_want(conn);
 		return 0;
 	}
-	tide_output_requests(conn);
+	tide_tx_requests(conn);
 	tide_channel_hurry(conn->channel);
 	return 0;
 }
 
 void tide_op_identify(struct tide_op *op)
 {
-	struct tide_engine *engine = op->conn->engine;
+	struct tide_worker *worker = op->conn->worker;
 
 	do
-		op->frame.id = ++engine->last_id;
+		op->frame.id = ++worker->last_id;
 	while (!op->frame.id || tide_op_find(op->conn, op->frame.id));
-	tide_hash_insert(&engine->ops_by_id, &op->by_id, op->frame.id);
+	tide_hash_insert(&worker->ops_by_id, &op->by_id, op->frame.id);
 }
 
 struct tide_op *tide_op_find(struct tide_conn *conn, uint32_t id)
 {
-	tide_hash_each(struct tide_op, op, &conn->engine->ops_by_id, id, by_id) {
+	tide_hash_each(struct tide_op, op, &conn->worker->ops_by_id, id, by_id) {
 		if (op->frame.id == id && op->conn == conn)
 			return op;
 	}
 	return NULL;
 }
 
-static struct tide_counter *counter_of(const struct tide_op *op)
+static struct tide_cntr *counter_of(const struct tide_op *op)
 {
 	if (tide_op_is_message(op))
-		return op->sender->sends;
-	return op->flags & FI_READ ? op->sender->reads : op->sender->writes;
+		return op->tx_ctx->sends;
+	return op->flags & FI_READ ? op->tx_ctx->reads : op->tx_ctx->writes;
 }
 
 /* In an error's place, for an inject whose loss is counted but gives no entry (rule L8). */
@@ -140,13 +140,13 @@ static struct tide_counter *counter_of(const struct tide_op *op)
 
 static void report_failure(const struct tide_op *op, int error)
 {
-	struct tide_completion completion = tide_sender_completion(op->context, op->flags);
+	struct tide_completion completion = tide_tx_ctx_completion(op->context, op->flags);
 
 	if (op->flags & FI_TAGGED)
 		completion.entry.tag = op->frame.tag;
-	if (op->sender->cq && error != DROPPED)
-		tide_cq_write(op->sender->cq, &completion, &(struct tide_failure){.error = error});
-	tide_counter_note(counter_of(op), true);
+	if (op->tx_ctx->cq && error != DROPPED)
+		tide_cq_write(op->tx_ctx->cq, &completion, &(struct tide_failure){.error = error});
+	tide_cntr_note(counter_of(op), true);
 }
 
 void tide_op_finish(struct tide_op *op, int error)
@@ -160,17 +160,17 @@ void tide_op_finish(struct tide_op *op, int error)
 		tide_conn_recall(conn, &op->result);
 		report_failure(op, error);
 	} else {
-		tide_sender_report(op->sender, counter_of(op), op->context, op->flags);
+		tide_tx_ctx_report(op->tx_ctx, counter_of(op), op->context, op->flags);
 	}
 	if (op->frame.id)
-		tide_hash_remove(&conn->engine->ops_by_id, &op->by_id);
+		tide_hash_remove(&conn->worker->ops_by_id, &op->by_id);
 	tide_op_leave_backlog(op);
 	conn->unfinished--;
 	tide_op_free(op);
 	tide_conn_update(conn);
 }
 
-void tide_op_on_pull(struct tide_conn *conn, const struct tide_frame *frame)
+void tide_op_on_cts(struct tide_conn *conn, const struct tide_frame *frame)
 {
 	struct tide_op *op = tide_op_find(conn, frame->id);
 	bool expected = frame->flags & TIDE_FRAME_AHEAD;
@@ -206,7 +206,7 @@ static bool is_inject(const struct tide_op *op)
 	return (op->flags & (FI_INJECT | FI_COMPLETION)) == FI_INJECT;
 }
 
-void tide_op_on_done(struct tide_conn *conn, const struct tide_frame *frame, const void *payload)
+void tide_op_on_fin(struct tide_conn *conn, const struct tide_frame *frame, const void *payload)
 {
 	struct tide_op *op = tide_op_find(conn, frame->id);
 
@@ -234,11 +234,11 @@ void tide_op_on_done(struct tide_conn *conn, const struct tide_frame *frame, con
 static bool visit_requests(struct tide_conn *conn, bool (*visit)(struct tide_op *, const void *),
 			   const void *argument)
 {
-	struct tide_list *lists[] = {&conn->streaming, &conn->waiting, &conn->queued};
+	struct tide_list *lists[] = {&conn->streaming, &conn->unacked, &conn->queued};
 
 	for (size_t i = 0; i < tide_count(lists); i++) {
 		tide_list_each(struct tide_op, op, lists[i], member) {
-			if (op->sender && visit(op, argument))
+			if (op->tx_ctx && visit(op, argument))
 				return true;
 		}
 	}
@@ -281,14 +281,14 @@ void tide_op_abort(struct tide_op *op, int error)
 	struct tide_conn *conn = op->conn;
 
 	if (op->begun)
-		tide_reply(conn,
-			   &(struct tide_frame){.type = TIDE_FRAME_ABORT, .id = op->frame.id});
+		tide_ctrl_send(conn,
+			       &(struct tide_frame){.type = TIDE_FRAME_ABORT, .id = op->frame.id});
 	tide_op_finish(op, error);
 	tide_conn_defer(conn);
 }
 
 struct cancelling {
-	const struct tide_sender *sender;
+	const struct tide_tx_ctx *tx_ctx;
 	const void *context;
 	bool quietly;
 };
@@ -297,33 +297,33 @@ static bool cancel_unless_inject(struct tide_op *op, const void *argument)
 {
 	const struct cancelling *cancelling = argument;
 
-	if (cancelling->sender && op->sender != cancelling->sender)
+	if (cancelling->tx_ctx && op->tx_ctx != cancelling->tx_ctx)
 		return false;
 	if (cancelling->quietly)
-		op->sender = &nobody;
+		op->tx_ctx = &nobody;
 	if (!is_inject(op))
 		tide_op_abort(op, FI_ECANCELED);
 	return false;
 }
 
-void tide_op_cancel_all(struct tide_conn *conn, const struct tide_sender *sender, bool quietly)
+void tide_op_cancel_all(struct tide_conn *conn, const struct tide_tx_ctx *tx_ctx, bool quietly)
 {
 	visit_requests(conn, cancel_unless_inject,
-		       &(struct cancelling){.sender = sender, .quietly = quietly});
+		       &(struct cancelling){.tx_ctx = tx_ctx, .quietly = quietly});
 }
 
 static bool cancel_if_named(struct tide_op *op, const void *argument)
 {
 	const struct cancelling *cancelling = argument;
 
-	if (op->sender != cancelling->sender || op->context != cancelling->context || is_inject(op))
+	if (op->tx_ctx != cancelling->tx_ctx || op->context != cancelling->context || is_inject(op))
 		return false;
 	tide_op_abort(op, FI_ECANCELED);
 	return true;
 }
 
-bool tide_op_cancel(struct tide_conn *conn, const struct tide_sender *sender, const void *context)
+bool tide_op_cancel(struct tide_conn *conn, const struct tide_tx_ctx *tx_ctx, const void *context)
 {
 	return visit_requests(conn, cancel_if_named,
-			      &(struct cancelling){.sender = sender, .context = context});
+			      &(struct cancelling){.tx_ctx = tx_ctx, .context = context});
 }

@@ -6,14 +6,14 @@
 #include "proto/core/mr.h"
 
 /* Where one endpoint's requests, or those of one of its contexts, are reported. */
-struct tide_sender {
-	struct tide_port *port;
+struct tide_tx_ctx {
+	struct tide_ep *ep;
 	struct tide_cq *cq;
-	struct tide_counter *sends;
+	struct tide_cntr *sends;
 	uint64_t completion; /* FI_COMPLETION, unless each request has to ask for it */
 	size_t queue_size;
-	struct tide_counter *reads;
-	struct tide_counter *writes;
+	struct tide_cntr *reads;
+	struct tide_cntr *writes;
 };
 
 /* The bits of an operation's flags that go into its completion. */
@@ -23,7 +23,7 @@ struct tide_sender {
 struct tide_op {
 	struct tide_list member;
 	struct tide_conn *conn;
-	struct tide_sender *sender;
+	struct tide_tx_ctx *tx_ctx;
 	void *context;
 	uint64_t flags; /* its kind, with FI_COMPLETION, FI_INJECT and FI_FENCE */
 	struct tide_frame frame;
@@ -39,10 +39,10 @@ struct tide_op {
 	struct tide_buffer result;
 	size_t fetched;
 	union {
-		struct tide_span spans[TIDE_IOV_MAX];
+		struct tide_rma_iov rma_iov[TIDE_IOV_MAX];
 		struct {
-			struct tide_regions regions;
-			struct tide_receiver *receiver;
+			struct tide_mr_set mrs;
+			struct tide_rx_ctx *rx_ctx;
 		};
 	};
 };
@@ -59,7 +59,7 @@ bool tide_op_copy_payload(struct tide_op *op);
  * Starts a request to `dest`, for the caller to fill in and submit. `flags` are libfabric's.
  * -FI_EAGAIN means that the peer's queue is full.
  */
-int tide_op_prepare(struct tide_sender *sender, fi_addr_t dest, uint64_t flags, void *context,
+int tide_op_prepare(struct tide_tx_ctx *tx_ctx, fi_addr_t dest, uint64_t flags, void *context,
 		    struct tide_op **op);
 
 /* Takes over the operation, even if it fails. */
@@ -75,8 +75,8 @@ void tide_op_finish(struct tide_op *op, int error);
 /* The same, and tells the peer if it has heard of the request. */
 void tide_op_abort(struct tide_op *op, int error);
 
-void tide_op_on_pull(struct tide_conn *conn, const struct tide_frame *frame);
-void tide_op_on_done(struct tide_conn *conn, const struct tide_frame *frame, const void *payload);
+void tide_op_on_cts(struct tide_conn *conn, const struct tide_frame *frame);
+void tide_op_on_fin(struct tide_conn *conn, const struct tide_frame *frame, const void *payload);
 
 /* The epoch has ended. */
 void tide_op_fail_all(struct tide_conn *conn, int error, bool report_injects);
@@ -86,10 +86,10 @@ void tide_op_fail_rma(struct tide_conn *conn, int error);
 
 /* Cancels the requests of one sender, or of all if that is NULL. Injects go on, unreported if
  * `quietly`. */
-void tide_op_cancel_all(struct tide_conn *conn, const struct tide_sender *sender, bool quietly);
+void tide_op_cancel_all(struct tide_conn *conn, const struct tide_tx_ctx *tx_ctx, bool quietly);
 
 /* Returns whether the sender had a request with that context. */
-bool tide_op_cancel(struct tide_conn *conn, const struct tide_sender *sender, const void *context);
+bool tide_op_cancel(struct tide_conn *conn, const struct tide_tx_ctx *tx_ctx, const void *context);
 
 static inline bool tide_op_is_message(const struct tide_op *op)
 {
@@ -102,24 +102,24 @@ static inline void tide_op_leave_backlog(struct tide_op *op)
 	op->in_backlog = false;
 }
 
-TIDE_INLINE struct tide_completion tide_sender_completion(void *context, uint64_t flags)
+TIDE_INLINE struct tide_completion tide_tx_ctx_completion(void *context, uint64_t flags)
 {
 	return (struct tide_completion){
 		.entry = {.op_context = context, .flags = flags & TIDE_OP_KINDS}};
 }
 
-TIDE_INLINE void tide_sender_report(const struct tide_sender *sender, struct tide_counter *counter,
+TIDE_INLINE void tide_tx_ctx_report(const struct tide_tx_ctx *tx_ctx, struct tide_cntr *counter,
 				    void *context, uint64_t flags)
 {
-	if (flags & FI_COMPLETION && tide_likely(sender->cq))
-		tide_cq_add(sender->cq, tide_sender_completion(context, flags));
-	tide_counter_note(counter, false);
+	if (flags & FI_COMPLETION && tide_likely(tx_ctx->cq))
+		tide_cq_add(tx_ctx->cq, tide_tx_ctx_completion(context, flags));
+	tide_cntr_note(counter, false);
 }
 
 /* A send that has no operation of its own has nothing to pay for a completion's overflow with. */
-TIDE_INLINE bool tide_sender_has_room(const struct tide_sender *sender, uint64_t flags)
+TIDE_INLINE bool tide_tx_ctx_has_room(const struct tide_tx_ctx *tx_ctx, uint64_t flags)
 {
-	return !(flags & FI_COMPLETION) || !sender->cq || tide_cq_has_room(sender->cq);
+	return !(flags & FI_COMPLETION) || !tx_ctx->cq || tide_cq_has_room(tx_ctx->cq);
 }
 
 /* The path of a small message that needs no answer. False if it has to be queued. */

@@ -11,8 +11,7 @@ static struct tide_alias *alias_at(struct tide_peer *peer, size_t i)
 /* A twin is found through its primary, and a peer with one address through its entry. */
 static bool is_listed(const struct tide_peer *peer)
 {
-	return peer->table && !peer->primary &&
-	       (!tide_peer_in_table(peer) || peer->other_count > 1);
+	return peer->av && !peer->primary && (!tide_peer_in_av(peer) || peer->other_count > 1);
 }
 
 static void list_aliases(struct tide_peer *peer)
@@ -20,41 +19,41 @@ static void list_aliases(struct tide_peer *peer)
 	for (size_t i = 0; is_listed(peer) && i <= peer->other_count; i++) {
 		struct tide_alias *alias = alias_at(peer, i);
 
-		tide_hash_insert(&peer->table->aliases, &alias->node, tide_addr_hash(&alias->addr));
+		tide_hash_insert(&peer->av->aliases, &alias->node, tide_addr_hash(&alias->addr));
 	}
 }
 
 static void unlist_aliases(struct tide_peer *peer)
 {
 	for (size_t i = 0; is_listed(peer) && i <= peer->other_count; i++)
-		tide_hash_remove(&peer->table->aliases, &alias_at(peer, i)->node);
+		tide_hash_remove(&peer->av->aliases, &alias_at(peer, i)->node);
 }
 
-static bool is_stranger(const struct tide_alias *alias)
+static bool is_unknown_peer(const struct tide_alias *alias)
 {
-	return !tide_peer_in_table(alias->peer);
+	return !tide_peer_in_av(alias->peer);
 }
 
-static bool is_strangers_name(const struct tide_alias *alias)
+static bool is_unknown_peers_name(const struct tide_alias *alias)
 {
-	return is_stranger(alias) && alias == &alias->peer->name;
+	return is_unknown_peer(alias) && alias == &alias->peer->name;
 }
 
 /* The addresses of a peer without a link may have passed to another endpoint since. */
 static bool is_linked_entry(const struct tide_alias *alias)
 {
-	return !is_stranger(alias) && tide_twin_is_linked(alias->peer);
+	return !is_unknown_peer(alias) && tide_twin_is_linked(alias->peer);
 }
 
-static struct tide_peer *find(struct tide_table *table, const struct tide_addr *addr,
+static struct tide_peer *find(struct tide_av *av, const struct tide_addr *addr,
 			      bool (*fits)(const struct tide_alias *))
 {
 	uint64_t hash;
 
-	if (!table->aliases.count)
+	if (!av->aliases.count)
 		return NULL;
 	hash = tide_addr_hash(addr);
-	tide_hash_each(struct tide_alias, alias, &table->aliases, hash, node) {
+	tide_hash_each(struct tide_alias, alias, &av->aliases, hash, node) {
 		if (tide_addr_equal(&alias->addr, addr) && fits(alias))
 			return alias->peer;
 	}
@@ -62,25 +61,25 @@ static struct tide_peer *find(struct tide_table *table, const struct tide_addr *
 }
 
 /* The same for an address that a peer need not have announced: see tide_addr_covers. */
-static struct tide_peer *find_covering(struct tide_table *table, const struct tide_addr *addr,
+static struct tide_peer *find_covering(struct tide_av *av, const struct tide_addr *addr,
 				       bool (*fits)(const struct tide_alias *))
 {
 	const struct tide_addr wildcard = {.family = addr->family, .port = addr->port};
-	struct tide_peer *peer = find(table, addr, fits);
+	struct tide_peer *peer = find(av, addr, fits);
 
-	return !peer && tide_addr_is_loopback(addr) ? find(table, &wildcard, fits) : peer;
+	return !peer && tide_addr_is_loopback(addr) ? find(av, &wildcard, fits) : peer;
 }
 
-struct tide_peer *tide_peer_create(struct tide_table *table, const struct tide_addr *addr)
+struct tide_peer *tide_peer_create(struct tide_av *av, const struct tide_addr *addr)
 {
 	struct tide_peer *peer = tide_alloc(sizeof(*peer));
 
 	if (!peer)
 		return NULL;
 	*peer = (struct tide_peer){
-		.references = 1, .table = table, .name = {.addr = *addr, .peer = peer}};
+		.references = 1, .av = av, .name = {.addr = *addr, .peer = peer}};
 	tide_list_init(&peer->conns);
-	tide_list_init(&peer->origins);
+	tide_list_init(&peer->peer_queues);
 	tide_list_init(&peer->twins);
 	tide_list_init(&peer->of_primary);
 	list_aliases(peer);
@@ -92,8 +91,8 @@ static struct tide_peer *destroy(struct tide_peer *peer)
 {
 	struct tide_peer *primary = peer->primary;
 
-	tide_list_each(struct tide_origin, origin, &peer->origins, of_peer)
-		tide_origin_destroy(origin);
+	tide_list_each(struct tide_peer_queues, queues, &peer->peer_queues, of_peer)
+		tide_peer_queues_destroy(queues);
 	unlist_aliases(peer);
 	tide_free(peer->others);
 	tide_free(peer);
@@ -113,49 +112,48 @@ void tide_peer_set_primary(struct tide_peer *peer, struct tide_peer *primary)
 	unlist_aliases(peer);
 	tide_list_remove(&peer->of_primary);
 	peer->primary = primary ? tide_peer_hold(primary) : NULL;
-	if (primary && tide_peer_in_table(peer))
+	if (primary && tide_peer_in_av(peer))
 		tide_list_append(&primary->twins, &peer->of_primary);
 	list_aliases(peer);
 	if (former)
 		tide_peer_release(former);
 }
 
-static void seat(struct tide_peer *peer, struct tide_entry *entry)
+static void seat(struct tide_peer *peer, struct tide_av_entry *entry)
 {
-	struct tide_table *table = peer->table;
+	struct tide_av *av = peer->av;
 
 	unlist_aliases(peer);
-	peer->ticket =
-		(struct tide_ticket){table, tide_table_index(table, entry), entry->generation};
+	peer->av_id = (struct tide_av_id){av, tide_av_index(av, entry), entry->generation};
 	entry->peer = peer;
 	list_aliases(peer);
 }
 
-struct tide_peer *tide_peer_of_entry(struct tide_table *table, struct tide_entry *entry)
+struct tide_peer *tide_peer_of_entry(struct tide_av *av, struct tide_av_entry *entry)
 {
 	struct tide_peer *peer = entry->peer;
 
 	if (peer)
 		return peer;
-	peer = tide_peer_create(table, &entry->addr);
+	peer = tide_peer_create(av, &entry->addr);
 	if (!peer)
 		return NULL;
 	seat(peer, entry);
-	tide_peer_set_primary(peer, find_covering(table, &entry->addr, is_linked_entry));
+	tide_peer_set_primary(peer, find_covering(av, &entry->addr, is_linked_entry));
 	return peer;
 }
 
-struct tide_peer *tide_peer_identify(struct tide_table *table, const struct tide_addr *addresses,
+struct tide_peer *tide_peer_identify(struct tide_av *av, const struct tide_addr *addresses,
 				     size_t count)
 {
 	struct tide_peer *peer;
 
-	if (!tide_twin_unite(table, NULL, addresses, count, &peer))
+	if (!tide_twin_unite(av, NULL, addresses, count, &peer))
 		return NULL;
 	/* It must be the name of one of the two: many hosts have the same address on a bridge. */
 	for (size_t i = 0; i < count && !peer; i++)
-		peer = find(table, &addresses[i], i ? is_strangers_name : is_stranger);
-	return peer ? tide_peer_hold(peer) : tide_peer_create(table, &addresses[0]);
+		peer = find(av, &addresses[i], i ? is_unknown_peers_name : is_unknown_peer);
+	return peer ? tide_peer_hold(peer) : tide_peer_create(av, &addresses[0]);
 }
 
 static bool knows(const struct tide_peer *peer, const struct tide_addr *addresses, size_t count)
@@ -207,58 +205,57 @@ void tide_peer_swap_addresses(struct tide_peer *a, struct tide_peer *b)
 	take_addresses(b, others, count);
 }
 
-void tide_peer_welcome(struct tide_table *table, struct tide_entry *entry)
+void tide_peer_bind_entry(struct tide_av *av, struct tide_av_entry *entry)
 {
-	struct tide_peer *peer = find_covering(table, &entry->addr, is_stranger);
+	struct tide_peer *peer = find_covering(av, &entry->addr, is_unknown_peer);
 
 	if (peer) {
 		unlist_aliases(peer);
 		peer->name.addr = entry->addr;
 		list_aliases(peer);
 		seat(tide_peer_hold(peer), entry);
-	} else if (find_covering(table, &entry->addr, is_linked_entry)) {
-		(void) tide_peer_of_entry(table,
-					  entry); /* without memory, its first use does this */
+	} else if (find_covering(av, &entry->addr, is_linked_entry)) {
+		(void) tide_peer_of_entry(av, entry); /* without memory, its first use does this */
 	}
 }
 
-void tide_peer_estrange(struct tide_entry *entry)
+void tide_peer_unbind_entry(struct tide_av_entry *entry)
 {
 	struct tide_peer *peer = entry->peer;
 
-	tide_list_each(struct tide_origin, origin, &peer->origins, of_peer)
-		origin->srx->last_origin = NULL;
+	tide_list_each(struct tide_peer_queues, queues, &peer->peer_queues, of_peer)
+		queues->srx->last_queues = NULL;
 	entry->peer = NULL;
 	tide_list_remove(&peer->of_primary);
 	unlist_aliases(peer);
-	peer->ticket.table = NULL;
+	peer->av_id.av = NULL;
 	list_aliases(peer);
 	tide_peer_release(peer);
 }
 
-struct tide_origin *tide_origin_get(struct tide_peer *peer, struct tide_srx *srx)
+struct tide_peer_queues *tide_peer_queues_get(struct tide_peer *peer, struct tide_srx *srx)
 {
-	struct tide_origin *origin = tide_origin_find(peer, srx);
+	struct tide_peer_queues *queues = tide_peer_queues_find(peer, srx);
 
-	if (origin)
-		return origin;
-	origin = tide_alloc(sizeof(*origin));
-	if (!origin)
+	if (queues)
+		return queues;
+	queues = tide_alloc(sizeof(*queues));
+	if (!queues)
 		return NULL;
-	*origin = (struct tide_origin){.srx = srx, .peer = peer};
-	for (size_t i = 0; i < tide_count(origin->sources); i++)
-		tide_source_init(&origin->sources[i]);
-	tide_list_init(&origin->claimed);
-	tide_list_init(&origin->loans);
-	tide_list_append(&peer->origins, &origin->of_peer);
-	tide_list_append(&srx->origins, &origin->of_srx);
-	return origin;
+	*queues = (struct tide_peer_queues){.srx = srx, .peer = peer};
+	for (size_t i = 0; i < tide_count(queues->sources); i++)
+		tide_source_init(&queues->sources[i]);
+	tide_list_init(&queues->claimed);
+	tide_list_init(&queues->prov_msgs);
+	tide_list_append(&peer->peer_queues, &queues->of_peer);
+	tide_list_append(&srx->peer_queues, &queues->of_srx);
+	return queues;
 }
 
-void tide_origin_destroy(struct tide_origin *origin)
+void tide_peer_queues_destroy(struct tide_peer_queues *queues)
 {
-	origin->srx->last_origin = NULL;
-	tide_list_unlink(&origin->of_peer);
-	tide_list_unlink(&origin->of_srx);
-	tide_free(origin);
+	queues->srx->last_queues = NULL;
+	tide_list_unlink(&queues->of_peer);
+	tide_list_unlink(&queues->of_srx);
+	tide_free(queues);
 }

@@ -16,11 +16,11 @@ struct tide_alias {
 };
 
 struct tide_peer {
-	struct tide_ticket ticket;
+	struct tide_av_id av_id;
 	struct tide_list conns;
-	struct tide_list origins;
+	struct tide_list peer_queues;
 	size_t references;	   /* its entry, its connections and its waiting messages */
-	struct tide_table *table;  /* NULL for a connected endpoint's peer */
+	struct tide_av *av;	   /* NULL for a connected endpoint's peer */
 	struct tide_alias name;	   /* as in the table, or else as it announced itself */
 	struct tide_alias *others; /* all that it last announced, perhaps with its name */
 	size_t other_count;
@@ -30,19 +30,19 @@ struct tide_peer {
 };
 
 /* One peer's entries in one receive context. */
-struct tide_origin {
+struct tide_peer_queues {
 	struct tide_source sources[2]; /* untagged and tagged */
 	struct tide_srx *srx;
 	struct tide_peer *peer;
 	struct tide_list of_peer;
 	struct tide_list of_srx;
 	struct tide_list claimed;
-	struct tide_list loans; /* its messages that other providers carry */
-	size_t stale;		/* messages from an epoch that was reset */
+	struct tide_list prov_msgs; /* its messages that other providers carry */
+	size_t stale;		    /* messages from an epoch that was reset */
 };
 
 /* A stranger with one reference. NULL for lack of memory. */
-struct tide_peer *tide_peer_create(struct tide_table *table, const struct tide_addr *addr);
+struct tide_peer *tide_peer_create(struct tide_av *av, const struct tide_addr *addr);
 void tide_peer_release(struct tide_peer *peer);
 
 static inline struct tide_peer *tide_peer_hold(struct tide_peer *peer)
@@ -51,9 +51,9 @@ static inline struct tide_peer *tide_peer_hold(struct tide_peer *peer)
 	return peer;
 }
 
-static inline bool tide_peer_in_table(const struct tide_peer *peer)
+static inline bool tide_peer_in_av(const struct tide_peer *peer)
 {
-	return peer->ticket.table;
+	return peer->av_id.av;
 }
 
 /* The peer whose queues hold this one's messages, and the receives that are directed at it. */
@@ -66,10 +66,10 @@ static inline struct tide_peer *tide_peer_primary(struct tide_peer *peer)
 void tide_peer_set_primary(struct tide_peer *peer, struct tide_peer *primary);
 
 /* The entry's peer, made if need be. NULL for lack of memory. */
-struct tide_peer *tide_peer_of_entry(struct tide_table *table, struct tide_entry *entry);
+struct tide_peer *tide_peer_of_entry(struct tide_av *av, struct tide_av_entry *entry);
 
 /* Whoever has announced these addresses, with a reference for the caller. */
-struct tide_peer *tide_peer_identify(struct tide_table *table, const struct tide_addr *addresses,
+struct tide_peer *tide_peer_identify(struct tide_av *av, const struct tide_addr *addresses,
 				     size_t count);
 
 /* Notes the addresses that it has announced. False for lack of memory; the old ones then stay. */
@@ -79,24 +79,25 @@ bool tide_peer_learn(struct tide_peer *peer, const struct tide_addr *addresses, 
 void tide_peer_swap_addresses(struct tide_peer *a, struct tide_peer *b);
 
 /* A stranger with a new entry's address becomes that entry's peer. A linked peer gets a twin. */
-void tide_peer_welcome(struct tide_table *table, struct tide_entry *entry);
+void tide_peer_bind_entry(struct tide_av *av, struct tide_av_entry *entry);
 
 /* The entry's peer becomes a stranger, and loses the entry's reference. */
-void tide_peer_estrange(struct tide_entry *entry);
+void tide_peer_unbind_entry(struct tide_av_entry *entry);
 
-TIDE_INLINE struct tide_origin *tide_origin_find(struct tide_peer *peer, const struct tide_srx *srx)
+TIDE_INLINE struct tide_peer_queues *tide_peer_queues_find(struct tide_peer *peer,
+							   const struct tide_srx *srx)
 {
-	tide_list_each(struct tide_origin, origin, &peer->origins, of_peer) {
-		if (tide_likely(origin->srx == srx))
-			return origin;
+	tide_list_each(struct tide_peer_queues, queues, &peer->peer_queues, of_peer) {
+		if (tide_likely(queues->srx == srx))
+			return queues;
 	}
 	return NULL;
 }
 
 /* Made if need be. NULL for lack of memory. */
-struct tide_origin *tide_origin_get(struct tide_peer *peer, struct tide_srx *srx);
+struct tide_peer_queues *tide_peer_queues_get(struct tide_peer *peer, struct tide_srx *srx);
 
 /* It must have no entries. */
-void tide_origin_destroy(struct tide_origin *origin);
+void tide_peer_queues_destroy(struct tide_peer_queues *queues);
 
 #endif

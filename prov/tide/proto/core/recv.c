@@ -15,18 +15,18 @@ static struct tide_completion completion_of(const struct tide_recv *recv)
 static void describe(struct tide_completion *completion, const struct tide_envelope *envelope)
 {
 	completion->entry.tag = envelope->tag;
-	completion->source = envelope->peer->ticket;
+	completion->source = envelope->peer->av_id;
 	if (envelope->flags & TIDE_FRAME_CQ_DATA) {
 		completion->entry.flags |= FI_REMOTE_CQ_DATA;
 		completion->entry.data = envelope->data;
 	}
 }
 
-static void report_failure(const struct tide_receiver *receiver,
+static void report_failure(const struct tide_rx_ctx *rx_ctx,
 			   const struct tide_completion *completion,
 			   const struct tide_failure *failure)
 {
-	struct tide_cq *cq = tide_receiver_cq(receiver);
+	struct tide_cq *cq = tide_rx_ctx_cq(rx_ctx);
 
 	if (cq)
 		tide_cq_write(cq, completion, failure);
@@ -34,7 +34,7 @@ static void report_failure(const struct tide_receiver *receiver,
 
 void tide_recv_fail(struct tide_srx *srx, struct tide_recv *recv, int error)
 {
-	struct tide_receiver *reporter = tide_srx_reporter(srx);
+	struct tide_rx_ctx *reporter = tide_srx_reporter(srx);
 	struct tide_completion completion = completion_of(recv);
 
 	completion.entry.flags |= recv->flags & FI_MULTI_RECV;
@@ -42,7 +42,7 @@ void tide_recv_fail(struct tide_srx *srx, struct tide_recv *recv, int error)
 	if (error != NO_COMPLETION)
 		report_failure(reporter, &completion, &(struct tide_failure){.error = error});
 	if (error != NO_COMPLETION && error != FI_ENOMSG)
-		tide_counter_note(reporter->counter, true);
+		tide_cntr_note(reporter->counter, true);
 	tide_recv_free(srx, recv);
 }
 
@@ -58,23 +58,23 @@ void tide_recv_withdraw(struct tide_srx *srx, struct tide_recv *recv, int error)
 static void report(const struct tide_envelope *envelope, const struct tide_recv *recv,
 		   const struct tide_completion *completion, int error)
 {
-	const struct tide_receiver *receiver = envelope->receiver;
+	const struct tide_rx_ctx *rx_ctx = envelope->rx_ctx;
 	struct tide_failure failure = {.error = error};
-	struct tide_cq *cq = tide_receiver_cq(receiver);
+	struct tide_cq *cq = tide_rx_ctx_cq(rx_ctx);
 
 	if (!error && completion->entry.len < envelope->size) {
 		failure.error = FI_ETRUNC;
 		failure.overflow = envelope->size - completion->entry.len;
 	}
-	tide_counter_note(receiver->counter, failure.error);
-	if (!failure.error && receiver->names_strangers && !completion->source.table) {
+	tide_cntr_note(rx_ctx->counter, failure.error);
+	if (!failure.error && rx_ctx->source_err && !completion->source.av) {
 		failure.error = FI_EADDRNOTAVAIL;
-		failure.sender = envelope->peer->name.addr;
+		failure.source = envelope->peer->name.addr;
 	}
 
 	if (failure.error)
-		report_failure(receiver, completion, &failure);
-	else if (cq && ((recv->flags | tide_receiver_completion(receiver)) & FI_COMPLETION ||
+		report_failure(rx_ctx, completion, &failure);
+	else if (cq && ((recv->flags | tide_rx_ctx_completion(rx_ctx)) & FI_COMPLETION ||
 			completion->entry.flags & FI_MULTI_RECV))
 		tide_cq_add(cq, *completion);
 }
@@ -82,7 +82,7 @@ static void report(const struct tide_envelope *envelope, const struct tide_recv 
 void tide_recv_complete(const struct tide_envelope *envelope, const struct tide_slice *slice,
 			int error)
 {
-	struct tide_srx *srx = envelope->receiver->srx;
+	struct tide_srx *srx = envelope->rx_ctx->srx;
 	struct tide_recv *recv = slice->recv;
 	struct tide_completion completion = completion_of(recv);
 	bool multi = recv->flags & FI_MULTI_RECV;
@@ -126,18 +126,18 @@ void tide_recv_fill(const struct tide_envelope *envelope, const struct tide_slic
 		    const uint8_t *bytes, size_t length)
 {
 	if (length < slice->buffer.size) {
-		tide_inflow_pull(envelope, slice, bytes, length);
+		tide_xfer_pull(envelope, slice, bytes, length);
 		return;
 	}
 	tide_buffer_write(&slice->buffer, 0, bytes, slice->buffer.size);
-	tide_reply_if_awaited(envelope, 0);
+	tide_ctrl_fin_if_awaited(envelope, 0);
 	tide_recv_complete(envelope, slice, 0);
 }
 
 void tide_recv_report_found(struct tide_srx *srx, struct tide_recv *recv,
 			    const struct tide_envelope *envelope)
 {
-	struct tide_cq *cq = tide_receiver_cq(envelope->receiver);
+	struct tide_cq *cq = tide_rx_ctx_cq(envelope->rx_ctx);
 	struct tide_completion completion = completion_of(recv);
 
 	describe(&completion, envelope);

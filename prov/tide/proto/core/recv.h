@@ -9,7 +9,7 @@
 struct tide_envelope {
 	struct tide_conn *conn; /* NULL once its epoch has ended */
 	struct tide_peer *peer;
-	struct tide_receiver *receiver;
+	struct tide_rx_ctx *rx_ctx;
 	uint64_t tag;
 	uint64_t data;
 	uint64_t size;
@@ -41,14 +41,14 @@ struct tide_slice {
 /* A receive for the caller to fill in and post. NULL for lack of memory. */
 TIDE_INLINE struct tide_recv *tide_recv_new(struct tide_srx *srx)
 {
-	struct tide_recv *recv = tide_pool_get(&srx->engine->recvs);
+	struct tide_recv *recv = tide_pool_get(&srx->worker->recvs);
 
-	return tide_likely(recv) ? recv : tide_reserve_lend(srx->engine);
+	return tide_likely(recv) ? recv : tide_reserve_lend(srx->worker);
 }
 
 static inline void tide_recv_free(struct tide_srx *srx, struct tide_recv *recv)
 {
-	tide_reserve_recycle(srx->engine, &srx->engine->recvs, recv);
+	tide_reserve_recycle(srx->worker, &srx->worker->recvs, recv);
 }
 
 static inline bool tide_recv_is_tagged(const struct tide_recv *recv)

@@ -22,68 +22,68 @@
  * may need an ABORT; a transfer that is coming in, a DONE; and an unexpected message, both the
  * state of such a transfer and a PULL.
  */
-static size_t owed(const struct tide_engine *engine)
+static size_t owed(const struct tide_worker *worker)
 {
-	return BLOCKS_IN_HAND + engine->ops_by_id.count + engine->inflows_by_id.count +
-	       2 * engine->messages_by_id.count + engine->blocks_per_epoch * engine->live_epochs;
+	return BLOCKS_IN_HAND + worker->ops_by_id.count + worker->xfers_by_id.count +
+	       2 * worker->messages_by_id.count + worker->blocks_per_epoch * worker->live_epochs;
 }
 
-static size_t full(const struct tide_engine *engine)
+static size_t full(const struct tide_worker *worker)
 {
-	return owed(engine) + BLOCKS_PER_REQUEST + BLOCKS_FOR_RECEIVES;
+	return owed(worker) + BLOCKS_PER_REQUEST + BLOCKS_FOR_RECEIVES;
 }
 
-bool tide_reserve_admits_unexpected(struct tide_engine *engine)
+bool tide_reserve_admits_unexpected(struct tide_worker *worker)
 {
-	struct tide_pool *reserve = &engine->reserve;
-	size_t wanted = full(engine);
+	struct tide_pool *reserve = &worker->reserve;
+	size_t wanted = full(worker);
 
-	while (reserve->spare_count < wanted && engine->blocks.spare)
-		tide_pool_push(reserve, tide_pool_pop(&engine->blocks));
+	while (reserve->spare_count < wanted && worker->blocks.spare)
+		tide_pool_push(reserve, tide_pool_pop(&worker->blocks));
 	return tide_likely(reserve->spare_count >= wanted) || tide_pool_fill(reserve, wanted);
 }
 
-bool tide_reserve_admits_request(struct tide_engine *engine)
+bool tide_reserve_admits_request(struct tide_worker *worker)
 {
-	return tide_reserve_admits_unexpected(engine) ||
-	       engine->reserve.spare_count >= owed(engine) + BLOCKS_PER_REQUEST;
+	return tide_reserve_admits_unexpected(worker) ||
+	       worker->reserve.spare_count >= owed(worker) + BLOCKS_PER_REQUEST;
 }
 
-void *tide_reserve_take(struct tide_engine *engine)
+void *tide_reserve_take(struct tide_worker *worker)
 {
-	void *block = tide_pool_get(&engine->blocks);
+	void *block = tide_pool_get(&worker->blocks);
 
 	if (tide_likely(block))
 		return block;
-	assert(engine->reserve.spare);
-	return tide_pool_pop(&engine->reserve);
+	assert(worker->reserve.spare);
+	return tide_pool_pop(&worker->reserve);
 }
 
-void *tide_reserve_lend(struct tide_engine *engine)
+void *tide_reserve_lend(struct tide_worker *worker)
 {
-	return engine->reserve.spare_count > owed(engine) + BLOCKS_PER_REQUEST
-		       ? tide_pool_pop(&engine->reserve)
+	return worker->reserve.spare_count > owed(worker) + BLOCKS_PER_REQUEST
+		       ? tide_pool_pop(&worker->reserve)
 		       : NULL;
 }
 
-void *tide_reserve_alloc(struct tide_engine *engine, size_t size)
+void *tide_reserve_alloc(struct tide_worker *worker, size_t size)
 {
 	void *memory = tide_alloc(size);
 
 	assert(size <= TIDE_BLOCK_SIZE);
-	return memory ? memory : tide_reserve_lend(engine);
+	return memory ? memory : tide_reserve_lend(worker);
 }
 
-void tide_reserve_expect_notices(struct tide_engine *engine)
+void tide_reserve_expect_notices(struct tide_worker *worker)
 {
-	engine->blocks_per_epoch = BLOCKS_PER_NOTICE;
-	tide_reserve_admits_unexpected(engine);
+	worker->blocks_per_epoch = BLOCKS_PER_NOTICE;
+	tide_reserve_admits_unexpected(worker);
 }
 
-void tide_reserve_recycle(struct tide_engine *engine, struct tide_pool *pool, void *object)
+void tide_reserve_recycle(struct tide_worker *worker, struct tide_pool *pool, void *object)
 {
-	struct tide_pool *reserve = &engine->reserve;
-	size_t wanted = full(engine);
+	struct tide_pool *reserve = &worker->reserve;
+	size_t wanted = full(worker);
 
 	assert(pool->size >= TIDE_BLOCK_SIZE);
 	/* Being one request short is usual, and the next admission makes it up with real blocks. */
@@ -96,23 +96,23 @@ void tide_reserve_recycle(struct tide_engine *engine, struct tide_pool *pool, vo
 		tide_free(tide_pool_pop(reserve));
 }
 
-bool tide_reserve_free_headroom(struct tide_engine *engine)
+bool tide_reserve_free_headroom(struct tide_worker *worker)
 {
-	if (!engine->headroom)
+	if (!worker->headroom)
 		return false;
-	tide_free(engine->headroom);
-	engine->headroom = NULL;
+	tide_free(worker->headroom);
+	worker->headroom = NULL;
 	tide_alert("out of memory: senders will wait until receives are posted");
 	return true;
 }
 
 /* There must be as much again beside it, or the next message would start this over. */
-bool tide_reserve_regain_headroom(struct tide_engine *engine)
+bool tide_reserve_regain_headroom(struct tide_worker *worker)
 {
 	void *volatile beside = tide_alloc(HEADROOM);
 
-	if (beside && !engine->headroom)
-		engine->headroom = tide_alloc(HEADROOM);
+	if (beside && !worker->headroom)
+		worker->headroom = tide_alloc(HEADROOM);
 	tide_free(beside);
-	return engine->headroom;
+	return worker->headroom;
 }

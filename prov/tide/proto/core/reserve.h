@@ -17,31 +17,31 @@
 #include "proto/core/worker.h"
 
 /* Tops the reserve up. Returns whether one more request, ours or a peer's, can be seen through. */
-bool tide_reserve_admits_request(struct tide_engine *engine);
+bool tide_reserve_admits_request(struct tide_worker *worker);
 
 /* The same for an unexpected message, which must also leave blocks for the receives that take it.
  */
-bool tide_reserve_admits_unexpected(struct tide_engine *engine);
+bool tide_reserve_admits_unexpected(struct tide_worker *worker);
 
 /* A block for work that has been admitted, for which it cannot be NULL. */
-void *tide_reserve_take(struct tide_engine *engine);
+void *tide_reserve_take(struct tide_worker *worker);
 
 /* A block for a new receive or a notice, or NULL if the rest are spoken for. */
-void *tide_reserve_lend(struct tide_engine *engine);
+void *tide_reserve_lend(struct tide_worker *worker);
 
 /* For the parts of a notice: malloc, or else a block that is lent. */
-void *tide_reserve_alloc(struct tide_engine *engine, size_t size);
+void *tide_reserve_alloc(struct tide_worker *worker, size_t size);
 
 /* From now on, blocks are kept for the notice of each epoch's end. */
-void tide_reserve_expect_notices(struct tide_engine *engine);
+void tide_reserve_expect_notices(struct tide_worker *worker);
 
 /* Frees an object of at least TIDE_BLOCK_SIZE: to its pool, unless the reserve needs it. */
-void tide_reserve_recycle(struct tide_engine *engine, struct tide_pool *pool, void *object);
+void tide_reserve_recycle(struct tide_worker *worker, struct tide_pool *pool, void *object);
 
 /* Frees the headroom. Returns false if that has been done before. */
-bool tide_reserve_free_headroom(struct tide_engine *engine);
+bool tide_reserve_free_headroom(struct tide_worker *worker);
 
 /* Returns whether it has the headroom again. */
-bool tide_reserve_regain_headroom(struct tide_engine *engine);
+bool tide_reserve_regain_headroom(struct tide_worker *worker);
 
 #endif

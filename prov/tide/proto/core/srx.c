@@ -5,10 +5,10 @@
 
 #define MIN_MULTI_RECV_DEFAULT 64
 
-void tide_srx_init(struct tide_srx *srx, struct tide_engine *engine, bool directed)
+void tide_srx_init(struct tide_srx *srx, struct tide_worker *worker, bool directed)
 {
 	*srx = (struct tide_srx){
-		.engine = engine,
+		.worker = worker,
 		.directed = directed,
 		.min_multi_recv = MIN_MULTI_RECV_DEFAULT,
 		.own = {.srx = srx, .completion = FI_COMPLETION},
@@ -17,86 +17,85 @@ void tide_srx_init(struct tide_srx *srx, struct tide_engine *engine, bool direct
 		tide_matcher_init(&srx->matchers[i]);
 	tide_list_init(&srx->held);
 	tide_hash_init(&srx->claims);
-	tide_list_init(&srx->origins);
-	tide_list_init(&srx->receivers);
-	tide_list_append(&engine->srxs, &srx->member);
+	tide_list_init(&srx->peer_queues);
+	tide_list_init(&srx->rx_ctxs);
+	tide_list_append(&worker->srxs, &srx->member);
 }
 
-static void drop_origin(struct tide_origin *origin)
+static void drop_queues(struct tide_peer_queues *queues)
 {
-	struct tide_peer *peer = tide_peer_hold(origin->peer);
+	struct tide_peer *peer = tide_peer_hold(queues->peer);
 
-	tide_origin_purge(origin, &(struct tide_purged){0});
-	tide_origin_destroy(origin);
+	tide_peer_queues_purge(queues, &(struct tide_purged){0});
+	tide_peer_queues_destroy(queues);
 	tide_peer_release(peer);
 }
 
 void tide_srx_destroy(struct tide_srx *srx)
 {
 	tide_srx_end_posted(srx, 0);
-	tide_list_each(struct tide_origin, origin, &srx->origins, of_srx)
-		drop_origin(origin);
-	tide_message_free_claims(srx);
+	tide_list_each(struct tide_peer_queues, queues, &srx->peer_queues, of_srx)
+		drop_queues(queues);
+	tide_unexp_free_claims(srx);
 	for (size_t i = 0; i < tide_count(srx->matchers); i++)
 		tide_matcher_destroy(&srx->matchers[i]);
 	tide_list_unlink(&srx->member);
 }
 
 /* A connected endpoint's peer is in no table, and keeps what it has. */
-void tide_srx_drop_table(struct tide_srx *srx)
+void tide_srx_drop_av(struct tide_srx *srx)
 {
-	tide_list_each(struct tide_origin, origin, &srx->origins, of_srx) {
-		if (origin->peer->table)
-			drop_origin(origin);
+	tide_list_each(struct tide_peer_queues, queues, &srx->peer_queues, of_srx) {
+		if (queues->peer->av)
+			drop_queues(queues);
 	}
-	srx->table = NULL;
+	srx->av = NULL;
 }
 
-static bool table_is_in_use(const struct tide_srx *srx)
+static bool av_is_in_use(const struct tide_srx *srx)
 {
-	tide_list_each(struct tide_receiver, receiver, &srx->receivers, of_srx) {
+	tide_list_each(struct tide_rx_ctx, rx_ctx, &srx->rx_ctxs, of_srx) {
 		/* One without a port stands for another provider, which holds our indices. */
-		if (!receiver->port || receiver->port->table == srx->table)
+		if (!rx_ctx->ep || rx_ctx->ep->av == srx->av)
 			return true;
 	}
 	return false;
 }
 
-int tide_srx_use_table(struct tide_srx *srx, struct tide_table *table)
+int tide_srx_use_av(struct tide_srx *srx, struct tide_av *av)
 {
-	if (srx->table && srx->table != table) {
-		if (table_is_in_use(srx))
+	if (srx->av && srx->av != av) {
+		if (av_is_in_use(srx))
 			return -FI_EINVAL;
-		tide_srx_drop_table(srx);
+		tide_srx_drop_av(srx);
 	}
-	srx->table = table;
+	srx->av = av;
 	return 0;
 }
 
-void tide_srx_add_receiver(struct tide_srx *srx, struct tide_receiver *receiver)
+void tide_srx_add_rx_ctx(struct tide_srx *srx, struct tide_rx_ctx *rx_ctx)
 {
-	receiver->srx = srx;
-	tide_list_append(&srx->receivers, &receiver->of_srx);
+	rx_ctx->srx = srx;
+	tide_list_append(&srx->rx_ctxs, &rx_ctx->of_srx);
 }
 
-static void drop_if_from(struct tide_message *message, void *receiver)
+static void drop_if_from(struct tide_unexp *message, void *rx_ctx)
 {
-	if (message->envelope.receiver == receiver)
-		tide_message_drop(message, FI_ECANCELED);
+	if (message->envelope.rx_ctx == rx_ctx)
+		tide_unexp_drop(message, FI_ECANCELED);
 }
 
-void tide_srx_remove_receiver(struct tide_receiver *receiver)
+void tide_srx_remove_rx_ctx(struct tide_rx_ctx *rx_ctx)
 {
-	tide_list_each(struct tide_origin, origin, &receiver->srx->origins, of_srx)
-		tide_message_visit(origin, drop_if_from, receiver);
-	tide_list_unlink(&receiver->of_srx);
-	receiver->srx = NULL;
+	tide_list_each(struct tide_peer_queues, queues, &rx_ctx->srx->peer_queues, of_srx)
+		tide_unexp_visit(queues, drop_if_from, rx_ctx);
+	tide_list_unlink(&rx_ctx->of_srx);
+	rx_ctx->srx = NULL;
 }
 
-struct tide_receiver *tide_srx_reporter(struct tide_srx *srx)
+struct tide_rx_ctx *tide_srx_reporter(struct tide_srx *srx)
 {
-	struct tide_receiver *oldest =
-		tide_list_first(&srx->receivers, struct tide_receiver, of_srx);
+	struct tide_rx_ctx *oldest = tide_list_first(&srx->rx_ctxs, struct tide_rx_ctx, of_srx);
 
 	return oldest && !srx->own.cq ? oldest : &srx->own;
 }
@@ -131,27 +130,27 @@ bool tide_srx_cancel(struct tide_srx *srx, const void *context)
 	return false;
 }
 
-uint64_t tide_origin_end_posted(struct tide_origin *origin, int error)
+uint64_t tide_peer_queues_end_posted(struct tide_peer_queues *queues, int error)
 {
 	uint64_t count = 0;
 
-	for (size_t i = 0; i < tide_count(origin->sources); i++) {
-		tide_list_each(struct tide_posted, posted, &origin->sources[i].posted, of_source) {
-			tide_recv_withdraw(origin->srx, recv_of(posted), error);
+	for (size_t i = 0; i < tide_count(queues->sources); i++) {
+		tide_list_each(struct tide_posted, posted, &queues->sources[i].posted, of_source) {
+			tide_recv_withdraw(queues->srx, recv_of(posted), error);
 			count++;
 		}
 	}
 	return count;
 }
 
-static void purge_message(struct tide_message *message, void *purged)
+static void purge_message(struct tide_unexp *message, void *purged)
 {
-	tide_message_purge(message, purged);
+	tide_unexp_purge(message, purged);
 }
 
-void tide_origin_purge(struct tide_origin *origin, struct tide_purged *purged)
+void tide_peer_queues_purge(struct tide_peer_queues *queues, struct tide_purged *purged)
 {
-	purged->posted += tide_origin_end_posted(origin, FI_ECANCELED);
-	tide_foreign_purge(origin, purged);
-	tide_message_visit(origin, purge_message, purged);
+	purged->posted += tide_peer_queues_end_posted(queues, FI_ECANCELED);
+	tide_peer_prov_purge(queues, purged);
+	tide_unexp_visit(queues, purge_message, purged);
 }

@@ -14,10 +14,10 @@ bool tide_twin_is_linked(const struct tide_peer *peer)
 /* Links and messages cannot be moved to another peer, so one that has any must be a primary. */
 static bool is_established(const struct tide_peer *peer)
 {
-	tide_list_each(struct tide_origin, origin, &peer->origins, of_peer) {
-		if (!tide_list_empty(&origin->sources[0].waiting) ||
-		    !tide_list_empty(&origin->sources[1].waiting) ||
-		    !tide_list_empty(&origin->claimed) || !tide_list_empty(&origin->loans))
+	tide_list_each(struct tide_peer_queues, queues, &peer->peer_queues, of_peer) {
+		if (!tide_list_empty(&queues->sources[0].unexp) ||
+		    !tide_list_empty(&queues->sources[1].unexp) ||
+		    !tide_list_empty(&queues->claimed) || !tide_list_empty(&queues->prov_msgs))
 			return true;
 	}
 	return tide_twin_is_linked(peer);
@@ -52,16 +52,16 @@ static bool adopt(struct tide_peer *primary, struct tide_peer *peer)
 	if (peer == primary || peer->primary || is_established(peer))
 		return true;
 	tide_list_each(struct tide_conn, conn, &peer->conns, of_peer)
-		conn->origin = NULL;
-	tide_list_each(struct tide_origin, origin, &peer->origins, of_peer) {
-		struct tide_origin *target = tide_origin_get(primary, origin->srx);
+		conn->queues = NULL;
+	tide_list_each(struct tide_peer_queues, queues, &peer->peer_queues, of_peer) {
+		struct tide_peer_queues *target = tide_peer_queues_get(primary, queues->srx);
 
 		if (!target)
 			return false;
-		for (size_t i = 0; i < tide_count(origin->sources); i++)
-			redirect(&origin->srx->matchers[i], &origin->sources[i],
+		for (size_t i = 0; i < tide_count(queues->sources); i++)
+			redirect(&queues->srx->matchers[i], &queues->sources[i],
 				 &target->sources[i]);
-		tide_origin_destroy(origin);
+		tide_peer_queues_destroy(queues);
 	}
 	hand_twins(peer, primary);
 	tide_peer_set_primary(peer, primary);
@@ -73,7 +73,7 @@ static void leave_if_apart(struct tide_peer *peer, const struct tide_addr *addre
 {
 	if (!peer->primary)
 		return;
-	for (size_t i = 0; i < count && tide_peer_in_table(peer->primary); i++) {
+	for (size_t i = 0; i < count && tide_peer_in_av(peer->primary); i++) {
 		if (tide_addr_covers(&addresses[i], &peer->primary->name.addr))
 			return;
 	}
@@ -89,17 +89,17 @@ static int rank(const struct tide_peer *peer, const struct tide_peer *dialled)
 	return peer == dialled ? 2 : 1;
 }
 
-bool tide_twin_unite(struct tide_table *table, struct tide_peer *dialled,
+bool tide_twin_unite(struct tide_av *av, struct tide_peer *dialled,
 		     const struct tide_addr *addresses, size_t count, struct tide_peer **primary)
 {
-	struct tide_entry *entry;
+	struct tide_av_entry *entry;
 	size_t cursor = 0;
 
 	*primary = NULL;
 	if (dialled)
 		leave_if_apart(dialled, addresses, count);
-	while ((entry = tide_table_next_covered(table, addresses, count, &cursor))) {
-		struct tide_peer *peer = tide_peer_of_entry(table, entry);
+	while ((entry = tide_av_next_covered(av, addresses, count, &cursor))) {
+		struct tide_peer *peer = tide_peer_of_entry(av, entry);
 
 		if (!peer)
 			return false;
@@ -109,7 +109,7 @@ bool tide_twin_unite(struct tide_table *table, struct tide_peer *dialled,
 	}
 	if (!*primary)
 		return true;
-	for (cursor = 0; (entry = tide_table_next_covered(table, addresses, count, &cursor));) {
+	for (cursor = 0; (entry = tide_av_next_covered(av, addresses, count, &cursor));) {
 		if (!adopt(*primary, entry->peer))
 			return false;
 	}
@@ -126,9 +126,9 @@ void tide_twin_promote(struct tide_peer *removed)
 	hand_twins(removed, heir);
 	tide_peer_set_primary(removed, heir);
 	tide_list_each(struct tide_conn, conn, &removed->conns, of_peer) {
-		if (tide_port_conn_to(conn->port, heir))
+		if (tide_ep_conn_to(conn->ep, heir))
 			conn->secondary = true;
-		conn->origin = NULL;
+		conn->queues = NULL;
 		conn->peer = tide_peer_hold(heir);
 		tide_list_unlink(&conn->of_peer);
 		tide_list_append(&heir->conns, &conn->of_peer);

@@ -16,7 +16,7 @@ bool tide_twin_is_linked(const struct tide_peer *peer);
  * Sorts out the entries that a greeting names, and `dialled` too unless it is NULL. *primary is
  * NULL if there are none. False for lack of memory; a later call finishes the work.
  */
-bool tide_twin_unite(struct tide_table *table, struct tide_peer *dialled,
+bool tide_twin_unite(struct tide_av *av, struct tide_peer *dialled,
 		     const struct tide_addr *addresses, size_t count, struct tide_peer **primary);
 
 /* The oldest twin of a peer that has been removed and purged, if it has one, takes its place. */

@@ -10,64 +10,65 @@
 #define SPARE_BYTES_PER_SIZE TIDE_MIB
 
 _Static_assert(sizeof(struct tide_recv) <= TIDE_BLOCK_SIZE &&
-		       sizeof(struct tide_inflow) <= TIDE_BLOCK_SIZE,
+		       sizeof(struct tide_xfer) <= TIDE_BLOCK_SIZE,
 	       "a block can stand in for these");
 
-static void close_at_exit(struct tide_worker *worker)
+static void close_at_exit(struct tide_progress *progress)
 {
-	tide_ports_close_at_exit(tide_container(worker, struct tide_engine, worker));
+	tide_eps_close_at_exit(tide_container(progress, struct tide_worker, progress));
 }
 
-int tide_engine_open(struct tide_engine *engine, bool callers_serialised, bool automatic)
+int tide_worker_open(struct tide_worker *worker, bool callers_serialised, bool automatic)
 {
-	const struct tide_settings *settings = &engine->settings;
-	int ret = tide_settings_read(&engine->settings);
+	const struct tide_settings *settings = &worker->settings;
+	int ret = tide_settings_read(&worker->settings);
 
 	if (ret)
 		return ret;
-	tide_pool_init(&engine->recvs, TIDE_BLOCK_SIZE, SPARE_OBJECTS);
-	tide_pool_init(&engine->ops, sizeof(struct tide_op), SPARE_OBJECTS);
-	tide_pool_init(&engine->blocks, TIDE_BLOCK_SIZE, SPARE_OBJECTS);
-	tide_pool_init(&engine->reserve, TIDE_BLOCK_SIZE, SIZE_MAX);
+	tide_pool_init(&worker->recvs, TIDE_BLOCK_SIZE, SPARE_OBJECTS);
+	tide_pool_init(&worker->ops, sizeof(struct tide_op), SPARE_OBJECTS);
+	tide_pool_init(&worker->blocks, TIDE_BLOCK_SIZE, SPARE_OBJECTS);
+	tide_pool_init(&worker->reserve, TIDE_BLOCK_SIZE, SIZE_MAX);
 	for (size_t i = 0; i < TIDE_SIZE_CLASSES; i++) {
-		size_t size = sizeof(struct tide_message) + ((size_t) 64 << i);
+		size_t size = sizeof(struct tide_unexp) + ((size_t) 64 << i);
 
-		tide_pool_init(&engine->by_size[i], size, SPARE_BYTES_PER_SIZE / size + 1);
+		tide_pool_init(&worker->by_size[i], size, SPARE_BYTES_PER_SIZE / size + 1);
 	}
-	tide_hash_init(&engine->ops_by_id);
-	tide_hash_init(&engine->messages_by_id);
-	tide_hash_init(&engine->inflows_by_id);
-	tide_hash_init(&engine->regions);
-	tide_list_init(&engine->ports);
-	tide_list_init(&engine->cqs);
-	tide_list_init(&engine->srxs);
-	tide_list_init(&engine->exposed);
-	tide_hub_init(&engine->hub, &engine->worker, &engine->settings);
-	tide_timer_init(&engine->memory_check, tide_message_check_memory);
-	ret = tide_reserve_admits_unexpected(engine) && tide_reserve_regain_headroom(engine)
-		      ? tide_worker_open(&engine->worker, settings, callers_serialised, automatic)
+	tide_hash_init(&worker->ops_by_id);
+	tide_hash_init(&worker->messages_by_id);
+	tide_hash_init(&worker->xfers_by_id);
+	tide_hash_init(&worker->mrs);
+	tide_list_init(&worker->eps);
+	tide_list_init(&worker->cqs);
+	tide_list_init(&worker->srxs);
+	tide_list_init(&worker->exposed);
+	tide_iface_init(&worker->iface, &worker->progress, &worker->settings);
+	tide_timer_init(&worker->memory_check, tide_unexp_check_memory);
+	ret = tide_reserve_admits_unexpected(worker) && tide_reserve_regain_headroom(worker)
+		      ? tide_progress_open(&worker->progress, settings, callers_serialised,
+					   automatic)
 		      : -FI_ENOMEM;
 	if (ret) {
-		tide_free(engine->headroom);
-		tide_pool_drain(&engine->reserve);
+		tide_free(worker->headroom);
+		tide_pool_drain(&worker->reserve);
 	}
-	engine->worker.at_exit = close_at_exit;
+	worker->progress.at_exit = close_at_exit;
 	return ret;
 }
 
-void tide_engine_close(struct tide_engine *engine)
+void tide_worker_close(struct tide_worker *worker)
 {
-	tide_worker_close(&engine->worker);
-	tide_hub_destroy(&engine->hub);
-	tide_hash_destroy(&engine->regions);
-	tide_hash_destroy(&engine->inflows_by_id);
-	tide_hash_destroy(&engine->messages_by_id);
-	tide_hash_destroy(&engine->ops_by_id);
+	tide_progress_close(&worker->progress);
+	tide_iface_destroy(&worker->iface);
+	tide_hash_destroy(&worker->mrs);
+	tide_hash_destroy(&worker->xfers_by_id);
+	tide_hash_destroy(&worker->messages_by_id);
+	tide_hash_destroy(&worker->ops_by_id);
 	for (size_t i = 0; i < TIDE_SIZE_CLASSES; i++)
-		tide_pool_drain(&engine->by_size[i]);
-	tide_free(engine->headroom);
-	tide_pool_drain(&engine->reserve);
-	tide_pool_drain(&engine->blocks);
-	tide_pool_drain(&engine->ops);
-	tide_pool_drain(&engine->recvs);
+		tide_pool_drain(&worker->by_size[i]);
+	tide_free(worker->headroom);
+	tide_pool_drain(&worker->reserve);
+	tide_pool_drain(&worker->blocks);
+	tide_pool_drain(&worker->ops);
+	tide_pool_drain(&worker->recvs);
 }

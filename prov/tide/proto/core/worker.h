@@ -11,8 +11,8 @@
 /* Holds a receive, an inflow, a reply or a completion that has overflowed: see reserve.h. */
 #define TIDE_BLOCK_SIZE 232
 
-struct tide_engine {
-	struct tide_worker worker;
+struct tide_worker {
+	struct tide_progress progress;
 	struct tide_pool recvs;
 	struct tide_pool ops;
 	struct tide_pool blocks;
@@ -25,25 +25,25 @@ struct tide_engine {
 	uint32_t last_id;
 	struct tide_hash ops_by_id;
 	struct tide_hash messages_by_id; /* those whose senders wait */
-	struct tide_hash inflows_by_id;
-	struct tide_hash regions;
-	struct tide_list ports;
+	struct tide_hash xfers_by_id;
+	struct tide_hash mrs;
+	struct tide_list eps;
 	struct tide_list cqs;
 	struct tide_list srxs;
 	struct tide_list exposed; /* connections that may be holding on to a region */
-	struct tide_hub hub;
+	struct tide_iface iface;
 	struct tide_settings settings;
 };
 
-int tide_engine_open(struct tide_engine *engine, bool callers_serialised, bool automatic);
+int tide_worker_open(struct tide_worker *worker, bool callers_serialised, bool automatic);
 
 /* Without the lock. */
-void tide_engine_close(struct tide_engine *engine);
+void tide_worker_close(struct tide_worker *worker);
 
-/* The pool whose objects hold a struct tide_message and a payload of up to 64 KiB. */
-static inline struct tide_pool *tide_engine_pool_for(struct tide_engine *engine, size_t payload)
+/* The pool whose objects hold a struct tide_unexp and a payload of up to 64 KiB. */
+static inline struct tide_pool *tide_worker_pool_for(struct tide_worker *worker, size_t payload)
 {
-	return &engine->by_size[payload <= 64 ? 0 : 58 - __builtin_clzll(payload - 1)];
+	return &worker->by_size[payload <= 64 ? 0 : 58 - __builtin_clzll(payload - 1)];
 }
 
 #endif

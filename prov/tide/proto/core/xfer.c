@@ -3,28 +3,28 @@
 #include "proto/core/ctrl.h"
 #include "proto/rma/target.h"
 
-static struct tide_inflow *start(const struct tide_envelope *envelope, size_t filled)
+static struct tide_xfer *start(const struct tide_envelope *envelope, size_t filled)
 {
 	struct tide_conn *conn = envelope->conn;
-	struct tide_inflow *inflow = tide_reserve_take(conn->engine);
+	struct tide_xfer *xfer = tide_reserve_take(conn->worker);
 
-	inflow->envelope = *envelope;
-	inflow->filled = filled;
-	tide_list_append(&conn->inflows, &inflow->member);
-	tide_hash_insert(&conn->engine->inflows_by_id, &inflow->by_id,
+	xfer->envelope = *envelope;
+	xfer->filled = filled;
+	tide_list_append(&conn->xfers, &xfer->member);
+	tide_hash_insert(&conn->worker->xfers_by_id, &xfer->by_id,
 			 tide_conn_hash(conn, envelope->id));
-	return inflow;
+	return xfer;
 }
 
-static void free_inflow(struct tide_inflow *inflow)
+static void free_xfer(struct tide_xfer *xfer)
 {
-	struct tide_engine *engine = inflow->envelope.conn->engine;
+	struct tide_worker *worker = xfer->envelope.conn->worker;
 
-	tide_list_unlink(&inflow->member);
-	tide_hash_remove(&engine->inflows_by_id, &inflow->by_id);
-	if (!inflow->slice.recv)
-		tide_conn_reply_is_out(inflow->envelope.conn);
-	tide_reserve_recycle(engine, &engine->blocks, inflow);
+	tide_list_unlink(&xfer->member);
+	tide_hash_remove(&worker->xfers_by_id, &xfer->by_id);
+	if (!xfer->slice.recv)
+		tide_conn_reply_is_out(xfer->envelope.conn);
+	tide_reserve_recycle(worker, &worker->blocks, xfer);
 }
 
 static bool all_is_coming(const struct tide_envelope *envelope)
@@ -33,88 +33,88 @@ static bool all_is_coming(const struct tide_envelope *envelope)
 	       envelope->size <= TIDE_FRAME_AHEAD_MAX;
 }
 
-void tide_inflow_pull(const struct tide_envelope *envelope, const struct tide_slice *slice,
-		      const uint8_t *bytes, size_t length)
+void tide_xfer_pull(const struct tide_envelope *envelope, const struct tide_slice *slice,
+		    const uint8_t *bytes, size_t length)
 {
-	struct tide_inflow *inflow = start(envelope, length);
+	struct tide_xfer *xfer = start(envelope, length);
 
-	inflow->slice = *slice;
-	inflow->regions.count = 0;
+	xfer->slice = *slice;
+	xfer->mrs.count = 0;
 	/* First, so that the sender works while we copy. */
 	if (!all_is_coming(envelope))
-		tide_reply(envelope->conn,
-			   &(struct tide_frame){.type = TIDE_FRAME_PULL,
-						.flags = envelope->expected ? TIDE_FRAME_AHEAD : 0,
-						.id = envelope->id,
-						.data = slice->buffer.size});
+		tide_ctrl_send(
+			envelope->conn,
+			&(struct tide_frame){.type = TIDE_FRAME_CTS,
+					     .flags = envelope->expected ? TIDE_FRAME_AHEAD : 0,
+					     .id = envelope->id,
+					     .data = slice->buffer.size});
 	tide_buffer_write(&slice->buffer, 0, bytes, length);
 }
 
-void tide_inflow_expect_write(const struct tide_envelope *envelope,
-			      const struct tide_buffer *memory, const struct tide_regions *regions,
-			      size_t filled)
+void tide_xfer_expect_write(const struct tide_envelope *envelope, const struct tide_buffer *memory,
+			    const struct tide_mr_set *mrs, size_t filled)
 {
-	struct tide_inflow *inflow = start(envelope, filled);
+	struct tide_xfer *xfer = start(envelope, filled);
 
-	inflow->slice = (struct tide_slice){.buffer = *memory};
-	inflow->regions = *regions;
+	xfer->slice = (struct tide_slice){.buffer = *memory};
+	xfer->mrs = *mrs;
 	tide_conn_owe_reply(envelope->conn);
 	tide_conn_expose(envelope->conn);
 }
 
-struct tide_inflow *tide_inflow_find(struct tide_conn *conn, uint32_t id)
+struct tide_xfer *tide_xfer_find(struct tide_conn *conn, uint32_t id)
 {
 	uint64_t hash = tide_conn_hash(conn, id);
 
-	tide_hash_each(struct tide_inflow, inflow, &conn->engine->inflows_by_id, hash, by_id) {
-		if (inflow->envelope.conn == conn && inflow->envelope.id == id)
-			return inflow;
+	tide_hash_each(struct tide_xfer, xfer, &conn->worker->xfers_by_id, hash, by_id) {
+		if (xfer->envelope.conn == conn && xfer->envelope.id == id)
+			return xfer;
 	}
 	return NULL;
 }
 
 static void answer_message(struct tide_envelope *envelope)
 {
-	const uint8_t asks = TIDE_FRAME_DONE_ON_ARRIVAL | TIDE_FRAME_DONE_ON_MATCH;
+	const uint8_t asks = TIDE_FRAME_FIN_ON_ARRIVAL | TIDE_FRAME_FIN_ON_MATCH;
 
 	if (envelope->flags & asks)
-		tide_reply_done(envelope->conn, envelope->id, 0);
+		tide_ctrl_fin(envelope->conn, envelope->id, 0);
 	envelope->flags &= (uint8_t) ~asks;
 }
 
-void tide_inflow_advance(struct tide_inflow *inflow, const struct tide_frame *frame)
+void tide_xfer_advance(struct tide_xfer *xfer, const struct tide_frame *frame)
 {
-	struct tide_envelope *envelope = &inflow->envelope;
+	struct tide_envelope *envelope = &xfer->envelope;
 	size_t missing;
 
-	inflow->filled += frame->length;
-	missing = inflow->slice.buffer.size - inflow->filled;
+	xfer->filled += frame->length;
+	missing = xfer->slice.buffer.size - xfer->filled;
 	if (frame->tag == TIDE_DATA_AWAITS_TRAILER)
 		missing += sizeof(*frame);
-	if (inflow->slice.recv &&
-	    missing <= (frame->flags & TIDE_FRAME_DONE_EARLY ? TIDE_FRAME_TAIL_MAX : 0))
+	if (xfer->slice.recv &&
+	    missing <= (frame->flags & TIDE_FRAME_FIN_EARLY ? TIDE_FRAME_TAIL_MAX : 0))
 		answer_message(envelope);
 	if (missing)
 		return;
-	if (inflow->slice.recv) {
-		tide_recv_complete(envelope, &inflow->slice, 0);
+	if (xfer->slice.recv) {
+		tide_recv_complete(envelope, &xfer->slice, 0);
 	} else {
-		tide_target_written(envelope, &inflow->regions);
-		tide_reply_done(envelope->conn, envelope->id, 0);
+		tide_target_written(envelope, &xfer->mrs);
+		tide_ctrl_fin(envelope->conn, envelope->id, 0);
 	}
-	free_inflow(inflow);
+	free_xfer(xfer);
 }
 
-void tide_inflow_fail(struct tide_inflow *inflow, int error)
+void tide_xfer_fail(struct tide_xfer *xfer, int error)
 {
-	tide_conn_recall(inflow->envelope.conn, &inflow->slice.buffer);
-	if (inflow->slice.recv)
-		tide_recv_complete(&inflow->envelope, &inflow->slice, error);
-	free_inflow(inflow);
+	tide_conn_recall(xfer->envelope.conn, &xfer->slice.buffer);
+	if (xfer->slice.recv)
+		tide_recv_complete(&xfer->envelope, &xfer->slice, error);
+	free_xfer(xfer);
 }
 
-void tide_inflow_refuse(struct tide_inflow *inflow, int error, int their_error)
+void tide_xfer_refuse(struct tide_xfer *xfer, int error, int their_error)
 {
-	tide_reply_done(inflow->envelope.conn, inflow->envelope.id, their_error);
-	tide_inflow_fail(inflow, error);
+	tide_ctrl_fin(xfer->envelope.conn, xfer->envelope.id, their_error);
+	tide_xfer_fail(xfer, error);
 }

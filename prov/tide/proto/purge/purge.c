@@ -5,17 +5,17 @@
 #include "proto/core/twin.h"
 #include "proto/core/xfer.h"
 
-static void stop_inflows(struct tide_conn *conn, const struct tide_srx *srx,
-			 struct tide_purged *purged)
+static void stop_xfers(struct tide_conn *conn, const struct tide_srx *srx,
+		       struct tide_purged *purged)
 {
-	tide_list_each(struct tide_inflow, inflow, &conn->inflows, member) {
-		bool matched = inflow->slice.recv;
+	tide_list_each(struct tide_xfer, xfer, &conn->xfers, member) {
+		bool matched = xfer->slice.recv;
 
-		if (srx && (!matched || inflow->envelope.receiver->srx != srx))
+		if (srx && (!matched || xfer->envelope.rx_ctx->srx != srx))
 			continue;
 		purged->matched += matched;
 		conn->dropped += matched;
-		tide_inflow_refuse(inflow, FI_ECANCELED, FI_ECONNRESET);
+		tide_xfer_refuse(xfer, FI_ECANCELED, FI_ECONNRESET);
 	}
 }
 
@@ -25,22 +25,22 @@ static void drop_arrivals(struct tide_conn *conn, const struct tide_srx *srx,
 {
 	uint64_t before = conn->dropped;
 
-	if (!conn->channel || conn->port->closing)
+	if (!conn->channel || conn->ep->closing)
 		return;
 	conn->dropping = true;
 	conn->dropping_until = 0;
-	conn->origin = NULL;
+	conn->queues = NULL;
 	conn->dropping_for = srx;
 	conn->channel->ops->drain(conn->channel);
 	conn->dropping_until = conn->channel->ops->mark_input(conn->channel);
 	conn->dropping = conn->dropping_until;
 	tide_conn_update(conn);
-	purged->waiting += conn->dropped - before;
+	purged->unexp += conn->dropped - before;
 }
 
 static bool concerns(const struct tide_conn *conn, const struct tide_srx *srx)
 {
-	return !srx || tide_port_feeds(conn->port, srx);
+	return !srx || tide_ep_feeds(conn->ep, srx);
 }
 
 /* A NULL `srx` stands for all, and for the peer's RMA too. */
@@ -48,28 +48,28 @@ static void purge(struct tide_peer *peer, const struct tide_srx *srx, struct tid
 {
 	tide_list_each(struct tide_conn, conn, &peer->conns, of_peer) {
 		/* The peer sends as soon as it has confirmed, which we may not have read yet. */
-		if (conn->answered)
-			tide_call_poll(conn->answered);
+		if (conn->accepted)
+			tide_cm_sock_poll(conn->accepted);
 		conn->dropped = 0;
-		stop_inflows(conn, srx, purged);
+		stop_xfers(conn, srx, purged);
 		if (srx)
 			continue;
-		tide_reply_stop_reading(conn, NULL);
+		tide_ctrl_stop_reading(conn, NULL);
 		if (tide_conn_has_loans(conn))
 			tide_channel_recall(conn->channel, NULL, SIZE_MAX);
 	}
-	tide_list_each(struct tide_origin, origin, &peer->origins, of_peer) {
-		if (!srx || origin->srx == srx)
-			tide_origin_purge(origin, purged);
+	tide_list_each(struct tide_peer_queues, queues, &peer->peer_queues, of_peer) {
+		if (!srx || queues->srx == srx)
+			tide_peer_queues_purge(queues, purged);
 	}
 	tide_list_each(struct tide_conn, conn, &peer->conns, of_peer) {
 		if (!concerns(conn, srx))
 			continue;
 		drop_arrivals(conn, srx, purged);
 		/* This frame is only a notice, so it is not worth the blocks of other work. */
-		if (tide_reserve_admits_request(conn->engine))
-			tide_reply(conn, &(struct tide_frame){.type = TIDE_FRAME_REMOVED,
-							      .data = conn->dropped});
+		if (tide_reserve_admits_request(conn->worker))
+			tide_ctrl_send(conn, &(struct tide_frame){.type = TIDE_FRAME_REMOVED,
+								  .data = conn->dropped});
 		tide_conn_defer(conn);
 	}
 }
@@ -79,17 +79,17 @@ void tide_purge_from_srx(struct tide_peer *peer, struct tide_srx *srx, struct ti
 	purge(tide_peer_primary(peer), srx, purged);
 }
 
-void tide_purge_entry(struct tide_table *table, struct tide_entry *entry)
+void tide_purge_entry(struct tide_av *av, struct tide_av_entry *entry)
 {
 	struct tide_peer *peer = entry->peer;
 
 	if (peer) {
 		tide_peer_hold(peer);
-		tide_peer_estrange(entry);
+		tide_peer_unbind_entry(entry);
 		tide_list_each(struct tide_conn, conn, &peer->conns, of_peer) {
 			tide_op_cancel_all(conn, NULL, false);
 			tide_conn_retire(conn);
-			conn->port->last_conn = NULL;
+			conn->ep->last_conn = NULL;
 		}
 		purge(peer, NULL, &(struct tide_purged){0});
 		if (peer->primary)
@@ -97,18 +97,18 @@ void tide_purge_entry(struct tide_table *table, struct tide_entry *entry)
 		tide_twin_promote(peer);
 		tide_peer_release(peer);
 	}
-	tide_table_vacate(table, entry);
+	tide_av_vacate(av, entry);
 }
 
-void tide_purge_table(struct tide_table *table)
+void tide_purge_av(struct tide_av *av)
 {
-	tide_list_each(struct tide_srx, srx, &table->engine->srxs, member) {
-		if (srx->table == table)
-			tide_srx_drop_table(srx);
+	tide_list_each(struct tide_srx, srx, &av->worker->srxs, member) {
+		if (srx->av == av)
+			tide_srx_drop_av(srx);
 	}
-	for (uint32_t index = 0; index < table->size; index++) {
-		if (table->entries[index].peer)
-			tide_peer_estrange(&table->entries[index]);
+	for (uint32_t index = 0; index < av->size; index++) {
+		if (av->entries[index].peer)
+			tide_peer_unbind_entry(&av->entries[index]);
 	}
-	tide_table_destroy(table);
+	tide_av_destroy(av);
 }

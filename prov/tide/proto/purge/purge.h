@@ -8,9 +8,9 @@
 void tide_purge_from_srx(struct tide_peer *peer, struct tide_srx *srx, struct tide_purged *purged);
 
 /* From everything that uses the table. Frees the entry, and lets the peer's links drain and end. */
-void tide_purge_entry(struct tide_table *table, struct tide_entry *entry);
+void tide_purge_entry(struct tide_av *av, struct tide_av_entry *entry);
 
 /* Lets go of every peer, and destroys the table. No endpoint uses it. */
-void tide_purge_table(struct tide_table *table);
+void tide_purge_av(struct tide_av *av);
 
 #endif

@@ -7,12 +7,12 @@
 /* A request, copied out of the peer's reach and taken apart. */
 struct request {
 	struct tide_envelope envelope;
-	union tide_access_tag form;
-	size_t span_count;
-	struct tide_span spans[TIDE_IOV_MAX];
+	union tide_rma_form form;
+	size_t rma_iov_count;
+	struct tide_rma_iov rma_iov[TIDE_IOV_MAX];
 	const uint8_t *bytes; /* what follows the spans */
 	size_t length;
-	struct tide_regions regions;
+	struct tide_mr_set mrs;
 	struct tide_buffer memory;
 };
 
@@ -21,19 +21,19 @@ static bool parse(struct request *request, const struct tide_frame *frame, const
 	size_t count, size;
 
 	request->form.tag = frame->tag;
-	count = request->span_count = request->form.span_count;
-	size = count * sizeof(struct tide_span);
+	count = request->rma_iov_count = request->form.rma_iov_count;
+	size = count * sizeof(struct tide_rma_iov);
 	if (count > TIDE_IOV_MAX || frame->length < size)
 		return false;
 	request->bytes = payload + size;
 	request->length = frame->length - size;
 	request->envelope.size = 0;
 	for (size_t i = 0; i < count; i++) {
-		memcpy(&request->spans[i], payload + i * sizeof(struct tide_span),
-		       sizeof(struct tide_span));
-		if (request->spans[i].size > TIDE_MESSAGE_MAX)
+		memcpy(&request->rma_iov[i], payload + i * sizeof(struct tide_rma_iov),
+		       sizeof(struct tide_rma_iov));
+		if (request->rma_iov[i].size > TIDE_MESSAGE_MAX)
 			return false;
-		request->envelope.size += request->spans[i].size;
+		request->envelope.size += request->rma_iov[i].size;
 	}
 	return true;
 }
@@ -43,38 +43,38 @@ static bool permit(struct request *request, uint64_t access)
 	struct tide_conn *conn = request->envelope.conn;
 
 	tide_conn_count_in(conn, request->envelope.size);
-	if (tide_regions_resolve(conn->engine, request->spans, request->span_count, access,
-				 &request->regions, &request->memory))
+	if (tide_mr_resolve(conn->worker, request->rma_iov, request->rma_iov_count, access,
+			    &request->mrs, &request->memory))
 		return true;
-	tide_reply_done(conn, request->envelope.id, FI_EACCES);
+	tide_ctrl_fin(conn, request->envelope.id, FI_EACCES);
 	return false;
 }
 
-static void report_write(const struct tide_envelope *envelope, const struct tide_regions *regions,
+static void report_write(const struct tide_envelope *envelope, const struct tide_mr_set *mrs,
 			 uint64_t kind)
 {
-	struct tide_cq *cq = tide_receiver_cq(envelope->receiver);
+	struct tide_cq *cq = tide_rx_ctx_cq(envelope->rx_ctx);
 
-	for (size_t i = 0; i < regions->count; i++) {
+	for (size_t i = 0; i < mrs->count; i++) {
 		bool counted = false;
 
 		for (size_t j = 0; j < i; j++)
-			counted |= regions->of_span[j] == regions->of_span[i];
+			counted |= mrs->of_iov[j] == mrs->of_iov[i];
 		if (!counted)
-			tide_counter_note(regions->of_span[i]->writes, false);
+			tide_cntr_note(mrs->of_iov[i]->writes, false);
 	}
 	if (cq && envelope->flags & TIDE_FRAME_CQ_DATA)
 		tide_cq_add(cq, (struct tide_completion){
 					{.flags = kind | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
 					 .len = envelope->size,
 					 .data = envelope->data},
-					envelope->peer->ticket});
+					envelope->peer->av_id});
 }
 
-void tide_target_written(const struct tide_envelope *envelope, const struct tide_regions *regions)
+void tide_target_written(const struct tide_envelope *envelope, const struct tide_mr_set *mrs)
 {
-	tide_counter_note(envelope->receiver->remote_writes, false);
-	report_write(envelope, regions, FI_RMA);
+	tide_cntr_note(envelope->rx_ctx->remote_writes, false);
+	report_write(envelope, mrs, FI_RMA);
 }
 
 static bool serve_write(struct request *request)
@@ -87,11 +87,10 @@ static bool serve_write(struct request *request)
 		return true;
 	tide_buffer_write(&request->memory, 0, request->bytes, request->length);
 	if (request->length == envelope->size) {
-		tide_target_written(envelope, &request->regions);
-		tide_reply_done(envelope->conn, envelope->id, 0);
+		tide_target_written(envelope, &request->mrs);
+		tide_ctrl_fin(envelope->conn, envelope->id, 0);
 	} else {
-		tide_inflow_expect_write(envelope, &request->memory, &request->regions,
-					 request->length);
+		tide_xfer_expect_write(envelope, &request->memory, &request->mrs, request->length);
 	}
 	return true;
 }
@@ -101,11 +100,11 @@ static bool serve_read(struct request *request)
 	if (request->length)
 		return false;
 	if (permit(request, FI_REMOTE_READ))
-		tide_reply_read(&request->envelope, &request->memory, &request->regions);
+		tide_ctrl_read(&request->envelope, &request->memory, &request->mrs);
 	return true;
 }
 
-static size_t operand_count(union tide_access_tag form)
+static size_t operand_count(union tide_rma_form form)
 {
 	if (form.kind == TIDE_ATOMIC_COMPARE)
 		return 2;
@@ -133,8 +132,8 @@ static bool atomic_is_valid(const struct request *request, size_t element)
 	if (request->envelope.size > TIDE_ATOMIC_MAX ||
 	    request->length != operand_count(request->form) * request->envelope.size)
 		return false;
-	for (size_t i = 0; i < request->span_count; i++) {
-		if (request->spans[i].size % element)
+	for (size_t i = 0; i < request->rma_iov_count; i++) {
+		if (request->rma_iov[i].size % element)
 			return false;
 	}
 	return true;
@@ -143,7 +142,7 @@ static bool atomic_is_valid(const struct request *request, size_t element)
 static bool serve_atomic(struct request *request)
 {
 	const struct tide_envelope *envelope = &request->envelope;
-	union tide_access_tag form = request->form;
+	union tide_rma_form form = request->form;
 	bool fetches = form.kind != TIDE_ATOMIC_WRITE, writes = operand_count(form);
 	size_t element = form.kind <= TIDE_ATOMIC_COMPARE
 				 ? tide_arithmetic_size(form.kind, form.op, form.datatype)
@@ -156,27 +155,26 @@ static bool serve_atomic(struct request *request)
 	if (!permit(request, (fetches ? FI_REMOTE_READ : 0) | (writes ? FI_REMOTE_WRITE : 0)))
 		return true;
 	apply(request, element, fetches ? results : NULL);
-	tide_counter_note(fetches ? envelope->receiver->remote_reads
-				  : envelope->receiver->remote_writes,
-			  false);
+	tide_cntr_note(fetches ? envelope->rx_ctx->remote_reads : envelope->rx_ctx->remote_writes,
+		       false);
 	if (writes)
-		report_write(envelope, &request->regions, FI_ATOMIC);
+		report_write(envelope, &request->mrs, FI_ATOMIC);
 	tide_buffer_set(&fetched, results, fetches ? envelope->size : 0);
-	tide_reply_fetched(envelope->conn, envelope->id, &fetched);
+	tide_ctrl_fin_with(envelope->conn, envelope->id, &fetched);
 	return true;
 }
 
-bool tide_target_serve(struct tide_conn *conn, struct tide_receiver *receiver,
+bool tide_target_serve(struct tide_conn *conn, struct tide_rx_ctx *rx_ctx,
 		       const struct tide_frame *frame, const uint8_t *payload)
 {
 	struct request request;
 	bool valid;
 
-	tide_envelope_init(&request.envelope, conn, receiver, frame);
-	request.regions.count = request.memory.count = request.memory.size = 0;
+	tide_envelope_init(&request.envelope, conn, rx_ctx, frame);
+	request.mrs.count = request.memory.count = request.memory.size = 0;
 	valid = parse(&request, frame, payload);
 	if (valid && frame->type != TIDE_FRAME_WRITE &&
-	    !tide_reply_prepare(conn, request.envelope.size))
+	    !tide_ctrl_prepare(conn, request.envelope.size))
 		return false;
 	tide_credits_release(&conn->credits, tide_credit_cost(frame->length));
 	if (valid && frame->type == TIDE_FRAME_WRITE)

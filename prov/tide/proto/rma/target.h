@@ -7,10 +7,10 @@
 
 /* Takes a TIDE_FRAME_WRITE, TIDE_FRAME_READ or TIDE_FRAME_ATOMIC. False, with nothing done, for
  * lack of memory. */
-bool tide_target_serve(struct tide_conn *conn, struct tide_receiver *receiver,
+bool tide_target_serve(struct tide_conn *conn, struct tide_rx_ctx *rx_ctx,
 		       const struct tide_frame *frame, const uint8_t *payload);
 
 /* Reports a write that is complete. */
-void tide_target_written(const struct tide_envelope *envelope, const struct tide_regions *regions);
+void tide_target_written(const struct tide_envelope *envelope, const struct tide_mr_set *mrs);
 
 #endif

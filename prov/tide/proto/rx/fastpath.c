@@ -1,10 +1,10 @@
 #include "proto/rx/fastpath.h"
 
 #define KIND_CQ_DATA tide_record_kind(0, TIDE_FRAME_CQ_DATA, 0, 0)
-#define RUN_CREDIT_MAX (TIDE_RUN_MAX * tide_credit_cost(TIDE_RING_INLINE_MAX))
+#define BATCH_CREDIT_MAX (TIDE_BATCH_MAX * tide_credit_cost(TIDE_RING_INLINE_MAX))
 
 /* Where a connection's messages go, if they are for the first receiver. */
-struct plain {
+struct fastpath {
 	struct tide_matcher *matcher;
 	const struct tide_source *source;
 	struct tide_cq *cq;
@@ -12,22 +12,22 @@ struct plain {
 };
 
 /* False unless a completion is all that has to be reported, and nobody has to be woken for it. */
-TIDE_INLINE bool open_plain(struct plain *plain, const struct tide_conn *conn, bool tagged)
+TIDE_INLINE bool open_fastpath(struct fastpath *fastpath, const struct tide_conn *conn, bool tagged)
 {
-	const struct tide_receiver *receiver = conn->port->receivers;
-	struct tide_origin *origin = conn->origin;
+	const struct tide_rx_ctx *rx_ctx = conn->ep->rx_ctxs;
+	struct tide_peer_queues *queues = conn->queues;
 
-	if (tide_unlikely(!origin || !receiver->cq || receiver->counter ||
-			  receiver->names_strangers))
+	if (tide_unlikely(!queues || !rx_ctx->cq || rx_ctx->counter || rx_ctx->source_err))
 		return false;
-	*plain = (struct plain){&origin->srx->matchers[tagged], &origin->sources[tagged],
-				receiver->cq, receiver->completion};
-	return tide_list_empty(&receiver->cq->waitable.sleepers);
+	*fastpath = (struct fastpath){&queues->srx->matchers[tagged], &queues->sources[tagged],
+				      rx_ctx->cq, rx_ctx->completion};
+	return tide_list_empty(&rx_ctx->cq->waitable.sleepers);
 }
 
-TIDE_INLINE bool fits(const struct plain *plain, const struct tide_recv *recv, uint32_t length)
+TIDE_INLINE bool fits(const struct fastpath *fastpath, const struct tide_recv *recv,
+		      uint32_t length)
 {
-	return ((recv->flags | plain->completion) & (FI_COMPLETION | FI_MULTI_RECV)) ==
+	return ((recv->flags | fastpath->completion) & (FI_COMPLETION | FI_MULTI_RECV)) ==
 		       FI_COMPLETION &&
 	       length <= recv->buffer.parts[0].iov_len;
 }
@@ -44,46 +44,48 @@ TIDE_INLINE void *complete(struct tide_completion *completion, const struct tide
 	entry.op_context = recv->context;
 	entry.buf = recv->buffer.parts[0].iov_base;
 	completion->entry = entry;
-	completion->source = conn->peer->ticket;
+	completion->source = conn->peer->av_id;
 	return entry.buf;
 }
 
-bool tide_plain_receive(struct tide_conn *conn, const struct tide_frame *frame, const void *payload)
+bool tide_fastpath_receive(struct tide_conn *conn, const struct tide_frame *frame,
+			   const void *payload)
 {
 	bool tagged = frame->type == TIDE_FRAME_TAGGED;
 	uint32_t length = frame->length;
 	struct tide_posted *posted;
 	struct tide_recv *recv;
-	struct plain plain;
+	struct fastpath fastpath;
 
 	if (tide_unlikely(frame->flags & ~TIDE_FRAME_CQ_DATA || frame->context ||
-			  !open_plain(&plain, conn, tagged) || !tide_cq_has_room(plain.cq)))
+			  !open_fastpath(&fastpath, conn, tagged) ||
+			  !tide_cq_has_room(fastpath.cq)))
 		return false;
-	posted = tide_match_find_posted(plain.matcher, plain.source, frame->tag);
+	posted = tide_match_find_posted(fastpath.matcher, fastpath.source, frame->tag);
 	if (!posted)
 		return false;
 	recv = tide_container(posted, struct tide_recv, posted);
-	if (tide_unlikely(!fits(&plain, recv, length) ||
+	if (tide_unlikely(!fits(&fastpath, recv, length) ||
 			  !tide_credits_charge(&conn->credits, tide_credit_cost(length))))
 		return false;
 
-	tide_copy(complete(tide_cq_append(plain.cq), conn, recv,
+	tide_copy(complete(tide_cq_append(fastpath.cq), conn, recv,
 			   (struct fi_cq_tagged_entry){
 				   .flags = flags_of(tagged, frame->flags & TIDE_FRAME_CQ_DATA),
 				   .len = length,
 				   .data = frame->data,
 				   .tag = frame->tag}),
 		  payload, length);
-	tide_match_unpost(plain.matcher, posted);
-	tide_pool_put(&conn->engine->recvs, recv);
+	tide_match_unpost(fastpath.matcher, posted);
+	tide_pool_put(&conn->worker->recvs, recv);
 	tide_conn_count_in(conn, length);
 	tide_conn_release_credit(conn, tide_credit_cost(length));
 	return true;
 }
 
 /* Records of one kind, for the oldest receives. What holds for them all is done once. */
-struct run {
-	struct plain plain;
+struct batch {
+	struct fastpath fastpath;
 	struct tide_ring_reader reader;
 	uint32_t kind;
 	uint32_t sequence;
@@ -92,78 +94,79 @@ struct run {
 };
 
 /* Whatever it leaves, a fault too, is for tide_conn_deliver. It makes no call. */
-TIDE_INLINE bool extend(struct tide_conn *conn, struct run *run, bool tagged)
+TIDE_INLINE bool extend(struct tide_conn *conn, struct batch *batch, bool tagged)
 {
-	const volatile struct tide_record *record = tide_ring_peek(&run->reader);
+	const volatile struct tide_record *record = tide_ring_peek(&batch->reader);
 	uint32_t length = record->length;
 	uint64_t tag = record->tag;
 	struct tide_posted *posted;
 	struct tide_recv *recv;
 	void *to;
 
-	if (tide_unlikely(record->kind != run->kind || record->sequence != run->sequence ||
+	if (tide_unlikely(record->kind != batch->kind || record->sequence != batch->sequence ||
 			  length > TIDE_RING_INLINE_MAX))
 		return false;
-	posted = tide_match_find_first(run->plain.matcher, run->plain.source, tag);
+	posted = tide_match_find_first(batch->fastpath.matcher, batch->fastpath.source, tag);
 	if (tide_unlikely(!posted))
 		return false;
 	recv = tide_container(posted, struct tide_recv, posted);
-	if (tide_unlikely(!fits(&run->plain, recv, length) ||
+	if (tide_unlikely(!fits(&batch->fastpath, recv, length) ||
 			  !tide_credits_regain(&conn->credits, record->credit)))
 		return false;
 
 	to = complete(
-		&run->slot++->completion, conn, recv,
-		(struct fi_cq_tagged_entry){.flags = flags_of(tagged, run->kind & KIND_CQ_DATA),
+		&batch->slot++->completion, conn, recv,
+		(struct fi_cq_tagged_entry){.flags = flags_of(tagged, batch->kind & KIND_CQ_DATA),
 					    .len = length,
 					    .data = record->data,
 					    .tag = tag});
-	tide_copy_short(to, tide_ring_step(&run->reader, length), length);
+	tide_copy_short(to, tide_ring_step(&batch->reader, length), length);
 	tide_match_unpost_recent(posted);
-	tide_pool_keep(&conn->engine->recvs, recv);
-	tide_ring_read_ahead(&run->reader);
-	run->sequence++;
-	run->bytes += length;
+	tide_pool_keep(&conn->worker->recvs, recv);
+	tide_ring_read_ahead(&batch->reader);
+	batch->sequence++;
+	batch->bytes += length;
 	return true;
 }
 
-TIDE_INLINE bool take_run(struct tide_conn *conn, struct tide_ring_reader *reader, uint32_t kind,
-			  bool tagged)
+TIDE_INLINE bool take_batch(struct tide_conn *conn, struct tide_ring_reader *reader, uint32_t kind,
+			    bool tagged)
 {
-	struct run run = {.reader = *reader, .kind = kind, .sequence = conn->channel->next_in};
+	struct batch batch = {.reader = *reader, .kind = kind, .sequence = conn->channel->next_in};
 	const union tide_cq_slot *end;
 	uint32_t count, cost;
 
-	if (tide_unlikely(!open_plain(&run.plain, conn, tagged) ||
-			  !tide_cq_has_run(run.plain.cq, TIDE_RUN_MAX) ||
-			  !tide_pool_has_room(&conn->engine->recvs) ||
-			  tide_credits_rx_left(&conn->credits) < RUN_CREDIT_MAX))
+	if (tide_unlikely(!open_fastpath(&batch.fastpath, conn, tagged) ||
+			  !tide_cq_has_batch_room(batch.fastpath.cq, TIDE_BATCH_MAX) ||
+			  !tide_pool_has_room(&conn->worker->recvs) ||
+			  tide_credits_rx_left(&conn->credits) < BATCH_CREDIT_MAX))
 		return false;
-	run.slot = &run.plain.cq->slots[run.plain.cq->tail];
-	end = run.slot + TIDE_RUN_MAX;
-	if (!extend(conn, &run, tagged))
+	batch.slot = &batch.fastpath.cq->slots[batch.fastpath.cq->tail];
+	end = batch.slot + TIDE_BATCH_MAX;
+	if (!extend(conn, &batch, tagged))
 		return false;
-	while (tide_ring_has_record(&run.reader) && run.slot != end && extend(conn, &run, tagged))
+	while (tide_ring_has_record(&batch.reader) && batch.slot != end &&
+	       extend(conn, &batch, tagged))
 		;
-	count = run.sequence - conn->channel->next_in;
-	cost = run.bytes + count * tide_credit_cost(0);
-	reader->line = run.reader.line;
-	conn->channel->next_in = run.sequence;
-	run.plain.cq->tail += count;
+	count = batch.sequence - conn->channel->next_in;
+	cost = batch.bytes + count * tide_credit_cost(0);
+	reader->line = batch.reader.line;
+	conn->channel->next_in = batch.sequence;
+	batch.fastpath.cq->tail += count;
 	conn->traffic.messages_in += count;
-	conn->traffic.bytes_in += run.bytes;
+	conn->traffic.bytes_in += batch.bytes;
 	tide_credits_charge(&conn->credits, cost); /* within RUN_CREDIT_MAX */
 	tide_conn_release_credit(conn, cost);
 	return true;
 }
 
-bool tide_plain_take_run(struct tide_sink *sink, struct tide_ring_reader *reader)
+bool tide_fastpath_take_batch(struct tide_sink *sink, struct tide_ring_reader *reader)
 {
 	struct tide_conn *conn = tide_container(sink, struct tide_conn, sink);
 	uint32_t kind = tide_ring_peek(reader)->kind;
 	uint32_t type = (kind & ~KIND_CQ_DATA) ^ tide_record_kind(0, 0, 0, conn->channel->epoch);
 
 	if (type == TIDE_FRAME_TAGGED)
-		return take_run(conn, reader, kind, true);
-	return type == TIDE_FRAME_MESSAGE && take_run(conn, reader, kind, false);
+		return take_batch(conn, reader, kind, true);
+	return type == TIDE_FRAME_MESSAGE && take_batch(conn, reader, kind, false);
 }

@@ -10,57 +10,58 @@
 #include "proto/core/ep.h"
 
 /* The origin of the peer at `index`, if it is the first that the peer has. */
-TIDE_INLINE struct tide_origin *tide_plain_origin(struct tide_srx *srx, fi_addr_t index)
+TIDE_INLINE struct tide_peer_queues *tide_fastpath_queues(struct tide_srx *srx, fi_addr_t index)
 {
-	const struct tide_table *table = srx->table;
-	struct tide_origin *origin;
+	const struct tide_av *av = srx->av;
+	struct tide_peer_queues *queues;
 	struct tide_peer *peer;
 
-	if (tide_likely(index == srx->last_source && srx->last_origin))
-		return srx->last_origin;
-	if (tide_unlikely(!table || index >= table->size))
+	if (tide_likely(index == srx->last_source && srx->last_queues))
+		return srx->last_queues;
+	if (tide_unlikely(!av || index >= av->size))
 		return NULL;
-	peer = table->entries[index].peer;
-	if (tide_unlikely(!peer || tide_list_empty(&peer->origins)))
+	peer = av->entries[index].peer;
+	if (tide_unlikely(!peer || tide_list_empty(&peer->peer_queues)))
 		return NULL;
-	origin = tide_container(peer->origins.next, struct tide_origin, of_peer);
-	if (tide_unlikely(origin->srx != srx))
+	queues = tide_container(peer->peer_queues.next, struct tide_peer_queues, of_peer);
+	if (tide_unlikely(queues->srx != srx))
 		return NULL;
 	srx->last_source = index;
-	srx->last_origin = origin;
-	return origin;
+	srx->last_queues = queues;
+	return queues;
 }
 
 /*
  * Posts a receive that is neither a probe nor FI_MULTI_RECV, for the caller to fill in all but its
  * source. NULL if it has to take the long way.
  */
-TIDE_INLINE struct tide_recv *tide_plain_post(struct tide_srx *srx, fi_addr_t source, bool tagged)
+TIDE_INLINE struct tide_recv *tide_fastpath_post(struct tide_srx *srx, fi_addr_t source,
+						 bool tagged)
 {
 	struct tide_matcher *matcher = &srx->matchers[tagged];
 	struct tide_source *from = NULL;
 	struct tide_recv *recv;
 
-	if (tide_unlikely(!tide_list_empty(&matcher->waiting.all)))
+	if (tide_unlikely(!tide_list_empty(&matcher->unexp.all)))
 		return NULL;
 	if (tide_likely(source != FI_ADDR_UNSPEC && srx->directed)) {
-		struct tide_origin *origin = tide_plain_origin(srx, source);
+		struct tide_peer_queues *queues = tide_fastpath_queues(srx, source);
 
-		if (tide_unlikely(!origin))
+		if (tide_unlikely(!queues))
 			return NULL;
-		from = &origin->sources[tagged];
+		from = &queues->sources[tagged];
 	}
-	recv = tide_pool_get_spare(&srx->engine->recvs);
+	recv = tide_pool_get_spare(&srx->worker->recvs);
 	if (tide_likely(recv))
 		tide_match_post(matcher, &recv->posted, from);
 	return recv;
 }
 
 /* For a message whose credit has not been charged yet. */
-bool tide_plain_receive(struct tide_conn *conn, const struct tide_frame *frame,
-			const void *payload);
+bool tide_fastpath_receive(struct tide_conn *conn, const struct tide_frame *frame,
+			   const void *payload);
 
-/* A connection's `take_run`: messages for the oldest receives. It may defer the connection. */
-bool tide_plain_take_run(struct tide_sink *sink, struct tide_ring_reader *reader);
+/* A connection's `take_batch`: messages for the oldest receives. It may defer the connection. */
+bool tide_fastpath_take_batch(struct tide_sink *sink, struct tide_ring_reader *reader);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "proto/rx/arrival.h"
 
-#define SPARE_LOANS 256
+#define SPARE_PROV_MSGS 256
 
 /*
  * shm may be copying a longer message in segments while it waits. Its discard does not stop that,
@@ -13,430 +13,434 @@
 /* An id is this mark, 31 bits of the entry's generation, and its index. */
 #define ID_MARK (1ULL << 63)
 
-enum loan_state {
-	LOAN_OFFERED,  /* nothing matched, and the provider is yet to queue it */
-	LOAN_WAITING,  /* or claimed */
-	LOAN_MATCHED,  /* the provider may write to the buffer */
-	LOAN_DOOMED,   /* the same, but its sender has been removed */
-	LOAN_FINISHED, /* it has no receive any more, and the provider is yet to free it */
-	LOAN_RETURNED  /* it goes when the call out that it is in returns */
+enum prov_msg_state {
+	PROV_MSG_OFFERED,  /* nothing matched, and the provider is yet to queue it */
+	PROV_MSG_UNEXP,	   /* or claimed */
+	PROV_MSG_MATCHED,  /* the provider may write to the buffer */
+	PROV_MSG_DOOMED,   /* the same, but its sender has been removed */
+	PROV_MSG_FINISHED, /* it has no receive any more, and the provider is yet to free it */
+	PROV_MSG_RETURNED  /* it goes when the call out that it is in returns */
 };
 
-struct tide_loan {
+struct tide_prov_msg {
 	struct tide_peer_rx_room room;
-	struct tide_foreign *foreign;
-	enum loan_state state;
+	struct tide_peer_prov *peer_prov;
+	enum prov_msg_state state;
 	bool in_call;
 	struct tide_envelope envelope; /* holds its peer while matched */
-	struct tide_message *message;  /* while offered or waiting; its bytes point here */
+	struct tide_unexp *message;    /* while offered or waiting; its bytes point here */
 	struct tide_slice slice;
 	struct iovec whole; /* stands in for a buffer that is too short, or for none */
 	void *descriptors[TIDE_BUFFER_PARTS];
-	struct tide_list of_foreign;
-	struct tide_list of_origin; /* while waiting or matched */
+	struct tide_list of_peer_prov;
+	struct tide_list of_queues; /* while waiting or matched */
 	struct tide_list nameless;
 };
 
 /* The worker whose lock this thread holds while it is calling another provider. */
-static _Thread_local struct tide_worker *calling_out;
+static _Thread_local struct tide_progress *calling_out;
 
-void tide_foreign_enter(struct tide_foreign *foreign)
+void tide_peer_prov_enter(struct tide_peer_prov *peer_prov)
 {
-	if (calling_out != foreign->worker)
-		tide_worker_enter(foreign->worker);
+	if (calling_out != peer_prov->progress)
+		tide_progress_enter(peer_prov->progress);
 }
 
-void tide_foreign_leave(struct tide_foreign *foreign)
+void tide_peer_prov_leave(struct tide_peer_prov *peer_prov)
 {
-	if (calling_out != foreign->worker)
-		tide_worker_leave(foreign->worker);
+	if (calling_out != peer_prov->progress)
+		tide_progress_leave(peer_prov->progress);
 }
 
-static void *entry_of(struct tide_loan *loan)
+static void *entry_of(struct tide_prov_msg *prov_msg)
 {
-	return (char *) &loan->room + TIDE_PEER_RX_START(fi_version());
+	return (char *) &prov_msg->room + TIDE_PEER_RX_START(fi_version());
 }
 
-struct tide_loan *tide_loan_of(void *entry)
+struct tide_prov_msg *tide_prov_msg_of(void *entry)
 {
-	return tide_container((char *) entry - TIDE_PEER_RX_START(fi_version()), struct tide_loan,
-			      room);
+	return tide_container((char *) entry - TIDE_PEER_RX_START(fi_version()),
+			      struct tide_prov_msg, room);
 }
 
-struct tide_foreign *tide_loan_foreign(const struct tide_loan *loan)
+struct tide_peer_prov *tide_prov_msg_provider(const struct tide_prov_msg *prov_msg)
 {
-	return loan->foreign;
+	return prov_msg->peer_prov;
 }
 
-static struct tide_loan *loan_behind(const struct tide_message *message)
+static struct tide_prov_msg *prov_msg_behind(const struct tide_unexp *message)
 {
-	struct tide_loan *loan;
+	struct tide_prov_msg *prov_msg;
 
-	memcpy(&loan, message->bytes, sizeof(loan));
-	return loan;
+	memcpy(&prov_msg, message->bytes, sizeof(prov_msg));
+	return prov_msg;
 }
 
-fi_addr_t tide_foreign_id(const struct tide_table *table, const struct tide_entry *entry)
+fi_addr_t tide_peer_prov_id(const struct tide_av *av, const struct tide_av_entry *entry)
 {
-	return ID_MARK | (uint64_t) entry->generation << 32 | tide_table_index(table, entry);
+	return ID_MARK | (uint64_t) entry->generation << 32 | tide_av_index(av, entry);
 }
 
-static struct tide_entry *entry_named(const struct tide_table *table, fi_addr_t addr)
+static struct tide_av_entry *entry_named(const struct tide_av *av, fi_addr_t addr)
 {
-	struct tide_entry *entry = table ? tide_table_at(table, (uint32_t) addr) : NULL;
+	struct tide_av_entry *entry = av ? tide_av_at(av, (uint32_t) addr) : NULL;
 
-	return entry && (addr <= UINT32_MAX || addr == tide_foreign_id(table, entry)) ? entry
-										      : NULL;
+	return entry && (addr <= UINT32_MAX || addr == tide_peer_prov_id(av, entry)) ? entry : NULL;
 }
 
-struct tide_ticket tide_foreign_ticket(const struct tide_foreign *foreign, fi_addr_t addr)
+struct tide_av_id tide_peer_prov_av_id(const struct tide_peer_prov *peer_prov, fi_addr_t addr)
 {
-	struct tide_table *table = foreign->receiver.srx->table;
-	const struct tide_entry *entry = entry_named(table, addr);
+	struct tide_av *av = peer_prov->rx_ctx.srx->av;
+	const struct tide_av_entry *entry = entry_named(av, addr);
 
-	return entry ? (struct tide_ticket){table, (uint32_t) addr, entry->generation}
-		     : (struct tide_ticket){0};
+	return entry ? (struct tide_av_id){av, (uint32_t) addr, entry->generation}
+		     : (struct tide_av_id){0};
 }
 
 /* NULL for lack of memory. */
-static struct tide_origin *origin_named(struct tide_foreign *foreign, fi_addr_t addr)
+static struct tide_peer_queues *queues_named(struct tide_peer_prov *peer_prov, fi_addr_t addr)
 {
-	struct tide_srx *srx = foreign->receiver.srx;
-	struct tide_entry *entry = entry_named(srx->table, addr);
-	struct tide_peer *peer = entry ? tide_peer_of_entry(srx->table, entry) : foreign->nobody;
+	struct tide_srx *srx = peer_prov->rx_ctx.srx;
+	struct tide_av_entry *entry = entry_named(srx->av, addr);
+	struct tide_peer *peer = entry ? tide_peer_of_entry(srx->av, entry) : peer_prov->nobody;
 
-	return peer ? tide_origin_get(tide_peer_primary(peer), srx) : NULL;
+	return peer ? tide_peer_queues_get(tide_peer_primary(peer), srx) : NULL;
 }
 
-static void free_loan(struct tide_loan *loan)
+static void free_prov_msg(struct tide_prov_msg *prov_msg)
 {
-	loan->state = LOAN_RETURNED;
-	if (loan->in_call)
+	prov_msg->state = PROV_MSG_RETURNED;
+	if (prov_msg->in_call)
 		return;
-	tide_free(loan->whole.iov_base);
-	tide_list_unlink(&loan->of_foreign);
-	tide_reserve_recycle(loan->foreign->receiver.srx->engine, &loan->foreign->pool, loan);
+	tide_free(prov_msg->whole.iov_base);
+	tide_list_unlink(&prov_msg->of_peer_prov);
+	tide_reserve_recycle(prov_msg->peer_prov->rx_ctx.srx->worker, &prov_msg->peer_prov->pool,
+			     prov_msg);
 }
 
-static void leave_origin(struct tide_loan *loan)
+static void leave_queues(struct tide_prov_msg *prov_msg)
 {
-	tide_list_remove(&loan->of_origin);
-	tide_list_remove(&loan->nameless);
+	tide_list_remove(&prov_msg->of_queues);
+	tide_list_remove(&prov_msg->nameless);
 }
 
 /* The loan outlives the call, even if the provider frees it. */
-static int call_out(struct tide_loan *loan, int (*operation)(void *entry))
+static int call_out(struct tide_prov_msg *prov_msg, int (*operation)(void *entry))
 {
-	struct tide_worker *outer = calling_out;
+	struct tide_progress *outer = calling_out;
 	int ret;
 
-	calling_out = loan->foreign->worker;
-	loan->in_call = true;
-	ret = operation(entry_of(loan));
-	loan->in_call = false;
+	calling_out = prov_msg->peer_prov->progress;
+	prov_msg->in_call = true;
+	ret = operation(entry_of(prov_msg));
+	prov_msg->in_call = false;
 	calling_out = outer;
 	return ret;
 }
 
 /* Without memory, `whole` has no base. */
-static void make_room_for_whole(struct tide_loan *loan)
+static void make_room_for_whole(struct tide_prov_msg *prov_msg)
 {
-	loan->whole = (struct iovec){tide_alloc(loan->envelope.size), loan->envelope.size};
+	prov_msg->whole =
+		(struct iovec){tide_alloc(prov_msg->envelope.size), prov_msg->envelope.size};
 }
 
-static void show_buffer(struct tide_loan *loan)
+static void show_buffer(struct tide_prov_msg *prov_msg)
 {
-	struct tide_peer_rx_entry *entry = &loan->room.entry;
+	struct tide_peer_rx_entry *entry = &prov_msg->room.entry;
 
-	entry->iov = loan->whole.iov_base ? &loan->whole : loan->slice.buffer.parts;
-	entry->count = loan->whole.iov_base ? 1 : loan->slice.buffer.count;
-	entry->desc = loan->descriptors;
-	entry->context = loan;
+	entry->iov = prov_msg->whole.iov_base ? &prov_msg->whole : prov_msg->slice.buffer.parts;
+	entry->count = prov_msg->whole.iov_base ? 1 : prov_msg->slice.buffer.count;
+	entry->desc = prov_msg->descriptors;
+	entry->context = prov_msg;
 	entry->flags |= FI_COMPLETION;
 }
 
 /* Gives the provider the buffer that `loan->slice` describes. */
-static void lend(struct tide_loan *loan, struct tide_origin *origin)
+static void lend(struct tide_prov_msg *prov_msg, struct tide_peer_queues *queues)
 {
-	loan->state = LOAN_MATCHED;
-	loan->envelope.peer = tide_peer_hold(origin->peer);
-	leave_origin(loan);
-	tide_list_append(&origin->loans, &loan->of_origin);
+	prov_msg->state = PROV_MSG_MATCHED;
+	prov_msg->envelope.peer = tide_peer_hold(queues->peer);
+	leave_queues(prov_msg);
+	tide_list_append(&queues->prov_msgs, &prov_msg->of_queues);
 
 	/* Providers truncate in different ways, and shm overruns its own memory when it does. */
-	if (loan->slice.buffer.size < loan->envelope.size)
-		make_room_for_whole(loan);
-	show_buffer(loan);
+	if (prov_msg->slice.buffer.size < prov_msg->envelope.size)
+		make_room_for_whole(prov_msg);
+	show_buffer(prov_msg);
 }
 
-static bool is_lent(const struct tide_loan *loan)
+static bool is_lent(const struct tide_prov_msg *prov_msg)
 {
-	return loan->state == LOAN_MATCHED || loan->state == LOAN_DOOMED;
+	return prov_msg->state == PROV_MSG_MATCHED || prov_msg->state == PROV_MSG_DOOMED;
 }
 
-static void finish(struct tide_loan *loan, int error)
+static void finish(struct tide_prov_msg *prov_msg, int error)
 {
-	if (loan->state == LOAN_DOOMED)
+	if (prov_msg->state == PROV_MSG_DOOMED)
 		error = FI_ECANCELED;
-	if (loan->whole.iov_base && !error)
-		tide_buffer_write(&loan->slice.buffer, 0, loan->whole.iov_base,
-				  loan->slice.buffer.size);
-	loan->state = LOAN_FINISHED;
-	leave_origin(loan);
-	tide_recv_complete(&loan->envelope, &loan->slice, error);
-	tide_peer_release(loan->envelope.peer);
+	if (prov_msg->whole.iov_base && !error)
+		tide_buffer_write(&prov_msg->slice.buffer, 0, prov_msg->whole.iov_base,
+				  prov_msg->slice.buffer.size);
+	prov_msg->state = PROV_MSG_FINISHED;
+	leave_queues(prov_msg);
+	tide_recv_complete(&prov_msg->envelope, &prov_msg->slice, error);
+	tide_peer_release(prov_msg->envelope.peer);
 }
 
-static void note_data(struct tide_loan *loan, uint64_t flags, uint64_t data)
+static void note_data(struct tide_prov_msg *prov_msg, uint64_t flags, uint64_t data)
 {
 	if (flags & FI_REMOTE_CQ_DATA) {
-		loan->envelope.flags = TIDE_FRAME_CQ_DATA;
-		loan->envelope.data = data;
+		prov_msg->envelope.flags = TIDE_FRAME_CQ_DATA;
+		prov_msg->envelope.data = data;
 	}
 }
 
-void tide_foreign_done(struct tide_loan *loan, uint64_t flags, uint64_t data, int error)
+void tide_peer_prov_done(struct tide_prov_msg *prov_msg, uint64_t flags, uint64_t data, int error)
 {
-	note_data(loan, flags, data);
-	if (is_lent(loan))
-		finish(loan, error);
+	note_data(prov_msg, flags, data);
+	if (is_lent(prov_msg))
+		finish(prov_msg, error);
 }
 
 /* tide did not admit that operation, and cannot make its provider wait for memory. */
-void tide_foreign_complete(struct tide_foreign *foreign, const struct tide_completion *completion,
-			   const struct tide_failure *failure)
+void tide_peer_prov_complete(struct tide_peer_prov *peer_prov,
+			     const struct tide_completion *completion,
+			     const struct tide_failure *failure)
 {
-	struct tide_cq *cq = foreign->receiver.cq;
+	struct tide_cq *cq = peer_prov->rx_ctx.cq;
 
 	if (!cq)
 		return;
-	if (tide_cq_has_room(cq) || tide_reserve_admits_request(cq->engine))
+	if (tide_cq_has_room(cq) || tide_reserve_admits_request(cq->worker))
 		tide_cq_write(cq, completion, failure);
 	else
 		cq->overrun = true;
 }
 
-static void start(struct tide_loan *loan)
+static void start(struct tide_prov_msg *prov_msg)
 {
-	const struct tide_ops_srx_peer *ops = loan->foreign->fid.peer_ops;
-	int ret = call_out(loan, loan->envelope.tagged ? ops->start_tag : ops->start_msg);
+	const struct tide_ops_srx_peer *ops = prov_msg->peer_prov->fid.peer_ops;
+	int ret = call_out(prov_msg, prov_msg->envelope.tagged ? ops->start_tag : ops->start_msg);
 
-	if (loan->state == LOAN_RETURNED)
-		free_loan(loan);
-	else if (ret && is_lent(loan))
-		finish(loan, ret < 0 ? -ret : ret);
+	if (prov_msg->state == PROV_MSG_RETURNED)
+		free_prov_msg(prov_msg);
+	else if (ret && is_lent(prov_msg))
+		finish(prov_msg, ret < 0 ? -ret : ret);
 }
 
-void tide_foreign_start(struct tide_message *message, const struct tide_slice *slice)
+void tide_peer_prov_start(struct tide_unexp *message, const struct tide_slice *slice)
 {
-	struct tide_loan *loan = loan_behind(message);
+	struct tide_prov_msg *prov_msg = prov_msg_behind(message);
 
-	loan->slice = *slice;
-	lend(loan, message->origin);
-	tide_message_free(message);
-	start(loan);
+	prov_msg->slice = *slice;
+	lend(prov_msg, message->queues);
+	tide_unexp_free(message);
+	start(prov_msg);
 }
 
 /* A long message is received instead, into memory that nobody reads. */
-static void discard(struct tide_loan *loan)
+static void discard(struct tide_prov_msg *prov_msg)
 {
-	const struct tide_ops_srx_peer *ops = loan->foreign->fid.peer_ops;
+	const struct tide_ops_srx_peer *ops = prov_msg->peer_prov->fid.peer_ops;
 
-	loan->state = LOAN_FINISHED;
-	leave_origin(loan);
-	if (loan->envelope.size > DISCARD_MAX)
-		make_room_for_whole(loan);
-	if (loan->whole.iov_base) {
-		show_buffer(loan);
-		start(loan);
+	prov_msg->state = PROV_MSG_FINISHED;
+	leave_queues(prov_msg);
+	if (prov_msg->envelope.size > DISCARD_MAX)
+		make_room_for_whole(prov_msg);
+	if (prov_msg->whole.iov_base) {
+		show_buffer(prov_msg);
+		start(prov_msg);
 		return;
 	}
 	/* The owner frees a discarded entry, though the provider may have asked for that too. */
-	call_out(loan, loan->envelope.tagged ? ops->discard_tag : ops->discard_msg);
-	free_loan(loan);
+	call_out(prov_msg, prov_msg->envelope.tagged ? ops->discard_tag : ops->discard_msg);
+	free_prov_msg(prov_msg);
 }
 
-void tide_foreign_discard(struct tide_message *message)
+void tide_peer_prov_discard(struct tide_unexp *message)
 {
-	struct tide_loan *loan = loan_behind(message);
+	struct tide_prov_msg *prov_msg = prov_msg_behind(message);
 
-	tide_message_free(message);
-	discard(loan);
+	tide_unexp_free(message);
+	discard(prov_msg);
 }
 
-static bool match(struct tide_loan *loan, struct tide_origin *origin)
+static bool match(struct tide_prov_msg *prov_msg, struct tide_peer_queues *queues)
 {
-	if (!tide_arrival_match(origin, &loan->envelope, &loan->slice))
+	if (!tide_arrival_match(queues, &prov_msg->envelope, &prov_msg->slice))
 		return false;
-	lend(loan, origin);
+	lend(prov_msg, queues);
 	return true;
 }
 
-int tide_foreign_get(struct tide_foreign *foreign, const struct tide_peer_match_attr *attr,
-		     bool tagged, void **entry)
+int tide_peer_prov_get(struct tide_peer_prov *peer_prov, const struct tide_peer_match_attr *attr,
+		       bool tagged, void **entry)
 {
-	struct tide_origin *origin = origin_named(foreign, attr->addr);
-	struct tide_loan *loan = origin && tide_reserve_admits_request(origin->srx->engine)
-					 ? tide_pool_get(&foreign->pool)
-					 : NULL;
+	struct tide_peer_queues *queues = queues_named(peer_prov, attr->addr);
+	struct tide_prov_msg *prov_msg = queues && tide_reserve_admits_request(queues->srx->worker)
+						 ? tide_pool_get(&peer_prov->pool)
+						 : NULL;
 	uint64_t tag = tagged ? attr->tag : 0;
 
-	if (!loan)
+	if (!prov_msg)
 		return -FI_ENOMEM;
-	*loan = (struct tide_loan){
-		.room.entry = {.srx = &foreign->fid,
+	*prov_msg = (struct tide_prov_msg){
+		.room.entry = {.srx = &peer_prov->fid,
 			       .addr = attr->addr,
 			       .msg_size = attr->msg_size,
 			       .tag = tag,
 			       .flags = FI_RECV | (tagged ? FI_TAGGED : FI_MSG)},
-		.foreign = foreign,
-		.envelope = {.receiver = &foreign->receiver,
+		.peer_prov = peer_prov,
+		.envelope = {.rx_ctx = &peer_prov->rx_ctx,
 			     .tag = tag,
 			     .size = attr->msg_size,
 			     .tagged = tagged},
 	};
-	tide_list_append(&foreign->loans, &loan->of_foreign);
-	tide_list_init(&loan->of_origin);
-	tide_list_init(&loan->nameless);
-	*entry = entry_of(loan);
-	if (match(loan, origin))
+	tide_list_append(&peer_prov->prov_msgs, &prov_msg->of_peer_prov);
+	tide_list_init(&prov_msg->of_queues);
+	tide_list_init(&prov_msg->nameless);
+	*entry = entry_of(prov_msg);
+	if (match(prov_msg, queues))
 		return 0;
 
 	/* Allocated now, since providers do not recover well from a failure to queue. */
-	loan->message = tide_message_new(origin->srx, &loan, sizeof(loan));
-	if (loan->message)
+	prov_msg->message = tide_unexp_new(queues->srx, &prov_msg, sizeof(prov_msg));
+	if (prov_msg->message)
 		return -FI_ENOENT;
-	free_loan(loan);
+	free_prov_msg(prov_msg);
 	return -FI_ENOMEM;
 }
 
 /* Starts the message, or leaves it waiting. The loan's message is in no queue. */
-static void admit(struct tide_loan *loan, struct tide_origin *origin)
+static void admit(struct tide_prov_msg *prov_msg, struct tide_peer_queues *queues)
 {
-	if (match(loan, origin)) {
-		tide_message_delete(origin->srx, loan->message);
-		start(loan);
+	if (match(prov_msg, queues)) {
+		tide_unexp_delete(queues->srx, prov_msg->message);
+		start(prov_msg);
 		return;
 	}
-	loan->state = LOAN_WAITING;
-	loan->envelope.peer = origin->peer;
-	tide_message_file(loan->message, origin, &loan->envelope, 0);
-	loan->message->foreign = true;
-	tide_list_append(&origin->loans, &loan->of_origin);
-	if (loan->room.entry.addr == FI_ADDR_NOTAVAIL)
-		tide_list_append(&loan->foreign->nameless, &loan->nameless);
+	prov_msg->state = PROV_MSG_UNEXP;
+	prov_msg->envelope.peer = queues->peer;
+	tide_unexp_file(prov_msg->message, queues, &prov_msg->envelope, 0);
+	prov_msg->message->peer_prov = true;
+	tide_list_append(&queues->prov_msgs, &prov_msg->of_queues);
+	if (prov_msg->room.entry.addr == FI_ADDR_NOTAVAIL)
+		tide_list_append(&prov_msg->peer_prov->nameless, &prov_msg->nameless);
 }
 
-int tide_foreign_queue(struct tide_loan *loan)
+int tide_peer_prov_queue(struct tide_prov_msg *prov_msg)
 {
-	const struct tide_peer_rx_entry *entry = &loan->room.entry;
-	struct tide_origin *origin;
+	const struct tide_peer_rx_entry *entry = &prov_msg->room.entry;
+	struct tide_peer_queues *queues;
 
-	if (loan->state != LOAN_OFFERED)
+	if (prov_msg->state != PROV_MSG_OFFERED)
 		return -FI_EINVAL;
-	origin = origin_named(loan->foreign, entry->addr);
-	if (!origin)
+	queues = queues_named(prov_msg->peer_prov, entry->addr);
+	if (!queues)
 		return -FI_ENOMEM;
-	note_data(loan, entry->flags, entry->cq_data);
-	admit(loan, origin);
+	note_data(prov_msg, entry->flags, entry->cq_data);
+	admit(prov_msg, queues);
 	return 0;
 }
 
-static void name_sender(struct tide_loan *loan, fi_addr_t addr)
+static void name_sender(struct tide_prov_msg *prov_msg, fi_addr_t addr)
 {
-	struct tide_origin *origin = origin_named(loan->foreign, addr);
+	struct tide_peer_queues *queues = queues_named(prov_msg->peer_prov, addr);
 
-	if (!origin || origin->peer == loan->foreign->nobody || loan->message->claimed)
+	if (!queues || queues->peer == prov_msg->peer_prov->nobody || prov_msg->message->claimed)
 		return;
-	loan->room.entry.addr = addr;
-	leave_origin(loan);
-	tide_message_unlink(loan->message);
-	tide_peer_release(loan->envelope.peer);
-	admit(loan, origin);
+	prov_msg->room.entry.addr = addr;
+	leave_queues(prov_msg);
+	tide_unexp_unlink(prov_msg->message);
+	tide_peer_release(prov_msg->envelope.peer);
+	admit(prov_msg, queues);
 }
 
-void tide_foreign_name_senders(struct tide_foreign *foreign, fi_addr_t (*get_addr)(void *entry))
+void tide_peer_prov_name_senders(struct tide_peer_prov *peer_prov,
+				 fi_addr_t (*get_addr)(void *entry))
 {
 	struct tide_list due;
 
-	tide_list_move(&due, &foreign->nameless);
+	tide_list_move(&due, &peer_prov->nameless);
 	while (!tide_list_empty(&due)) {
-		struct tide_loan *loan = tide_container(due.next, struct tide_loan, nameless);
+		struct tide_prov_msg *prov_msg =
+			tide_container(due.next, struct tide_prov_msg, nameless);
 
-		tide_list_unlink(&loan->nameless);
-		tide_list_append(&foreign->nameless, &loan->nameless);
-		name_sender(loan, get_addr(entry_of(loan)));
+		tide_list_unlink(&prov_msg->nameless);
+		tide_list_append(&peer_prov->nameless, &prov_msg->nameless);
+		name_sender(prov_msg, get_addr(entry_of(prov_msg)));
 	}
 }
 
 /* A provider frees what is unfinished when its endpoint closes. */
-void tide_foreign_free(struct tide_loan *loan)
+void tide_peer_prov_free(struct tide_prov_msg *prov_msg)
 {
-	if (loan->state == LOAN_OFFERED)
-		tide_message_delete(loan->foreign->receiver.srx, loan->message);
-	else if (loan->state == LOAN_WAITING)
-		tide_message_drop(loan->message, FI_ECANCELED);
-	else if (is_lent(loan))
-		finish(loan, FI_ECANCELED);
-	leave_origin(loan);
-	free_loan(loan);
+	if (prov_msg->state == PROV_MSG_OFFERED)
+		tide_unexp_delete(prov_msg->peer_prov->rx_ctx.srx, prov_msg->message);
+	else if (prov_msg->state == PROV_MSG_UNEXP)
+		tide_unexp_drop(prov_msg->message, FI_ECANCELED);
+	else if (is_lent(prov_msg))
+		finish(prov_msg, FI_ECANCELED);
+	leave_queues(prov_msg);
+	free_prov_msg(prov_msg);
 }
 
 /* Nothing can stop the provider, so the receive completes when it is done. The peer may go now. */
-static void doom(struct tide_loan *loan)
+static void doom(struct tide_prov_msg *prov_msg)
 {
-	struct tide_peer *peer = loan->envelope.peer;
+	struct tide_peer *peer = prov_msg->envelope.peer;
 
-	loan->state = LOAN_DOOMED;
-	loan->envelope.peer = tide_peer_hold(loan->foreign->nobody);
-	leave_origin(loan);
+	prov_msg->state = PROV_MSG_DOOMED;
+	prov_msg->envelope.peer = tide_peer_hold(prov_msg->peer_prov->nobody);
+	leave_queues(prov_msg);
 	tide_peer_release(peer);
 }
 
-void tide_foreign_purge(struct tide_origin *origin, struct tide_purged *purged)
+void tide_peer_prov_purge(struct tide_peer_queues *queues, struct tide_purged *purged)
 {
-	while (!tide_list_empty(&origin->loans)) {
-		struct tide_loan *loan =
-			tide_container(origin->loans.next, struct tide_loan, of_origin);
+	while (!tide_list_empty(&queues->prov_msgs)) {
+		struct tide_prov_msg *prov_msg =
+			tide_container(queues->prov_msgs.next, struct tide_prov_msg, of_queues);
 
-		if (loan->state == LOAN_MATCHED) {
+		if (prov_msg->state == PROV_MSG_MATCHED) {
 			purged->matched++;
 			purged->deferred++;
-			doom(loan);
+			doom(prov_msg);
 		} else {
-			tide_message_purge(loan->message, purged);
-			discard(loan);
+			tide_unexp_purge(prov_msg->message, purged);
+			discard(prov_msg);
 		}
 	}
 }
 
-size_t tide_foreign_count_matched(const struct tide_origin *origin)
+size_t tide_peer_prov_count_matched(const struct tide_peer_queues *queues)
 {
 	size_t count = 0;
 
-	tide_list_each(struct tide_loan, loan, &origin->loans, of_origin)
-		count += loan->state == LOAN_MATCHED;
+	tide_list_each(struct tide_prov_msg, prov_msg, &queues->prov_msgs, of_queues)
+		count += prov_msg->state == PROV_MSG_MATCHED;
 	return count;
 }
 
-int tide_foreign_open(struct tide_foreign *foreign, struct tide_srx *srx)
+int tide_peer_prov_open(struct tide_peer_prov *peer_prov, struct tide_srx *srx)
 {
-	foreign->nobody = tide_peer_create(NULL, &(struct tide_addr){0});
-	if (!foreign->nobody)
+	peer_prov->nobody = tide_peer_create(NULL, &(struct tide_addr){0});
+	if (!peer_prov->nobody)
 		return -FI_ENOMEM;
-	foreign->worker = &srx->engine->worker;
-	tide_pool_init(&foreign->pool, sizeof(struct tide_loan), SPARE_LOANS);
-	tide_list_init(&foreign->loans);
-	tide_list_init(&foreign->nameless);
-	tide_srx_add_receiver(srx, &foreign->receiver);
+	peer_prov->progress = &srx->worker->progress;
+	tide_pool_init(&peer_prov->pool, sizeof(struct tide_prov_msg), SPARE_PROV_MSGS);
+	tide_list_init(&peer_prov->prov_msgs);
+	tide_list_init(&peer_prov->nameless);
+	tide_srx_add_rx_ctx(srx, &peer_prov->rx_ctx);
 	return 0;
 }
 
-void tide_foreign_close(struct tide_foreign *foreign)
+void tide_peer_prov_close(struct tide_peer_prov *peer_prov)
 {
-	tide_list_each(struct tide_loan, loan, &foreign->loans, of_foreign)
-		tide_foreign_free(loan);
-	tide_srx_remove_receiver(&foreign->receiver);
-	tide_peer_release(foreign->nobody);
-	tide_pool_drain(&foreign->pool);
+	tide_list_each(struct tide_prov_msg, prov_msg, &peer_prov->prov_msgs, of_peer_prov)
+		tide_peer_prov_free(prov_msg);
+	tide_srx_remove_rx_ctx(&peer_prov->rx_ctx);
+	tide_peer_release(peer_prov->nobody);
+	tide_pool_drain(&peer_prov->pool);
 }

@@ -13,61 +13,63 @@
 #include "proto/rx/unexp.h"
 
 /* One other provider. To the receive context it is one more endpoint. */
-struct tide_foreign {
+struct tide_peer_prov {
 	struct tide_fid_peer_srx fid;
-	struct tide_receiver receiver;
-	struct tide_worker *worker;
+	struct tide_rx_ctx rx_ctx;
+	struct tide_progress *progress;
 	struct tide_peer *nobody; /* the sender of what is from no entry of the table */
 	struct tide_pool pool;
-	struct tide_list loans;
+	struct tide_list prov_msgs;
 	struct tide_list nameless; /* loans whose senders the provider may come to know */
 };
 
 /* The entry that one of the other provider's messages has been given. */
-struct tide_loan;
+struct tide_prov_msg;
 
 /* The caller fills in `fid`, and binds the receiver. */
-int tide_foreign_open(struct tide_foreign *foreign, struct tide_srx *srx);
+int tide_peer_prov_open(struct tide_peer_prov *peer_prov, struct tide_srx *srx);
 
 /* The other provider has closed its endpoints. Cancels the receives that it left unfinished. */
-void tide_foreign_close(struct tide_foreign *foreign);
+void tide_peer_prov_close(struct tide_peer_prov *peer_prov);
 
 /* Take and give up the lock for a call from the other provider, unless this thread holds it. */
-void tide_foreign_enter(struct tide_foreign *foreign);
-void tide_foreign_leave(struct tide_foreign *foreign);
+void tide_peer_prov_enter(struct tide_peer_prov *peer_prov);
+void tide_peer_prov_leave(struct tide_peer_prov *peer_prov);
 
 /* An address for the other provider to report, which no later owner of the index answers to. */
-fi_addr_t tide_foreign_id(const struct tide_table *table, const struct tide_entry *entry);
+fi_addr_t tide_peer_prov_id(const struct tide_av *av, const struct tide_av_entry *entry);
 
 /* Who is meant by an index or an id. */
-struct tide_ticket tide_foreign_ticket(const struct tide_foreign *foreign, fi_addr_t addr);
+struct tide_av_id tide_peer_prov_av_id(const struct tide_peer_prov *peer_prov, fi_addr_t addr);
 
 /* Between the other provider's pointer to an entry and the loan. */
-struct tide_loan *tide_loan_of(void *entry);
-struct tide_foreign *tide_loan_foreign(const struct tide_loan *loan);
+struct tide_prov_msg *tide_prov_msg_of(void *entry);
+struct tide_peer_prov *tide_prov_msg_provider(const struct tide_prov_msg *prov_msg);
 
 /* The owner's operations of fi_peer(3). */
-int tide_foreign_get(struct tide_foreign *foreign, const struct tide_peer_match_attr *attr,
-		     bool tagged, void **entry);
-int tide_foreign_queue(struct tide_loan *loan);
-void tide_foreign_name_senders(struct tide_foreign *foreign, fi_addr_t (*get_addr)(void *entry));
-void tide_foreign_free(struct tide_loan *loan);
+int tide_peer_prov_get(struct tide_peer_prov *peer_prov, const struct tide_peer_match_attr *attr,
+		       bool tagged, void **entry);
+int tide_peer_prov_queue(struct tide_prov_msg *prov_msg);
+void tide_peer_prov_name_senders(struct tide_peer_prov *peer_prov,
+				 fi_addr_t (*get_addr)(void *entry));
+void tide_peer_prov_free(struct tide_prov_msg *prov_msg);
 
 /* The other provider has completed a receive, whose context is the loan. */
-void tide_foreign_done(struct tide_loan *loan, uint64_t flags, uint64_t data, int error);
+void tide_peer_prov_done(struct tide_prov_msg *prov_msg, uint64_t flags, uint64_t data, int error);
 
 /* The other provider has completed anything else. `failure` is NULL for a success. */
-void tide_foreign_complete(struct tide_foreign *foreign, const struct tide_completion *completion,
-			   const struct tide_failure *failure);
+void tide_peer_prov_complete(struct tide_peer_prov *peer_prov,
+			     const struct tide_completion *completion,
+			     const struct tide_failure *failure);
 
-/* For a message that is `foreign` and has been unlinked. Both free it. */
-void tide_foreign_start(struct tide_message *message, const struct tide_slice *slice);
-void tide_foreign_discard(struct tide_message *message);
+/* For a message that is `peer_prov` and has been unlinked. Both free it. */
+void tide_peer_prov_start(struct tide_unexp *message, const struct tide_slice *slice);
+void tide_peer_prov_discard(struct tide_unexp *message);
 
 /* Discards the peer's waiting messages, and dooms the receives that are being filled from it. */
-void tide_foreign_purge(struct tide_origin *origin, struct tide_purged *purged);
+void tide_peer_prov_purge(struct tide_peer_queues *queues, struct tide_purged *purged);
 
 /* How many receives other providers are filling from the peer. */
-size_t tide_foreign_count_matched(const struct tide_origin *origin);
+size_t tide_peer_prov_count_matched(const struct tide_peer_queues *queues);
 
 #endif

@@ -5,69 +5,69 @@
 #include "proto/rx/peer_prov.h"
 #include "proto/rx/unexp.h"
 
-static bool take_waiting(struct tide_srx *srx, struct tide_recv *recv, struct tide_message *message)
+static bool take_unexp(struct tide_srx *srx, struct tide_recv *recv, struct tide_unexp *message)
 {
 	struct tide_slice slice;
 	bool used_up = tide_recv_cut_slice(srx, recv, message->envelope.size, &slice);
 
-	tide_message_unlink(message);
-	if (tide_unlikely(message->foreign)) {
-		tide_foreign_start(message, &slice);
+	tide_unexp_unlink(message);
+	if (tide_unlikely(message->peer_prov)) {
+		tide_peer_prov_start(message, &slice);
 		return used_up;
 	}
 	tide_recv_fill(&message->envelope, &slice, message->bytes, message->length);
-	tide_message_free(message);
+	tide_unexp_free(message);
 	return used_up;
 }
 
-static struct tide_message *find_waiting(struct tide_srx *srx, const struct tide_recv *recv)
+static struct tide_unexp *find_unexp(struct tide_srx *srx, const struct tide_recv *recv)
 {
-	struct tide_waiting *waiting = tide_match_find_waiting(
+	struct tide_match_unexp *unexp = tide_match_find_unexp(
 		&srx->matchers[tide_recv_is_tagged(recv)], &recv->posted.selector);
 
-	return waiting ? tide_container(waiting, struct tide_message, waiting) : NULL;
+	return unexp ? tide_container(unexp, struct tide_unexp, unexp) : NULL;
 }
 
-static int make_origin(struct tide_srx *srx, fi_addr_t source, struct tide_origin **origin)
+static int make_queues(struct tide_srx *srx, fi_addr_t source, struct tide_peer_queues **queues)
 {
-	struct tide_entry *entry = srx->table ? tide_table_at(srx->table, source) : NULL;
-	struct tide_peer *peer = entry ? tide_peer_of_entry(srx->table, entry) : NULL;
+	struct tide_av_entry *entry = srx->av ? tide_av_at(srx->av, source) : NULL;
+	struct tide_peer *peer = entry ? tide_peer_of_entry(srx->av, entry) : NULL;
 
 	if (!entry)
 		return -FI_EINVAL;
-	*origin = peer ? tide_origin_get(tide_peer_primary(peer), srx) : NULL;
-	return *origin ? 0 : -FI_ENOMEM;
+	*queues = peer ? tide_peer_queues_get(tide_peer_primary(peer), srx) : NULL;
+	return *queues ? 0 : -FI_ENOMEM;
 }
 
 /* Sets the selector's source, or frees the receive. */
 static int direct(struct tide_srx *srx, struct tide_recv *recv, fi_addr_t source)
 {
-	struct tide_origin *origin;
+	struct tide_peer_queues *queues;
 	int ret;
 
 	recv->posted.selector.source = NULL;
 	if (source == FI_ADDR_UNSPEC || !srx->directed)
 		return 0;
-	origin = tide_plain_origin(srx, source);
-	ret = origin ? 0 : make_origin(srx, source, &origin);
+	queues = tide_fastpath_queues(srx, source);
+	ret = queues ? 0 : make_queues(srx, source, &queues);
 	if (ret) {
 		tide_recv_free(srx, recv);
 		return ret;
 	}
-	recv->posted.selector.source = &origin->sources[tide_recv_is_tagged(recv)];
+	recv->posted.selector.source = &queues->sources[tide_recv_is_tagged(recv)];
 	return 0;
 }
 
 /* Returns whether waiting messages have used the receive up. */
-static bool match_waiting(struct tide_srx *srx, struct tide_recv *recv)
+static bool match_unexp(struct tide_srx *srx, struct tide_recv *recv)
 {
-	struct tide_message *message;
+	struct tide_unexp *message;
 
 	recv->unposted = false;
 	recv->error = 0;
 	recv->used = recv->slices = 0;
-	while ((message = find_waiting(srx, recv))) {
-		if (take_waiting(srx, recv, message))
+	while ((message = find_unexp(srx, recv))) {
+		if (take_unexp(srx, recv, message))
 			return true;
 	}
 	return false;
@@ -80,36 +80,36 @@ int tide_recv_post(struct tide_srx *srx, struct tide_recv *recv, fi_addr_t sourc
 
 	if (tide_unlikely(ret))
 		return ret;
-	if ((tide_list_empty(&matcher->waiting.all) && !(recv->flags & FI_MULTI_RECV)) ||
-	    !match_waiting(srx, recv))
+	if ((tide_list_empty(&matcher->unexp.all) && !(recv->flags & FI_MULTI_RECV)) ||
+	    !match_unexp(srx, recv))
 		tide_match_post(matcher, &recv->posted, recv->posted.selector.source);
 	return 0;
 }
 
-static void discard(struct tide_message *message)
+static void discard(struct tide_unexp *message)
 {
-	tide_message_unlink(message);
-	tide_reply_if_awaited(&message->envelope, 0);
-	if (message->foreign)
-		tide_foreign_discard(message);
+	tide_unexp_unlink(message);
+	tide_ctrl_fin_if_awaited(&message->envelope, 0);
+	if (message->peer_prov)
+		tide_peer_prov_discard(message);
 	else
-		tide_message_free(message);
+		tide_unexp_free(message);
 }
 
 static int peek(struct tide_srx *srx, struct tide_recv *recv, fi_addr_t source, uint64_t flags)
 {
-	struct tide_message *message;
+	struct tide_unexp *message;
 	int ret = direct(srx, recv, source);
 
 	if (ret)
 		return ret;
-	message = find_waiting(srx, recv);
+	message = find_unexp(srx, recv);
 	if (!message) {
 		tide_recv_fail(srx, recv, FI_ENOMSG);
 		return 0;
 	}
 	if (flags & FI_CLAIM)
-		tide_message_claim(message, recv->context);
+		tide_unexp_claim(message, recv->context);
 	tide_recv_report_found(srx, recv, &message->envelope);
 	if (flags & FI_DISCARD)
 		discard(message);
@@ -118,7 +118,7 @@ static int peek(struct tide_srx *srx, struct tide_recv *recv, fi_addr_t source, 
 
 static int claim(struct tide_srx *srx, struct tide_recv *recv, uint64_t flags)
 {
-	struct tide_message *message = tide_message_find_claim(srx, recv->context);
+	struct tide_unexp *message = tide_unexp_find_claim(srx, recv->context);
 
 	if (!message) {
 		tide_recv_free(srx, recv);
@@ -126,12 +126,12 @@ static int claim(struct tide_srx *srx, struct tide_recv *recv, uint64_t flags)
 	}
 	if (message->error) {
 		tide_recv_fail(srx, recv, message->error);
-		tide_message_free_tombstone(srx, message);
+		tide_unexp_free_tombstone(srx, message);
 	} else if (flags & FI_DISCARD) {
 		tide_recv_report_found(srx, recv, &message->envelope);
 		discard(message);
 	} else {
-		take_waiting(srx, recv, message);
+		take_unexp(srx, recv, message);
 	}
 	return 0;
 }

@@ -21,9 +21,9 @@ static struct head head_of(const struct tide_op *op, const struct tide_channel *
 	struct head head = {.carried = op->payload.size};
 
 	if (!tide_op_is_message(op)) {
-		head.prefix = op->spans;
-		head.prefix_size = ((union tide_access_tag){.tag = op->frame.tag}).span_count *
-				   sizeof(struct tide_span);
+		head.prefix = op->rma_iov;
+		head.prefix_size = ((union tide_rma_form){.tag = op->frame.tag}).rma_iov_count *
+				   sizeof(struct tide_rma_iov);
 	}
 	if (head.prefix_size + head.carried <= channel->eager_max) {
 		if (op->conn->provisional_out && tide_op_is_message(op))
@@ -34,8 +34,8 @@ static struct head head_of(const struct tide_op *op, const struct tide_channel *
 		head.prefix = &op->payload.size;
 		head.prefix_size = sizeof(uint64_t);
 		/* A stream borrows the buffer until the peer has it all. */
-		head.flags = TIDE_FRAME_LONG |
-			     (tide_channel_is_stream(channel) ? TIDE_FRAME_DONE_ON_ARRIVAL : 0);
+		head.flags = TIDE_FRAME_RTS |
+			     (tide_channel_is_stream(channel) ? TIDE_FRAME_FIN_ON_ARRIVAL : 0);
 	}
 	head.carried = channel->head_max - PREFIX_ROOM;
 	/* A round trip over TCP takes as long as sending a hundred kilobytes on the off chance. */
@@ -53,10 +53,10 @@ static bool fenced_off(const struct tide_op *op)
 	if (!(op->flags & FI_FENCE))
 		return false;
 	tide_list_each(struct tide_op, earlier, &conn->streaming, member) {
-		if (earlier->sender)
+		if (earlier->tx_ctx)
 			return true;
 	}
-	return !tide_list_empty(&conn->waiting);
+	return !tide_list_empty(&conn->unacked);
 }
 
 static bool context_exists(const struct tide_op *op)
@@ -64,7 +64,7 @@ static bool context_exists(const struct tide_op *op)
 	return !op->frame.context || op->frame.context < op->conn->peer_rx_contexts;
 }
 
-bool tide_output_begin(struct tide_op *op)
+bool tide_tx_begin(struct tide_op *op)
 {
 	struct tide_conn *conn = op->conn;
 	struct head head = head_of(op, conn->channel);
@@ -74,7 +74,7 @@ bool tide_output_begin(struct tide_op *op)
 	uint8_t *payload;
 
 	if (tide_credit_cost(length) > tide_credits_tx_left(&conn->credits) || fenced_off(op) ||
-	    !context_exists(op) || (awaited && !tide_reserve_admits_request(conn->engine)))
+	    !context_exists(op) || (awaited && !tide_reserve_admits_request(conn->worker)))
 		return false;
 	payload = tide_channel_reserve(conn->channel, length);
 	if (!payload)
@@ -129,7 +129,7 @@ static bool copy_chunk(struct tide_op *op, const struct tide_frame *frame)
 static bool may_lend(const struct tide_op *op)
 {
 	return tide_channel_is_stream(op->conn->channel) &&
-	       (op->sender || !op->receiver->remote_reads);
+	       (op->tx_ctx || !op->rx_ctx->remote_reads);
 }
 
 /* In a stream of messages the answer holds nothing up, so the copy would be a waste. */
@@ -144,24 +144,24 @@ static bool may_end_early(const struct tide_op *op)
 static bool send_data(struct tide_op *op, size_t *budget)
 {
 	struct tide_channel *channel = op->conn->channel;
-	struct tide_worker *worker = channel->worker;
+	struct tide_progress *progress = channel->progress;
 	uint8_t ahead = op->pulled ? 0 : op->frame.flags & TIDE_FRAME_AHEAD;
 	bool lends = may_lend(op);
 	size_t chunk_max = tide_min(channel->chunk_max, lends ? SIZE_MAX : TIDE_FRAME_PAYLOAD_MAX);
 
-	while (op->sent < op->wanted && (!worker->spare_bulk || ahead)) {
+	while (op->sent < op->wanted && (!progress->spare_bulk || ahead)) {
 		struct tide_frame frame = {
 			.length = (uint32_t) tide_min(op->wanted - op->sent, chunk_max),
 			.type = TIDE_FRAME_DATA,
-			.flags = op->sender ? ahead : TIDE_FRAME_REPLY,
+			.flags = op->tx_ctx ? ahead : TIDE_FRAME_READ_RESPONSE,
 			.id = op->frame.id,
 			.data = op->sent,
 		};
 
 		if (op->sent + frame.length == op->payload.size && may_end_early(op))
-			frame.flags |= TIDE_FRAME_DONE_EARLY;
+			frame.flags |= TIDE_FRAME_FIN_EARLY;
 		if (!*budget) {
-			worker->busy = true;
+			progress->busy = true;
 			break;
 		}
 		if (!(lends ? lend_chunk(op, &frame) : copy_chunk(op, &frame)))
@@ -185,7 +185,7 @@ static void send_ahead(struct tide_op *op, size_t *budget)
 
 	if (op->sent == op->wanted ||
 	    (tide_list_empty(&conn->streaming) && send_data(op, budget))) {
-		move_to(&conn->waiting, op);
+		move_to(&conn->unacked, op);
 	} else {
 		move_to(&conn->streaming, op);
 		tide_conn_defer(conn);
@@ -194,7 +194,7 @@ static void send_ahead(struct tide_op *op, size_t *budget)
 }
 
 /* A write's data keeps its place in the queue, so that no request overtakes it. */
-void tide_output_requests(struct tide_conn *conn)
+void tide_tx_requests(struct tide_conn *conn)
 {
 	size_t budget = BYTES_PER_PASS;
 
@@ -204,7 +204,7 @@ void tide_output_requests(struct tide_conn *conn)
 			continue;
 		}
 		if (!tide_close_allows_requests(&conn->link.close) ||
-		    (!op->begun && !tide_output_begin(op)) ||
+		    (!op->begun && !tide_tx_begin(op)) ||
 		    (!tide_op_is_message(op) && !send_data(op, &budget))) {
 			tide_conn_defer(conn);
 			break;
@@ -214,7 +214,7 @@ void tide_output_requests(struct tide_conn *conn)
 		else if (tide_op_is_message(op))
 			send_ahead(op, &budget);
 		else
-			move_to(&conn->waiting, op);
+			move_to(&conn->unacked, op);
 	}
 	tide_conn_update(conn);
 }
@@ -228,10 +228,10 @@ static void send_streams(struct tide_conn *conn)
 			tide_conn_defer(conn);
 			break;
 		}
-		if (!op->sender)
-			tide_reply_end_read(op, 0);
-		else if (op->frame.flags & (TIDE_FRAME_DONE_ON_ARRIVAL | TIDE_FRAME_DONE_ON_MATCH))
-			move_to(&conn->waiting, op);
+		if (!op->tx_ctx)
+			tide_ctrl_end_read(op, 0);
+		else if (op->frame.flags & (TIDE_FRAME_FIN_ON_ARRIVAL | TIDE_FRAME_FIN_ON_MATCH))
+			move_to(&conn->unacked, op);
 		else
 			tide_op_finish(op, 0);
 	}
@@ -245,11 +245,11 @@ static void send_credit(struct tide_conn *conn)
 		tide_conn_defer(conn);
 }
 
-void tide_output_pump(struct tide_conn *conn)
+void tide_tx_pump(struct tide_conn *conn)
 {
-	tide_reply_send_queued(conn);
+	tide_ctrl_send_queued(conn);
 	if (!tide_list_empty(&conn->queued))
-		tide_output_requests(conn);
+		tide_tx_requests(conn);
 	send_streams(conn);
 	if (tide_credits_due(&conn->credits) && !tide_conn_withholds_credit(conn))
 		send_credit(conn);

@@ -5,12 +5,12 @@
 #include "proto/core/op.h"
 
 /* Sends a request's first frame. False if it has to wait. */
-bool tide_output_begin(struct tide_op *op);
+bool tide_tx_begin(struct tide_op *op);
 
 /* Sends queued requests, in order. */
-void tide_output_requests(struct tide_conn *conn);
+void tide_tx_requests(struct tide_conn *conn);
 
 /* Replies, then requests, then bulk data, then credit. Defers the task while any is left. */
-void tide_output_pump(struct tide_conn *conn);
+void tide_tx_pump(struct tide_conn *conn);
 
 #endif

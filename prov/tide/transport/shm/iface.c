@@ -43,7 +43,7 @@ TIDE_INLINE void read_records(struct tide_shm *shm, unsigned records)
 	while (tide_ring_has_record(&shm->reader) && !channel->stopped &&
 	       channel->next_in - first < records) {
 		if (tide_likely(tide_ring_peek(&shm->reader)->length <= TIDE_RING_INLINE_MAX &&
-				channel->sink->take_run(channel->sink, &shm->reader)))
+				channel->sink->take_batch(channel->sink, &shm->reader)))
 			tide_ring_expect_reply(&channel->writer);
 		else if (!deliver_record(shm))
 			break;
@@ -68,138 +68,139 @@ static void set_attention(struct tide_shm *shm, enum tide_ring_attention attenti
 /* Leaving TIDE_RING_POLLED takes a barrier on the whole host, too dear for one who often sleeps. */
 static enum tide_ring_attention attention_when_hot(const struct tide_shm *shm)
 {
-	return shm->hub->has_barriers && shm->takes_barriers && !shm->hub->slept ? TIDE_RING_POLLED
-										 : TIDE_RING_WARY;
+	return shm->iface->has_barriers && shm->takes_barriers && !shm->iface->slept
+		       ? TIDE_RING_POLLED
+		       : TIDE_RING_WARY;
 }
 
-static void sweep_later(struct tide_shm_hub *hub)
+static void sweep_later(struct tide_shm_iface *iface)
 {
-	if (hub->sweep.when == TIDE_NEVER)
-		tide_worker_set_timer(hub->worker, &hub->sweep,
-				      tide_worker_now(hub->worker) + SWEEP_MS);
+	if (iface->sweep.when == TIDE_NEVER)
+		tide_progress_set_timer(iface->progress, &iface->sweep,
+					tide_progress_now(iface->progress) + SWEEP_MS);
 }
 
 static void warm_up(struct tide_shm *shm)
 {
-	struct tide_shm_hub *hub = shm->hub;
+	struct tide_shm_iface *iface = shm->iface;
 
-	hub->hot[hub->hot_count++] = shm;
+	iface->hot[iface->hot_count++] = shm;
 	shm->swept_at_line = shm->reader.line - 1;
 	set_attention(shm, attention_when_hot(shm));
-	sweep_later(hub);
+	sweep_later(iface);
 }
 
 /* For records that the writer will not ring for. Those of a stall are its task's. */
 static void ring_own_bell(struct tide_shm *shm)
 {
 	if (tide_ring_has_record(&shm->reader) && !shm->channel.stalled)
-		tide_bell_ring(shm->hub->bell, shm->bell_bit);
+		tide_bell_ring(shm->iface->bell, shm->bell_bit);
 }
 
 /* Stops polling the hot rings from `first` on. */
-static void cool_down(struct tide_shm_hub *hub, unsigned first)
+static void cool_down(struct tide_shm_iface *iface, unsigned first)
 {
 	bool unfenced = false;
 
-	for (unsigned i = first; i < hub->hot_count; i++) {
-		unfenced |= hub->hot[i]->attention == TIDE_RING_POLLED;
-		set_attention(hub->hot[i], TIDE_RING_COLD);
+	for (unsigned i = first; i < iface->hot_count; i++) {
+		unfenced |= iface->hot[i]->attention == TIDE_RING_POLLED;
+		set_attention(iface->hot[i], TIDE_RING_COLD);
 	}
 	/* After it, each writer has either seen the change or made its last stamp visible. */
 	if (unfenced)
 		tide_barrier(TIDE_BARRIER_HOST);
-	for (unsigned i = first; i < hub->hot_count; i++) {
-		make_room(hub->hot[i]);
-		ring_own_bell(hub->hot[i]);
+	for (unsigned i = first; i < iface->hot_count; i++) {
+		make_room(iface->hot[i]);
+		ring_own_bell(iface->hot[i]);
 	}
-	hub->hot_count = first;
+	iface->hot_count = first;
 }
 
 static void sweep(struct tide_timer *timer)
 {
-	struct tide_shm_hub *hub = tide_container(timer, struct tide_shm_hub, sweep);
+	struct tide_shm_iface *iface = tide_container(timer, struct tide_shm_iface, sweep);
 	unsigned active = 0;
 
-	for (unsigned i = 0; i < hub->hot_count; i++) {
-		struct tide_shm *shm = hub->hot[i];
+	for (unsigned i = 0; i < iface->hot_count; i++) {
+		struct tide_shm *shm = iface->hot[i];
 
 		if (shm->swept_at_line == shm->reader.line)
 			continue;
 		shm->swept_at_line = shm->reader.line;
 		if (shm->attention < attention_when_hot(shm))
 			set_attention(shm, TIDE_RING_POLLED);
-		hub->hot[i] = hub->hot[active];
-		hub->hot[active++] = shm;
+		iface->hot[i] = iface->hot[active];
+		iface->hot[active++] = shm;
 	}
-	cool_down(hub, active);
-	hub->slept = false;
+	cool_down(iface, active);
+	iface->slept = false;
 	if (active)
-		sweep_later(hub);
+		sweep_later(iface);
 }
 
 static void answer(struct tide_shm *shm)
 {
-	struct tide_shm_hub *hub = shm->hub;
+	struct tide_shm_iface *iface = shm->iface;
 
 	if (shm->attention != TIDE_RING_COLD || !tide_ring_has_record(&shm->reader))
 		return;
-	if (hub->hot_count < TIDE_SHM_HOT_MAX) {
+	if (iface->hot_count < TIDE_SHM_HOT_MAX) {
 		warm_up(shm);
 	} else {
-		tide_shm_read(shm, TIDE_RUN_MAX);
+		tide_shm_read(shm, TIDE_BATCH_MAX);
 		ring_own_bell(shm);
 	}
 }
 
-static TIDE_NOINLINE bool read_hot(struct tide_shm_hub *hub, unsigned first)
+static TIDE_NOINLINE bool read_hot(struct tide_shm_iface *iface, unsigned first)
 {
-	for (unsigned i = first; i < hub->hot_count; i++)
-		read_records(hub->hot[i], TIDE_RUN_MAX);
+	for (unsigned i = first; i < iface->hot_count; i++)
+		read_records(iface->hot[i], TIDE_BATCH_MAX);
 	return true;
 }
 
-static TIDE_NOINLINE bool answer_bell(struct tide_shm_hub *hub)
+static TIDE_NOINLINE bool answer_bell(struct tide_shm_iface *iface)
 {
-	uint64_t words = atomic_exchange(&hub->bell->rung_words, 0) % (1ULL << TIDE_BELL_WORDS);
+	uint64_t words = atomic_exchange(&iface->bell->rung_words, 0) % (1ULL << TIDE_BELL_WORDS);
 
 	for (; words; words &= words - 1) {
 		size_t word = (size_t) __builtin_ctzll(words);
-		uint64_t bits = atomic_exchange(&hub->bell->words[word], 0);
+		uint64_t bits = atomic_exchange(&iface->bell->words[word], 0);
 
 		for (; bits; bits &= bits - 1) {
 			size_t bit = 64 * word + (size_t) __builtin_ctzll(bits);
 
-			tide_list_each(struct tide_shm, shm, &hub->by_bit[bit], of_bit)
+			tide_list_each(struct tide_shm, shm, &iface->by_bit[bit], of_bit)
 				answer(shm);
 		}
 	}
-	return read_hot(hub, 0);
+	return read_hot(iface, 0);
 }
 
 /* Finding nothing takes no call, and so saves no registers. */
 static bool poll_rings(struct tide_poller *poller)
 {
-	struct tide_shm_hub *hub = tide_container(poller, struct tide_shm_hub, poller);
+	struct tide_shm_iface *iface = tide_container(poller, struct tide_shm_iface, poller);
 
-	if (tide_unlikely(atomic_load_explicit(&hub->bell->rung_words, memory_order_relaxed)))
-		return answer_bell(hub);
-	for (unsigned i = 0; i < hub->hot_count; i++) {
-		if (tide_ring_has_record(&hub->hot[i]->reader))
-			return read_hot(hub, i);
+	if (tide_unlikely(atomic_load_explicit(&iface->bell->rung_words, memory_order_relaxed)))
+		return answer_bell(iface);
+	for (unsigned i = 0; i < iface->hot_count; i++) {
+		if (tide_ring_has_record(&iface->hot[i]->reader))
+			return read_hot(iface, i);
 	}
 	return false;
 }
 
 static bool arm(struct tide_poller *poller)
 {
-	struct tide_shm_hub *hub = tide_container(poller, struct tide_shm_hub, poller);
+	struct tide_shm_iface *iface = tide_container(poller, struct tide_shm_iface, poller);
 	bool quiet = true;
 
-	hub->slept = true;
-	cool_down(hub, 0);
+	iface->slept = true;
+	cool_down(iface, 0);
 	/* Sequentially consistent, as the peers' side is: one of the two sees the other. */
-	atomic_store(&hub->bell->asleep, ++hub->sleeps);
-	tide_list_each(struct tide_shm, shm, &hub->blocked, blocked) {
+	atomic_store(&iface->bell->asleep, ++iface->sleeps);
+	tide_list_each(struct tide_shm, shm, &iface->blocked, blocked) {
 		struct tide_ring *ring = shm->channel.writer.ring;
 
 		/* The next pass puts it back here if it is still blocked. */
@@ -208,78 +209,78 @@ static bool arm(struct tide_poller *poller)
 		atomic_fetch_add(&ring->consumed, 0);
 		quiet &= !tide_ring_refresh(&shm->channel.writer);
 	}
-	return quiet && !atomic_load(&hub->bell->rung_words);
+	return quiet && !atomic_load(&iface->bell->rung_words);
 }
 
-void tide_shm_hub_init(struct tide_shm_hub *hub, struct tide_worker *worker)
+void tide_shm_iface_init(struct tide_shm_iface *iface, struct tide_progress *progress)
 {
-	*hub = (struct tide_shm_hub){
+	*iface = (struct tide_shm_iface){
 		.poller = {.poll = poll_rings, .arm = arm},
-		.worker = worker,
+		.progress = progress,
 		.bell_fd = -1,
 		/* Now, since with a second thread in the process it takes some 20 ms. */
 		.has_barriers = tide_barrier_enlist(TIDE_BARRIER_HOST),
 	};
-	tide_list_init(&hub->poller.member);
-	tide_list_init(&hub->blocked);
-	tide_timer_init(&hub->sweep, sweep);
+	tide_list_init(&iface->poller.member);
+	tide_list_init(&iface->blocked);
+	tide_timer_init(&iface->sweep, sweep);
 }
 
-void tide_shm_hub_destroy(struct tide_shm_hub *hub)
+void tide_shm_iface_destroy(struct tide_shm_iface *iface)
 {
-	tide_list_remove(&hub->poller.member);
-	tide_worker_set_timer(hub->worker, &hub->sweep, TIDE_NEVER);
-	tide_shared_unmap(hub->bell, sizeof(*hub->bell));
-	tide_fd_close(&hub->bell_fd);
-	tide_free(hub->by_bit);
-	hub->bell = NULL;
-	hub->by_bit = NULL;
+	tide_list_remove(&iface->poller.member);
+	tide_progress_set_timer(iface->progress, &iface->sweep, TIDE_NEVER);
+	tide_memfd_unmap(iface->bell, sizeof(*iface->bell));
+	tide_fd_close(&iface->bell_fd);
+	tide_free(iface->by_bit);
+	iface->bell = NULL;
+	iface->by_bit = NULL;
 }
 
-static int make_bell(struct tide_shm_hub *hub)
+static int make_bell(struct tide_shm_iface *iface)
 {
 	void *bell = NULL;
 	int fd;
 
-	hub->by_bit = tide_alloc((size_t) TIDE_BELL_BITS * sizeof(*hub->by_bit));
-	if (!hub->by_bit)
+	iface->by_bit = tide_alloc((size_t) TIDE_BELL_BITS * sizeof(*iface->by_bit));
+	if (!iface->by_bit)
 		return -ENOMEM;
 	for (unsigned bit = 0; bit < TIDE_BELL_BITS; bit++)
-		tide_list_init(&hub->by_bit[bit]);
-	fd = tide_shared_create("tide bell", sizeof(*hub->bell), &bell);
+		tide_list_init(&iface->by_bit[bit]);
+	fd = tide_memfd_create("tide bell", sizeof(*iface->bell), &bell);
 	if (fd < 0)
 		return fd;
-	hub->bell = bell;
-	hub->bell_fd = fd;
-	tide_list_append(&hub->worker->pollers, &hub->poller.member);
+	iface->bell = bell;
+	iface->bell_fd = fd;
+	tide_list_append(&iface->progress->pollers, &iface->poller.member);
 	return 0;
 }
 
-int tide_shm_hub_enrol(struct tide_shm_hub *hub, struct tide_shm *shm)
+int tide_shm_iface_enrol(struct tide_shm_iface *iface, struct tide_shm *shm)
 {
-	shm->hub = hub;
-	shm->bell_bit = hub->next_bit++ % TIDE_BELL_BITS;
+	shm->iface = iface;
+	shm->bell_bit = iface->next_bit++ % TIDE_BELL_BITS;
 	tide_list_init(&shm->of_bit);
 	tide_list_init(&shm->blocked);
-	return hub->channels++ ? 0 : make_bell(hub);
+	return iface->channels++ ? 0 : make_bell(iface);
 }
 
-void tide_shm_hub_start(struct tide_shm *shm)
+void tide_shm_iface_start(struct tide_shm *shm)
 {
-	tide_list_append(&shm->hub->by_bit[shm->bell_bit], &shm->of_bit);
+	tide_list_append(&shm->iface->by_bit[shm->bell_bit], &shm->of_bit);
 	ring_own_bell(shm);
 }
 
-void tide_shm_hub_withdraw(struct tide_shm *shm)
+void tide_shm_iface_withdraw(struct tide_shm *shm)
 {
-	struct tide_shm_hub *hub = shm->hub;
+	struct tide_shm_iface *iface = shm->iface;
 
 	tide_list_remove(&shm->of_bit);
 	tide_list_remove(&shm->blocked);
-	for (unsigned i = 0; i < hub->hot_count; i++) {
-		if (hub->hot[i] == shm)
-			hub->hot[i] = hub->hot[--hub->hot_count];
+	for (unsigned i = 0; i < iface->hot_count; i++) {
+		if (iface->hot[i] == shm)
+			iface->hot[i] = iface->hot[--iface->hot_count];
 	}
-	if (!--hub->channels)
-		tide_shm_hub_destroy(hub);
+	if (!--iface->channels)
+		tide_shm_iface_destroy(iface);
 }

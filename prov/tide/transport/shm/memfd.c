@@ -28,7 +28,7 @@ static int map(int fd, size_t size, void **memory)
 	return ret;
 }
 
-int tide_shared_create(const char *name, size_t size, void **memory)
+int tide_memfd_create(const char *name, size_t size, void **memory)
 {
 	int fd = tide_fd_open(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
 	int ret;
@@ -45,7 +45,7 @@ int tide_shared_create(const char *name, size_t size, void **memory)
 	return ret;
 }
 
-int tide_shared_map(int fd, size_t size, void **memory)
+int tide_memfd_map(int fd, size_t size, void **memory)
 {
 	int seals = fcntl(fd, F_GET_SEALS);
 	struct stat status;
@@ -56,13 +56,13 @@ int tide_shared_map(int fd, size_t size, void **memory)
 	return map(fd, size, memory);
 }
 
-void tide_shared_unmap(void *memory, size_t size)
+void tide_memfd_unmap(void *memory, size_t size)
 {
 	if (memory)
 		munmap(memory, size);
 }
 
-void tide_shared_discard(void *memory, size_t size)
+void tide_memfd_discard(void *memory, size_t size)
 {
 	size_t page = (size_t) sysconf(_SC_PAGESIZE);
 	size_t skipped = tide_round_up((uintptr_t) memory, page) - (uintptr_t) memory;

@@ -5,15 +5,15 @@
 #include "util/base.h"
 
 /* Returns the descriptor of `size` zeroed bytes, mapped at *memory. */
-int tide_shared_create(const char *name, size_t size, void **memory);
+int tide_memfd_create(const char *name, size_t size, void **memory);
 
 /* Maps a peer's memory, if the peer can no longer shrink it under us. Leaves `fd` open. */
-int tide_shared_map(int fd, size_t size, void **memory);
+int tide_memfd_map(int fd, size_t size, void **memory);
 
 /* NULL is left alone. */
-void tide_shared_unmap(void *memory, size_t size);
+void tide_memfd_unmap(void *memory, size_t size);
 
 /* Gives back the whole pages in the range, in every process that maps them. */
-void tide_shared_discard(void *memory, size_t size);
+void tide_memfd_discard(void *memory, size_t size);
 
 #endif

@@ -22,8 +22,8 @@ static struct tide_shm *shm_of(struct tide_channel *channel)
 static void rest_later(struct tide_shm *shm)
 {
 	shm->rested_at_bulk = shm->channel.writer.bulk;
-	tide_worker_set_timer(shm->channel.worker, &shm->rest,
-			      tide_worker_now(shm->channel.worker) + REST_MS);
+	tide_progress_set_timer(shm->channel.progress, &shm->rest,
+				tide_progress_now(shm->channel.progress) + REST_MS);
 }
 
 static void rest(struct tide_timer *timer)
@@ -34,7 +34,7 @@ static void rest(struct tide_timer *timer)
 	tide_ring_refresh(writer);
 	if (writer->bulk == shm->rested_at_bulk &&
 	    writer->bulk_limit - writer->bulk == TIDE_RING_BULK)
-		tide_shared_discard(writer->ring->bulk, TIDE_RING_BULK);
+		tide_memfd_discard(writer->ring->bulk, TIDE_RING_BULK);
 	else
 		rest_later(shm);
 }
@@ -46,7 +46,7 @@ static void *reserve(struct tide_channel *channel, size_t size)
 
 	if (!payload) {
 		if (!tide_list_linked(&shm->blocked))
-			tide_list_append(&shm->hub->blocked, &shm->blocked);
+			tide_list_append(&shm->iface->blocked, &shm->blocked);
 	} else if (size > TIDE_RING_INLINE_MAX && shm->rest.when == TIDE_NEVER) {
 		rest_later(shm);
 	}
@@ -108,8 +108,8 @@ static void detach(struct tide_channel *channel)
 {
 	struct tide_shm *shm = shm_of(channel);
 
-	tide_reactor_forget(&channel->worker->data, &shm->wake_ups);
-	tide_reactor_forget(&channel->worker->control, &shm->hang_up);
+	tide_reactor_forget(&channel->progress->data, &shm->wake_ups);
+	tide_reactor_forget(&channel->progress->control, &shm->hang_up);
 	tide_fd_close(&channel->writer.socket);
 }
 
@@ -118,11 +118,11 @@ static void close_channel(struct tide_channel *channel)
 	struct tide_shm *shm = shm_of(channel);
 
 	detach(channel);
-	tide_shm_hub_withdraw(shm);
-	tide_worker_set_timer(channel->worker, &shm->rest, TIDE_NEVER);
-	tide_shared_unmap(channel->writer.bell, sizeof(struct tide_bell));
-	tide_shared_unmap(channel->writer.ring, sizeof(struct tide_ring));
-	tide_shared_unmap(shm->reader.ring, sizeof(struct tide_ring));
+	tide_shm_iface_withdraw(shm);
+	tide_progress_set_timer(channel->progress, &shm->rest, TIDE_NEVER);
+	tide_memfd_unmap(channel->writer.bell, sizeof(struct tide_bell));
+	tide_memfd_unmap(channel->writer.ring, sizeof(struct tide_ring));
+	tide_memfd_unmap(shm->reader.ring, sizeof(struct tide_ring));
 	tide_fd_close(&shm->ring_fd);
 	tide_free(shm);
 }
@@ -149,7 +149,7 @@ static void woken(struct tide_watch *watch, uint32_t events)
 	(void) events;
 	if (got > 0 || (got < 0 && (errno == EAGAIN || errno == EINTR)))
 		return;
-	tide_reactor_forget(&channel->worker->data, watch);
+	tide_reactor_forget(&channel->progress->data, watch);
 	tide_channel_hang_up(channel);
 }
 
@@ -159,8 +159,8 @@ static void hung_up(struct tide_watch *watch, uint32_t events)
 	tide_channel_hang_up(&tide_container(watch, struct tide_shm, hang_up)->channel);
 }
 
-int tide_shm_create(struct tide_shm_hub *hub, struct tide_shm **shm, struct tide_shm_terms *terms,
-		    int fds[TIDE_SHM_FDS])
+int tide_shm_create(struct tide_shm_iface *iface, struct tide_shm **shm,
+		    struct tide_shm_terms *terms, int fds[TIDE_SHM_FDS])
 {
 	struct tide_shm *made = tide_alloc(sizeof(*made));
 	void *ring = NULL;
@@ -174,7 +174,7 @@ int tide_shm_create(struct tide_shm_hub *hub, struct tide_shm **shm, struct tide
 			    .eager_max = EAGER_MAX,
 			    .head_max = EAGER_MAX,
 			    .chunk_max = CHUNK_MAX,
-			    .worker = hub->worker,
+			    .progress = iface->progress,
 			    .ops = &ops},
 		.ring_fd = -1,
 		.wake_ups.ready = woken,
@@ -182,9 +182,9 @@ int tide_shm_create(struct tide_shm_hub *hub, struct tide_shm **shm, struct tide
 	};
 	tide_timer_init(&made->rest, rest);
 
-	ret = tide_shm_hub_enrol(hub, made);
+	ret = tide_shm_iface_enrol(iface, made);
 	if (!ret)
-		ret = tide_shared_create("tide ring", sizeof(struct tide_ring), &ring);
+		ret = tide_memfd_create("tide ring", sizeof(struct tide_ring), &ring);
 	if (ret < 0) {
 		close_channel(&made->channel);
 		return ret;
@@ -192,9 +192,9 @@ int tide_shm_create(struct tide_shm_hub *hub, struct tide_shm **shm, struct tide
 	made->ring_fd = ret;
 	tide_ring_writer_init(&made->channel.writer, ring);
 
-	*terms = (struct tide_shm_terms){made->bell_bit, hub->has_barriers};
+	*terms = (struct tide_shm_terms){made->bell_bit, iface->has_barriers};
 	fds[0] = made->ring_fd;
-	fds[1] = hub->bell_fd;
+	fds[1] = iface->bell_fd;
 	*shm = made;
 	return 0;
 }
@@ -203,12 +203,12 @@ int tide_shm_join(struct tide_shm *shm, const struct tide_shm_terms *terms,
 		  const int fds[TIDE_SHM_FDS])
 {
 	void *ring, *bell;
-	int ret = tide_shared_map(fds[0], sizeof(struct tide_ring), &ring);
+	int ret = tide_memfd_map(fds[0], sizeof(struct tide_ring), &ring);
 
 	if (ret)
 		return ret;
 	tide_ring_reader_init(&shm->reader, ring);
-	ret = tide_shared_map(fds[1], sizeof(struct tide_bell), &bell);
+	ret = tide_memfd_map(fds[1], sizeof(struct tide_bell), &bell);
 	if (ret)
 		return ret;
 	shm->channel.writer.bell = bell;
@@ -219,16 +219,16 @@ int tide_shm_join(struct tide_shm *shm, const struct tide_shm_terms *terms,
 
 int tide_shm_attach(struct tide_shm *shm, int socket)
 {
-	struct tide_worker *worker = shm->channel.worker;
+	struct tide_progress *progress = shm->channel.progress;
 	int ret;
 
 	shm->channel.writer.socket = socket;
 	tide_fd_close(&shm->ring_fd);
-	ret = tide_reactor_watch(&worker->data, &shm->wake_ups, socket, EPOLLIN);
+	ret = tide_reactor_watch(&progress->data, &shm->wake_ups, socket, EPOLLIN);
 	if (!ret)
-		ret = tide_reactor_watch(&worker->control, &shm->hang_up, socket,
+		ret = tide_reactor_watch(&progress->control, &shm->hang_up, socket,
 					 EPOLLRDHUP | EPOLLONESHOT);
 	if (!ret)
-		tide_shm_hub_start(shm);
+		tide_shm_iface_start(shm);
 	return ret;
 }

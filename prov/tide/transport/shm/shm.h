@@ -18,12 +18,12 @@ struct tide_shm_terms {
 	uint32_t takes_barriers; /* another process's tide_barrier reaches this one */
 };
 
-struct tide_shm_hub {
+struct tide_shm_iface {
 	struct tide_poller poller;
 	struct tide_bell *bell;
 	unsigned hot_count;
 	struct tide_shm *hot[TIDE_SHM_HOT_MAX];
-	struct tide_worker *worker;
+	struct tide_progress *progress;
 	struct tide_list *by_bit; /* TIDE_BELL_BITS lists of channels */
 	struct tide_list blocked; /* channels that found their ring full */
 	size_t channels;
@@ -38,7 +38,7 @@ struct tide_shm_hub {
 struct tide_shm {
 	struct tide_channel channel;
 	struct tide_ring_reader reader;
-	struct tide_shm_hub *hub;
+	struct tide_shm_iface *iface;
 	enum tide_ring_attention attention; /* as we last set it */
 	bool takes_barriers;
 	uint32_t bell_bit;
@@ -54,8 +54,8 @@ struct tide_shm {
 };
 
 /* Makes our half. The descriptors are to be sent with the terms, and remain ours. */
-int tide_shm_create(struct tide_shm_hub *hub, struct tide_shm **shm, struct tide_shm_terms *terms,
-		    int fds[TIDE_SHM_FDS]);
+int tide_shm_create(struct tide_shm_iface *iface, struct tide_shm **shm,
+		    struct tide_shm_terms *terms, int fds[TIDE_SHM_FDS]);
 
 /* Maps the peer's half. Its descriptors remain the caller's. */
 int tide_shm_join(struct tide_shm *shm, const struct tide_shm_terms *terms,
@@ -66,13 +66,13 @@ int tide_shm_attach(struct tide_shm *shm, int socket);
 
 /* The polling of rings, in shm_hub.c. */
 
-void tide_shm_hub_init(struct tide_shm_hub *hub, struct tide_worker *worker);
-void tide_shm_hub_destroy(struct tide_shm_hub *hub);
+void tide_shm_iface_init(struct tide_shm_iface *iface, struct tide_progress *progress);
+void tide_shm_iface_destroy(struct tide_shm_iface *iface);
 
 /* Gives the channel its bit, and makes the bell if it is the first. */
-int tide_shm_hub_enrol(struct tide_shm_hub *hub, struct tide_shm *shm);
-void tide_shm_hub_start(struct tide_shm *shm);
-void tide_shm_hub_withdraw(struct tide_shm *shm);
+int tide_shm_iface_enrol(struct tide_shm_iface *iface, struct tide_shm *shm);
+void tide_shm_iface_start(struct tide_shm *shm);
+void tide_shm_iface_withdraw(struct tide_shm *shm);
 
 /* Stops once it has delivered that many records, or the run that gets it there. */
 void tide_shm_read(struct tide_shm *shm, unsigned records);

@@ -150,7 +150,7 @@ void tide_outbox_spoil(struct tide_outbox *outbox, struct tide_segment *loan)
 	while (!trailer->trailer)
 		trailer = trailer->next;
 	trailer->bytes[offsetof(struct tide_frame, tag)] = TIDE_DATA_UNREADABLE;
-	if (trailer->bytes[offsetof(struct tide_frame, flags)] & TIDE_FRAME_DONE_EARLY)
+	if (trailer->bytes[offsetof(struct tide_frame, flags)] & TIDE_FRAME_FIN_EARLY)
 		outbox->spoilt_early = trailer->position;
 }
 

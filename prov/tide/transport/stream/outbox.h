@@ -41,7 +41,7 @@ struct tide_outbox {
 	struct tide_segment *sending; /* none before it has unsent bytes; NULL means the first */
 	size_t loans;
 	struct tide_segment *tail; /* set aside for tide_outbox_keep_tail */
-	uint64_t spoilt_early; /* where the latest spoilt loan with TIDE_FRAME_DONE_EARLY ends */
+	uint64_t spoilt_early;	   /* where the latest spoilt loan with TIDE_FRAME_FIN_EARLY ends */
 	uint64_t acknowledged;
 	uint64_t sent;
 	uint64_t committed;

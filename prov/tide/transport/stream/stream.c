@@ -71,7 +71,7 @@ static void write_out(struct tide_stream *stream, bool more_to_come)
 
 		if (tide_unlikely(written == -EFAULT)) {
 			written = write_or_spoil(stream, segment, offset);
-			channel->worker->busy = true;
+			channel->progress->busy = true;
 		}
 		if (written < 0)
 			tide_channel_hang_up(channel);
@@ -80,7 +80,7 @@ static void write_out(struct tide_stream *stream, bool more_to_come)
 	}
 	stream->backed_up = unsent(stream) >= UNSENT_MAX;
 	if (unsent(stream) && can_write(stream))
-		tide_worker_defer(channel->worker, &stream->writing);
+		tide_progress_defer(channel->progress, &stream->writing);
 	else
 		tide_list_remove(&stream->writing.member);
 }
@@ -97,7 +97,7 @@ static void write_deferred(struct tide_task *task)
 
 static bool starts_burst(const struct tide_stream *stream)
 {
-	return stream->hurried_in_pass != tide_worker_passes(stream->channel.worker);
+	return stream->hurried_in_pass != tide_progress_passes(stream->channel.progress);
 }
 
 /* A loan is long enough by itself, and its sender waits for the answer. */
@@ -113,7 +113,7 @@ void tide_stream_hurry(struct tide_channel *channel)
 
 	if (starts_burst(stream) || has_gathered_enough(stream))
 		write_out(stream, !starts_burst(stream));
-	stream->hurried_in_pass = tide_worker_passes(channel->worker);
+	stream->hurried_in_pass = tide_progress_passes(channel->progress);
 }
 
 static bool has_room(struct tide_stream *stream, size_t unsent_max)
@@ -156,7 +156,7 @@ static void note_frame_out(struct tide_stream *stream)
 	stream->channel.next_out++;
 	stream->told = stream->inbox.received;
 	stream->owes_acknowledgement = false;
-	tide_worker_defer(stream->channel.worker, &stream->writing);
+	tide_progress_defer(stream->channel.progress, &stream->writing);
 }
 
 void tide_stream_commit(struct tide_channel *channel, const struct tide_frame *frame)
@@ -211,8 +211,8 @@ bool tide_stream_lend(struct tide_channel *channel, const struct tide_frame *fra
 
 	if (!has_room(stream, stream->backed_up ? UNSENT_MAX : LENT_UNSENT_MAX))
 		return false;
-	if (header.flags & TIDE_FRAME_DONE_EARLY && !tide_outbox_expect_tail(&stream->outbox))
-		header.flags &= (uint8_t) ~TIDE_FRAME_DONE_EARLY;
+	if (header.flags & TIDE_FRAME_FIN_EARLY && !tide_outbox_expect_tail(&stream->outbox))
+		header.flags &= (uint8_t) ~TIDE_FRAME_FIN_EARLY;
 	if (!tide_outbox_lend(&stream->outbox, &header, payload))
 		return false;
 	stream->lent_until = stream->outbox.committed - sizeof(header);
@@ -324,9 +324,9 @@ static void acknowledge_input(struct tide_stream *stream)
 		send_idle_frame(stream);
 	else if (stream->owes_acknowledgement && stream->rest.when == TIDE_NEVER)
 		/* Rounded, so that one wake-up serves all streams. */
-		tide_worker_set_timer(
-			stream->channel.worker, &stream->rest,
-			tide_round_up(tide_worker_now(stream->channel.worker) + 1, REST_MS));
+		tide_progress_set_timer(
+			stream->channel.progress, &stream->rest,
+			tide_round_up(tide_progress_now(stream->channel.progress) + 1, REST_MS));
 }
 
 static bool read_up_to(struct tide_stream *stream, size_t budget, bool until_empty)
@@ -427,7 +427,7 @@ static void close_channel(struct tide_channel *channel)
 
 	detach(channel);
 	tide_list_remove(&stream->writing.member);
-	tide_worker_set_timer(channel->worker, &stream->rest, TIDE_NEVER);
+	tide_progress_set_timer(channel->progress, &stream->rest, TIDE_NEVER);
 	tide_outbox_clear(&stream->outbox);
 	tide_inbox_clear(&stream->inbox);
 	tide_free(stream);
@@ -446,7 +446,7 @@ static const struct tide_channel_ops ops = {
 	.close = close_channel,
 };
 
-struct tide_stream *tide_stream_create(struct tide_hub *hub)
+struct tide_stream *tide_stream_create(struct tide_iface *iface)
 {
 	struct tide_stream *stream = tide_alloc(sizeof(*stream));
 
@@ -455,11 +455,11 @@ struct tide_stream *tide_stream_create(struct tide_hub *hub)
 	*stream = (struct tide_stream){
 		.channel = {.eager_max = TIDE_FRAME_PAYLOAD_MAX,
 			    .head_max = HEAD_MAX,
-			    .worker = hub->worker,
+			    .progress = iface->progress,
 			    .ops = &ops},
-		.outbox.pools = &hub->segments,
-		.inbox = {.channel = &stream->channel, .stages = &hub->stages},
-		.hurried_in_pass = tide_worker_passes(hub->worker) - 1,
+		.outbox.pools = &iface->segments,
+		.inbox = {.channel = &stream->channel, .stages = &iface->stages},
+		.hurried_in_pass = tide_progress_passes(iface->progress) - 1,
 	};
 	tide_task_init(&stream->writing, write_deferred);
 	tide_timer_init(&stream->rest, rest);
@@ -480,5 +480,5 @@ void tide_stream_attach(struct tide_stream *stream, struct tide_carrier *carrier
 	if (channel->stopped)
 		tide_channel_hang_up(channel);
 	else
-		tide_worker_defer(channel->worker, &stream->writing);
+		tide_progress_defer(channel->progress, &stream->writing);
 }

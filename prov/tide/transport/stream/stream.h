@@ -11,7 +11,7 @@
 #include "transport/stream/outbox.h"
 
 struct tide_carrier;
-struct tide_hub;
+struct tide_iface;
 
 struct tide_carrier_ops {
 	uint32_t window;     /* no more is sent while this much is unacknowledged */
@@ -75,7 +75,7 @@ static inline struct tide_stream *tide_stream_of(const struct tide_channel *chan
 }
 
 /* NULL for lack of memory. */
-struct tide_stream *tide_stream_create(struct tide_hub *hub);
+struct tide_stream *tide_stream_create(struct tide_iface *iface);
 
 /* Takes over the carrier. `position` is how much the peer says that it has received. */
 void tide_stream_attach(struct tide_stream *stream, struct tide_carrier *carrier,

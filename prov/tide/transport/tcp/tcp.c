@@ -24,7 +24,7 @@
 
 struct tide_tcp {
 	struct tide_carrier carrier;
-	struct tide_hub *hub;
+	struct tide_iface *iface;
 	int socket;
 	bool shut_down;
 	struct tide_watch traffic;
@@ -46,7 +46,7 @@ static ssize_t moved(ssize_t result)
 
 static void watch_traffic(struct tide_tcp *tcp, uint32_t events)
 {
-	tide_reactor_watch(&tcp->hub->worker->data, &tcp->traffic, tcp->socket, events);
+	tide_reactor_watch(&tcp->iface->progress->data, &tcp->traffic, tcp->socket, events);
 }
 
 /* The kernel passes segments down in bundles. Their size changes as the window opens. */
@@ -97,7 +97,7 @@ static ssize_t write_segments(struct tide_carrier *carrier, const struct tide_se
 		size = cut_to_packets(&message, size, packet_size(tcp));
 	written = moved(message.msg_iovlen == 1 ? send(tcp->socket, parts[0].iov_base, size, flags)
 						: sendmsg(tcp->socket, &message, flags));
-	if ((segment || (size_t) written < size) && tcp->hub->worker->sleepers)
+	if ((segment || (size_t) written < size) && tcp->iface->progress->sleepers)
 		watch_traffic(tcp, EPOLLIN | EPOLLOUT);
 	return written;
 }
@@ -142,14 +142,14 @@ static void shut_down(struct tide_carrier *carrier)
 static void close_carrier(struct tide_carrier *carrier)
 {
 	struct tide_tcp *tcp = tcp_of(carrier);
-	struct tide_tcp_hub *hub = &tcp->hub->tcp;
+	struct tide_tcp_iface *iface = &tcp->iface->tcp;
 
-	if (hub->latest == tcp)
-		hub->latest = NULL;
-	if (!--hub->connections)
-		tide_list_remove(&hub->poller.member);
-	tide_reactor_forget(&tcp->hub->worker->data, &tcp->traffic);
-	tide_reactor_forget(&tcp->hub->worker->control, &tcp->hang_up);
+	if (iface->latest == tcp)
+		iface->latest = NULL;
+	if (!--iface->connections)
+		tide_list_remove(&iface->poller.member);
+	tide_reactor_forget(&tcp->iface->progress->data, &tcp->traffic);
+	tide_reactor_forget(&tcp->iface->progress->control, &tcp->hang_up);
 	tide_fd_close(&tcp->socket);
 	tide_free(tcp);
 }
@@ -177,8 +177,8 @@ static bool read_connection(struct tide_tcp *tcp)
 		return false;
 	bulk |= stream->inbox.data.length ||
 		stream->inbox.received - before > TIDE_FRAME_PAYLOAD_MAX;
-	tcp->hub->tcp.latest = bulk ? NULL : tcp;
-	tcp->hub->tcp.quiet_passes = 0;
+	tcp->iface->tcp.latest = bulk ? NULL : tcp;
+	tcp->iface->tcp.quiet_passes = 0;
 	return true;
 }
 
@@ -204,24 +204,25 @@ static void hung_up(struct tide_watch *watch, uint32_t events)
 
 static bool poll_connections(struct tide_poller *poller)
 {
-	struct tide_hub *all = tide_container(poller, struct tide_hub, tcp.poller);
-	struct tide_tcp_hub *hub = &all->tcp;
+	struct tide_iface *all = tide_container(poller, struct tide_iface, tcp.poller);
+	struct tide_tcp_iface *iface = &all->tcp;
 	/* A read takes the socket's lock even if it finds nothing, which slows bulk data down. */
-	struct tide_tcp *latest =
-		hub->latest && !hub->latest->carrier.stream->outbox.loans ? hub->latest : NULL;
-	bool lively = hub->quiet_passes < LIVELY_PASSES;
+	struct tide_tcp *latest = iface->latest && !iface->latest->carrier.stream->outbox.loans
+					  ? iface->latest
+					  : NULL;
+	bool lively = iface->quiet_passes < LIVELY_PASSES;
 	bool came = false;
 
-	hub->passes++;
-	hub->quiet_passes += lively;
-	if (!lively && all->shm.hot_count && hub->passes % PASSES_PER_SURVEY_BESIDE_SHM)
+	iface->passes++;
+	iface->quiet_passes += lively;
+	if (!lively && all->shm.hot_count && iface->passes % PASSES_PER_SURVEY_BESIDE_SHM)
 		return false;
-	if (latest && hub->connections == 1)
+	if (latest && iface->connections == 1)
 		return read_connection(latest);
 	if (latest && lively)
 		came = read_connection(latest);
-	if (!latest || !lively || hub->passes % PASSES_PER_SURVEY == 0)
-		came |= tide_reactor_dispatch(&all->worker->data);
+	if (!latest || !lively || iface->passes % PASSES_PER_SURVEY == 0)
+		came |= tide_reactor_dispatch(&all->progress->data);
 	return came;
 }
 
@@ -232,12 +233,12 @@ static bool arm(struct tide_poller *poller)
 	return true;
 }
 
-void tide_tcp_hub_init(struct tide_tcp_hub *hub)
+void tide_tcp_iface_init(struct tide_tcp_iface *iface)
 {
-	*hub = (struct tide_tcp_hub){.poller = {.poll = poll_connections, .arm = arm}};
+	*iface = (struct tide_tcp_iface){.poller = {.poll = poll_connections, .arm = arm}};
 }
 
-int tide_tcp_open(struct tide_hub *hub, int socket, struct tide_carrier **carrier)
+int tide_tcp_open(struct tide_iface *iface, int socket, struct tide_carrier **carrier)
 {
 	struct tide_tcp *tcp = tide_alloc(sizeof(*tcp));
 	int ret;
@@ -248,17 +249,17 @@ int tide_tcp_open(struct tide_hub *hub, int socket, struct tide_carrier **carrie
 	}
 	*tcp = (struct tide_tcp){
 		.carrier = {.ops = &ops, .transport = TIDE_TCP},
-		.hub = hub,
+		.iface = iface,
 		.socket = socket,
 		.traffic.ready = traffic_ready,
 		.hang_up.ready = hung_up,
 	};
-	if (!hub->tcp.connections++)
-		tide_list_append(&hub->worker->pollers, &hub->tcp.poller.member);
+	if (!iface->tcp.connections++)
+		tide_list_append(&iface->progress->pollers, &iface->tcp.poller.member);
 
-	ret = tide_reactor_watch(&hub->worker->data, &tcp->traffic, socket, EPOLLIN);
+	ret = tide_reactor_watch(&iface->progress->data, &tcp->traffic, socket, EPOLLIN);
 	if (!ret)
-		ret = tide_reactor_watch(&hub->worker->control, &tcp->hang_up, socket,
+		ret = tide_reactor_watch(&iface->progress->control, &tcp->hang_up, socket,
 					 EPOLLRDHUP | EPOLLONESHOT);
 	if (ret)
 		close_carrier(&tcp->carrier);

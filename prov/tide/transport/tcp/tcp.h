@@ -6,7 +6,7 @@
 
 struct tide_tcp;
 
-struct tide_tcp_hub {
+struct tide_tcp_iface {
 	struct tide_poller poller;
 	struct tide_tcp
 		*latest; /* the last to bring something small: it is read without asking epoll */
@@ -15,9 +15,9 @@ struct tide_tcp_hub {
 	unsigned passes;
 };
 
-void tide_tcp_hub_init(struct tide_tcp_hub *hub);
+void tide_tcp_iface_init(struct tide_tcp_iface *iface);
 
 /* Takes over the socket, even if it fails. */
-int tide_tcp_open(struct tide_hub *hub, int socket, struct tide_carrier **carrier);
+int tide_tcp_open(struct tide_iface *iface, int socket, struct tide_carrier **carrier);
 
 #endif

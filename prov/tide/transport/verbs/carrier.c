@@ -35,7 +35,7 @@ void tide_verbs_fail(struct tide_verbs *verbs, const char *why)
 	stream->fabric_failed |= why != NULL;
 	tide_verbs_halt(verbs);
 	if (verbs->recovery == TIDE_VERBS_HANDS_OVER)
-		tide_worker_defer(tide_verbs_worker(verbs), &verbs->task);
+		tide_progress_defer(tide_verbs_progress(verbs), &verbs->task);
 	else
 		tide_channel_hang_up(&stream->channel);
 }
@@ -87,7 +87,7 @@ static void shut_down(struct tide_carrier *carrier)
 
 static int let_go(struct tide_verbs *verbs)
 {
-	tide_reactor_forget(&tide_verbs_worker(verbs)->control, &verbs->watch);
+	tide_reactor_forget(&tide_verbs_progress(verbs)->control, &verbs->watch);
 	tide_list_remove(&verbs->task.member);
 	tide_verbs_abandon(verbs);
 	return verbs->socket;
@@ -132,18 +132,18 @@ static void hand_over(struct tide_task *task)
 	if (!has_word(verbs) || !verbs->word.hands_over)
 		return;
 	stream->carrier = NULL;
-	if (tide_tcp_open(verbs->hub->all, let_go(verbs), &tcp)) {
+	if (tide_tcp_open(verbs->iface->all, let_go(verbs), &tcp)) {
 		tide_channel_fail(channel, "out of memory or descriptors");
 		return;
 	}
 	tide_stream_attach(stream, tcp, verbs->word.received);
-	tide_worker_defer(channel->worker, &channel->sink->task);
+	tide_progress_defer(channel->progress, &channel->sink->task);
 }
 
 static void heed_socket(struct tide_watch *watch, uint32_t events)
 {
 	struct tide_verbs *verbs = tide_container(watch, struct tide_verbs, watch);
-	struct tide_worker *worker = tide_verbs_worker(verbs);
+	struct tide_progress *progress = tide_verbs_progress(verbs);
 	int no_fds[TIDE_SOCKET_FDS] = {-1, -1};
 	ssize_t got =
 		tide_socket_receive(verbs->socket, (uint8_t *) &verbs->word + verbs->word_size,
@@ -153,13 +153,13 @@ static void heed_socket(struct tide_watch *watch, uint32_t events)
 	verbs->word_size += got > 0 ? (size_t) got : 0;
 	if (got >= 0 && !has_word(verbs))
 		return;
-	tide_reactor_forget(&worker->control, watch);
+	tide_reactor_forget(&progress->control, watch);
 	if (got < 0 || !verbs->word.hands_over || verbs->recovery != TIDE_VERBS_HANDS_OVER) {
 		tide_channel_hang_up(&verbs->carrier.stream->channel);
 		return;
 	}
 	tide_verbs_halt(verbs);
-	tide_worker_defer(worker, &verbs->task);
+	tide_progress_defer(progress, &verbs->task);
 }
 
 /* Runs once the stream has the carrier, for what happened before. */
@@ -178,7 +178,7 @@ static void catch_up(struct tide_task *task)
 int tide_verbs_attach(struct tide_verbs *verbs, int socket, enum tide_verbs_recovery recovery,
 		      struct tide_carrier **carrier)
 {
-	struct tide_worker *worker = tide_verbs_worker(verbs);
+	struct tide_progress *progress = tide_verbs_progress(verbs);
 	int ret = -EPROTO;
 
 	verbs->carrier = (struct tide_carrier){.ops = &ops, .transport = TIDE_VERBS};
@@ -187,12 +187,12 @@ int tide_verbs_attach(struct tide_verbs *verbs, int socket, enum tide_verbs_reco
 	verbs->watch.ready = heed_socket;
 	tide_task_init(&verbs->task, catch_up);
 	if (verbs->connected)
-		ret = tide_reactor_watch(&worker->control, &verbs->watch, socket, EPOLLIN);
+		ret = tide_reactor_watch(&progress->control, &verbs->watch, socket, EPOLLIN);
 	if (ret) {
 		close_carrier(&verbs->carrier);
 		return ret;
 	}
-	tide_worker_defer(worker, &verbs->task);
+	tide_progress_defer(progress, &verbs->task);
 	*carrier = &verbs->carrier;
 	return 0;
 }

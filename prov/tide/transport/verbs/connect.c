@@ -24,7 +24,7 @@ static int bind_to(struct tide_verbs *verbs, const struct tide_addr *addr, struc
 
 	if (tide_addr_is_loopback(addr))
 		return -ENODEV;
-	if (rdma_create_id(verbs->hub->manager, id, verbs, RDMA_PS_TCP))
+	if (rdma_create_id(verbs->iface->manager, id, verbs, RDMA_PS_TCP))
 		return -errno;
 	tide_addr_to_sockaddr(addr, &sockaddr);
 	if (!rdma_bind_addr(*id, &sockaddr.any) && (*id)->verbs)
@@ -39,7 +39,7 @@ static int bind_best(struct tide_verbs *verbs, const struct tide_addr *preferred
 		     struct rdma_cm_id **id)
 {
 	struct tide_netif *netifs;
-	int count = tide_netif_list(verbs->hub->all->settings, &netifs),
+	int count = tide_netif_list(verbs->iface->all->settings, &netifs),
 	    ret = count < 0 ? count : -ENODEV;
 
 	for (int pass = 0; pass < 2; pass++) {
@@ -74,11 +74,11 @@ static void log_failure(const char *why)
 	tide_info(EP_CTRL, "cannot set up an RDMA queue pair: %s\n", why);
 }
 
-int tide_verbs_offer(struct tide_hub *hub, int socket, struct tide_verbs **offered,
+int tide_verbs_offer(struct tide_iface *iface, int socket, struct tide_verbs **offered,
 		     struct tide_verbs_terms *ours)
 {
 	struct tide_verbs *verbs = NULL;
-	int ret = tide_verbs_create(hub, &verbs);
+	int ret = tide_verbs_create(iface, &verbs);
 
 	if (!ret) {
 		*ours = (struct tide_verbs_terms){.token = verbs->token};
@@ -145,7 +145,7 @@ int tide_verbs_join(struct tide_verbs *verbs, const struct tide_verbs_terms *the
 	if (verbs->listener)
 		return 0;
 	verbs->waiter = waiter;
-	tide_verbs_set_timer(verbs, tide_worker_now(tide_verbs_worker(verbs)) + patience_ms,
+	tide_verbs_set_timer(verbs, tide_progress_now(tide_verbs_progress(verbs)) + patience_ms,
 			     time_is_up);
 	ret = resolve_address(verbs);
 	if (ret)
@@ -280,11 +280,11 @@ static bool has_token(const struct tide_verbs *verbs, const struct rdma_conn_par
 
 void tide_verbs_heed_manager(struct tide_watch *watch, uint32_t events)
 {
-	struct tide_verbs_hub *hub = tide_container(watch, struct tide_verbs_hub, news);
+	struct tide_verbs_iface *iface = tide_container(watch, struct tide_verbs_iface, news);
 	struct rdma_cm_event *event;
 
 	(void) events;
-	while (!rdma_get_cm_event(hub->manager, &event)) {
+	while (!rdma_get_cm_event(iface->manager, &event)) {
 		struct tide_verbs *verbs = event->id->context;
 		struct news news = {event->event, event->id, has_token(verbs, &event->param.conn)};
 		int ret;

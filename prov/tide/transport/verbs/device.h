@@ -35,7 +35,7 @@ struct tide_verbs_device {
 	struct tide_list spare_rings;
 
 	/* The hub's. */
-	struct tide_verbs_hub *hub;
+	struct tide_verbs_iface *iface;
 	struct tide_list member;
 	struct tide_hash queue_pairs;
 	size_t users;

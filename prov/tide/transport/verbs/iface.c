@@ -21,12 +21,12 @@ bool tide_verbs_available(void)
 
 static bool poll_devices(struct tide_poller *poller)
 {
-	struct tide_verbs_hub *hub = tide_container(poller, struct tide_verbs_hub, poller);
+	struct tide_verbs_iface *iface = tide_container(poller, struct tide_verbs_iface, poller);
 	bool came = false;
 
-	tide_list_each(struct tide_verbs, verbs, &hub->awaiting, awaiting)
+	tide_list_each(struct tide_verbs, verbs, &iface->awaiting, awaiting)
 		came |= tide_verbs_reap(verbs);
-	tide_list_each(struct tide_verbs_device, device, &hub->devices, member)
+	tide_list_each(struct tide_verbs_device, device, &iface->devices, member)
 		came |= tide_verbs_deliver(device);
 	return came;
 }
@@ -43,18 +43,18 @@ static void arm_queue(struct ibv_cq *cq)
 /* A completion that is there already raises no event, so each queue is polled once more. */
 static bool arm(struct tide_poller *poller)
 {
-	struct tide_verbs_hub *hub = tide_container(poller, struct tide_verbs_hub, poller);
+	struct tide_verbs_iface *iface = tide_container(poller, struct tide_verbs_iface, poller);
 	bool came = false;
 
-	tide_list_each(struct tide_verbs, verbs, &hub->awaiting, awaiting) {
+	tide_list_each(struct tide_verbs, verbs, &iface->awaiting, awaiting) {
 		arm_queue(verbs->out.cq);
 		came |= tide_verbs_reap(verbs);
 	}
-	tide_list_each(struct tide_verbs_device, device, &hub->devices, member) {
+	tide_list_each(struct tide_verbs_device, device, &iface->devices, member) {
 		arm_queue(device->arrivals);
 		tide_verbs_gather(device);
 	}
-	return !came && tide_list_empty(&hub->readable);
+	return !came && tide_list_empty(&iface->readable);
 }
 
 /* The pass that follows a wake-up does the polling. */
@@ -75,9 +75,9 @@ static void woken(struct tide_watch *watch, uint32_t events)
 static void lose_device(struct tide_verbs_device *device, const char *why)
 {
 	device->broken = true;
-	tide_reactor_forget(&device->hub->all->worker->control, &device->events);
-	tide_reactor_forget(&device->hub->all->worker->data, &device->completions);
-	tide_list_each(struct tide_verbs, verbs, &device->hub->pairs, of_hub) {
+	tide_reactor_forget(&device->iface->all->progress->control, &device->events);
+	tide_reactor_forget(&device->iface->all->progress->data, &device->completions);
+	tide_list_each(struct tide_verbs, verbs, &device->iface->pairs, of_iface) {
 		if (verbs->device == device)
 			tide_verbs_fail(verbs, why);
 	}
@@ -124,34 +124,34 @@ static void heed_events(struct tide_watch *watch, uint32_t events)
 
 static void close_device(struct tide_verbs_device *device)
 {
-	tide_reactor_forget(&device->hub->all->worker->control, &device->events);
-	tide_reactor_forget(&device->hub->all->worker->data, &device->completions);
+	tide_reactor_forget(&device->iface->all->progress->control, &device->events);
+	tide_reactor_forget(&device->iface->all->progress->data, &device->completions);
 	tide_list_unlink(&device->member);
 	tide_hash_destroy(&device->queue_pairs);
 	tide_verbs_device_close(device);
 	tide_free(device);
 }
 
-static int open_device(struct tide_verbs_hub *hub, struct ibv_device *hardware,
+static int open_device(struct tide_verbs_iface *iface, struct ibv_device *hardware,
 		       struct tide_verbs_device **opened)
 {
 	struct tide_verbs_device *device = tide_zalloc(sizeof(*device));
-	struct tide_worker *worker = hub->all->worker;
+	struct tide_progress *progress = iface->all->progress;
 	int ret;
 
 	if (!device)
 		return -ENOMEM;
-	device->hub = hub;
+	device->iface = iface;
 	device->completions.ready = woken;
 	device->events.ready = heed_events;
 	tide_hash_init(&device->queue_pairs);
-	tide_list_append(&hub->devices, &device->member);
+	tide_list_append(&iface->devices, &device->member);
 	ret = tide_verbs_device_open(device, hardware);
 	if (!ret)
-		ret = tide_reactor_watch(&worker->data, &device->completions, device->channel->fd,
+		ret = tide_reactor_watch(&progress->data, &device->completions, device->channel->fd,
 					 EPOLLIN);
 	if (!ret)
-		ret = tide_reactor_watch(&worker->control, &device->events,
+		ret = tide_reactor_watch(&progress->control, &device->events,
 					 device->context->async_fd, EPOLLIN);
 	if (ret)
 		close_device(device);
@@ -164,66 +164,66 @@ int tide_verbs_join_device(struct tide_verbs *verbs, struct ibv_device *hardware
 {
 	int ret = 0;
 
-	tide_list_each(struct tide_verbs_device, device, &verbs->hub->devices, member) {
+	tide_list_each(struct tide_verbs_device, device, &verbs->iface->devices, member) {
 		if (device->context->device == hardware && !device->broken)
 			verbs->device = device;
 	}
 	if (!verbs->device)
-		ret = open_device(verbs->hub, hardware, &verbs->device);
+		ret = open_device(verbs->iface, hardware, &verbs->device);
 	if (verbs->device)
 		verbs->device->users++;
 	return ret;
 }
 
-static void close_hub(struct tide_verbs_hub *hub)
+static void close_iface(struct tide_verbs_iface *iface)
 {
-	hub->all->verbs = NULL;
-	tide_list_unlink(&hub->poller.member);
-	tide_reactor_forget(&hub->all->worker->control, &hub->news);
-	if (hub->manager) {
-		tide_fd_disown(hub->manager->fd);
-		rdma_destroy_event_channel(hub->manager);
+	iface->all->verbs = NULL;
+	tide_list_unlink(&iface->poller.member);
+	tide_reactor_forget(&iface->all->progress->control, &iface->news);
+	if (iface->manager) {
+		tide_fd_disown(iface->manager->fd);
+		rdma_destroy_event_channel(iface->manager);
 	}
-	tide_free(hub);
+	tide_free(iface);
 }
 
-static int open_hub(struct tide_hub *all)
+static int open_iface(struct tide_iface *all)
 {
-	struct tide_verbs_hub *hub = tide_alloc(sizeof(*hub));
+	struct tide_verbs_iface *iface = tide_alloc(sizeof(*iface));
 	int ret = -ENODEV;
 
-	if (!hub)
+	if (!iface)
 		return -ENOMEM;
-	*hub = (struct tide_verbs_hub){
+	*iface = (struct tide_verbs_iface){
 		.all = all,
 		.manager = rdma_create_event_channel(),
 		.news.ready = tide_verbs_heed_manager,
 		.poller = {.poll = poll_devices, .arm = arm},
 	};
-	all->verbs = hub;
-	tide_list_init(&hub->devices);
-	tide_list_init(&hub->pairs);
-	tide_list_init(&hub->awaiting);
-	tide_list_init(&hub->readable);
-	tide_list_append(&all->worker->pollers, &hub->poller.member);
-	if (hub->manager) {
-		tide_verbs_adopt_fd(hub->manager->fd);
-		ret = tide_reactor_watch(&all->worker->control, &hub->news, hub->manager->fd,
+	all->verbs = iface;
+	tide_list_init(&iface->devices);
+	tide_list_init(&iface->pairs);
+	tide_list_init(&iface->awaiting);
+	tide_list_init(&iface->readable);
+	tide_list_append(&all->progress->pollers, &iface->poller.member);
+	if (iface->manager) {
+		tide_verbs_adopt_fd(iface->manager->fd);
+		ret = tide_reactor_watch(&all->progress->control, &iface->news, iface->manager->fd,
 					 EPOLLIN);
 	}
 	if (ret)
-		close_hub(hub);
+		close_iface(iface);
 	return ret;
 }
 
-int tide_verbs_join_hub(struct tide_verbs *verbs, struct tide_hub *all)
+int tide_verbs_join_iface(struct tide_verbs *verbs, struct tide_iface *all)
 {
-	int ret = all->verbs ? 0 : open_hub(all);
+	int ret = all->verbs ? 0 : open_iface(all);
 
 	if (ret)
 		return ret;
-	verbs->hub = all->verbs;
-	tide_list_append(&verbs->hub->pairs, &verbs->of_hub);
+	verbs->iface = all->verbs;
+	tide_list_append(&verbs->iface->pairs, &verbs->of_iface);
 	return 0;
 }
 
@@ -231,14 +231,14 @@ void tide_verbs_leave(struct tide_verbs *verbs)
 {
 	if (verbs->device && !--verbs->device->users)
 		close_device(verbs->device);
-	tide_list_unlink(&verbs->of_hub);
-	if (tide_list_empty(&verbs->hub->pairs))
-		close_hub(verbs->hub);
+	tide_list_unlink(&verbs->of_iface);
+	if (tide_list_empty(&verbs->iface->pairs))
+		close_iface(verbs->iface);
 }
 
-void tide_verbs_hub_destroy(struct tide_hub *hub)
+void tide_verbs_iface_destroy(struct tide_iface *iface)
 {
-	while (hub->verbs)
+	while (iface->verbs)
 		tide_verbs_destroy(
-			tide_container(hub->verbs->pairs.next, struct tide_verbs, of_hub));
+			tide_container(iface->verbs->pairs.next, struct tide_verbs, of_iface));
 }

@@ -11,7 +11,7 @@
 /* A halted pair may still hand back receive buffers, which destroying it would lose. */
 #define RETIREMENT_MS 100
 
-int tide_verbs_create(struct tide_hub *all, struct tide_verbs **created)
+int tide_verbs_create(struct tide_iface *all, struct tide_verbs **created)
 {
 	struct tide_verbs *verbs = tide_zalloc(sizeof(*verbs));
 	int ret;
@@ -25,7 +25,7 @@ int tide_verbs_create(struct tide_hub *all, struct tide_verbs **created)
 	tide_list_init(&verbs->awaiting);
 	tide_list_init(&verbs->readable);
 	tide_timer_init(&verbs->timer, NULL);
-	ret = verbs->token ? tide_verbs_join_hub(verbs, all) : -EIO;
+	ret = verbs->token ? tide_verbs_join_iface(verbs, all) : -EIO;
 	if (ret)
 		tide_free(verbs);
 	else
@@ -142,6 +142,6 @@ void tide_verbs_abandon(struct tide_verbs *verbs)
 	verbs->id = verbs->listener = NULL;
 	verbs->waiter = NULL;
 	verbs->carrier.stream = NULL;
-	tide_verbs_set_timer(verbs, tide_worker_now(tide_verbs_worker(verbs)) + RETIREMENT_MS,
+	tide_verbs_set_timer(verbs, tide_progress_now(tide_verbs_progress(verbs)) + RETIREMENT_MS,
 			     retired);
 }

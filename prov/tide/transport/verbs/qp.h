@@ -17,8 +17,8 @@
 #define TIDE_VERBS_WINDOW (4 * TIDE_MIB)
 
 /* Exists while the worker has a queue pair, or is making one. */
-struct tide_verbs_hub {
-	struct tide_hub *all;
+struct tide_verbs_iface {
+	struct tide_iface *all;
 	struct rdma_event_channel *manager;
 	struct tide_watch news;
 	struct tide_poller poller;
@@ -28,18 +28,18 @@ struct tide_verbs_hub {
 	struct tide_list readable;
 };
 
-struct tide_ticket {
+struct tide_rkey_desc {
 	uint64_t address;
 	uint32_t key;
 	uint32_t size;
 };
-_Static_assert(sizeof(struct tide_ticket) == 16, "the wire format is fixed");
+_Static_assert(sizeof(struct tide_rkey_desc) == 16, "the wire format is fixed");
 
 /* What is unread of one arrival: in its receive buffer, or in a copy that follows this. */
 struct tide_parcel {
 	struct tide_list member;
 	const uint8_t *bytes; /* NULL for a ticket */
-	struct tide_ticket rest;
+	struct tide_rkey_desc rest;
 	size_t heap_size; /* 0 in a receive buffer */
 };
 
@@ -79,7 +79,7 @@ struct tide_last_word {
 
 struct tide_verbs {
 	struct tide_carrier carrier; /* it has a stream while it is attached */
-	struct tide_verbs_hub *hub;
+	struct tide_verbs_iface *iface;
 	struct tide_verbs_device *device;
 	struct ibv_qp *qp;
 	bool connected;
@@ -102,7 +102,7 @@ struct tide_verbs {
 	size_t word_size;
 	bool said_word;
 
-	struct tide_list of_hub;
+	struct tide_list of_iface;
 	struct tide_list awaiting;
 	struct tide_list readable;
 	struct tide_hash_node by_number;
@@ -113,20 +113,20 @@ static inline struct tide_verbs *tide_verbs_of(struct tide_carrier *carrier)
 	return tide_container(carrier, struct tide_verbs, carrier);
 }
 
-static inline struct tide_worker *tide_verbs_worker(const struct tide_verbs *verbs)
+static inline struct tide_progress *tide_verbs_progress(const struct tide_verbs *verbs)
 {
-	return verbs->hub->all->worker;
+	return verbs->iface->all->progress;
 }
 
 static inline void tide_verbs_set_timer(struct tide_verbs *verbs, uint64_t when,
 					void (*expired)(struct tide_timer *timer))
 {
 	verbs->timer.expired = expired;
-	tide_worker_set_timer(tide_verbs_worker(verbs), &verbs->timer, when);
+	tide_progress_set_timer(tide_verbs_progress(verbs), &verbs->timer, when);
 }
 
 /* In verbs_hub.c. Each join has its leave, which frees whatever nobody else uses. */
-int tide_verbs_join_hub(struct tide_verbs *verbs, struct tide_hub *all);
+int tide_verbs_join_iface(struct tide_verbs *verbs, struct tide_iface *all);
 int tide_verbs_join_device(struct tide_verbs *verbs, struct ibv_device *hardware);
 void tide_verbs_leave(struct tide_verbs *verbs);
 
@@ -135,7 +135,7 @@ void tide_verbs_heed_manager(struct tide_watch *watch, uint32_t events);
 void tide_verbs_give_up(struct tide_verbs *verbs, const char *why);
 
 /* In verbs_pair.c. */
-int tide_verbs_create(struct tide_hub *all, struct tide_verbs **created);
+int tide_verbs_create(struct tide_iface *all, struct tide_verbs **created);
 int tide_verbs_make_queue_pair(struct tide_verbs *verbs);
 int tide_verbs_make_ready(struct tide_verbs *verbs);
 void tide_verbs_destroy(struct tide_verbs *verbs);
@@ -150,7 +150,7 @@ void tide_verbs_fail(struct tide_verbs *verbs, const char *why);
 ssize_t tide_verbs_write(struct tide_carrier *carrier, const struct tide_segment *segment,
 			 size_t offset, bool more_to_come);
 void tide_verbs_post_read(struct tide_verbs *verbs, const struct ibv_sge *to,
-			  const struct tide_ticket *from);
+			  const struct tide_rkey_desc *from);
 bool tide_verbs_reap(struct tide_verbs *verbs); /* whether anything had finished */
 bool tide_verbs_all_sent(struct tide_verbs *verbs);
 void tide_verbs_end_loans(struct tide_carrier *carrier, uint64_t position);

@@ -31,7 +31,7 @@ static bool can_read(const struct tide_verbs *verbs)
 void tide_verbs_note_readable(struct tide_verbs *verbs)
 {
 	if (can_read(verbs) && !tide_list_linked(&verbs->readable))
-		tide_list_append(&verbs->hub->readable, &verbs->readable);
+		tide_list_append(&verbs->iface->readable, &verbs->readable);
 }
 
 static void consume(struct tide_verbs *verbs, struct tide_parcel *parcel, uint32_t size)
@@ -172,9 +172,9 @@ bool tide_verbs_deliver(struct tide_verbs_device *device)
 	struct tide_list due;
 
 	collect(device, &harvest);
-	if (!harvest.count && tide_list_empty(&device->hub->readable))
+	if (!harvest.count && tide_list_empty(&device->iface->readable))
 		return false;
-	tide_list_move(&due, &device->hub->readable);
+	tide_list_move(&due, &device->iface->readable);
 	while (!tide_list_empty(&due)) {
 		struct tide_verbs *verbs = tide_container(due.next, struct tide_verbs, readable);
 
@@ -196,11 +196,11 @@ void tide_verbs_end_fetch(struct tide_verbs *verbs)
 	*fetch = (struct tide_fetch){.size = 0};
 }
 
-static void start_fetch(struct tide_verbs *verbs, const struct tide_ticket *ticket,
+static void start_fetch(struct tide_verbs *verbs, const struct tide_rkey_desc *rkey_desc,
 			const struct iovec *place)
 {
 	struct tide_fetch *fetch = &verbs->in.fetch;
-	size_t size = tide_min(ticket->size, tide_min(place->iov_len, verbs->device->read_max));
+	size_t size = tide_min(rkey_desc->size, tide_min(place->iov_len, verbs->device->read_max));
 	const struct ibv_mr *mr;
 
 	mr = fetch->mr =
@@ -216,20 +216,20 @@ static void start_fetch(struct tide_verbs *verbs, const struct tide_ticket *tick
 	}
 	fetch->size = (uint32_t) size;
 	tide_verbs_post_read(verbs, &(struct ibv_sge){(uintptr_t) mr->addr, fetch->size, mr->lkey},
-			     ticket);
+			     rkey_desc);
 }
 
 /* A transfer that ends early recalls its buffer, so a read's place is the same when it lands. */
-static uint32_t fetch_loan(struct tide_verbs *verbs, const struct tide_ticket *ticket,
+static uint32_t fetch_loan(struct tide_verbs *verbs, const struct tide_rkey_desc *rkey_desc,
 			   const struct tide_intake *intake)
 {
 	struct tide_fetch *fetch = &verbs->in.fetch;
 	uint32_t size = fetch->size;
 
 	if (!size && !intake->placed) /* nobody wants it, so the stage need not be filled */
-		return (uint32_t) tide_min(ticket->size, intake->size);
+		return (uint32_t) tide_min(rkey_desc->size, intake->size);
 	if (!size && !verbs->failed)
-		start_fetch(verbs, ticket, intake->parts);
+		start_fetch(verbs, rkey_desc, intake->parts);
 	if (!fetch->landed)
 		return 0;
 	if (fetch->ring && intake->placed)

@@ -25,7 +25,7 @@ struct batch {
 	bool awaited; /* the last request must complete, so that its room comes back */
 	struct ibv_send_wr requests[TIDE_VERBS_BATCH];
 	struct ibv_sge parts[TIDE_VERBS_BATCH];
-	struct tide_ticket tickets[TIDE_VERBS_BATCH];
+	struct tide_rkey_desc tickets[TIDE_VERBS_BATCH];
 };
 
 static void begin(struct batch *batch, struct tide_verbs *verbs)
@@ -69,13 +69,13 @@ static void post(struct batch *batch)
 		last->send_flags |= IBV_SEND_SIGNALED;
 		out->signalled = out->posted;
 		if (!tide_list_linked(&verbs->awaiting))
-			tide_list_append(&verbs->hub->awaiting, &verbs->awaiting);
+			tide_list_append(&verbs->iface->awaiting, &verbs->awaiting);
 	}
 	/* Rounded, so that one wake-up serves all pairs. */
 	if (verbs->timer.when == TIDE_NEVER)
 		tide_verbs_set_timer(
 			verbs,
-			tide_round_up(tide_worker_now(tide_verbs_worker(verbs)) + 1, PROBE_MS),
+			tide_round_up(tide_progress_now(tide_verbs_progress(verbs)) + 1, PROBE_MS),
 			check_on_sends);
 	if (ibv_post_send(verbs->qp, batch->requests, &refused))
 		tide_verbs_fail(verbs, "the device refused a work request");
@@ -134,14 +134,15 @@ bool tide_verbs_all_sent(struct tide_verbs *verbs)
 		batch.awaited = true;
 		post(&batch);
 	} else if (verbs->timer.when == TIDE_NEVER) {
-		tide_verbs_set_timer(verbs, tide_worker_now(tide_verbs_worker(verbs)) + PROBE_MS,
+		tide_verbs_set_timer(verbs,
+				     tide_progress_now(tide_verbs_progress(verbs)) + PROBE_MS,
 				     check_on_sends);
 	}
 	return false;
 }
 
 void tide_verbs_post_read(struct tide_verbs *verbs, const struct ibv_sge *to,
-			  const struct tide_ticket *from)
+			  const struct tide_rkey_desc *from)
 {
 	struct ibv_send_wr *request;
 	struct batch batch;
@@ -186,7 +187,8 @@ static size_t add_send(struct batch *batch, enum ibv_wr_opcode opcode, const voi
 		return size;
 	}
 	/* A link that can get no ring must not have to wait for another's stopped peer. */
-	if (size > out->inline_max && (out->ring || out->inline_max < sizeof(struct tide_ticket)))
+	if (size > out->inline_max &&
+	    (out->ring || out->inline_max < sizeof(struct tide_rkey_desc)))
 		return 0;
 	size = tide_min(size, out->inline_max);
 	add(batch, opcode, (struct ibv_sge){(uintptr_t) bytes, (uint32_t) size, 0})->send_flags =
@@ -207,7 +209,7 @@ static bool add_loan(struct batch *batch, const struct tide_segment *segment, si
 		     size_t *taken)
 {
 	struct tide_verbs *verbs = batch->verbs;
-	struct tide_ticket *ticket = &batch->tickets[batch->count];
+	struct tide_rkey_desc *rkey_desc = &batch->tickets[batch->count];
 	size_t size = segment->size - offset;
 	struct loan *loan = tide_alloc(sizeof(*loan));
 
@@ -221,8 +223,9 @@ static bool add_loan(struct batch *batch, const struct tide_segment *segment, si
 		end_loan(loan);
 		return false;
 	}
-	*ticket = (struct tide_ticket){(uintptr_t) loan->mr->addr, loan->mr->rkey, (uint32_t) size};
-	*taken = add_send(batch, IBV_WR_SEND_WITH_IMM, ticket, sizeof(*ticket)) ? size : 0;
+	*rkey_desc = (struct tide_rkey_desc){(uintptr_t) loan->mr->addr, loan->mr->rkey,
+					     (uint32_t) size};
+	*taken = add_send(batch, IBV_WR_SEND_WITH_IMM, rkey_desc, sizeof(*rkey_desc)) ? size : 0;
 	if (!*taken)
 		end_loan(loan);
 	return true;

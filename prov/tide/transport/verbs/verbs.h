@@ -15,7 +15,7 @@
 #include "util/address.h"
 
 struct tide_verbs;
-struct tide_verbs_hub;
+struct tide_verbs_iface;
 
 /* One side's half, as the handshake carries it. */
 struct tide_verbs_terms {
@@ -41,7 +41,7 @@ enum tide_verbs_recovery {
 bool tide_verbs_available(void);
 
 /* `socket` is the handshake's on the side that answers, else negative. */
-int tide_verbs_offer(struct tide_hub *hub, int socket, struct tide_verbs **offered,
+int tide_verbs_offer(struct tide_iface *iface, int socket, struct tide_verbs **offered,
 		     struct tide_verbs_terms *ours);
 
 /* On the dialler's side it gives -EINPROGRESS, and the waiter hears within `patience_ms`. */
@@ -55,16 +55,16 @@ int tide_verbs_attach(struct tide_verbs *verbs, int socket, enum tide_verbs_reco
 void tide_verbs_abandon(struct tide_verbs *verbs);
 
 /* Every carrier has been closed, and the worker has stopped. */
-void tide_verbs_hub_destroy(struct tide_hub *hub);
+void tide_verbs_iface_destroy(struct tide_iface *iface);
 
 #else
 
 #define tide_verbs_available() false
-#define tide_verbs_offer(hub, socket, verbs, ours) ((void) (hub), (void) (socket), -ENOSYS)
+#define tide_verbs_offer(iface, socket, verbs, ours) ((void) (iface), (void) (socket), -ENOSYS)
 #define tide_verbs_join(verbs, theirs, waiter, patience_ms) ((void) (patience_ms), -ENOSYS)
 #define tide_verbs_attach(verbs, socket, recovery, carrier) ((void) (recovery), -ENOSYS)
 #define tide_verbs_abandon(verbs) ((void) 0)
-#define tide_verbs_hub_destroy(hub) ((void) 0)
+#define tide_verbs_iface_destroy(iface) ((void) 0)
 
 #endif
 
