@@ -170,7 +170,7 @@ Test(netif, loopback_comes_last_and_ipv4_first_on_an_interface)
 		if (!strcmp(list[i - 1].name, list[i].name))
 			cr_expect_leq(list[i - 1].addr.family, list[i].addr.family);
 	}
-	tide_free(list);
+	free(list);
 }
 
 Test(netif, the_setting_allows_whole_names_only)
@@ -183,7 +183,7 @@ Test(netif, the_setting_allows_whole_names_only)
 	cr_assert_gt(count, 0);
 	for (int i = 0; i < count; i++)
 		cr_expect_str_eq(list[i].name, "lo");
-	tide_free(list);
+	free(list);
 
 	setenv("FI_TIDE_IFACE", "l,lo0", 1);
 	cr_expect_eq(tide_netif_list_all(&list), -FI_EINVAL);

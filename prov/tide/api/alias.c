@@ -22,7 +22,7 @@ static int close_alias(struct fid *fid)
 	tide_domain_lock(domain);
 	tide_list_unlink(&alias->member);
 	tide_domain_unlock(domain);
-	tide_free(alias);
+	free(alias);
 	return 0;
 }
 
@@ -60,7 +60,7 @@ int tide_alias_open(struct tide_context *base, const struct fi_alias *request)
 		return -FI_ENOSYS;
 	if (!request || !request->fid)
 		return -FI_EINVAL;
-	alias = tide_alloc(sizeof(*alias));
+	alias = malloc(sizeof(*alias));
 	if (!alias)
 		return -FI_ENOMEM;
 	alias->context = *base;
@@ -68,7 +68,7 @@ int tide_alias_open(struct tide_context *base, const struct fi_alias *request)
 	tide_list_init(&alias->context.aliases);
 	ret = request->flags ? tide_context_set_flags(&alias->context, request->flags) : 0;
 	if (ret) {
-		tide_free(alias);
+		free(alias);
 		return ret;
 	}
 	tide_list_append(&base->queues->aliases, &alias->member);

@@ -144,7 +144,7 @@ int tide_fid_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct 
 		return -FI_EINVAL;
 	if (attr->name || attr->flags & ~(FI_SYMMETRIC | TIDE_FI_AV_USER_ID))
 		return -FI_ENOSYS;
-	av = tide_zalloc(sizeof(*av));
+	av = calloc(1, sizeof(*av));
 	if (!av)
 		return -FI_ENOMEM;
 	av->fid = (struct fid_av){{FI_CLASS_AV, context, fid_ops}, (struct fi_ops_av *) ops};

@@ -53,7 +53,7 @@ struct tide_av_ref *tide_av_ref_get(struct tide_worker *worker, struct tide_hash
 void tide_av_ref_put(struct tide_av_ref *ref)
 {
 	if (ref && atomic_fetch_sub(&ref->holds, 1) == 1)
-		tide_free(ref);
+		free(ref);
 }
 
 fi_addr_t tide_av_ref_index(const struct tide_av_ref *ref)
@@ -76,7 +76,7 @@ bool tide_av_ref_note_down(struct tide_worker *worker, struct tide_av_ref *ref,
 static void forget_ended(struct tide_av_ref *ref)
 {
 	tide_list_each(struct ended_epoch, ended, &ref->ended, member)
-		tide_free(ended);
+		free(ended);
 	tide_list_init(&ref->ended);
 }
 

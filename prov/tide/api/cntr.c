@@ -190,7 +190,7 @@ int tide_fid_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, str
 						  : -FI_ENOSYS;
 	if (ret)
 		return ret;
-	cntr = tide_zalloc(sizeof(*cntr));
+	cntr = calloc(1, sizeof(*cntr));
 	if (!cntr)
 		return -FI_ENOMEM;
 	cntr->fid = (struct fid_cntr){{FI_CLASS_CNTR, context, fid_ops}, ops};
@@ -202,7 +202,7 @@ int tide_fid_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, str
 				 attr->wait_obj == FI_WAIT_FD);
 	tide_domain_unlock(cntr->domain);
 	if (ret) {
-		tide_free(cntr);
+		free(cntr);
 		return ret;
 	}
 	atomic_fetch_add(&cntr->domain->users, 1);

@@ -351,7 +351,7 @@ int tide_fid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct 
 	ret = tide_wait_obj_check(attr->wait_obj);
 	if (ret)
 		return ret;
-	queue = tide_zalloc(sizeof(*queue));
+	queue = calloc(1, sizeof(*queue));
 	if (!queue)
 		return -FI_ENOMEM;
 	queue->fid = (struct fid_cq){{FI_CLASS_CQ, context, fid_ops}, ops};
@@ -363,7 +363,7 @@ int tide_fid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct 
 	ret = tide_cq_open(&queue->cq, &queue->domain->worker, attr->wait_obj == FI_WAIT_FD);
 	tide_domain_unlock(queue->domain);
 	if (ret) {
-		tide_free(queue);
+		free(queue);
 		return ret;
 	}
 	if (attr->format == FI_CQ_FORMAT_UNSPEC)

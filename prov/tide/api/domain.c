@@ -23,7 +23,7 @@ static int close_domain(struct fid *fid)
 	tide_worker_close(&domain->worker);
 	tide_eq_unbind(&domain->eq, fid);
 	atomic_fetch_sub(&domain->fabric->users, 1);
-	tide_free(domain);
+	free(domain);
 	return 0;
 }
 
@@ -133,7 +133,7 @@ int tide_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct
 
 	if (ret)
 		return ret;
-	domain = tide_zalloc(sizeof(*domain));
+	domain = calloc(1, sizeof(*domain));
 	if (!domain)
 		return -FI_ENOMEM;
 	ret = read_attributes(domain, &asked);
@@ -141,7 +141,7 @@ int tide_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct
 		ret = tide_worker_open(&domain->worker, asked.domain.threading == FI_THREAD_DOMAIN,
 				       asked.domain.data_progress == FI_PROGRESS_AUTO);
 	if (ret) {
-		tide_free(domain);
+		free(domain);
 		return ret;
 	}
 	domain->fid = (struct fid_domain){{FI_CLASS_DOMAIN, context, fid_ops}, ops, tide_mr_ops};

@@ -60,7 +60,7 @@ static inline bool tide_domain_inherited(const struct tide_domain *domain)
 /* Frees one of the domain's objects, which was counted among its users. */
 static inline void tide_domain_free_object(struct tide_domain *domain, void *object)
 {
-	tide_free(object);
+	free(object);
 	atomic_fetch_sub(&domain->users, 1);
 }
 

@@ -192,11 +192,11 @@ static void dismantle(struct tide_fid_ep *endpoint)
 
 static void free_endpoint(struct tide_fid_ep *endpoint)
 {
-	tide_free(endpoint->cm.first_event);
-	tide_free(endpoint->cm.last_event);
-	tide_free(endpoint->srxs);
-	tide_free(endpoint->core.rx_ctxs);
-	tide_free(endpoint->tx_ctxs);
+	free(endpoint->cm.first_event);
+	free(endpoint->cm.last_event);
+	free(endpoint->srxs);
+	free(endpoint->core.rx_ctxs);
+	free(endpoint->tx_ctxs);
 	tide_domain_free_object(endpoint->context.domain, endpoint);
 }
 
@@ -255,9 +255,9 @@ static int make_contexts(struct tide_fid_ep *endpoint, const struct tide_hints *
 	uint64_t caps = asked->rx.caps ? asked->rx.caps : asked->info.caps;
 	bool directed = caps & FI_DIRECTED_RECV && !tide_fid_ep_is_connected(endpoint);
 
-	endpoint->tx_ctxs = tide_zalloc(tx_ctxs * sizeof(*endpoint->tx_ctxs));
-	endpoint->srxs = tide_zalloc(rx_ctxs * sizeof(*endpoint->srxs));
-	ep->rx_ctxs = tide_zalloc(rx_ctxs * sizeof(*ep->rx_ctxs));
+	endpoint->tx_ctxs = calloc(1, tx_ctxs * sizeof(*endpoint->tx_ctxs));
+	endpoint->srxs = calloc(1, rx_ctxs * sizeof(*endpoint->srxs));
+	ep->rx_ctxs = calloc(1, rx_ctxs * sizeof(*ep->rx_ctxs));
 	if (!endpoint->tx_ctxs || !endpoint->srxs || !ep->rx_ctxs)
 		return -FI_ENOMEM;
 
@@ -331,7 +331,7 @@ static int open_endpoint(struct tide_domain *domain, struct fi_info *info, struc
 		return ret;
 	if (header.fclass == FI_CLASS_SEP && asked.ep.type == FI_EP_MSG)
 		return -FI_EINVAL;
-	endpoint = tide_zalloc(sizeof(*endpoint));
+	endpoint = calloc(1, sizeof(*endpoint));
 	if (!endpoint)
 		return -FI_ENOMEM;
 	atomic_fetch_add(&domain->users, 1);

@@ -44,7 +44,7 @@ static void unlock(struct tide_eq *eq)
 
 struct tide_event *tide_event_new(uint32_t type, struct fid *about, size_t size)
 {
-	struct tide_event *event = tide_zalloc(sizeof(*event) + size);
+	struct tide_event *event = calloc(1, sizeof(*event) + size);
 
 	if (event)
 		*event = (struct tide_event){.type = type, .about = about, .size = size};
@@ -74,7 +74,7 @@ static void free_event(struct tide_event *event)
 	tide_list_unlink(&event->member);
 	fi_freeinfo(event->info);
 	tide_av_ref_put(event->peer);
-	tide_free(event);
+	free(event);
 }
 
 void tide_eq_post(struct tide_eq *eq, struct tide_event *event)
@@ -239,7 +239,7 @@ static int close_eq(struct fid *fid)
 	tide_fd_close(&eq->flag_fd);
 	pthread_mutex_destroy(&eq->mutex);
 	atomic_fetch_sub(&eq->fabric->users, 1);
-	tide_free(eq);
+	free(eq);
 	return 0;
 }
 
@@ -299,7 +299,7 @@ int tide_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_
 	ret = tide_flag_open();
 	if (ret < 0)
 		return ret;
-	eq = tide_zalloc(sizeof(*eq));
+	eq = calloc(1, sizeof(*eq));
 	if (!eq) {
 		tide_fd_close(&ret);
 		return -FI_ENOMEM;

@@ -231,9 +231,9 @@ int tide_export_open(struct fid *srx, struct fid *cq_fid, uint64_t flags,
 		tide_warn(EP_CTRL, "exporting a receive context needs libfabric 2.0 or later\n");
 		return -FI_EOPNOTSUPP;
 	}
-	exported = tide_alloc(sizeof(*exported));
+	exported = malloc(sizeof(*exported));
 	if (!exported || open_export(exported, shared, cq)) {
-		tide_free(exported);
+		free(exported);
 		return -FI_ENOMEM;
 	}
 	atomic_fetch_add(&shared->domain->users, 1);

@@ -16,7 +16,7 @@ static int close_fabric(struct fid *fid)
 		return -FI_EBUSY;
 	tide_request_free_all(fabric);
 	pthread_mutex_destroy(&fabric->mutex);
-	tide_free(fabric);
+	free(fabric);
 	return 0;
 }
 
@@ -85,7 +85,7 @@ int tide_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fid, void 
 		return -FI_ENODATA;
 	if (attr->api_version < TIDE_FI_VERSION_MIN)
 		return -FI_ENOSYS;
-	fabric = tide_zalloc(sizeof(*fabric));
+	fabric = calloc(1, sizeof(*fabric));
 	if (!fabric)
 		return -FI_ENOMEM;
 	fabric->fid = (struct fid_fabric){.fid = {FI_CLASS_FABRIC, context, fid_ops}, .ops = ops};

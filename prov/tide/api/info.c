@@ -42,7 +42,7 @@ static int take_domain_address(const char *domain, struct tide_addr *source)
 			ret = 0;
 		}
 	}
-	tide_free(netifs);
+	free(netifs);
 	return ret;
 }
 
@@ -248,7 +248,7 @@ static int list_entries(struct fi_info **list, const struct tide_hints *hints,
 	put_route_first(netifs, count, &request->destination);
 	for (size_t i = 0; i < type_count && !ret; i++)
 		ret = add_entries(list, hints, types[i], request, netifs, count);
-	tide_free(netifs);
+	free(netifs);
 
 	if (ret) {
 		fi_freeinfo(*list);

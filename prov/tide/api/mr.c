@@ -131,7 +131,7 @@ static int register_vector(struct fid *domain_fid, const struct iovec *iov, size
 		return -FI_EBADFLAGS;
 	if (!fid || count > 1 || (count && !iov) || access & ~ANY_ACCESS)
 		return -FI_EINVAL;
-	mr = tide_zalloc(sizeof(*mr));
+	mr = calloc(1, sizeof(*mr));
 	if (!mr)
 		return -FI_ENOMEM;
 	mr->domain = domain;
@@ -145,7 +145,7 @@ static int register_vector(struct fid *domain_fid, const struct iovec *iov, size
 
 	ret = access & REMOTE_ACCESS ? expose(mr) : 0;
 	if (ret) {
-		tide_free(mr);
+		free(mr);
 		return ret;
 	}
 	mr->fid = (struct fid_mr){{FI_CLASS_MR, context, fid_ops}, mr, mr->core.key};

@@ -45,7 +45,7 @@ static struct tide_event *new_notice(struct tide_fid_ep *endpoint, const struct 
 	if (!tide_peer_in_av(conn->peer) || name_entry(event, endpoint->av, conn))
 		return event;
 	tide_av_ref_put(event->peer);
-	tide_free(event);
+	free(event);
 	return NULL;
 }
 

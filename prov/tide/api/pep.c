@@ -83,7 +83,7 @@ static void opened(struct tide_listener *listener, struct tide_cm_sock *sock)
 	}
 	tide_cm_sock_turn_down(sock, TIDE_CM_MSG_REFUSE, NULL, 0);
 	fi_freeinfo(info);
-	tide_free(event);
+	free(event);
 }
 
 static int start_listening(struct tide_pep *pep)
@@ -194,7 +194,7 @@ static int close_pep(struct fid *fid)
 	tide_request_reject_all_of(fabric, pep);
 	tide_eq_unbind(&pep->eq, fid);
 	fi_freeinfo(pep->info);
-	tide_free(pep);
+	free(pep);
 	atomic_fetch_sub(&fabric->users, 1);
 	return 0;
 }
@@ -249,14 +249,14 @@ int tide_pep_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fi
 
 	if (ret || asked.ep.type == FI_EP_RDM)
 		return -FI_EINVAL;
-	pep = tide_zalloc(sizeof(*pep));
+	pep = calloc(1, sizeof(*pep));
 	if (!pep)
 		return -FI_ENOMEM;
 	ret = tide_settings_read(&settings);
 	if (!ret)
 		ret = tide_progress_open(&pep->progress, &settings, false, false);
 	if (ret) {
-		tide_free(pep);
+		free(pep);
 		return ret;
 	}
 	pep->fid = (struct fid_pep){{FI_CLASS_PEP, context, fid_ops}, tide_fid_ep_ops, tide_cm_ops};

@@ -32,7 +32,7 @@ static void refuse(struct request *request, const void *data, size_t size)
 static void free_request(struct request *request)
 {
 	tide_list_unlink(&request->member);
-	tide_free(request);
+	free(request);
 }
 
 static int reject(struct tide_fabric *fabric, const struct fid *handle,
@@ -73,7 +73,7 @@ static TIDE_OPS(fi_ops, fid_ops) = {
 struct fid *tide_request_create(struct tide_fabric *fabric, const struct tide_pep *pep,
 				struct tide_cm_sock *sock, const struct tide_addr *called)
 {
-	struct request *request = tide_alloc(sizeof(*request));
+	struct request *request = malloc(sizeof(*request));
 
 	if (!request)
 		return NULL;

@@ -53,7 +53,7 @@ static int close_lane(struct fid *fid)
 	silence(lane);
 	*lane->open &= ~lane->bit;
 	tide_domain_unlock(domain);
-	tide_free(lane);
+	free(lane);
 	return 0;
 }
 
@@ -136,7 +136,7 @@ static int open_lane(struct fid_ep *scalable, int index, struct fid header, stru
 
 	if (scalable->fid.fclass != FI_CLASS_SEP || !fid)
 		return -FI_EINVAL;
-	lane = tide_zalloc(sizeof(*lane));
+	lane = calloc(1, sizeof(*lane));
 	if (!lane)
 		return -FI_ENOMEM;
 	tide_context_init(&lane->context, parent->domain, header);
@@ -148,7 +148,7 @@ static int open_lane(struct fid_ep *scalable, int index, struct fid header, stru
 	ret = seat(lane, parent->endpoint, index);
 	tide_domain_unlock(parent->domain);
 	if (ret)
-		tide_free(lane);
+		free(lane);
 	else
 		*fid = &lane->context.fid;
 	return ret;

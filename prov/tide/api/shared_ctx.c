@@ -99,7 +99,7 @@ int tide_shared_rx_open(struct fid_domain *domain_fid, struct fi_rx_attr *attr, 
 
 	if (!fid || (attr && attr->op_flags & ~TIDE_RX_OP_FLAGS))
 		return -FI_EINVAL;
-	shared = tide_alloc(sizeof(*shared));
+	shared = malloc(sizeof(*shared));
 	if (!shared)
 		return -FI_ENOMEM;
 	tide_context_init(&shared->context, domain,
@@ -156,7 +156,7 @@ int tide_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid
 
 	if (!fid || (attr && attr->op_flags & ~TIDE_TX_OP_FLAGS))
 		return -FI_EINVAL;
-	stx = tide_zalloc(sizeof(*stx));
+	stx = calloc(1, sizeof(*stx));
 	if (!stx)
 		return -FI_ENOMEM;
 	stx->fid.fid = (struct fid){FI_CLASS_STX_CTX, context, tx_ops};

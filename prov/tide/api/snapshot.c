@@ -12,7 +12,7 @@ struct snapshot {
 
 static int close_snapshot(struct fid *fid)
 {
-	tide_free(tide_container(fid, struct snapshot, fid));
+	free(tide_container(fid, struct snapshot, fid));
 	return 0;
 }
 
@@ -94,7 +94,7 @@ static void look_at(uint64_t *values, const struct tide_ep *ep, struct tide_peer
 
 int tide_snapshot_take(struct tide_ep *ep, struct tide_peer *peer, struct fid **fid)
 {
-	struct snapshot *snapshot = tide_zalloc(sizeof(*snapshot));
+	struct snapshot *snapshot = calloc(1, sizeof(*snapshot));
 
 	if (!snapshot)
 		return -FI_ENOMEM;

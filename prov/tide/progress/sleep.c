@@ -113,7 +113,7 @@ static int take_sleeper(struct tide_progress *progress, struct tide_sleeper **ta
 
 		if (fd < 0)
 			return fd;
-		sleeper = tide_zalloc(sizeof(*sleeper));
+		sleeper = calloc(1, sizeof(*sleeper));
 		if (!sleeper) {
 			tide_fd_close(&fd);
 			return -ENOMEM;
@@ -256,7 +256,7 @@ void tide_sleepers_free_spare(struct tide_progress *progress)
 {
 	tide_list_each(struct tide_sleeper, sleeper, &progress->spare_sleepers, member) {
 		tide_fd_close(&sleeper->flag_fd);
-		tide_free(sleeper);
+		free(sleeper);
 	}
 	tide_list_init(&progress->spare_sleepers);
 }

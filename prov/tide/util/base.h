@@ -2,9 +2,11 @@
 #ifndef TIDE_UTIL_BASE_H
 #define TIDE_UTIL_BASE_H
 
+#include <assert.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 
 #define tide_container(ptr, type, member)                                                          \
 	((type *) (void *) ((char *) (ptr) -offsetof(type, member)))

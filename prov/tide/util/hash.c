@@ -15,14 +15,14 @@ void tide_hash_init(struct tide_hash *table)
 void tide_hash_destroy(struct tide_hash *table)
 {
 	if (table->buckets != &table->only)
-		tide_free(table->buckets);
+		free(table->buckets);
 	tide_hash_init(table);
 }
 
 static void grow(struct tide_hash *table)
 {
 	size_t size = tide_max(SMALLEST, 4 * (table->mask + 1));
-	struct tide_list *buckets = tide_alloc(size * sizeof(*buckets));
+	struct tide_list *buckets = malloc(size * sizeof(*buckets));
 
 	if (!buckets)
 		return;
@@ -33,7 +33,7 @@ static void grow(struct tide_hash *table)
 			tide_list_append(&buckets[node->hash & (size - 1)], &node->chain);
 	}
 	if (table->buckets != &table->only)
-		tide_free(table->buckets);
+		free(table->buckets);
 	table->buckets = buckets;
 	table->mask = size - 1;
 }

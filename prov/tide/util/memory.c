@@ -1,27 +1,5 @@
 #include "util/memory.h"
 
-#include <stdlib.h>
-
-void *tide_alloc(size_t size)
-{
-	return malloc(size);
-}
-
-void *tide_zalloc(size_t size)
-{
-	return calloc(1, size);
-}
-
-void *tide_realloc(void *memory, size_t size)
-{
-	return realloc(memory, size);
-}
-
-void tide_free(void *memory)
-{
-	free(memory);
-}
-
 void tide_pool_init(struct tide_pool *pool, size_t size, size_t spare_max)
 {
 	*pool = (struct tide_pool){.size = size, .spare_max = spare_max};
@@ -30,7 +8,7 @@ void tide_pool_init(struct tide_pool *pool, size_t size, size_t spare_max)
 bool tide_pool_fill(struct tide_pool *pool, size_t count)
 {
 	while (pool->spare_count < count) {
-		void *object = tide_alloc(pool->size);
+		void *object = malloc(pool->size);
 
 		if (!object)
 			return false;
@@ -42,5 +20,5 @@ bool tide_pool_fill(struct tide_pool *pool, size_t count)
 void tide_pool_drain(struct tide_pool *pool)
 {
 	while (pool->spare)
-		tide_free(tide_pool_get(pool));
+		free(tide_pool_get(pool));
 }

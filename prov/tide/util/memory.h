@@ -1,13 +1,8 @@
-/* All of tide's heap memory comes through here. */
+/* Pools of objects of one size. */
 #ifndef TIDE_UTIL_MEMORY_H
 #define TIDE_UTIL_MEMORY_H
 
 #include "util/base.h"
-
-void *tide_alloc(size_t size) __attribute__((malloc));
-void *tide_zalloc(size_t size) __attribute__((malloc));
-void *tide_realloc(void *memory, size_t size);
-void tide_free(void *memory);
 
 /* From AddressSanitizer, a kept object would hide a use after free. */
 #if defined(__SANITIZE_ADDRESS__)
@@ -48,7 +43,7 @@ static inline void *tide_pool_pop(struct tide_pool *pool)
 
 static inline void *tide_pool_get(struct tide_pool *pool)
 {
-	return tide_likely(pool->spare) ? tide_pool_pop(pool) : tide_alloc(pool->size);
+	return tide_likely(pool->spare) ? tide_pool_pop(pool) : malloc(pool->size);
 }
 
 /* A kept object, or NULL. Where none are kept, a new one, so that the same paths are tested. */
@@ -71,7 +66,7 @@ static inline void tide_pool_keep(struct tide_pool *pool, void *object)
 	if (TIDE_POOLS_KEEP)
 		tide_pool_push(pool, object);
 	else
-		tide_free(object);
+		free(object);
 }
 
 static inline void tide_pool_put(struct tide_pool *pool, void *object)
@@ -79,7 +74,7 @@ static inline void tide_pool_put(struct tide_pool *pool, void *object)
 	if (tide_likely(tide_pool_has_room(pool)))
 		tide_pool_keep(pool, object);
 	else
-		tide_free(object);
+		free(object);
 }
 
 #endif

@@ -200,19 +200,19 @@ static int list_allowed(const struct tide_settings *settings, struct tide_netif 
 	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next)
 		capacity++;
 
-	ranked = tide_alloc(capacity * sizeof(*ranked));
+	ranked = malloc(capacity * sizeof(*ranked));
 	if (ranked)
-		*list = tide_alloc(capacity * sizeof(**list));
+		*list = malloc(capacity * sizeof(**list));
 	if (*list) {
 		count = rank(settings, entries, ranked);
 		for (int i = 0; i < count; i++)
 			(*list)[i] = ranked[i].netif;
 	}
 	if (count < 0) {
-		tide_free(*list);
+		free(*list);
 		*list = NULL;
 	}
-	tide_free(ranked);
+	free(ranked);
 	freeifaddrs(entries);
 	return count;
 }

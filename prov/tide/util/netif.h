@@ -19,7 +19,7 @@ struct tide_netif {
 
 /*
  * The addresses that are up and that FI_TIDE_IFACE allows, the best first and loopback last.
- * Returns their number or an error. The caller gives *list to tide_free.
+ * Returns their number or an error. The caller gives *list to free.
  */
 int tide_netif_list_all(struct tide_netif **list);
 

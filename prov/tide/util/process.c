@@ -55,7 +55,7 @@ static bool note_fd(int fd)
 {
 	if ((size_t) fd >= fds.size) {
 		size_t size = 2 * (size_t) fd + 64;
-		bool *ours = tide_realloc(fds.ours, size);
+		bool *ours = realloc(fds.ours, size);
 
 		if (!ours)
 			return false;
@@ -74,7 +74,7 @@ static void forget_fd(int fd)
 		return;
 	fds.ours[fd] = false;
 	if (!--fds.count) {
-		tide_free(fds.ours);
+		free(fds.ours);
 		fds.ours = NULL;
 		fds.size = 0;
 	}

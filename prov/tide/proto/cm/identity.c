@@ -70,7 +70,7 @@ static int gather_addresses(struct tide_identity *identity, int family, const ch
 		if (identity->restricted || name->loopback)
 			identity->bound = name->addr;
 	}
-	tide_free(netifs);
+	free(netifs);
 	return identity->address_count ? 0 : -FI_EADDRNOTAVAIL;
 }
 
@@ -110,7 +110,7 @@ int tide_identity_check_source(const struct tide_identity *identity, const struc
 		if (tide_netif_has(&netifs[i], source))
 			ret = 0;
 	}
-	tide_free(netifs);
+	free(netifs);
 	if (ret == -FI_EADDRNOTAVAIL)
 		tide_warn(EP_CTRL, "FI_TIDE_IFACE rules out %s\n", tide_addr_format(source).text);
 	return ret;

@@ -215,7 +215,7 @@ static int open_doors(struct tide_listener *listener, uint16_t port)
 	size_t count = confined ? identity->address_count : 1;
 	int attempts = port ? 1 : PORT_ATTEMPTS, ret;
 
-	listener->doors = tide_alloc(2 * count * sizeof(*listener->doors));
+	listener->doors = malloc(2 * count * sizeof(*listener->doors));
 	if (!listener->doors)
 		return -FI_ENOMEM;
 	do
@@ -224,7 +224,7 @@ static int open_doors(struct tide_listener *listener, uint16_t port)
 	if (ret) {
 		tide_warn(EP_CTRL, "cannot bind %s: %s\n", tide_addr_format(&identity->bound).text,
 			  fi_strerror(-ret));
-		tide_free(listener->doors);
+		free(listener->doors);
 	} else if (confined) {
 		announce_doors(listener);
 	}
@@ -323,6 +323,6 @@ void tide_listener_close(struct tide_listener *listener)
 	tide_progress_set_timer(listener->progress, &listener->pause, TIDE_NEVER);
 	forget_doors(listener);
 	close_doors(listener);
-	tide_free(listener->doors);
+	free(listener->doors);
 	listener->doors = NULL;
 }

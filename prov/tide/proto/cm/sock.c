@@ -234,7 +234,7 @@ struct tide_cm_sock *tide_cm_sock_start(struct tide_progress *progress,
 					const struct tide_identity *identity, int socket,
 					bool unix_socket, const struct tide_addr *dialled)
 {
-	struct tide_cm_sock *sock = tide_alloc(sizeof(*sock));
+	struct tide_cm_sock *sock = malloc(sizeof(*sock));
 	int ret;
 
 	if (!sock) {
@@ -287,7 +287,7 @@ void tide_cm_sock_end(struct tide_cm_sock *sock)
 	tide_fd_close(&sock->socket);
 	for (size_t i = 0; i < tide_count(sock->theirs.fds); i++)
 		tide_fd_close(&sock->theirs.fds[i]);
-	tide_free(sock);
+	free(sock);
 }
 
 unsigned tide_cm_sock_transports(const struct tide_cm_sock *sock)

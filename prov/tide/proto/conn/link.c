@@ -13,7 +13,7 @@ static void tick(struct tide_timer *timer);
 
 struct tide_conn *tide_conn_create(struct tide_ep *ep, struct tide_peer *peer, bool secondary)
 {
-	struct tide_conn *conn = tide_alloc(sizeof(*conn));
+	struct tide_conn *conn = malloc(sizeof(*conn));
 
 	if (!conn)
 		return NULL;
@@ -53,7 +53,7 @@ void tide_conn_destroy(struct tide_conn *conn)
 	tide_list_unlink(&conn->of_ep);
 	tide_list_unlink(&conn->of_peer);
 	tide_peer_release(conn->peer);
-	tide_free(conn);
+	free(conn);
 }
 
 void tide_conn_set_timer(struct tide_conn *conn)

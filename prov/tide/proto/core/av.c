@@ -18,8 +18,8 @@ void tide_av_destroy(struct tide_av *av)
 	tide_list_each(struct tide_cq, cq, &av->worker->cqs, member)
 		tide_cq_forget_av(cq, av);
 	tide_hash_destroy(&av->aliases);
-	tide_free(av->buckets);
-	tide_free(av->entries);
+	free(av->buckets);
+	free(av->entries);
 }
 
 static uint32_t *bucket_of(const struct tide_av *av, const struct tide_addr *addr)
@@ -39,11 +39,11 @@ static void chain(struct tide_av *av, uint32_t index)
 static bool grow_buckets(struct tide_av *av)
 {
 	size_t count = tide_max(FIRST_CAPACITY, 2 * (size_t) av->size);
-	uint32_t *buckets = tide_alloc(count * sizeof(*buckets));
+	uint32_t *buckets = malloc(count * sizeof(*buckets));
 
 	if (!buckets)
 		return false;
-	tide_free(av->buckets);
+	free(av->buckets);
 	av->buckets = memset(buckets, 0xff, count * sizeof(*buckets));
 	av->bucket_mask = (uint32_t) count - 1;
 	for (uint32_t index = 0; index < av->size; index++)
@@ -59,7 +59,7 @@ static bool grow_entries(struct tide_av *av)
 
 	if (capacity > CAPACITY_MAX)
 		return false;
-	entries = tide_realloc(av->entries, capacity * sizeof(*entries));
+	entries = realloc(av->entries, capacity * sizeof(*entries));
 	if (!entries)
 		return false;
 	av->entries = entries;

@@ -18,12 +18,12 @@ int tide_cq_open(struct tide_cq *cq, struct tide_worker *worker, bool with_fd)
 
 	*cq = (struct tide_cq){.mask = FIRST_SLOTS - 1, .worker = worker};
 	tide_list_init(&cq->overflow);
-	cq->slots = tide_alloc(FIRST_SLOTS * sizeof(*cq->slots));
+	cq->slots = malloc(FIRST_SLOTS * sizeof(*cq->slots));
 	if (!cq->slots)
 		return -FI_ENOMEM;
 	ret = tide_waitable_open(&cq->waitable, &worker->progress, with_fd);
 	if (ret)
-		tide_free(cq->slots);
+		free(cq->slots);
 	else
 		tide_list_append(&worker->cqs, &cq->member);
 	return ret;
@@ -41,18 +41,18 @@ void tide_cq_close(struct tide_cq *cq)
 		free_overflow(cq, overflow);
 	tide_list_unlink(&cq->member);
 	tide_waitable_close(&cq->waitable);
-	tide_free(cq->slots);
+	free(cq->slots);
 }
 
 static bool resize(struct tide_cq *cq, size_t count)
 {
-	union tide_cq_slot *slots = tide_alloc(count * sizeof(*slots));
+	union tide_cq_slot *slots = malloc(count * sizeof(*slots));
 
 	if (!slots)
 		return false;
 	for (size_t position = cq->head; position != cq->tail; position++)
 		slots[position - cq->head] = *tide_cq_slot(cq, position);
-	tide_free(cq->slots);
+	free(cq->slots);
 	cq->slots = slots;
 	cq->mask = count - 1;
 	cq->tail -= cq->head;

@@ -72,7 +72,7 @@ static struct tide_peer *find_covering(struct tide_av *av, const struct tide_add
 
 struct tide_peer *tide_peer_create(struct tide_av *av, const struct tide_addr *addr)
 {
-	struct tide_peer *peer = tide_alloc(sizeof(*peer));
+	struct tide_peer *peer = malloc(sizeof(*peer));
 
 	if (!peer)
 		return NULL;
@@ -94,8 +94,8 @@ static struct tide_peer *destroy(struct tide_peer *peer)
 	tide_list_each(struct tide_peer_queues, queues, &peer->peer_queues, of_peer)
 		tide_peer_queues_destroy(queues);
 	unlist_aliases(peer);
-	tide_free(peer->others);
-	tide_free(peer);
+	free(peer->others);
+	free(peer);
 	return primary;
 }
 
@@ -172,11 +172,11 @@ bool tide_peer_learn(struct tide_peer *peer, const struct tide_addr *addresses, 
 
 	if (knows(peer, addresses, count))
 		return true;
-	others = tide_alloc(count * sizeof(*others));
+	others = malloc(count * sizeof(*others));
 	if (!others)
 		return false;
 	unlist_aliases(peer);
-	tide_free(peer->others);
+	free(peer->others);
 	peer->others = others;
 	peer->other_count = count;
 	for (size_t i = 0; i < count; i++)
@@ -239,7 +239,7 @@ struct tide_peer_queues *tide_peer_queues_get(struct tide_peer *peer, struct tid
 
 	if (queues)
 		return queues;
-	queues = tide_alloc(sizeof(*queues));
+	queues = malloc(sizeof(*queues));
 	if (!queues)
 		return NULL;
 	*queues = (struct tide_peer_queues){.srx = srx, .peer = peer};
@@ -257,5 +257,5 @@ void tide_peer_queues_destroy(struct tide_peer_queues *queues)
 	queues->srx->last_queues = NULL;
 	tide_list_unlink(&queues->of_peer);
 	tide_list_unlink(&queues->of_srx);
-	tide_free(queues);
+	free(queues);
 }

@@ -68,7 +68,7 @@ void *tide_reserve_lend(struct tide_worker *worker)
 
 void *tide_reserve_alloc(struct tide_worker *worker, size_t size)
 {
-	void *memory = tide_alloc(size);
+	void *memory = malloc(size);
 
 	assert(size <= TIDE_BLOCK_SIZE);
 	return memory ? memory : tide_reserve_lend(worker);
@@ -93,14 +93,14 @@ void tide_reserve_recycle(struct tide_worker *worker, struct tide_pool *pool, vo
 	}
 	tide_pool_put(pool, object);
 	while (tide_unlikely(reserve->spare_count > wanted + SURPLUS_MAX))
-		tide_free(tide_pool_pop(reserve));
+		free(tide_pool_pop(reserve));
 }
 
 bool tide_reserve_free_headroom(struct tide_worker *worker)
 {
 	if (!worker->headroom)
 		return false;
-	tide_free(worker->headroom);
+	free(worker->headroom);
 	worker->headroom = NULL;
 	tide_alert("out of memory: senders will wait until receives are posted");
 	return true;
@@ -109,10 +109,10 @@ bool tide_reserve_free_headroom(struct tide_worker *worker)
 /* There must be as much again beside it, or the next message would start this over. */
 bool tide_reserve_regain_headroom(struct tide_worker *worker)
 {
-	void *volatile beside = tide_alloc(HEADROOM);
+	void *volatile beside = malloc(HEADROOM);
 
 	if (beside && !worker->headroom)
-		worker->headroom = tide_alloc(HEADROOM);
-	tide_free(beside);
+		worker->headroom = malloc(HEADROOM);
+	free(beside);
 	return worker->headroom;
 }

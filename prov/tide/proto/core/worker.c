@@ -49,7 +49,7 @@ int tide_worker_open(struct tide_worker *worker, bool callers_serialised, bool a
 					   automatic)
 		      : -FI_ENOMEM;
 	if (ret) {
-		tide_free(worker->headroom);
+		free(worker->headroom);
 		tide_pool_drain(&worker->reserve);
 	}
 	worker->progress.at_exit = close_at_exit;
@@ -66,7 +66,7 @@ void tide_worker_close(struct tide_worker *worker)
 	tide_hash_destroy(&worker->ops_by_id);
 	for (size_t i = 0; i < TIDE_SIZE_CLASSES; i++)
 		tide_pool_drain(&worker->by_size[i]);
-	tide_free(worker->headroom);
+	free(worker->headroom);
 	tide_pool_drain(&worker->reserve);
 	tide_pool_drain(&worker->blocks);
 	tide_pool_drain(&worker->ops);

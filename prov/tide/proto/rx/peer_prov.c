@@ -112,7 +112,7 @@ static void free_prov_msg(struct tide_prov_msg *prov_msg)
 	prov_msg->state = PROV_MSG_RETURNED;
 	if (prov_msg->in_call)
 		return;
-	tide_free(prov_msg->whole.iov_base);
+	free(prov_msg->whole.iov_base);
 	tide_list_unlink(&prov_msg->of_peer_prov);
 	tide_reserve_recycle(prov_msg->peer_prov->rx_ctx.srx->worker, &prov_msg->peer_prov->pool,
 			     prov_msg);
@@ -141,8 +141,7 @@ static int call_out(struct tide_prov_msg *prov_msg, int (*operation)(void *entry
 /* Without memory, `whole` has no base. */
 static void make_room_for_whole(struct tide_prov_msg *prov_msg)
 {
-	prov_msg->whole =
-		(struct iovec){tide_alloc(prov_msg->envelope.size), prov_msg->envelope.size};
+	prov_msg->whole = (struct iovec){malloc(prov_msg->envelope.size), prov_msg->envelope.size};
 }
 
 static void show_buffer(struct tide_prov_msg *prov_msg)

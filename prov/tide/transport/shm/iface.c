@@ -232,7 +232,7 @@ void tide_shm_iface_destroy(struct tide_shm_iface *iface)
 	tide_progress_set_timer(iface->progress, &iface->sweep, TIDE_NEVER);
 	tide_memfd_unmap(iface->bell, sizeof(*iface->bell));
 	tide_fd_close(&iface->bell_fd);
-	tide_free(iface->by_bit);
+	free(iface->by_bit);
 	iface->bell = NULL;
 	iface->by_bit = NULL;
 }
@@ -242,7 +242,7 @@ static int make_bell(struct tide_shm_iface *iface)
 	void *bell = NULL;
 	int fd;
 
-	iface->by_bit = tide_alloc((size_t) TIDE_BELL_BITS * sizeof(*iface->by_bit));
+	iface->by_bit = malloc((size_t) TIDE_BELL_BITS * sizeof(*iface->by_bit));
 	if (!iface->by_bit)
 		return -ENOMEM;
 	for (unsigned bit = 0; bit < TIDE_BELL_BITS; bit++)

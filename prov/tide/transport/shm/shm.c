@@ -124,7 +124,7 @@ static void close_channel(struct tide_channel *channel)
 	tide_memfd_unmap(channel->writer.ring, sizeof(struct tide_ring));
 	tide_memfd_unmap(shm->reader.ring, sizeof(struct tide_ring));
 	tide_fd_close(&shm->ring_fd);
-	tide_free(shm);
+	free(shm);
 }
 
 static const struct tide_channel_ops ops = {
@@ -162,7 +162,7 @@ static void hung_up(struct tide_watch *watch, uint32_t events)
 int tide_shm_create(struct tide_shm_iface *iface, struct tide_shm **shm,
 		    struct tide_shm_terms *terms, int fds[TIDE_SHM_FDS])
 {
-	struct tide_shm *made = tide_alloc(sizeof(*made));
+	struct tide_shm *made = malloc(sizeof(*made));
 	void *ring = NULL;
 	int ret;
 

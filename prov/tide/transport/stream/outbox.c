@@ -39,7 +39,7 @@ static void free_segment(struct tide_outbox *outbox, struct tide_segment *segmen
 {
 	outbox->loans -= segment->lent;
 	if (segment->recalled)
-		tide_free(segment->recalled);
+		free(segment->recalled);
 	tide_pool_put(&outbox->pools->of_kind[segment->kind], segment);
 }
 
@@ -165,7 +165,7 @@ void tide_outbox_recall(struct tide_outbox *outbox, const void *base, size_t siz
 		 * The application can learn that a read is over before the acknowledgement comes,
 		 * and free the memory before it closes the region. No replay needs those bytes.
 		 */
-		segment->recalled = tide_alloc(segment->size);
+		segment->recalled = malloc(segment->size);
 		if (segment->recalled &&
 		    tide_copy_if_mapped(segment->recalled, segment->bytes, segment->size))
 			end_loan(outbox, segment, segment->recalled);

@@ -430,7 +430,7 @@ static void close_channel(struct tide_channel *channel)
 	tide_progress_set_timer(channel->progress, &stream->rest, TIDE_NEVER);
 	tide_outbox_clear(&stream->outbox);
 	tide_inbox_clear(&stream->inbox);
-	tide_free(stream);
+	free(stream);
 }
 
 static const struct tide_channel_ops ops = {
@@ -448,7 +448,7 @@ static const struct tide_channel_ops ops = {
 
 struct tide_stream *tide_stream_create(struct tide_iface *iface)
 {
-	struct tide_stream *stream = tide_alloc(sizeof(*stream));
+	struct tide_stream *stream = malloc(sizeof(*stream));
 
 	if (!stream)
 		return NULL;

@@ -151,7 +151,7 @@ static void close_carrier(struct tide_carrier *carrier)
 	tide_reactor_forget(&tcp->iface->progress->data, &tcp->traffic);
 	tide_reactor_forget(&tcp->iface->progress->control, &tcp->hang_up);
 	tide_fd_close(&tcp->socket);
-	tide_free(tcp);
+	free(tcp);
 }
 
 /* Each write costs a system call, so they are large. */
@@ -240,7 +240,7 @@ void tide_tcp_iface_init(struct tide_tcp_iface *iface)
 
 int tide_tcp_open(struct tide_iface *iface, int socket, struct tide_carrier **carrier)
 {
-	struct tide_tcp *tcp = tide_alloc(sizeof(*tcp));
+	struct tide_tcp *tcp = malloc(sizeof(*tcp));
 	int ret;
 
 	if (!tcp) {

@@ -49,7 +49,7 @@ static int bind_best(struct tide_verbs *verbs, const struct tide_addr *preferred
 				ret = bind_to(verbs, &netifs[i].addr, id);
 		}
 	}
-	tide_free(netifs);
+	free(netifs);
 	return ret;
 }
 

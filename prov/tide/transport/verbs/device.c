@@ -53,13 +53,13 @@ static void unpin(struct tide_pinned *pinned)
 		ibv_dereg_mr(pinned->mr);
 	if (pinned->bytes != MAP_FAILED)
 		munmap(pinned->bytes, pinned->size);
-	tide_free(pinned);
+	free(pinned);
 }
 
 /* Kept from a forked child, or copy-on-write could leave the device with the child's pages. */
 static int pin(struct tide_verbs_device *device, size_t size, struct tide_pinned **result)
 {
-	struct tide_pinned *pinned = tide_zalloc(sizeof(*pinned));
+	struct tide_pinned *pinned = calloc(1, sizeof(*pinned));
 	int ret;
 
 	if (!pinned)

@@ -129,13 +129,13 @@ static void close_device(struct tide_verbs_device *device)
 	tide_list_unlink(&device->member);
 	tide_hash_destroy(&device->queue_pairs);
 	tide_verbs_device_close(device);
-	tide_free(device);
+	free(device);
 }
 
 static int open_device(struct tide_verbs_iface *iface, struct ibv_device *hardware,
 		       struct tide_verbs_device **opened)
 {
-	struct tide_verbs_device *device = tide_zalloc(sizeof(*device));
+	struct tide_verbs_device *device = calloc(1, sizeof(*device));
 	struct tide_progress *progress = iface->all->progress;
 	int ret;
 
@@ -184,12 +184,12 @@ static void close_iface(struct tide_verbs_iface *iface)
 		tide_fd_disown(iface->manager->fd);
 		rdma_destroy_event_channel(iface->manager);
 	}
-	tide_free(iface);
+	free(iface);
 }
 
 static int open_iface(struct tide_iface *all)
 {
-	struct tide_verbs_iface *iface = tide_alloc(sizeof(*iface));
+	struct tide_verbs_iface *iface = malloc(sizeof(*iface));
 	int ret = -ENODEV;
 
 	if (!iface)

@@ -13,7 +13,7 @@
 
 int tide_verbs_create(struct tide_iface *all, struct tide_verbs **created)
 {
-	struct tide_verbs *verbs = tide_zalloc(sizeof(*verbs));
+	struct tide_verbs *verbs = calloc(1, sizeof(*verbs));
 	int ret;
 
 	if (!verbs)
@@ -27,7 +27,7 @@ int tide_verbs_create(struct tide_iface *all, struct tide_verbs **created)
 	tide_timer_init(&verbs->timer, NULL);
 	ret = verbs->token ? tide_verbs_join_iface(verbs, all) : -EIO;
 	if (ret)
-		tide_free(verbs);
+		free(verbs);
 	else
 		*created = verbs;
 	return ret;
@@ -123,7 +123,7 @@ void tide_verbs_destroy(struct tide_verbs *verbs)
 		tide_verbs_return_ring(device, verbs->out.ring);
 	tide_verbs_end_fetch(verbs);
 	tide_verbs_leave(verbs);
-	tide_free(verbs);
+	free(verbs);
 }
 
 static void retired(struct tide_timer *timer)

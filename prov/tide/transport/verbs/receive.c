@@ -46,7 +46,7 @@ static void consume(struct tide_verbs *verbs, struct tide_parcel *parcel, uint32
 	tide_list_remove(&parcel->member);
 	verbs->in.heap_size -= parcel->heap_size;
 	if (parcel->heap_size)
-		tide_free(parcel);
+		free(parcel);
 }
 
 void tide_verbs_close_input(struct tide_verbs *verbs)
@@ -115,7 +115,7 @@ static void collect(struct tide_verbs_device *device, struct harvest *harvest)
 static void keep(struct tide_verbs *verbs, struct tide_parcel *parcel)
 {
 	size_t size = sizeof(*parcel) + (parcel->bytes ? parcel->rest.size : 0);
-	struct tide_parcel *copy = verbs->in.heap_size < HEAP_MAX ? tide_alloc(size) : NULL;
+	struct tide_parcel *copy = verbs->in.heap_size < HEAP_MAX ? malloc(size) : NULL;
 
 	if (!copy) {
 		while (parcel->rest.size) {

@@ -201,7 +201,7 @@ static void end_loan(struct loan *loan)
 	if (loan->mr)
 		ibv_dereg_mr(loan->mr);
 	tide_list_remove(&loan->member);
-	tide_free(loan);
+	free(loan);
 }
 
 /* False if the memory cannot be registered. Else *taken is 0 while there is no room. */
@@ -211,7 +211,7 @@ static bool add_loan(struct batch *batch, const struct tide_segment *segment, si
 	struct tide_verbs *verbs = batch->verbs;
 	struct tide_rkey_desc *rkey_desc = &batch->tickets[batch->count];
 	size_t size = segment->size - offset;
-	struct loan *loan = tide_alloc(sizeof(*loan));
+	struct loan *loan = malloc(sizeof(*loan));
 
 	if (!loan)
 		return false;
