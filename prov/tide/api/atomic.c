@@ -121,7 +121,7 @@ static int submit(struct tide_op *op, const struct fi_msg_atomic *msg, enum tide
 	op->frame.type = TIDE_FRAME_ATOMIC;
 	op->frame.tag = form.tag;
 	op->frame.data = op->flags & FI_REMOTE_CQ_DATA ? msg->data : 0;
-	return tide_op_submit(op);
+	return tide_tx_submit(op);
 }
 
 static ssize_t perform(struct fid_ep *fid, const struct fi_msg_atomic *msg, struct extras extras)
@@ -141,8 +141,8 @@ static ssize_t perform(struct fid_ep *fid, const struct fi_msg_atomic *msg, stru
 						 : (flags & ~FI_INJECT) | FI_READ;
 
 	tide_progress_enter(context->progress);
-	ret = tide_op_prepare(context->tx_ctx, msg->addr,
-			      tide_effective_flags(context->tx_ctx, flags), msg->context, &op);
+	ret = tide_context_new_op(context->tx_ctx, msg->addr,
+				  tide_effective_flags(context->tx_ctx, flags), msg->context, &op);
 	if (!ret)
 		ret = submit(op, msg, extras.kind, &operands);
 	tide_progress_leave(context->progress);

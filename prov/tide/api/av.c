@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "proto/purge/purge.h"
+#include "proto/purge/peer.h"
 
 #define CONTEXT_BITS_MAX 32
 

@@ -4,6 +4,7 @@
 #include "api/pep.h"
 #include "api/request.h"
 #include "proto/cm/accept.h"
+#include "proto/purge/close.h"
 
 _Static_assert(TIDE_CM_DATA_MAX == TIDE_HANDSHAKE_DATA_MAX, "a handshake carries the data");
 
@@ -79,8 +80,8 @@ static int prepare(struct tide_fid_ep *endpoint, const void *data, size_t size)
 	if (!cm->first_event || !cm->last_event)
 		return -FI_ENOMEM;
 	tide_progress_flush(endpoint->context.progress); /* frees what a failed attempt left */
-	endpoint->core.private_size = size;
-	tide_copy(endpoint->core.private_data, data, size);
+	endpoint->cm_ep.private_size = size;
+	tide_copy(endpoint->cm_ep.private_data, data, size);
 	return tide_fid_ep_enable(endpoint);
 }
 
@@ -93,7 +94,7 @@ static struct tide_fid_ep *connected_endpoint(struct fid_ep *fid)
 
 static int dial(struct tide_fid_ep *endpoint, const struct tide_addr *addr)
 {
-	struct tide_conn *conn = tide_ep_connect_to(&endpoint->core, addr);
+	struct tide_conn *conn = tide_cm_conn_to_addr(&endpoint->core, addr);
 
 	if (!conn)
 		return -FI_ENOMEM;
@@ -203,13 +204,13 @@ static int get_name(fid_t fid, void *name, size_t *size)
 	if (fid->fclass == FI_CLASS_PEP)
 		return tide_pep_get_name(fid, name, size);
 	endpoint = tide_context_of(fid)->endpoint;
-	return endpoint ? tide_give_name(endpoint->core.identity.addresses, name, size)
+	return endpoint ? tide_give_name(endpoint->cm_ep.identity.addresses, name, size)
 			: -FI_ENOSYS;
 }
 
 static int rebind(struct tide_fid_ep *endpoint, const struct tide_addr *addr)
 {
-	struct tide_listener *listener = &endpoint->core.listener;
+	struct tide_listener *listener = &endpoint->cm_ep.listener;
 	int ret;
 
 	if (endpoint->enabled)

@@ -6,6 +6,7 @@
 #include "api/ep.h"
 #include "api/info_offer.h"
 #include "api/option.h"
+#include "proto/purge/cancel.h"
 
 _Static_assert(TIDE_IOV_MAX == TIDE_BUFFER_PARTS, "a buffer holds any vector that is allowed");
 
@@ -23,16 +24,6 @@ int tide_buffer_from_iov(struct tide_buffer *buffer, const struct iovec *iov, si
 	return buffer->size > TIDE_MESSAGE_MAX ? -FI_EMSGSIZE : 0;
 }
 
-static bool cancel_request(const struct tide_tx_ctx *tx_ctx, const void *op_context)
-{
-	tide_list_each(struct tide_conn, conn, &tx_ctx->ep->conns, of_ep) {
-		if (tide_op_cancel(conn, tx_ctx, op_context))
-			return true;
-	}
-	return false;
-}
-
-/* Finding nothing is no error: the operation may just have completed. */
 static ssize_t cancel(fid_t fid, void *op_context)
 {
 	struct tide_context *context = tide_context_of(fid);
@@ -40,8 +31,8 @@ static ssize_t cancel(fid_t fid, void *op_context)
 	if (fid->fclass == FI_CLASS_PEP)
 		return -FI_ENOSYS;
 	tide_progress_enter(context->progress);
-	if (!(context->srx && tide_srx_cancel(context->srx, op_context)) && context->tx_ctx)
-		cancel_request(context->tx_ctx, op_context);
+	if (!(context->srx && tide_cancel_receive(context->srx, op_context)) && context->tx_ctx)
+		tide_cancel_request(context->tx_ctx, op_context);
 	tide_progress_leave(context->progress);
 	return 0;
 }

@@ -6,7 +6,8 @@
 #define TIDE_API_CONTEXT_H
 
 #include "api/domain.h"
-#include "proto/core/op.h"
+#include "proto/cm/ep.h"
+#include "proto/tx/tx.h"
 
 /* The options from FI_OPT_MAX_MSG_SIZE to FI_OPT_INJECT_ATOMIC_SIZE. */
 #define TIDE_LIMITS (TIDE_FI_OPT_INJECT_ATOMIC_SIZE - TIDE_FI_OPT_MAX_MSG_SIZE + 1)
@@ -39,7 +40,7 @@ extern struct fi_ops_msg *tide_msg_ops;
 extern struct fi_ops_tagged *tide_tagged_ops;
 extern struct fi_ops_rma *tide_rma_ops;
 
-/* What any request may carry. FI_MORE is a hint that gathering has no need of. */
+/* What any request may carry. */
 #define TIDE_TX_FLAGS                                                                              \
 	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE |                   \
 	 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_FENCE | FI_MORE | FI_REMOTE_CQ_DATA)
@@ -62,6 +63,17 @@ TIDE_INLINE uint64_t tide_default_flags(struct fid_ep *fid)
 TIDE_INLINE uint64_t tide_effective_flags(const struct tide_tx_ctx *tx_ctx, uint64_t flags)
 {
 	return flags & TIDE_SILENT ? flags : flags | tx_ctx->completion;
+}
+
+/* Starts a request to `dest`, for the caller to fill in and give to tide_tx_submit. */
+static inline int tide_context_new_op(struct tide_tx_ctx *tx_ctx, fi_addr_t dest, uint64_t flags,
+				      void *context, struct tide_op **op)
+{
+	struct tide_conn *conn;
+	uint8_t peer_rx_ctx;
+	int ret = tide_cm_route(tx_ctx->ep, dest, &conn, &peer_rx_ctx);
+
+	return ret ? ret : tide_tx_prepare(conn, tx_ctx, peer_rx_ctx, flags, context, op);
 }
 
 /* Gives -FI_EINVAL for too many parts, and -FI_EMSGSIZE for too many bytes. */

@@ -10,8 +10,8 @@
 
 #include "api/fabric.h"
 #include "api/info_offer.h"
+#include "api/worker.h"
 #include "link/handshake.h"
-#include "proto/core/worker.h"
 
 struct tide_domain {
 	struct fid_domain fid;

@@ -11,6 +11,10 @@
 #include "api/request.h"
 #include "api/shared_ctx.h"
 #include "progress/service.h"
+#include "proto/purge/close.h"
+#include "proto/purge/srx.h"
+#include "proto/rx/unexp.h"
+#include "proto/tx/order.h"
 
 static struct tide_fid_ep *endpoint_of(struct fid *fid)
 {
@@ -49,7 +53,7 @@ static int bind_srx(struct tide_fid_ep *endpoint, struct tide_srx *srx)
 		return -FI_EINVAL;
 	if (endpoint->min_multi_recv_set)
 		srx->min_multi_recv = rx_ctx->srx->min_multi_recv;
-	tide_srx_remove_rx_ctx(rx_ctx);
+	tide_unexp_remove_rx_ctx(rx_ctx);
 	tide_srx_add_rx_ctx(srx, rx_ctx);
 	endpoint->context.options = srx;
 	tide_aliases_update(&endpoint->context);
@@ -130,7 +134,7 @@ static int start(struct tide_fid_ep *endpoint)
 		if (ret)
 			return ret;
 	}
-	return tide_listener_start(&ep->listener);
+	return tide_listener_start(&ep->cm->listener);
 }
 
 int tide_fid_ep_enable(struct tide_fid_ep *endpoint)
@@ -179,11 +183,11 @@ static void dismantle(struct tide_fid_ep *endpoint)
 	}
 	tide_ep_close(ep);
 	for (size_t i = 0; i < ep->rx_ctx_count; i++) {
-		tide_srx_remove_rx_ctx(&ep->rx_ctxs[i]);
+		tide_unexp_remove_rx_ctx(&ep->rx_ctxs[i]);
 		tide_unbind_rx_ctx(&ep->rx_ctxs[i]);
 		tide_srx_destroy(&endpoint->srxs[i]);
 	}
-	for (size_t i = 0; i < endpoint->tx_ctx_count; i++)
+	for (size_t i = 0; i < endpoint->core.tx_ctx_count; i++)
 		tide_unbind_tx_ctx(&endpoint->tx_ctxs[i]);
 	if (endpoint->av)
 		endpoint->av->users--;
@@ -261,10 +265,13 @@ static int make_contexts(struct tide_fid_ep *endpoint, const struct tide_hints *
 	if (!endpoint->tx_ctxs || !endpoint->srxs || !ep->rx_ctxs)
 		return -FI_ENOMEM;
 
-	endpoint->tx_ctx_count = tx_ctxs;
+	endpoint->core.tx_ctx_count = tx_ctxs;
 	for (size_t i = 0; i < tx_ctxs; i++)
 		endpoint->tx_ctxs[i] = (struct tide_tx_ctx){
 			.ep = ep,
+			.index = (uint32_t) i,
+			.order = tide_order_to_keep(asked->tx.msg_order,
+						    asked->ep.max_order_war_size),
 			.queue_size = asked->tx.size ? asked->tx.size : TIDE_QUEUE_DEFAULT};
 	ep->rx_ctx_count = rx_ctxs;
 	for (size_t i = 0; i < rx_ctxs; i++) {
@@ -279,7 +286,7 @@ static int make_contexts(struct tide_fid_ep *endpoint, const struct tide_hints *
 static int take_address(struct tide_fid_ep *endpoint, const struct tide_hints *asked)
 {
 	struct tide_domain *domain = endpoint->context.domain;
-	struct tide_listener *listener = &endpoint->core.listener;
+	struct tide_listener *listener = &endpoint->cm_ep.listener;
 	struct tide_addr source;
 	int ret = tide_info_source(asked, domain->family, &source);
 
@@ -300,8 +307,9 @@ static int set_up(struct tide_fid_ep *endpoint, const struct tide_hints *asked)
 
 	ep->notify = connected ? tide_cm_notify : tide_extension_notify;
 	if (!ret)
-		ret = tide_identity_init(&ep->identity, &domain->worker.settings, connected, &key);
-	endpoint->usable_transports = ep->identity.transports;
+		ret = tide_identity_init(&ep->cm->identity, &domain->worker.settings, connected,
+					 &key);
+	endpoint->usable_transports = ep->cm->identity.transports;
 	keep_attributes(endpoint, asked);
 	if (!ret)
 		ret = make_contexts(endpoint, asked);
@@ -342,6 +350,7 @@ static int open_endpoint(struct tide_domain *domain, struct fi_info *info, struc
 
 	tide_domain_lock(domain);
 	tide_ep_init(&endpoint->core, &domain->worker);
+	tide_cm_ep_init(&endpoint->cm_ep, &endpoint->core);
 	ret = set_up(endpoint, &asked);
 	tide_domain_unlock(domain);
 	if (!ret && tide_fid_ep_is_connected(endpoint) && asked.info.handle)

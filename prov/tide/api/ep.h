@@ -3,7 +3,7 @@
 #define TIDE_API_EP_H
 
 #include "api/context.h"
-#include "proto/core/ep.h"
+#include "proto/cm/ep.h"
 
 enum tide_cm_state {
 	TIDE_CM_IDLE,
@@ -24,8 +24,8 @@ struct tide_cm {
 struct tide_fid_ep {
 	struct tide_context context;
 	struct tide_ep core; /* with the receivers */
+	struct tide_cm_ep cm_ep;
 	struct tide_tx_ctx *tx_ctxs;
-	size_t tx_ctx_count;
 	struct tide_srx *srxs; /* one for each receiver, unless a shared one is bound */
 	uint64_t tx_ctxs_open; /* a bit for each context of a scalable endpoint */
 	uint64_t rx_ctxs_open;
@@ -64,7 +64,7 @@ int tide_scalable_rx_open(struct fid_ep *scalable, int index, struct fi_rx_attr 
 
 static inline bool tide_fid_ep_is_connected(const struct tide_fid_ep *endpoint)
 {
-	return endpoint->core.identity.connected;
+	return endpoint->cm_ep.identity.connected;
 }
 
 #endif

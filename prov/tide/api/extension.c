@@ -1,6 +1,6 @@
 #include "api/extension.h"
 
-#include "proto/purge/purge.h"
+#include "proto/purge/peer.h"
 #include "proto/rx/peer_prov.h"
 
 /* The first that was released. A field added later is written only for callers that have it. */

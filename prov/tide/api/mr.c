@@ -2,7 +2,7 @@
 
 #include "api/bindings.h"
 #include "api/cq.h"
-#include "proto/core/mr.h"
+#include "proto/purge/close.h"
 #include "util/log.h"
 #include "util/random.h"
 
@@ -29,7 +29,7 @@ static int close_mr(struct fid *fid)
 	if (mr->core.access & REMOTE_ACCESS || mr->core.writes) {
 		tide_domain_lock(mr->domain);
 		if (mr->core.access & REMOTE_ACCESS)
-			tide_mr_remove(&mr->domain->worker, &mr->core);
+			tide_purge_mr(&mr->domain->worker, &mr->core);
 		tide_unbind_counter(&mr->core.writes);
 		tide_domain_unlock(mr->domain);
 	}

@@ -3,6 +3,7 @@
 #include "api/info_offer.h"
 #include "proto/rx/fastpath.h"
 #include "proto/rx/post.h"
+#include "proto/tx/fastpath.h"
 
 /* A send with any of these waits for something, and so needs an operation of its own. */
 #define REMOTE_LEVELS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
@@ -29,7 +30,7 @@ static TIDE_NOINLINE ssize_t queue_send(struct tide_tx_ctx *tx_ctx,
 					const struct tide_buffer *payload, const struct send *send)
 {
 	struct tide_op *op;
-	int ret = tide_op_prepare(tx_ctx, send->dest, send->flags, send->context, &op);
+	int ret = tide_context_new_op(tx_ctx, send->dest, send->flags, send->context, &op);
 
 	if (ret)
 		return ret;
@@ -37,7 +38,7 @@ static TIDE_NOINLINE ssize_t queue_send(struct tide_tx_ctx *tx_ctx,
 	op->frame.tag = send->tag;
 	op->frame.data = send->data;
 	op->payload = *payload;
-	return tide_op_submit(op);
+	return tide_tx_submit(op);
 }
 
 TIDE_INLINE ssize_t send_buffer(struct fid_ep *fid, const void *bytes, size_t size,
@@ -57,14 +58,16 @@ TIDE_INLINE ssize_t send_buffer(struct fid_ep *fid, const void *bytes, size_t si
 
 	if (tide_unlikely(ret))
 		return ret;
+	frame.id = tx_ctx->index;
 	send.flags = tide_effective_flags(tx_ctx, send.flags) | FI_SEND;
 	/* Only a counter can show when an inject completes, so only then is that waited for. */
 	if (send.flags & TIDE_SILENT && tide_unlikely(tx_ctx->sends))
 		send.flags |= context->tx_flags & REMOTE_LEVELS;
 	tide_progress_enter(progress);
-	conn = tide_ep_route_at_once(tx_ctx->ep, send.dest);
-	if (tide_likely(conn && !(send.flags & WAITS) && tide_tx_ctx_has_room(tx_ctx, send.flags) &&
-			tide_send_at_once(conn, frame, bytes, size))) {
+	conn = tide_fastpath_route(tx_ctx->ep, send.dest);
+	if (tide_likely(conn && !(send.flags & WAITS) &&
+			tide_fastpath_can_report(tx_ctx, send.flags) &&
+			tide_fastpath_send(conn, frame, bytes, size, send.flags & FI_MORE))) {
 		tide_tx_ctx_report(tx_ctx, tx_ctx->sends, send.context, send.flags);
 	} else {
 		struct send copy = send; /* so that the other branch keeps it in registers */

@@ -10,7 +10,7 @@ static bool name_entry(struct tide_event *event, struct tide_fid_av *av,
 	event->peer = tide_av_ref_get(conn->worker, &av->refs, conn->peer->av_id.index);
 	return event->peer &&
 	       (event->type != FI_TIDE_EVENT_LINK_DOWN ||
-		tide_av_ref_note_down(conn->worker, event->peer, event->about, conn->epoch_number));
+		tide_av_ref_note_down(conn->worker, event->peer, event->about, conn->epoch.number));
 }
 
 /* NULL for lack of memory. */
@@ -27,7 +27,7 @@ static struct tide_event *new_notice(struct tide_fid_ep *endpoint, const struct 
 		.fid = fid,
 		.context = fid->context,
 		.addr = FI_ADDR_NOTAVAIL,
-		.epoch = conn->epoch_number,
+		.epoch = conn->epoch.number,
 		.dropped = change->dropped,
 		.cause = change->cause,
 	};
@@ -61,15 +61,6 @@ void tide_extension_notify(struct tide_ep *ep, const struct tide_conn *conn,
 		tide_eq_post(endpoint->eq, new_notice(endpoint, conn, change));
 }
 
-/* A peer counts itself linked once it has sent its confirmation, which may still be unread here. */
-static void finish_handshakes(struct tide_peer *peer)
-{
-	tide_list_each(struct tide_conn, conn, &peer->conns, of_peer) {
-		if (conn->accepted)
-			tide_cm_sock_poll(conn->accepted);
-	}
-}
-
 bool tide_notice_remove_if_down(struct tide_fid_ep *endpoint, fi_addr_t addr, uint64_t epoch)
 {
 	struct tide_fid_av *av = endpoint->av;
@@ -77,7 +68,8 @@ bool tide_notice_remove_if_down(struct tide_fid_ep *endpoint, fi_addr_t addr, ui
 
 	if (!entry || !entry->peer)
 		return false;
-	finish_handshakes(entry->peer);
+	tide_list_each(struct tide_conn, conn, &entry->peer->conns, of_peer)
+		tide_cm_finish_handshake(conn);
 	if (!tide_av_refs_still_down(&av->refs, tide_av_index(&av->core, entry),
 				     &endpoint->context.fid.fid, epoch))
 		return false;

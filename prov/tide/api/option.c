@@ -94,7 +94,7 @@ static int set_shm_permitted(fid_t fid, const void *value, size_t size)
 	tide_domain_lock(endpoint->context.domain);
 	ret = endpoint->enabled
 		      ? -FI_EOPBADSTATE
-		      : tide_permit_shm(&endpoint->core.identity, endpoint->usable_transports,
+		      : tide_permit_shm(&endpoint->cm_ep.identity, endpoint->usable_transports,
 					*(const bool *) value);
 	tide_domain_unlock(endpoint->context.domain);
 	return ret;

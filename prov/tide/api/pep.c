@@ -46,7 +46,7 @@ static struct tide_addr address_called(const struct tide_pep *pep, const struct 
 								      : ours;
 	for (size_t i = 0; i < identity->address_count; i++)
 		listens |= tide_addr_same_ip(&ours, &identity->addresses[i]);
-	ours.ep = identity->bound.port;
+	ours.port = identity->bound.port;
 	return listens ? ours : identity->addresses[0];
 }
 
@@ -158,8 +158,8 @@ static int hand_over(struct tide_pep *pep, struct tide_ep *ep)
 {
 	if (pep->listening || !tide_listener_is_bound(&pep->listener))
 		return -FI_EOPBADSTATE;
-	tide_listener_move(&ep->listener, &pep->listener);
-	return tide_identity_locate(&ep->identity, pep->identity.addresses, NULL);
+	tide_listener_move(&ep->cm->listener, &pep->listener);
+	return tide_identity_locate(&ep->cm->identity, pep->identity.addresses, NULL);
 }
 
 int tide_pep_hand_over_address(struct tide_fabric *fabric, fid_t handle, struct tide_ep *ep)

@@ -3,7 +3,7 @@
 #define TIDE_API_PEP_H
 
 #include "api/fabric.h"
-#include "proto/core/ep.h"
+#include "proto/cm/ep.h"
 
 int tide_pep_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **fid,
 		  void *context);

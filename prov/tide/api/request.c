@@ -100,7 +100,7 @@ int tide_request_adopt(struct tide_fabric *fabric, fid_t handle, struct tide_fid
 		endpoint->cm.partner = request->sock->hello.addresses[0];
 		if (request->sock->msg.transport == TIDE_SHM)
 			endpoint->usable_transports = 1U << TIDE_SHM;
-		ret = tide_identity_locate(&endpoint->core.identity, &request->called, NULL);
+		ret = tide_identity_locate(&endpoint->cm_ep.identity, &request->called, NULL);
 	}
 	pthread_mutex_unlock(&fabric->mutex);
 	return ret;

@@ -61,12 +61,12 @@ static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64
 		return ret;
 
 	tide_progress_enter(context->progress);
-	ret = tide_op_prepare(context->tx_ctx, msg->addr,
-			      tide_effective_flags(context->tx_ctx, flags) | FI_RMA, msg->context,
-			      &op);
+	ret = tide_context_new_op(context->tx_ctx, msg->addr,
+				  tide_effective_flags(context->tx_ctx, flags) | FI_RMA,
+				  msg->context, &op);
 	if (!ret) {
 		describe(op, msg, &local);
-		ret = tide_op_submit(op);
+		ret = tide_tx_submit(op);
 	}
 	tide_progress_leave(context->progress);
 	return ret;

@@ -4,7 +4,7 @@
 #include "api/ep.h"
 #include "api/extension.h"
 #include "api/info_offer.h"
-#include "proto/core/xfer.h"
+#include "proto/purge/close.h"
 
 struct lane {
 	struct tide_context context;
@@ -18,18 +18,6 @@ struct lane {
 static struct lane *lane_of(struct fid *fid)
 {
 	return tide_container(fid, struct lane, context.fid.fid);
-}
-
-static void silence(struct lane *lane)
-{
-	tide_list_each(struct tide_conn, conn, &lane->context.endpoint->core.conns, of_ep) {
-		if (lane->tx_ctx)
-			tide_op_cancel_all(conn, lane->tx_ctx, true);
-		tide_list_each(struct tide_xfer, xfer, &conn->xfers, member) {
-			if (xfer->slice.recv && xfer->envelope.rx_ctx == lane->rx_ctx)
-				tide_xfer_refuse(xfer, FI_ECANCELED, FI_ECONNRESET);
-		}
-	}
 }
 
 static int close_lane(struct fid *fid)
@@ -46,11 +34,12 @@ static int close_lane(struct fid *fid)
 	}
 	if (lane->tx_ctx) {
 		tide_unbind_tx_ctx(lane->tx_ctx);
+		tide_purge_tx_ctx(lane->tx_ctx);
 	} else {
 		tide_unbind_rx_ctx(lane->rx_ctx);
 		tide_srx_end_posted(lane->rx_ctx->srx, 0);
+		tide_purge_rx_ctx(lane->rx_ctx);
 	}
-	silence(lane);
 	*lane->open &= ~lane->bit;
 	tide_domain_unlock(domain);
 	free(lane);
@@ -108,7 +97,8 @@ static int seat(struct lane *lane, struct tide_fid_ep *endpoint, int index)
 	bool transmits = lane->context.fid.fid.fclass == FI_CLASS_TX_CTX;
 
 	if (!(transmits ? endpoint->has_tx_contexts : endpoint->has_rx_contexts) || index < 0 ||
-	    (size_t) index >= (transmits ? endpoint->tx_ctx_count : endpoint->core.rx_ctx_count))
+	    (size_t) index >=
+		    (transmits ? endpoint->core.tx_ctx_count : endpoint->core.rx_ctx_count))
 		return -FI_EINVAL;
 	lane->open = transmits ? &endpoint->tx_ctxs_open : &endpoint->rx_ctxs_open;
 	lane->bit = 1ULL << index;

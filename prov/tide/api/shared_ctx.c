@@ -4,6 +4,7 @@
 #include "api/bindings.h"
 #include "api/extension.h"
 #include "api/info_offer.h"
+#include "proto/purge/srx.h"
 
 struct shared_rx {
 	struct tide_context context;

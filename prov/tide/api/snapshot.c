@@ -44,11 +44,11 @@ static void note_link(uint64_t *values, const struct tide_conn *conn)
 	};
 
 	values[FI_TIDE_PEER_STATE] = state_of(&conn->link);
-	values[FI_TIDE_PEER_EPOCH] = conn->epoch_number;
-	values[FI_TIDE_PEER_RESUMES] = conn->resumes;
+	values[FI_TIDE_PEER_EPOCH] = conn->epoch.number;
+	values[FI_TIDE_PEER_RESUMES] = conn->epoch.resumes;
 	if (!conn->link.live)
 		return;
-	values[FI_TIDE_PEER_PATH] = paths[conn->transport];
+	values[FI_TIDE_PEER_PATH] = paths[conn->epoch.transport];
 	values[FI_TIDE_PEER_TX_WINDOW] = conn->credits.tx_window;
 	values[FI_TIDE_PEER_TX_CREDITS] = tide_credits_tx_left(&conn->credits);
 	values[FI_TIDE_PEER_RX_WINDOW] = conn->credits.rx_window;
@@ -57,12 +57,12 @@ static void note_link(uint64_t *values, const struct tide_conn *conn)
 
 static void add_transfers(uint64_t *values, struct tide_conn *conn)
 {
-	values[FI_TIDE_PEER_TX_QUEUED] += conn->unfinished;
+	values[FI_TIDE_PEER_TX_QUEUED] += conn->tx.unfinished;
 	values[FI_TIDE_PEER_TX_MESSAGES] += conn->traffic.messages_out;
 	values[FI_TIDE_PEER_TX_BYTES] += conn->traffic.bytes_out;
 	values[FI_TIDE_PEER_RX_MESSAGES] += conn->traffic.messages_in;
 	values[FI_TIDE_PEER_RX_BYTES] += conn->traffic.bytes_in;
-	tide_list_each(struct tide_xfer, xfer, &conn->xfers, member)
+	tide_list_each(struct tide_xfer, xfer, &conn->rx.xfers, member)
 		values[FI_TIDE_PEER_RX_MATCHED] += xfer->slice.recv != NULL;
 }
 
@@ -81,7 +81,7 @@ static void look_at(uint64_t *values, const struct tide_ep *ep, struct tide_peer
 	tide_list_each(struct tide_conn, conn, &peer->conns, of_peer) {
 		if (conn->ep != ep)
 			continue;
-		if (!conn->secondary)
+		if (conn->role == TIDE_CONN_TWO_WAY)
 			note_link(values, conn);
 		add_transfers(values, conn);
 	}

@@ -288,6 +288,15 @@ static unsigned end_linger(struct tide_link *link)
 		      link->live ? TIDE_LINK_END_EPOCH : TIDE_LINK_GIVE_UP);
 }
 
+/* A dial that is still under way has a route, with silence at its end. */
+static int timeout_cause(const struct tide_link *link)
+{
+	bool silent =
+		link->patient && link->cause == FI_EHOSTUNREACH && link->redial_at == TIDE_NEVER;
+
+	return link->state != TIDE_LINK_OPENING || silent ? FI_ETIMEDOUT : link->cause;
+}
+
 static unsigned on_tick(struct tide_link *link, bool heard, uint64_t now)
 {
 	if (link->state != TIDE_LINK_IDLE && now >= link->close.deadline)
@@ -295,7 +304,7 @@ static unsigned on_tick(struct tide_link *link, bool heard, uint64_t now)
 	if (attached(link))
 		return tick_attached(link, heard, now);
 	if (now >= link->deadline)
-		return to_idle(link, link->state == TIDE_LINK_OPENING ? link->cause : FI_ETIMEDOUT);
+		return to_idle(link, timeout_cause(link));
 	if (now < link->redial_at)
 		return 0;
 	link->redial_at = TIDE_NEVER;

@@ -1,5 +1,6 @@
 /*
- * What a transport gives to one epoch of a link: frames in order, each exactly once.
+ * A channel is what a transport gives to one epoch of a link: frames in order, each exactly once.
+ * This header is all that the protocol knows of a transport.
  *
  * A channel never calls back to report trouble, and is never closed from inside a delivery. It
  * notes what happened and defers its sink's task, which is free to close it.
@@ -8,208 +9,144 @@
 #define TIDE_TRANSPORT_CHANNEL_H
 
 #include "progress/progress.h"
-#include "transport/shm/ring_reader.h"
-#include "transport/shm/ring_writer.h"
+#include "transport/frame.h"
+#include "util/buffer.h"
 #include "util/settings.h"
 
-/* From one ring in one pass, to be fair to the others. */
+/* The most frames that one pass takes from one channel, to be fair to the others. */
 #define TIDE_BATCH_MAX 64U
 
-/* The layer above. */
+struct tide_channel;
+struct tide_ring_reader;
+
+/* Whoever gets a channel's input. */
 struct tide_sink {
 	/*
-	 * A NULL payload is a piece of a DATA frame that went where `place` said. Returns false if
-	 * there is no memory to take the frame, which is never so for DATA; the channel then
-	 * stalls.
+	 * Takes one frame. A NULL payload is a piece of a DATA frame that went where `place` said.
+	 * Returns false if there is no memory for the frame, which is never so for DATA; the
+	 * channel then stalls.
 	 */
 	bool (*deliver)(struct tide_sink *sink, const struct tide_frame *frame,
 			const void *payload);
-	/* Admits and takes up to TIDE_BATCH_MAX records, in place of `deliver`; false if none. */
-	bool (*take_batch)(struct tide_sink *sink, struct tide_ring_reader *reader);
-	/* Where the rest of a DATA frame belongs; false if it is not wanted. */
+	/* Says where the rest of a DATA frame belongs. Returns false if it is not wanted. */
 	bool (*place)(struct tide_sink *sink, const struct tide_frame *frame,
 		      struct tide_buffer *to);
+	/* The fast path: takes frames straight from a ring. Returns false if it took none. */
+	bool (*take_batch)(struct tide_sink *sink, struct tide_ring_reader *reader);
 	struct tide_task task;
 };
 
-struct tide_channel;
+/* A frame's payload: a short prefix, and then the bytes of `buffer` from `offset` on. */
+struct tide_payload {
+	const void *prefix;
+	size_t prefix_size;
+	const struct tide_buffer *buffer;
+	size_t offset;
+};
 
 struct tide_channel_ops {
-	void *(*reserve)(struct tide_channel *channel, size_t size);
-	/* Delivers all that has reached this host, in bounded time. */
+	/*
+	 * Copies a frame into the channel, and fills in its position, sequence and epoch. `payload`
+	 * is NULL for an empty one. Returns false if there is no room. A channel whose peer may
+	 * have stopped reading must keep room for TIDE_FRAME_BYE if it can.
+	 */
+	bool (*send)(struct tide_channel *channel, const struct tide_frame *frame,
+		     const struct tide_payload *payload);
+	/* Follows each send by the application. The channel may gather a burst, above all if
+	 * `more`. */
+	void (*push)(struct tide_channel *channel, bool more);
+	/* Writes out whatever has been gathered. */
+	void (*flush)(struct tide_channel *channel);
+	/* Delivers all that has reached this host, in bounded time. It also retries a stall. */
 	void (*drain)(struct tide_channel *channel);
+	/* Shows the peer that we are alive, without its application's help. */
 	void (*ping)(struct tide_channel *channel);
-	/* Whether the peer has shown life since the last call. It may deliver frames. */
+	/* Says whether the peer has shown life since the last call. It may deliver frames. */
 	bool (*heard)(struct tide_channel *channel);
-	/* How many committed bytes have yet to reach the peer's host. */
+	/* Says how many bytes that were sent have yet to reach the peer's host. */
 	size_t (*undelivered)(struct tide_channel *channel);
-	/* After the last frame. Once that is out, the peer sees a hang-up. Call until it has. */
+	/* Follows the last frame. Once that is out, the peer sees a hang-up. Call it until then. */
 	void (*shutdown)(struct tide_channel *channel);
-	/* Marks the end of the input that a drain had to leave behind; 0 if it left none. */
+	/* Marks the end of the input that a drain had to leave behind. Returns 0 if it left none.
+	 */
 	uint64_t (*mark_input)(struct tide_channel *channel);
-	/* Whether the frame that is being delivered came after that mark. */
+	/* Says whether the frame that is being delivered came after that mark. */
 	bool (*past_mark)(const struct tide_channel *channel, uint64_t mark);
-	/* Lets go of the path. A stream can be given another. */
+	/* Lets go of the path. A channel that can replay may then be given another. */
 	void (*detach)(struct tide_channel *channel);
 	void (*close)(struct tide_channel *channel);
 };
 
+/*
+ * Moves long data between the application's buffers with no copy, for a channel that can. Such a
+ * channel goes on using a buffer after the call that named it, so each use has to be ended.
+ */
+struct tide_bulk_ops {
+	/*
+	 * Sends a DATA frame whose payload stays in the caller's buffer until the peer has it.
+	 * Returns where that range ends in the channel's output, or 0 if there is no room.
+	 */
+	uint64_t (*put)(struct tide_channel *channel, const struct tide_frame *frame,
+			const struct tide_buffer *payload);
+	/*
+	 * Gives back a buffer whose last put ends at `end`; what the peer lacks of it is copied.
+	 * Returns false if the peer may have sent its FIN early, and the rest is unreadable.
+	 */
+	bool (*finish)(struct tide_channel *channel, const struct tide_buffer *buffer,
+		       uint64_t end);
+	/* Says whether any put has yet to reach the peer. */
+	bool (*has_puts)(const struct tide_channel *channel);
+	/* Once this returns, the channel neither reads nor writes that memory. */
+	void (*revoke)(struct tide_channel *channel, const void *base, size_t size);
+};
+
+/* What a channel can do. The protocol asks this, and never which transport it has. */
+struct tide_channel_attr {
+	uint32_t eager_max; /* the longest message that goes in one frame */
+	uint32_t head_max;  /* how much of a longer request goes in its first frame */
+	uint32_t chunk_max; /* the longest DATA frame */
+	bool sends_ahead; /* a round trip is dear: see TIDE_FRAME_AHEAD and TIDE_FRAME_FIN_EARLY */
+	bool is_ring;	  /* it is a struct tide_shm, which the fast path writes directly */
+};
+
 struct tide_channel {
-	uint32_t next_out;
+	uint32_t next_out; /* sequence numbers */
 	uint32_t next_in;
 	uint8_t epoch;
 	bool stopped; /* nothing more is delivered */
-	bool stalled; /* input is waiting for memory; a drain tries again */
-	bool hung_up;
-	enum tide_transport transport;
-	uint32_t eager_max; /* the largest message that goes in one frame */
-	uint32_t head_max;  /* how much of a longer one goes with its request */
-	uint32_t chunk_max; /* the largest DATA frame */
-	const char *fault;  /* why the epoch cannot go on */
+	bool stalled; /* input is waiting for memory */
+	bool hung_up; /* the path has ended; what came before that can still be drained */
+	struct tide_channel_attr attr;
+	enum tide_transport transport; /* for reports alone */
+	const char *fault;	       /* why the epoch cannot go on */
 	struct tide_sink *sink;
 	struct tide_progress *progress;
 	const struct tide_channel_ops *ops;
-	struct tide_ring_writer writer; /* on shared memory, so that small sends are inlined */
+	const struct tide_bulk_ops *bulk; /* NULL if every byte is copied */
 };
 
-/* A stream keeps output until it is told to write, and can send from the caller's buffers. */
-void tide_stream_commit(struct tide_channel *channel, const struct tide_frame *frame);
-bool tide_stream_lend(struct tide_channel *channel, const struct tide_frame *frame,
-		      const struct tide_buffer *payload);
-void tide_stream_send_from(struct tide_channel *channel, const struct tide_frame *frame,
-			   const void *payload);
-void tide_stream_recall(struct tide_channel *channel, const void *base, size_t size);
-void tide_stream_hurry(struct tide_channel *channel);
-void tide_stream_flush(struct tide_channel *channel);
-
-/* A loan is over once this reaches its end. */
-uint64_t tide_stream_acknowledged(const struct tide_channel *channel);
-
-/* Where the latest loan ends; 0 if none was made. */
-uint64_t tide_stream_lent_until(const struct tide_channel *channel);
-
-/*
- * Takes back a payload whose last loan ends at `end`, with a copy of what is unacknowledged.
- * Returns false if the peer may have answered early, and the rest turns out to be unreadable.
- */
-bool tide_stream_reclaim(struct tide_channel *channel, const struct tide_buffer *payload,
-			 uint64_t end);
-
-static inline bool tide_channel_is_stream(const struct tide_channel *channel)
+/* Ends the channel's use of a buffer. `channel` may be NULL. */
+static inline void tide_channel_revoke(struct tide_channel *channel,
+				       const struct tide_buffer *buffer)
 {
-	return !channel->writer.ring;
+	for (size_t i = 0; channel && channel->bulk && i < buffer->count; i++)
+		channel->bulk->revoke(channel, buffer->parts[i].iov_base, buffer->parts[i].iov_len);
 }
 
-/* Where a frame's payload goes, or NULL while there is no room. A commit must follow. */
-TIDE_INLINE void *tide_channel_reserve(struct tide_channel *channel, size_t size)
+static inline bool tide_channel_has_puts(const struct tide_channel *channel)
 {
-	struct tide_ring_writer *writer = &channel->writer;
-
-	if (tide_likely(size <= TIDE_RING_INLINE_MAX && tide_ring_has_lines(writer)))
-		return writer->draft;
-	return channel->ops->reserve(channel, size);
+	return channel && channel->bulk && channel->bulk->has_puts(channel);
 }
 
-/* Fills what was reserved from part of a buffer. */
-static inline void tide_channel_fill(struct tide_channel *channel, uint8_t *to,
-				     const struct tide_buffer *from, size_t offset, size_t size)
-{
-	struct tide_buffer slice;
+/* The rest is for the transports. */
 
-	if (size < TIDE_COPIER_MIN || tide_channel_is_stream(channel)) {
-		tide_buffer_read(from, offset, to, size);
+TIDE_INLINE void tide_payload_copy(uint8_t *to, const struct tide_payload *payload, size_t length)
+{
+	if (!length)
 		return;
-	}
-	tide_buffer_slice(from, offset, size, &slice);
-	for (const struct iovec *part = slice.parts; part != slice.parts + slice.count; part++) {
-		tide_copier_copy(&channel->writer.copier, to, part->iov_base, part->iov_len);
-		to += part->iov_len;
-	}
-}
-
-/* Reserves for the epoch's last frame, which has no payload. A full ring still takes it. */
-static inline bool tide_channel_reserve_last(struct tide_channel *channel)
-{
-	return !tide_channel_is_stream(channel) || tide_channel_reserve(channel, 0);
-}
-
-/* Gives a frame for a ring its place in the epoch. */
-TIDE_INLINE struct tide_record tide_channel_record(struct tide_channel *channel,
-						   struct tide_frame frame)
-{
-	uint32_t kind = tide_record_kind(frame.type, frame.flags, frame.context, channel->epoch);
-
-	/*
-	 * Work it out here. Later, a byte that was spilt and is loaded as a word would wait for
-	 * every store before it, and so for the reader's cache.
-	 */
-	__asm__ volatile("" : "+r"(kind));
-	return (struct tide_record){
-		.sequence = channel->next_out++,
-		.length = frame.length,
-		.kind = kind,
-		.credit = frame.credit,
-		.id = frame.id,
-		.tag = frame.tag,
-		.data = frame.data,
-	};
-}
-
-TIDE_INLINE void tide_channel_commit_to_ring(struct tide_channel *channel,
-					     struct tide_record record, const void *payload)
-{
-	tide_ring_commit(&channel->writer, record, payload);
-	if (tide_unlikely(!tide_ring_is_polled(&channel->writer)))
-		tide_ring_alert(&channel->writer);
-}
-
-TIDE_INLINE void tide_channel_commit(struct tide_channel *channel, struct tide_frame frame)
-{
-	if (tide_likely(!tide_channel_is_stream(channel))) {
-		tide_channel_commit_to_ring(channel, tide_channel_record(channel, frame),
-					    channel->writer.draft);
-	} else {
-		struct tide_frame copy = frame; /* so that the other branch keeps it in registers */
-
-		tide_stream_commit(channel, &copy);
-	}
-}
-
-/* Fills what was reserved, commits it, and hurries it. */
-TIDE_INLINE void tide_channel_send(struct tide_channel *channel, struct tide_frame frame,
-				   void *reserved, const void *payload)
-{
-	if (tide_likely(!tide_channel_is_stream(channel))) {
-		struct tide_record record = tide_channel_record(channel, frame);
-
-		if (frame.length > TIDE_RING_INLINE_MAX)
-			tide_copier_copy(&channel->writer.copier, reserved, payload, frame.length);
-		tide_channel_commit_to_ring(channel, record, payload);
-	} else {
-		struct tide_frame copy = frame;
-
-		tide_stream_send_from(channel, &copy, payload);
-	}
-}
-
-/* After a send by the application: the first of a burst leaves at once, the rest are gathered. */
-TIDE_INLINE void tide_channel_hurry(struct tide_channel *channel)
-{
-	if (tide_unlikely(tide_channel_is_stream(channel)))
-		tide_stream_hurry(channel);
-}
-
-static inline void tide_channel_flush(struct tide_channel *channel)
-{
-	if (tide_channel_is_stream(channel))
-		tide_stream_flush(channel);
-}
-
-/* Once this returns, the channel neither reads nor writes that memory. */
-static inline void tide_channel_recall(struct tide_channel *channel, const void *base, size_t size)
-{
-	if (tide_channel_is_stream(channel))
-		tide_stream_recall(channel, base, size);
+	tide_copy_short(to, payload->prefix, payload->prefix_size);
+	tide_buffer_read(payload->buffer, payload->offset, to + payload->prefix_size,
+			 length - payload->prefix_size);
 }
 
 static inline void tide_channel_stop(struct tide_channel *channel)

@@ -7,55 +7,69 @@
 enum tide_frame_type {
 	TIDE_FRAME_IDLE, /* a stream's own acknowledgement or ping; never delivered */
 
-	/* Requests: these cost credit, and keep their order. */
+	/* Requests. These cost credit, and those of one transmit context keep their order. */
 	TIDE_FRAME_MESSAGE,
 	TIDE_FRAME_TAGGED,
 	TIDE_FRAME_WRITE,
 	TIDE_FRAME_READ,
 	TIDE_FRAME_ATOMIC,
+	TIDE_FRAME_FLUSH, /* asks for a FIN once the context's earlier requests are complete */
 
 	/* These name a request by its `id`. */
-	TIDE_FRAME_CTS,	  /* matched: send up to byte `data`; 0: not matched, so send none ahead */
-	TIDE_FRAME_DATA,  /* bytes from offset `data` on; a stream may deliver them in pieces */
-	TIDE_FRAME_FIN,	  /* `data` is 0 or an FI_E* code; the payload is what was fetched */
+	TIDE_FRAME_CTS,	 /* send the long message up to byte `data`; 0 says that it is unexpected */
+	TIDE_FRAME_DATA, /* bytes from offset `data` on; a stream may deliver them in pieces */
+	TIDE_FRAME_FIN,	 /* `data` is 0 or an FI_E* code; the payload is what was fetched */
 	TIDE_FRAME_ABORT, /* its sender has cancelled it */
 
-	TIDE_FRAME_CREDIT,
-	TIDE_FRAME_REMOVED, /* `data` of your messages were dropped */
-	TIDE_FRAME_RETIRE,  /* may this link end? */
-	TIDE_FRAME_READY,   /* yes, and no request follows until your STAY or BYE */
-	TIDE_FRAME_STAY,    /* no; it answers RETIRE or READY */
-	TIDE_FRAME_BYE, /* the epoch's last frame; with TIDE_FRAME_READ_RESPONSE it answers READY */
+	TIDE_FRAME_CREDIT,  /* carries nothing but the header's credit */
+	TIDE_FRAME_REMOVED, /* the sender has purged us, and dropped `data` of our messages */
+
+	/* The orderly close: see link/close.h. */
+	TIDE_FRAME_RETIRE,
+	TIDE_FRAME_READY,
+	TIDE_FRAME_STAY,
+	TIDE_FRAME_BYE,
 	TIDE_FRAME_TYPES
 };
 
 enum tide_frame_flags {
 	TIDE_FRAME_CQ_DATA = 1 << 0,
-	TIDE_FRAME_RTS = 1 << 1, /* a message's payload is its 64-bit size, then its first bytes */
+
+	/* On a message: it is long, so the payload is its 64-bit size and then its first bytes. */
+	TIDE_FRAME_RTS = 1 << 1,
+
+	/* On a message or a FLUSH: when its sender wants a FIN. */
 	TIDE_FRAME_FIN_ON_ARRIVAL = 1 << 2,
 	TIDE_FRAME_FIN_ON_MATCH = 1 << 3,
-	TIDE_FRAME_READ_RESPONSE = 1 << 4, /* DATA: for a read */
+
+	/* On DATA: the bytes are those of a read, so `id` is one of the receiver's own. */
+	TIDE_FRAME_READ_RESPONSE = 1 << 4,
+
+	/* On BYE: it answers READY. */
+	TIDE_FRAME_AGREED = 1 << 4,
 
 	/*
-	 * On a long message: up to TIDE_FRAME_AHEAD_MAX of it follows unasked, in DATA frames with
-	 * this flag. They are dropped unless a receive was waiting; if none matches at all, a PULL
-	 * of nothing says so at once. On PULL: one was waiting.
+	 * On an RTS: up to TIDE_FRAME_AHEAD_MAX of the message follows without a CTS, in DATA
+	 * frames with this flag. They are dropped unless a receive with room for it all was posted.
 	 */
 	TIDE_FRAME_AHEAD = 1 << 5,
 
+	/* On CTS: such a receive was posted. */
+	TIDE_FRAME_EXPECTED = 1 << 5,
+
 	/*
-	 * On a message's last DATA frame: DONE may come while up to TIDE_FRAME_TAIL_MAX is missing.
-	 * The sender keeps a copy of that, and the answer's system call overlaps the wait for it.
+	 * On a message's last DATA frame: FIN may be sent while up to TIDE_FRAME_TAIL_MAX is
+	 * missing, so that its system call overlaps the wait. The sender keeps a copy of that tail.
 	 */
 	TIDE_FRAME_FIN_EARLY = 1 << 6,
 
 	/*
-	 * On a message to a receiver that is over its bound: DONE comes once the message is matched
+	 * On a message to a receiver that is over its bound: FIN comes once the message is matched
 	 * or within the bound, and until then it ends with its epoch (rule L13).
 	 */
 	TIDE_FRAME_PROVISIONAL = 1 << 7,
 
-	/* On DONE: the receiver is within its bound again, so messages need not be provisional. */
+	/* On FIN: the receiver is within its bound again, so messages need not be provisional. */
 	TIDE_FRAME_WITHIN_BOUND = 1 << 7
 };
 
@@ -90,6 +104,15 @@ struct tide_frame {
 	uint64_t data;
 };
 _Static_assert(sizeof(struct tide_frame) == 40, "the wire format is fixed");
+
+/* The low bits of a request's `id` are its transmit context. The rest are 0 unless it awaits a FIN.
+ */
+#define TIDE_FRAME_ID_SHIFT 6
+
+static inline uint32_t tide_frame_tx_ctx(uint32_t id)
+{
+	return id % (1U << TIDE_FRAME_ID_SHIFT);
+}
 
 #define TIDE_FRAME_PAYLOAD_MAX (64 * TIDE_KIB)
 #define TIDE_FRAME_AHEAD_MAX (4 * TIDE_MIB)

@@ -125,11 +125,10 @@ void tide_path_abandon(struct tide_path *path)
 
 uint64_t tide_path_received(const struct tide_channel *channel)
 {
-	return channel && tide_channel_is_stream(channel) ? tide_stream_of(channel)->inbox.received
-							  : 0;
+	return channel && !channel->attr.is_ring ? tide_stream_of(channel)->inbox.received : 0;
 }
 
 bool tide_path_fabric_failed(const struct tide_channel *channel)
 {
-	return channel && tide_channel_is_stream(channel) && tide_stream_of(channel)->fabric_failed;
+	return channel && !channel->attr.is_ring && tide_stream_of(channel)->fabric_failed;
 }

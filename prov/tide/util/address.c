@@ -5,7 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "compat/ofi.h"
+#include <rdma/fi_errno.h>
+
 #include "util/log.h"
 
 #define DIGITS "0123456789"

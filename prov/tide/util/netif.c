@@ -7,7 +7,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "compat/ofi.h"
+#include <rdma/fi_errno.h>
+
 #include "util/log.h"
 #include "util/memory.h"
 #include "util/settings.h"

@@ -7,7 +7,9 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "compat/ofi.h"
+#include <rdma/fi_errno.h>
+#include <rdma/providers/fi_prov.h>
+
 #include "util/log.h"
 #include "util/settings_parse.h"
 

@@ -1,5 +1,7 @@
 #include "proto/cm/accept.h"
 
+#include "proto/cm/dial.h"
+#include "proto/cm/twin.h"
 #include "util/random.h"
 
 static void failed(struct tide_cm_sock *sock, int error)
@@ -11,8 +13,8 @@ static void failed(struct tide_cm_sock *sock, int error)
 static void stepped(struct tide_cm_sock *sock)
 {
 	if (sock->msg.type == TIDE_CM_MSG_CONFIRM && tide_cm_sock_agree(sock))
-		tide_conn_step(sock->owner, &(struct tide_link_event){.type = TIDE_LINK_CONFIRMED},
-			       sock);
+		tide_cm_step(sock->owner, &(struct tide_link_event){.type = TIDE_LINK_CONFIRMED},
+			     sock);
 	else
 		failed(sock, 0);
 }
@@ -53,18 +55,21 @@ static void hand_over(struct tide_conn *conn, struct tide_cm_sock *sock)
 	sock->ops = &sock_ops;
 	sock->owner = conn;
 	if (!conn->link.epoch && !conn->link.offered)
-		conn->extra = sock->msg.extra;
-	tide_conn_step(conn, &event, sock);
+		conn->cm->extra = sock->msg.extra;
+	tide_cm_step(conn, &event, sock);
 }
 
 static struct tide_conn *conn_to_resume(struct tide_ep *ep, const struct tide_cm_sock *sock)
 {
 	uint64_t incarnation = sock->hello.incarnation;
-	bool to_self = incarnation == ep->identity.link.incarnation;
+	bool to_self = incarnation == ep->cm->identity.link.incarnation;
 
-	tide_hash_each(struct tide_conn, conn, &ep->by_incarnation, incarnation, by_incarnation) {
+	tide_hash_each(struct tide_cm_conn, cm, &ep->cm->by_incarnation, incarnation,
+		       by_incarnation) {
+		struct tide_conn *conn = &cm->conn;
+
 		if (conn->link.peer == incarnation && conn->link.epoch == sock->msg.epoch &&
-		    (!to_self || conn->secondary))
+		    (!to_self || conn->role == TIDE_CONN_INBOUND))
 			return conn;
 	}
 	return NULL;
@@ -74,24 +79,37 @@ static struct tide_conn *conn_of_peer(struct tide_ep *ep, struct tide_peer *peer
 				      const struct tide_cm_sock *sock)
 {
 	struct tide_conn *conn = sock->msg.extra ? NULL : tide_ep_conn_to(ep, peer);
-	bool secondary = sock->msg.extra ||
-			 (conn && conn->extra && conn->link.peer == sock->hello.incarnation);
+	bool inbound = sock->msg.extra ||
+		       (conn && conn->cm->extra && conn->link.peer == sock->hello.incarnation);
 
-	if (conn && !secondary)
+	if (conn && !inbound)
 		return conn;
-	return ep->closing ? NULL : tide_conn_create(ep, peer, secondary);
+	return ep->closing ? NULL
+			   : tide_cm_conn_create(ep, peer,
+						 inbound ? TIDE_CONN_INBOUND : TIDE_CONN_TWO_WAY);
+}
+
+/* The peer that has sent a hello, with a reference for the caller. NULL for lack of memory. */
+static struct tide_peer *identify(struct tide_av *av, const struct tide_hello *hello)
+{
+	struct tide_peer *peer;
+
+	if (!tide_twin_unite(av, NULL, hello->addresses, hello->address_count, &peer))
+		return NULL;
+	if (!peer)
+		peer = tide_peer_find_unknown(av, hello->addresses, hello->address_count);
+	return peer ? tide_peer_hold(peer) : tide_peer_create(av, &hello->addresses[0]);
 }
 
 static struct tide_conn *conn_for_new_epoch(struct tide_ep *ep, const struct tide_cm_sock *sock)
 {
 	const struct tide_hello *hello = &sock->hello;
-	struct tide_conn *conn = tide_ep_main_conn(ep, hello->incarnation);
+	struct tide_conn *conn = tide_cm_main_conn(ep, hello->incarnation);
 	struct tide_peer *peer;
 
 	if (conn && !sock->msg.extra)
 		return conn;
-	peer = conn ? tide_peer_hold(conn->peer)
-		    : tide_peer_identify(ep->av, hello->addresses, hello->address_count);
+	peer = conn ? tide_peer_hold(conn->peer) : identify(ep->av, hello);
 	if (!peer)
 		return NULL;
 	conn = conn_of_peer(ep, peer, sock);
@@ -105,7 +123,7 @@ static struct tide_conn *conn_for_new_epoch(struct tide_ep *ep, const struct tid
 
 void tide_accept_open(struct tide_listener *listener, struct tide_cm_sock *sock)
 {
-	struct tide_ep *ep = tide_container(listener, struct tide_ep, listener);
+	struct tide_ep *ep = tide_container(listener, struct tide_cm_ep, listener)->ep;
 	struct tide_conn *conn =
 		sock->msg.epoch ? conn_to_resume(ep, sock) : conn_for_new_epoch(ep, sock);
 
@@ -121,12 +139,12 @@ void tide_accept_open(struct tide_listener *listener, struct tide_cm_sock *sock)
 int tide_accept_request(struct tide_ep *ep, struct tide_cm_sock *sock)
 {
 	struct tide_conn *conn = NULL;
-	int ret = tide_cm_sock_unpark(sock, &ep->worker->progress, &ep->identity);
+	int ret = tide_cm_sock_unpark(sock, &ep->worker->progress, &ep->cm->identity);
 
 	if (!ret)
 		ret = make_path(ep, sock, sock->msg.transport);
 	if (!ret) {
-		conn = tide_ep_connect_to(ep, &sock->hello.addresses[0]);
+		conn = tide_cm_conn_to_addr(ep, &sock->hello.addresses[0]);
 		ret = conn ? 0 : -FI_ENOMEM;
 	}
 	if (ret)

@@ -2,7 +2,7 @@
 #ifndef TIDE_PROTO_CM_ACCEPT_H
 #define TIDE_PROTO_CM_ACCEPT_H
 
-#include "proto/core/ep.h"
+#include "proto/cm/conn.h"
 
 /* For a port with a table: finds the connection that the call is for, and takes over the call. */
 void tide_accept_open(struct tide_listener *listener, struct tide_cm_sock *sock);

@@ -1,7 +1,6 @@
 #include "proto/cm/dial.h"
 
-#include "proto/core/ep.h"
-#include "proto/core/twin.h"
+#include "proto/cm/twin.h"
 #include "util/log.h"
 
 #define STAGGER_MS 100
@@ -27,23 +26,7 @@ static const struct tide_cm_sock_ops sock_ops;
 
 static void set_timer(struct tide_conn *conn, uint64_t when)
 {
-	tide_progress_set_timer(&conn->worker->progress, &conn->dial.timer, when);
-}
-
-void tide_dial_stop(struct tide_conn *conn)
-{
-	tide_list_each(struct tide_cm_sock, sock, &conn->dial.socks, member)
-		tide_cm_sock_end(sock);
-	set_timer(conn, TIDE_NEVER);
-}
-
-void tide_dial_succeeded(struct tide_conn *conn, struct tide_cm_sock *sock)
-{
-	conn->dial.in_use = sock->remote;
-	conn->dial.in_use.port = sock->dialled ? sock->remote.port : sock->hello.addresses[0].port;
-	conn->dial.shm_setbacks = 0;
-	tide_cm_sock_end(sock);
-	tide_dial_stop(conn);
+	tide_progress_set_timer(&conn->worker->progress, &conn->cm->dial.timer, when);
 }
 
 static void report(struct tide_conn *conn, int error)
@@ -55,10 +38,10 @@ static void report(struct tide_conn *conn, int error)
 
 static bool wants_shm(const struct tide_conn *conn)
 {
-	unsigned transports = conn->ep->identity.transports;
+	unsigned transports = conn->ep->cm->identity.transports;
 
 	return conn->link.state == TIDE_LINK_OPENING && transports & 1U << TIDE_SHM &&
-	       (conn->dial.shm_setbacks < SHM_SETBACKS_MAX || transports == 1U << TIDE_SHM);
+	       (conn->cm->dial.shm_setbacks < SHM_SETBACKS_MAX || transports == 1U << TIDE_SHM);
 }
 
 /* Whether an answer from this address speaks for the peer. Anybody may be at its other ones. */
@@ -66,12 +49,12 @@ static bool is_authoritative(const struct tide_conn *conn, const struct tide_add
 {
 	return tide_addr_equal(addr, &conn->peer->name.addr) ||
 	       (conn->link.state == TIDE_LINK_RESUMING &&
-		tide_addr_equal(addr, &conn->dial.in_use));
+		tide_addr_equal(addr, &conn->cm->dial.in_use));
 }
 
 static void note_failure(struct tide_conn *conn, const struct tide_addr *addr, int error)
 {
-	struct tide_dial *dial = &conn->dial;
+	struct tide_dial *dial = &conn->cm->dial;
 
 	if (!is_authoritative(conn, addr) || dial->error == FI_ECONNREFUSED)
 		return;
@@ -89,13 +72,13 @@ static int start_sock(struct tide_conn *conn, int socket, bool local, const stru
 
 	if (socket < 0)
 		return socket;
-	sock = tide_cm_sock_start(&conn->worker->progress, &conn->ep->identity, socket, local,
+	sock = tide_cm_sock_start(&conn->worker->progress, &conn->ep->cm->identity, socket, local,
 				  addr);
 	if (!sock)
 		return -ENOMEM;
 	sock->ops = &sock_ops;
 	sock->owner = conn;
-	tide_list_append(&conn->dial.socks, &sock->member);
+	tide_list_append(&conn->cm->dial.socks, &sock->member);
 	return 0;
 }
 
@@ -108,7 +91,7 @@ static bool dial_locally(struct tide_conn *conn)
 		return false;
 	ret = start_sock(conn, tide_socket_dial_locally(addr), true, addr);
 	if (ret == -EACCES)
-		conn->dial.shm_setbacks = SHM_SETBACKS_MAX;
+		conn->cm->dial.shm_setbacks = SHM_SETBACKS_MAX;
 	return !ret;
 }
 
@@ -118,15 +101,16 @@ static bool dial_address(struct tide_conn *conn, const struct tide_addr *addr)
 
 	if (ret)
 		note_failure(conn, addr, -ret);
-	else if (conn->dial.error != FI_ECONNREFUSED)
-		conn->dial.gives_up_at = tide_progress_now(&conn->worker->progress) + CONNECT_MS;
+	else if (conn->cm->dial.error != FI_ECONNREFUSED)
+		conn->cm->dial.gives_up_at =
+			tide_progress_now(&conn->worker->progress) + CONNECT_MS;
 	return !ret;
 }
 
 /* A link-local name may carry the scope of the peer's host. Ours is then the likely one. */
 static bool dial_in_our_scope(struct tide_conn *conn)
 {
-	uint32_t scope = conn->ep->identity.addresses[0].scope;
+	uint32_t scope = conn->ep->cm->identity.addresses[0].scope;
 	struct tide_addr addr = conn->peer->name.addr;
 
 	if (!scope || !addr.scope || addr.scope == scope)
@@ -156,8 +140,8 @@ static bool dial_next(struct tide_conn *conn)
 {
 	const struct tide_peer *peer = conn->peer;
 
-	while (conn->dial.next < TURN_OTHERS + peer->other_count) {
-		if (take_turn(conn, conn->dial.next++))
+	while (conn->cm->dial.next < TURN_OTHERS + peer->other_count) {
+		if (take_turn(conn, conn->cm->dial.next++))
 			return true;
 	}
 	return false;
@@ -166,7 +150,7 @@ static bool dial_next(struct tide_conn *conn)
 /* The end of a round is left to the timer, since this may be inside a step of the link. */
 static void advance(struct tide_conn *conn)
 {
-	struct tide_dial *dial = &conn->dial;
+	struct tide_dial *dial = &conn->cm->dial;
 
 	if (dial_next(conn))
 		set_timer(conn, tide_min(tide_progress_now(&conn->worker->progress) + STAGGER_MS,
@@ -186,8 +170,8 @@ static bool has_connected_sock(const struct tide_dial *dial)
 
 static void time_is_up(struct tide_timer *timer)
 {
-	struct tide_conn *conn = tide_container(timer, struct tide_conn, dial.timer);
-	struct tide_dial *dial = &conn->dial;
+	struct tide_conn *conn = &tide_container(timer, struct tide_cm_conn, dial.timer)->conn;
+	struct tide_dial *dial = &conn->cm->dial;
 
 	if (tide_progress_now(&conn->worker->progress) < dial->gives_up_at &&
 	    !tide_list_empty(&dial->socks))
@@ -197,26 +181,16 @@ static void time_is_up(struct tide_timer *timer)
 	/* Otherwise something has answered, and has until the link's own deadline to speak. */
 }
 
-void tide_dial_init(struct tide_dial *dial)
-{
-	tide_list_init(&dial->socks);
-	tide_timer_init(&dial->timer, time_is_up);
-}
-
 void tide_dial_start(struct tide_conn *conn)
 {
 	/* Both ends of a link to oneself would give way to each other for ever. */
-	if (conn->secondary && conn->link.peer == conn->link.config->incarnation)
+	if (conn->role == TIDE_CONN_INBOUND && conn->link.peer == conn->link.config->incarnation)
 		return;
-	conn->dial.next = 0;
-	conn->dial.error = FI_EHOSTUNREACH;
-	conn->dial.gives_up_at = TIDE_NEVER;
+	conn->cm->dial.timer.expired = time_is_up;
+	conn->cm->dial.next = 0;
+	conn->cm->dial.error = FI_EHOSTUNREACH;
+	conn->cm->dial.gives_up_at = TIDE_NEVER;
 	advance(conn);
-}
-
-static void refused(struct tide_conn *conn, struct tide_cm_sock *sock)
-{
-	tide_conn_step(conn, &(struct tide_link_event){.type = TIDE_LINK_REFUSED}, sock);
 }
 
 static void rule_out(struct tide_conn *conn, struct tide_cm_sock *sock, const char *why)
@@ -224,7 +198,7 @@ static void rule_out(struct tide_conn *conn, struct tide_cm_sock *sock, const ch
 	if (why && !sock->unix_socket && is_authoritative(conn, &sock->remote)) {
 		tide_warn(EP_CTRL, "cannot link to %s: %s\n", tide_addr_format(&sock->remote).text,
 			  why);
-		refused(conn, NULL);
+		tide_conn_step(conn, &(struct tide_link_event){.type = TIDE_LINK_REFUSED}, NULL);
 		return;
 	}
 	tide_cm_sock_end(sock);
@@ -235,7 +209,7 @@ static void failed(struct tide_cm_sock *sock, int error)
 {
 	struct tide_conn *conn = sock->owner;
 
-	conn->dial.shm_setbacks += sock->unix_socket;
+	conn->cm->dial.shm_setbacks += sock->unix_socket;
 	if (conn->link.offered) {
 		/* A connected endpoint asks once: its request may have been seen. */
 		report(conn, conn->ep->av ? FI_EAGAIN : FI_ECONNREFUSED);
@@ -266,18 +240,18 @@ static bool passes_over_shm(struct tide_conn *conn, struct tide_cm_sock *sock)
 	    !(sock->hello.transports & 1U << TIDE_SHM))
 		return false;
 	tide_cm_sock_end(sock);
-	tide_list_each(struct tide_cm_sock, other, &conn->dial.socks, member) {
+	tide_list_each(struct tide_cm_sock, other, &conn->cm->dial.socks, member) {
 		if (other->unix_socket)
 			return true;
 	}
-	conn->dial.shm_setbacks++;
+	conn->cm->dial.shm_setbacks++;
 	report(conn, FI_EAGAIN);
 	return true;
 }
 
 enum tide_transport tide_dial_choose(const struct tide_conn *conn, unsigned transports)
 {
-	bool doubts_rdma = conn->transport == TIDE_TCP || conn->link.cause == FI_ETIMEDOUT ||
+	bool doubts_rdma = conn->epoch.transport == TIDE_TCP || conn->link.cause == FI_ETIMEDOUT ||
 			   tide_path_fabric_failed(conn->channel);
 
 	if (conn->link.live && doubts_rdma && transports & 1U << TIDE_TCP)
@@ -290,13 +264,13 @@ static void open_on(struct tide_conn *conn, struct tide_cm_sock *sock)
 	uint64_t incarnation = sock->hello.incarnation;
 
 	tide_list_remove(&sock->member);
-	tide_dial_stop(conn);
-	tide_list_append(&conn->dial.socks, &sock->member);
+	tide_cm_hang_up(conn);
+	tide_list_append(&conn->cm->dial.socks, &sock->member);
 	if (conn->link.state == TIDE_LINK_OPENING)
-		conn->extra = conn->peer->primary ||
-			      incarnation == conn->link.config->incarnation ||
-			      tide_ep_main_conn(conn->ep, incarnation);
-	tide_conn_step(
+		conn->cm->extra = conn->peer->primary ||
+				  incarnation == conn->link.config->incarnation ||
+				  tide_cm_main_conn(conn->ep, incarnation);
+	tide_cm_step(
 		conn,
 		&(struct tide_link_event){.type = TIDE_LINK_GREETED, .incarnation = incarnation},
 		sock);
@@ -311,7 +285,7 @@ static bool want_main_link(struct tide_ep *ep, struct tide_peer *primary)
 		return true;
 	conn = tide_ep_conn_to(ep, primary);
 	if (!conn)
-		conn = tide_conn_create(ep, primary, false);
+		conn = tide_cm_conn_create(ep, primary, TIDE_CONN_TWO_WAY);
 	if (conn)
 		tide_conn_want(conn);
 	return conn;
@@ -346,7 +320,7 @@ static void greeted(struct tide_cm_sock *sock)
 		report(conn, FI_EAGAIN);
 	} else if (tide_cm_sock_offer(sock, &conn->worker->iface,
 				      tide_dial_choose(conn, transports))) {
-		conn->dial.shm_setbacks += sock->unix_socket;
+		conn->cm->dial.shm_setbacks += sock->unix_socket;
 		report(conn, FI_EAGAIN);
 	} else {
 		open_on(conn, sock);
@@ -363,7 +337,7 @@ static void joined(struct tide_cm_sock *sock)
 		.resumable = conn->ep->av && !sock->unix_socket,
 	};
 
-	tide_conn_step(conn, &accepted, sock);
+	tide_cm_step(conn, &accepted, sock);
 }
 
 static void take_accept(struct tide_cm_sock *sock)
@@ -381,7 +355,7 @@ static void stepped(struct tide_cm_sock *sock)
 	struct tide_conn *conn = sock->owner;
 
 	if (sock->msg.type == TIDE_CM_MSG_REFUSE)
-		refused(conn, sock);
+		tide_cm_step(conn, &(struct tide_link_event){.type = TIDE_LINK_REFUSED}, sock);
 	else if (sock->msg.type == TIDE_CM_MSG_DEFER)
 		report(conn, FI_EAGAIN);
 	else if (sock->msg.type == TIDE_CM_MSG_ACCEPT)

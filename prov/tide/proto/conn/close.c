@@ -1,9 +1,9 @@
-/*
- * Carries out the orderly end of an epoch, which link/close.h describes and decides. This file
- * tells it of removals and frames, sends the frames that it finds due, and keeps the input moving.
- */
-#include "proto/core/ep.h"
-#include "proto/core/op.h"
+#include "proto/conn/close.h"
+
+#include <inttypes.h>
+
+#include "proto/core/abort.h"
+#include "util/log.h"
 
 #define LOOK_FIRST_MS 1
 #define LOOK_MAX_MS 128
@@ -12,7 +12,7 @@ static const struct tide_frame wire_frames[] = {
 	[TIDE_CLOSE_RETIRE] = {.type = TIDE_FRAME_RETIRE},
 	[TIDE_CLOSE_READY] = {.type = TIDE_FRAME_READY},
 	[TIDE_CLOSE_STAY] = {.type = TIDE_FRAME_STAY},
-	[TIDE_CLOSE_AGREED_BYE] = {.type = TIDE_FRAME_BYE, .flags = TIDE_FRAME_READ_RESPONSE},
+	[TIDE_CLOSE_AGREED_BYE] = {.type = TIDE_FRAME_BYE, .flags = TIDE_FRAME_AGREED},
 	[TIDE_CLOSE_BYE] = {.type = TIDE_FRAME_BYE},
 };
 
@@ -27,8 +27,7 @@ static enum tide_close_frame from_wire(const struct tide_frame *frame)
 		return TIDE_CLOSE_STAY;
 	default:
 		assert(frame->type == TIDE_FRAME_BYE);
-		return frame->flags & TIDE_FRAME_READ_RESPONSE ? TIDE_CLOSE_AGREED_BYE
-							       : TIDE_CLOSE_BYE;
+		return frame->flags & TIDE_FRAME_AGREED ? TIDE_CLOSE_AGREED_BYE : TIDE_CLOSE_BYE;
 	}
 }
 
@@ -48,24 +47,24 @@ static void step_close(struct tide_conn *conn, enum tide_close_event_type type,
 	assert(!(actions & ~(unsigned) TIDE_LINK_HALF_CLOSE));
 	if (actions & TIDE_LINK_HALF_CLOSE)
 		conn->channel->ops->shutdown(conn->channel);
-	tide_conn_update(conn);
+	tide_conn_update_gate(conn);
 	tide_conn_set_timer(conn);
 }
 
 /* The application may not call libfabric for a long time, while the peer is waiting for us. */
 static void look_again_later(struct tide_conn *conn)
 {
-	struct tide_parting *parting = &conn->parting;
+	struct tide_conn_closing *closing = &conn->closing;
 
-	if (parting->look_at != TIDE_NEVER || !tide_close_is_under_way(&conn->link.close))
+	if (closing->look_at != TIDE_NEVER || !tide_close_is_under_way(&conn->link.close))
 		return;
-	parting->look_in_ms = (uint32_t) tide_max(
-		LOOK_FIRST_MS, tide_min(2 * (uint64_t) parting->look_in_ms, LOOK_MAX_MS));
-	parting->look_at = tide_progress_now(&conn->worker->progress) + parting->look_in_ms;
+	closing->look_in_ms = (uint32_t) tide_max(
+		LOOK_FIRST_MS, tide_min(2 * (uint64_t) closing->look_in_ms, LOOK_MAX_MS));
+	closing->look_at = tide_progress_now(&conn->worker->progress) + closing->look_in_ms;
 	tide_conn_set_timer(conn);
 }
 
-void tide_conn_on_parting_frame(struct tide_conn *conn, const struct tide_frame *frame)
+void tide_conn_on_close_frame(struct tide_conn *conn, const struct tide_frame *frame)
 {
 	step_close(conn, TIDE_CLOSE_RECEIVED, from_wire(frame));
 	if (frame->type == TIDE_FRAME_BYE)
@@ -76,12 +75,13 @@ void tide_conn_on_parting_frame(struct tide_conn *conn, const struct tide_frame 
 
 void tide_conn_retire(struct tide_conn *conn)
 {
-	conn->parting.requests_seen = conn->traffic.messages_in;
+	conn->closing.requests_seen = conn->traffic.messages_in;
 	step_close(conn, TIDE_CLOSE_PEER_REMOVED, TIDE_CLOSE_NO_FRAME);
 }
 
 void tide_conn_close(struct tide_conn *conn)
 {
+	conn->rx.queues = NULL; /* the fast path would not drop the input */
 	step_close(conn, TIDE_CLOSE_EP_CLOSING, TIDE_CLOSE_NO_FRAME);
 	tide_conn_defer(conn);
 }
@@ -101,7 +101,19 @@ static bool linger_is_over(const struct tide_conn *conn, uint64_t now)
 	       now >= link->close.deadline;
 }
 
-void tide_conn_check_retirement(struct tide_conn *conn, uint64_t now)
+void tide_conn_drop_output(struct tide_conn *conn)
+{
+	if (conn->tx.unfinished || !tide_list_empty(&conn->ctrl.queued) ||
+	    (conn->channel && conn->channel->ops->undelivered(conn->channel)))
+		tide_alert("FI_TIDE_LINGER_MS (%" PRIu32
+			   ") has passed: what %s has not taken is lost",
+			   conn->worker->settings.linger_ms,
+			   tide_addr_format(&conn->peer->name.addr).text);
+	tide_abort(conn, &(struct tide_abort){TIDE_ABORT_REQUESTS | TIDE_ABORT_INJECTS,
+					      FI_ECONNRESET, .inject_error = TIDE_DROPPED});
+}
+
+static void check_linger(struct tide_conn *conn, uint64_t now)
 {
 	notice_insertion(conn);
 	if (linger_is_over(conn, now) && conn->channel)
@@ -109,21 +121,32 @@ void tide_conn_check_retirement(struct tide_conn *conn, uint64_t now)
 	/* The drain may have brought a STAY. */
 	if (!linger_is_over(conn, now))
 		return;
-	if (conn->parting.requests_seen == conn->traffic.messages_in &&
-	    tide_list_empty(&conn->xfers)) {
+	if (conn->closing.requests_seen == conn->traffic.messages_in &&
+	    tide_list_empty(&conn->rx.xfers)) {
 		tide_conn_drop_output(conn);
 		return;
 	}
-	conn->parting.requests_seen = conn->traffic.messages_in;
+	conn->closing.requests_seen = conn->traffic.messages_in;
 	step_close(conn, TIDE_CLOSE_PEER_ACTIVE, TIDE_CLOSE_NO_FRAME);
+}
+
+void tide_conn_close_tick(struct tide_conn *conn, uint64_t now)
+{
+	if (now >= conn->closing.look_at) {
+		conn->closing.look_at = TIDE_NEVER;
+		if (conn->channel)
+			conn->channel->ops->drain(conn->channel);
+		tide_conn_defer(conn);
+	}
+	check_linger(conn, now);
 }
 
 /* A provisional inject would be dropped with the epoch, so it counts as unsent until its answer. */
 static bool output_is_out(struct tide_conn *conn)
 {
-	if (!tide_list_empty(&conn->queued) || !tide_list_empty(&conn->streaming))
+	if (!tide_list_empty(&conn->tx.busy) || !tide_list_empty(&conn->tx.streaming))
 		return false;
-	tide_list_each(struct tide_op, op, &conn->unacked, member) {
+	tide_list_each(struct tide_op, op, &conn->tx.unacked, member) {
 		if (op->frame.flags & TIDE_FRAME_PROVISIONAL)
 			return false;
 	}
@@ -134,28 +157,27 @@ static enum tide_close_frame frame_due(struct tide_conn *conn)
 {
 	const struct tide_close_work work = {
 		.unsent = !output_is_out(conn),
-		.unfinished = conn->unfinished,
-		.serving = !tide_list_empty(&conn->streaming) || !tide_list_empty(&conn->xfers),
+		.unfinished = conn->tx.unfinished,
+		.serving =
+			!tide_list_empty(&conn->tx.streaming) || !tide_list_empty(&conn->rx.xfers),
 	};
 
 	return tide_link_frame_due(&conn->link, work);
 }
 
-/* False if queued replies have to go first, or there is no room. */
+/* Returns false if queued control frames have to go first, or there is no room. */
 static bool try_to_send(struct tide_conn *conn, enum tide_close_frame frame)
 {
-	bool last = wire_frames[frame].type == TIDE_FRAME_BYE;
+	struct tide_frame on_wire = wire_frames[frame];
 
-	if (!tide_list_empty(&conn->replies) || !(last ? tide_channel_reserve_last(conn->channel)
-						       : !!tide_channel_reserve(conn->channel, 0)))
+	if (!tide_list_empty(&conn->ctrl.queued) || !tide_conn_send(conn, &on_wire, NULL))
 		return false;
-	tide_conn_emit(conn, wire_frames[frame]);
-	conn->parting.look_in_ms = 0;
+	conn->closing.look_in_ms = 0;
 	step_close(conn, TIDE_CLOSE_SENT, frame);
 	return true;
 }
 
-void tide_conn_advance_parting(struct tide_conn *conn)
+void tide_conn_advance_close(struct tide_conn *conn)
 {
 	enum tide_close_frame frame;
 

@@ -1,9 +1,8 @@
 #include "proto/conn/epoch.h"
 
 #include "progress/service.h"
+#include "proto/core/abort.h"
 #include "proto/core/ctrl.h"
-#include "proto/core/op.h"
-#include "proto/core/xfer.h"
 #include "proto/rx/unexp.h"
 #include "util/log.h"
 #include "util/netif.h"
@@ -13,49 +12,57 @@ static void drop_if_stale(struct tide_unexp *message, void *argument)
 	struct tide_conn *conn = argument;
 
 	if (message->stale && message->envelope.rx_ctx->ep == conn->ep) {
-		conn->dropped++;
+		conn->rx.dropped++;
 		tide_unexp_drop(message, FI_ECONNRESET);
 	}
 }
 
-void tide_epoch_start(struct tide_conn *conn, uint32_t peer_window, const struct tide_cm_msg *terms,
+void tide_epoch_start(struct tide_conn *conn, const struct tide_terms *terms,
 		      struct tide_link_change *change)
 {
-	tide_credits_start(&conn->credits, peer_window, TIDE_CREDIT_WINDOW);
-	conn->traffic = conn->booked = (struct tide_traffic){0};
-	conn->epoch_number = ++conn->ep->epochs;
-	conn->resumes = conn->dropped = 0;
-	conn->rejoin = false;
-	conn->provisional_out = terms->over_bound;
-	conn->peer_rx_contexts = terms->rx_contexts;
+	assert(!conn->channel && tide_list_empty(&conn->rx.xfers) && !conn->ctrl.owed);
+	tide_credits_start(&conn->credits, terms->window, TIDE_CREDIT_WINDOW);
+	conn->traffic = (struct tide_traffic){0};
+	conn->epoch = (struct tide_conn_epoch){.number = ++conn->ep->epochs,
+					       .transport = terms->transport};
+	conn->tx.provisional = terms->over_bound;
+	conn->tx.peer_rx_ctx_count = terms->rx_ctx_count;
 	tide_service_serve_linger(&conn->worker->progress, terms->linger_ms);
+
+	/* Nothing from an epoch that was reset may be received once a new one shows (rule C4). */
+	conn->rx.dropped = 0;
 	tide_list_each(struct tide_peer_queues, queues, &conn->peer->peer_queues, of_peer) {
 		if (queues->stale)
 			tide_unexp_visit(queues, drop_if_stale, conn);
 	}
 	change->type = TIDE_CHANGE_UP;
-	change->dropped = conn->dropped;
+	change->dropped = conn->rx.dropped;
 	tide_ep_notify(conn, change);
 	conn->worker->live_epochs++;
 	tide_reserve_admits_unexpected(conn->worker); /* tops it up for the epoch's end */
 }
 
-void tide_epoch_book_traffic(struct tide_conn *conn)
+/* Adds the traffic so far to the endpoint's totals for the epoch's present transport. */
+static void book_traffic(struct tide_conn *conn)
 {
-	struct tide_traffic *total;
+	struct tide_traffic *total = &conn->ep->traffic[conn->epoch.transport];
 
-	if (conn->transport == TIDE_TRANSPORTS)
-		return;
-	total = &conn->ep->traffic[conn->transport];
-	total->messages_out += conn->traffic.messages_out - conn->booked.messages_out;
-	total->bytes_out += conn->traffic.bytes_out - conn->booked.bytes_out;
-	total->messages_in += conn->traffic.messages_in - conn->booked.messages_in;
-	total->bytes_in += conn->traffic.bytes_in - conn->booked.bytes_in;
-	conn->booked = conn->traffic;
+	total->messages_out += conn->traffic.messages_out - conn->epoch.booked.messages_out;
+	total->bytes_out += conn->traffic.bytes_out - conn->epoch.booked.bytes_out;
+	total->messages_in += conn->traffic.messages_in - conn->epoch.booked.messages_in;
+	total->bytes_in += conn->traffic.bytes_in - conn->epoch.booked.bytes_in;
+	conn->epoch.booked = conn->traffic;
+}
+
+void tide_epoch_resume(struct tide_conn *conn, enum tide_transport transport)
+{
+	book_traffic(conn);
+	conn->epoch.transport = transport;
+	conn->epoch.resumes++;
 }
 
 /* A message that has arrived whole outlives its epoch, unless it is only provisional. */
-static void part_with(struct tide_unexp *message, void *argument)
+static void outlive_or_drop(struct tide_unexp *message, void *argument)
 {
 	struct tide_conn *conn = argument;
 	int cause = conn->link.cause;
@@ -64,7 +71,7 @@ static void part_with(struct tide_unexp *message, void *argument)
 		return;
 	tide_unexp_orphan(message, cause);
 	if (message->envelope.flags & (TIDE_FRAME_RTS | TIDE_FRAME_PROVISIONAL)) {
-		conn->dropped++;
+		conn->rx.dropped++;
 		tide_unexp_drop(message, cause ? cause : FI_ECONNRESET);
 	}
 }
@@ -82,14 +89,12 @@ static void end_receiving(struct tide_conn *conn, int error)
 {
 	int cause = conn->link.cause;
 
-	tide_list_each(struct tide_xfer, xfer, &conn->xfers, member) {
-		conn->dropped += xfer->slice.recv != NULL;
-		tide_xfer_fail(xfer, error);
-	}
+	conn->rx.dropped =
+		tide_abort(conn, &(struct tide_abort){TIDE_ABORT_INBOUND, .error = error});
 	tide_list_each(struct tide_peer_queues, queues, &conn->peer->peer_queues, of_peer) {
 		if (!tide_ep_feeds(conn->ep, queues->srx))
 			continue;
-		tide_unexp_visit(queues, part_with, conn);
+		tide_unexp_visit(queues, outlive_or_drop, conn);
 		if (cause && !conn->ep->closing && !has_live_link(queues))
 			tide_peer_queues_end_posted(queues, cause);
 	}
@@ -98,38 +103,46 @@ static void end_receiving(struct tide_conn *conn, int error)
 /* Only injects are left at a close, and nobody is there to read their error entries. */
 static void report_lost_injects(const struct tide_conn *conn)
 {
-	if (conn->ep->closing && conn->link.cause && conn->unfinished)
+	if (conn->ep->closing && conn->link.cause && conn->tx.unfinished)
 		tide_alert("an endpoint was closed with %zu injects that did not reach %s: %s",
-			   conn->unfinished, tide_addr_format(&conn->peer->name.addr).text,
+			   conn->tx.unfinished, tide_addr_format(&conn->peer->name.addr).text,
 			   fi_strerror(conn->link.cause));
+}
+
+static void fail_requests(struct tide_conn *conn, unsigned kinds, int error, int inject_error)
+{
+	tide_abort(conn, &(struct tide_abort){kinds | TIDE_ABORT_INJECTS, error,
+					      .inject_error = inject_error});
 }
 
 void tide_epoch_end(struct tide_conn *conn, bool keep_queued, struct tide_link_change *change)
 {
 	int cause = conn->link.cause, error = cause ? cause : FI_ECONNRESET;
 
-	/* First, so that nothing has to be recalled from it. */
+	/* The channel goes first, so that no buffer has to be revoked and the peer is told nothing.
+	 */
 	if (conn->channel)
 		conn->channel->ops->close(conn->channel);
 	conn->channel = NULL;
-	conn->dropping_until = 0;
-	conn->dropping = conn->ep->closing;
+	conn->rx.drop = TIDE_DROP_NONE;
+	conn->rx.drop_until = 0;
 	tide_list_remove(&conn->exposed);
-	tide_epoch_book_traffic(conn);
+	book_traffic(conn);
 
-	conn->dropped = 0;
 	end_receiving(conn, error);
-	tide_ctrl_forget_all(conn);
+	tide_ctrl_clear(conn);
 	report_lost_injects(conn);
+	assert(!keep_queued ||
+	       (tide_list_empty(&conn->tx.unacked) && tide_list_empty(&conn->tx.streaming)));
 	if (!keep_queued)
-		tide_op_fail_all(conn, error, cause);
-	conn->parting = (struct tide_parting){.look_at = TIDE_NEVER};
-	conn->rejoin = conn->peer_lost = cause;
+		fail_requests(conn, TIDE_ABORT_REQUESTS, error, cause ? error : TIDE_DROPPED);
+	conn->closing = (struct tide_conn_closing){.look_at = TIDE_NEVER};
+	conn->epoch.end = cause ? TIDE_END_RESET : TIDE_END_NONE;
 
 	conn->worker->live_epochs--; /* which frees the blocks for this notice */
 	change->type = TIDE_CHANGE_DOWN;
 	change->cause = cause;
-	change->dropped = conn->dropped;
+	change->dropped = conn->rx.dropped;
 	tide_ep_notify(conn, change);
 }
 
@@ -147,16 +160,32 @@ static void warn_unreachable(const struct tide_conn *conn)
 void tide_epoch_never_began(struct tide_conn *conn, bool final, struct tide_link_change *change)
 {
 	int cause = conn->link.cause;
+	int error = cause && cause != FI_ECONNRESET ? TIDE_UNREACHABLE | cause : FI_ECONNRESET;
 
 	if (!final && conn->ep->av)
 		return;
-	if (cause && conn->unfinished && !conn->ep->closing)
+	if (cause && conn->tx.unfinished && !conn->ep->closing)
 		warn_unreachable(conn);
 	report_lost_injects(conn);
-	tide_op_fail_all(conn,
-			 cause && cause != FI_ECONNRESET ? TIDE_UNREACHABLE | cause : FI_ECONNRESET,
-			 true);
+	fail_requests(conn, TIDE_ABORT_REQUESTS, error, error);
 	change->type = TIDE_CHANGE_FAILED;
 	change->cause = cause;
 	tide_ep_notify(conn, change);
+}
+
+/* A message may wait for a lost peer to return, but the memory that RMA names has gone with it. */
+void tide_epoch_dial_refused(struct tide_conn *conn)
+{
+	const int error = TIDE_UNREACHABLE | FI_ECONNREFUSED;
+
+	if (conn->epoch.end != TIDE_END_NONE && !conn->link.live)
+		fail_requests(conn, TIDE_ABORT_RMA, error, error);
+}
+
+bool tide_epoch_take_rejoin(struct tide_conn *conn)
+{
+	if (conn->epoch.end != TIDE_END_RESET)
+		return false;
+	conn->epoch.end = TIDE_END_PEER_LOST;
+	return true;
 }

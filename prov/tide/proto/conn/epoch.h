@@ -4,15 +4,34 @@
 
 #include "proto/core/ep.h"
 
-/* Each fills in the rest of `change`, and tells it. */
-void tide_epoch_start(struct tide_conn *conn, uint32_t peer_window, const struct tide_cm_msg *terms,
+/* What the peer's side of a handshake came to. */
+struct tide_terms {
+	enum tide_transport transport;
+	uint32_t window; /* its credit for us */
+	uint32_t linger_ms;
+	uint8_t rx_ctx_count;
+	bool over_bound;
+	const uint8_t *data; /* FI_EP_MSG's connection data */
+	size_t data_size;
+};
+
+/* Each of these three fills in the rest of `change`, and notifies the endpoint. */
+void tide_epoch_start(struct tide_conn *conn, const struct tide_terms *terms,
 		      struct tide_link_change *change);
+
+/* With `keep_queued`, the requests that have not been sent wait for the next epoch. */
 void tide_epoch_end(struct tide_conn *conn, bool keep_queued, struct tide_link_change *change);
 
-/* An attempt has ended. Unless it was `final`, what is queued makes another. */
+/* An attempt at an epoch has ended. Unless it was `final`, the queued requests make another. */
 void tide_epoch_never_began(struct tide_conn *conn, bool final, struct tide_link_change *change);
 
-/* Adds the traffic so far to the endpoint's totals for the connection's transport. */
-void tide_epoch_book_traffic(struct tide_conn *conn);
+/* The epoch goes on over another path, perhaps of another transport. */
+void tide_epoch_resume(struct tide_conn *conn, enum tide_transport transport);
+
+/* The peer's address has refused a dial. */
+void tide_epoch_dial_refused(struct tide_conn *conn);
+
+/* Says whether a reset has yet to be followed by its one attempt at a new epoch, which is now. */
+bool tide_epoch_take_rejoin(struct tide_conn *conn);
 
 #endif

@@ -1,11 +1,12 @@
-/* Checks each frame that comes in, and hands it to whatever it is for. */
+#include "proto/conn/input.h"
+
+#include "proto/conn/close.h"
 #include "proto/core/ctrl.h"
-#include "proto/core/op.h"
-#include "proto/core/xfer.h"
 #include "proto/rma/target.h"
-#include "proto/rx/arrival.h"
+#include "proto/rndv/rndv.h"
 #include "proto/rx/fastpath.h"
 #include "proto/rx/unexp.h"
+#include "proto/tx/tx.h"
 
 static struct tide_conn *conn_of(struct tide_sink *sink)
 {
@@ -17,42 +18,77 @@ static bool is_message(const struct tide_frame *frame)
 	return frame->type == TIDE_FRAME_MESSAGE || frame->type == TIDE_FRAME_TAGGED;
 }
 
-static void turn_away(struct tide_conn *conn, const struct tide_frame *frame)
+uint64_t tide_conn_drop_arrived(struct tide_conn *conn, const struct tide_srx *srx)
+{
+	struct tide_channel *channel = conn->channel;
+	uint64_t before = conn->rx.dropped;
+
+	if (!channel || conn->ep->closing)
+		return 0;
+	conn->rx.drop = srx ? TIDE_DROP_SRX : TIDE_DROP_ALL;
+	conn->rx.drop_srx = srx;
+	conn->rx.drop_until = 0;
+	conn->rx.queues = NULL;
+	channel->ops->drain(channel);
+	/* What the drain could not get at is dropped as it comes. */
+	conn->rx.drop_until = channel->ops->mark_input(channel);
+	if (!conn->rx.drop_until)
+		conn->rx.drop = TIDE_DROP_NONE;
+	return conn->rx.dropped - before;
+}
+
+static bool is_dropped(struct tide_conn *conn, const struct tide_frame *frame,
+		       const struct tide_rx_ctx *rx_ctx)
+{
+	struct tide_conn_rx *rx = &conn->rx;
+
+	if (rx->drop_until && conn->channel->ops->past_mark(conn->channel, rx->drop_until)) {
+		rx->drop = TIDE_DROP_NONE;
+		rx->drop_until = 0;
+	}
+	return rx->drop == TIDE_DROP_ALL ||
+	       (rx->drop == TIDE_DROP_SRX && is_message(frame) && rx->drop_srx == rx_ctx->srx);
+}
+
+static void drop_request(struct tide_conn *conn, const struct tide_frame *frame)
 {
 	tide_credits_release(&conn->credits, tide_credit_cost(frame->length));
-	conn->dropped += is_message(frame);
+	conn->rx.dropped += is_message(frame);
 	if (!is_message(frame) || frame->flags & TIDE_FRAME_AWAITED)
 		tide_ctrl_fin(conn, frame->id, FI_ECONNRESET);
 }
 
-/* False, with nothing done, for lack of memory. */
-static bool hand_on(struct tide_conn *conn, const struct tide_frame *frame, const void *payload)
+/* Every earlier request has been served by now, but a message among them may be unmatched. */
+static void take_flush(struct tide_conn *conn, const struct tide_frame *frame)
 {
-	struct tide_channel *channel = conn->channel;
-	struct tide_rx_ctx *rx_ctx;
+	tide_credits_release(&conn->credits, tide_credit_cost(frame->length));
+	if (frame->flags & TIDE_FRAME_FIN_ON_MATCH)
+		tide_unexp_flush(conn, frame->id);
+	else
+		tide_ctrl_fin(conn, frame->id, 0);
+}
 
-	if (frame->context >= conn->ep->rx_ctx_count) {
-		tide_channel_fail(channel,
-				  "a request is for a receive context that we do not have");
-		return true;
-	}
-	rx_ctx = &conn->ep->rx_ctxs[frame->context];
-	if (conn->dropping_until && channel->ops->past_mark(channel, conn->dropping_until)) {
-		conn->dropping_until = 0;
-		conn->dropping = false;
-		tide_conn_update(conn);
-	}
-	if (conn->dropping &&
-	    (!conn->dropping_for || (is_message(frame) && conn->dropping_for == rx_ctx->srx))) {
-		turn_away(conn, frame);
-		return true;
-	}
-	return is_message(frame) ? tide_arrival_take_frame(conn, rx_ctx, frame, payload)
-				 : tide_target_serve(conn, rx_ctx, frame, payload);
+/* Returns false, with nothing done, for lack of memory. */
+static bool serve_request(struct tide_conn *conn, const struct tide_frame *frame,
+			  const void *payload, struct tide_search *search)
+{
+	struct tide_rx_ctx *rx_ctx = &conn->ep->rx_ctxs[frame->context];
+
+	if (!tide_reserve_admits_request(conn->worker))
+		return false;
+	if (tide_unlikely(conn->ep->closing || (conn->rx.drop && is_dropped(conn, frame, rx_ctx))))
+		drop_request(conn, frame);
+	else if (is_message(frame))
+		return tide_arrival_take_frame(conn, rx_ctx, frame, payload, search);
+	else if (frame->type == TIDE_FRAME_FLUSH)
+		take_flush(conn, frame);
+	else
+		return tide_target_serve(conn, rx_ctx, frame, payload);
+	return true;
 }
 
 static TIDE_NOINLINE bool take_request(struct tide_conn *conn, const struct tide_frame *frame,
-				       const void *payload)
+				       const void *payload, struct tide_search *search)
 {
 	uint32_t cost = tide_credit_cost(frame->length);
 
@@ -60,7 +96,11 @@ static TIDE_NOINLINE bool take_request(struct tide_conn *conn, const struct tide
 		tide_channel_fail(conn->channel, "the peer overran its credit");
 		return true;
 	}
-	while (!tide_reserve_admits_request(conn->worker) || !hand_on(conn, frame, payload)) {
+	if (frame->context >= conn->ep->rx_ctx_count) {
+		tide_channel_fail(conn->channel, "a request is for a receive context that we lack");
+		return true;
+	}
+	while (!serve_request(conn, frame, payload, search)) {
 		if (!tide_unexp_make_memory(conn->worker))
 			return false;
 	}
@@ -70,84 +110,28 @@ static TIDE_NOINLINE bool take_request(struct tide_conn *conn, const struct tide
 	return true;
 }
 
-/* What a DATA frame fills: a read's result, or an inflow. */
-struct destination {
-	struct tide_op *read;
-	struct tide_xfer *xfer;
-	const struct tide_buffer *buffer;
-};
-
-/* False if the transfer was cancelled or has no use for the frame, or the frame is at fault. */
-static bool find_destination(struct tide_conn *conn, const struct tide_frame *frame,
-			     struct destination *to)
-{
-	size_t filled;
-
-	*to = (struct destination){0};
-	if (frame->flags & TIDE_FRAME_READ_RESPONSE)
-		to->read = tide_op_find(conn, frame->id);
-	else
-		to->xfer = tide_xfer_find(conn, frame->id);
-	if (!to->read &&
-	    (!to->xfer || (frame->flags & TIDE_FRAME_AHEAD && !to->xfer->envelope.expected)))
-		return false;
-
-	to->buffer = to->read ? &to->read->result : &to->xfer->slice.buffer;
-	filled = to->read ? to->read->fetched : to->xfer->filled;
-	if (frame->data == filled && frame->length <= to->buffer->size - filled)
-		return true;
-	tide_channel_fail(conn->channel, "data does not fit its transfer");
-	return false;
-}
-
 bool tide_conn_place(struct tide_sink *sink, const struct tide_frame *frame, struct tide_buffer *to)
 {
-	struct destination destination;
-
-	if (!find_destination(conn_of(sink), frame, &destination))
-		return false;
-	tide_buffer_slice(destination.buffer, frame->data, frame->length, to);
-	return true;
-}
-
-/* The side whose buffer is at fault gets FI_EFAULT; for a region, the other gets FI_EACCES. */
-static void fail_transfer(const struct destination *to, bool our_fault)
-{
-	if (to->read)
-		tide_op_abort(to->read, our_fault ? FI_EFAULT : FI_EACCES);
-	else if (our_fault)
-		tide_xfer_refuse(to->xfer, FI_EFAULT,
-				 to->xfer->slice.recv ? FI_ECONNRESET : FI_EACCES);
-	else
-		tide_xfer_refuse(to->xfer, FI_ECONNRESET, FI_EFAULT);
+	return tide_rndv_place(conn_of(sink), frame, to);
 }
 
 static void take_data(struct tide_conn *conn, const struct tide_frame *frame, const void *payload)
 {
-	struct destination to;
+	struct tide_xfer *write = tide_rndv_on_data(conn, frame, payload);
 
-	if (!find_destination(conn, frame, &to))
-		return;
-	if (tide_unlikely(frame->tag > TIDE_DATA_AWAITS_TRAILER)) {
-		fail_transfer(&to, frame->tag == TIDE_DATA_UNWRITABLE);
-		return;
-	}
-	if (payload && frame->length)
-		tide_buffer_write(to.buffer, frame->data, payload, frame->length);
-	if (to.read)
-		to.read->fetched += frame->length;
-	else
-		tide_xfer_advance(to.xfer, frame);
+	if (write)
+		tide_target_finish_write(write);
 }
 
+/* The cancelled request is in one of three places, or has ended already. */
 static void take_abort(struct tide_conn *conn, uint32_t id)
 {
 	struct tide_xfer *xfer = tide_xfer_find(conn, id);
 
 	if (xfer)
-		tide_xfer_fail(xfer, FI_ECONNRESET);
+		tide_xfer_finish(xfer, FI_ECONNRESET);
 	tide_unexp_abort(conn, id);
-	tide_ctrl_abort(conn, id);
+	tide_target_abort_read(conn, id);
 }
 
 static TIDE_NOINLINE bool take_other(struct tide_conn *conn, const struct tide_frame *frame,
@@ -158,10 +142,10 @@ static TIDE_NOINLINE bool take_other(struct tide_conn *conn, const struct tide_f
 		take_data(conn, frame, payload);
 		break;
 	case TIDE_FRAME_CTS:
-		tide_op_on_cts(conn, frame);
+		tide_rndv_on_cts(conn, frame);
 		break;
 	case TIDE_FRAME_FIN:
-		tide_op_on_fin(conn, frame, payload);
+		tide_tx_on_fin(conn, frame, payload);
 		break;
 	case TIDE_FRAME_ABORT:
 		take_abort(conn, frame->id);
@@ -169,7 +153,7 @@ static TIDE_NOINLINE bool take_other(struct tide_conn *conn, const struct tide_f
 	case TIDE_FRAME_CREDIT:
 		break;
 	case TIDE_FRAME_REMOVED:
-		if (!tide_reserve_admits_unexpected(conn->worker))
+		if (!tide_reserve_admits_unexpected(conn->worker)) /* for the notice */
 			return false;
 		tide_ep_notify(conn, &(struct tide_link_change){.type = TIDE_CHANGE_REMOVED,
 								.dropped = frame->data});
@@ -178,7 +162,7 @@ static TIDE_NOINLINE bool take_other(struct tide_conn *conn, const struct tide_f
 	case TIDE_FRAME_READY:
 	case TIDE_FRAME_STAY:
 	case TIDE_FRAME_BYE:
-		tide_conn_on_parting_frame(conn, frame);
+		tide_conn_on_close_frame(conn, frame);
 		break;
 	default:
 		tide_channel_fail(conn->channel, "a frame is of no known type");
@@ -189,14 +173,16 @@ static TIDE_NOINLINE bool take_other(struct tide_conn *conn, const struct tide_f
 bool tide_conn_deliver(struct tide_sink *sink, const struct tide_frame *frame, const void *payload)
 {
 	struct tide_conn *conn = conn_of(sink);
+	struct tide_search search;
 
 	if (tide_unlikely(!tide_credits_regain(&conn->credits, frame->credit))) {
 		tide_channel_fail(conn->channel, "the peer returned credit that it never had");
 		return true;
 	}
-	if (is_message(frame) && tide_fastpath_receive(conn, frame, payload))
+	search.done = false;
+	if (is_message(frame) && tide_fastpath_receive(conn, frame, payload, &search))
 		return true;
-	if (frame->type >= TIDE_FRAME_MESSAGE && frame->type <= TIDE_FRAME_ATOMIC)
-		return take_request(conn, frame, payload);
+	if (frame->type >= TIDE_FRAME_MESSAGE && frame->type <= TIDE_FRAME_FLUSH)
+		return take_request(conn, frame, payload, &search);
 	return take_other(conn, frame, payload);
 }

@@ -10,8 +10,11 @@
 #define TIDE_CONTEXTS_MAX 64 /* transmit or receive contexts of a scalable endpoint */
 #define TIDE_CM_DATA_MAX 256
 
-/* The largest atomic operand, and the largest read that a later write cannot overtake. */
+/* The largest atomic operand. */
 #define TIDE_ATOMIC_MAX (4 * TIDE_KIB)
+
+/* The target copies a read of up to this size at once, so that nothing later can overtake it. */
+#define TIDE_SHORT_READ_MAX TIDE_ATOMIC_MAX
 
 /* Operations that may wait for one peer. Posted receives are bounded by memory alone. */
 #define TIDE_QUEUE_DEFAULT 1024

@@ -1,8 +1,5 @@
 #include "proto/core/mr.h"
 
-#include "proto/core/ctrl.h"
-#include "proto/core/xfer.h"
-
 static struct tide_mr *find(struct tide_worker *worker, uint64_t key)
 {
 	tide_hash_each(struct tide_mr, mr, &worker->mrs, tide_hash_mix(key, 0), by_key) {
@@ -20,26 +17,9 @@ int tide_mr_add(struct tide_worker *worker, struct tide_mr *mr)
 	return 0;
 }
 
-static bool holds_nothing(const struct tide_conn *conn)
-{
-	return tide_list_empty(&conn->xfers) && tide_list_empty(&conn->streaming) &&
-	       !tide_conn_has_loans(conn);
-}
-
 void tide_mr_remove(struct tide_worker *worker, struct tide_mr *mr)
 {
 	tide_hash_remove(&worker->mrs, &mr->by_key);
-	tide_list_each(struct tide_conn, conn, &worker->exposed, exposed) {
-		tide_list_each(struct tide_xfer, xfer, &conn->xfers, member) {
-			if (tide_mr_set_includes(&xfer->mrs, mr))
-				tide_xfer_refuse(xfer, FI_EACCES, FI_EACCES);
-		}
-		tide_ctrl_stop_reading(conn, mr);
-		if (holds_nothing(conn))
-			tide_list_remove(&conn->exposed);
-		else
-			tide_channel_recall(conn->channel, mr->base, mr->size);
-	}
 }
 
 bool tide_mr_resolve(struct tide_worker *worker, const struct tide_rma_iov *rma_iov, size_t count,

@@ -42,7 +42,7 @@ struct tide_mr_set {
 /* Gives -FI_ENOKEY if the key is taken. */
 int tide_mr_add(struct tide_worker *worker, struct tide_mr *mr);
 
-/* No peer touches the memory once this returns. */
+/* No new request finds the region. tide_purge_mr ends those that are under way, too. */
 void tide_mr_remove(struct tide_worker *worker, struct tide_mr *mr);
 
 /* False unless every span lies in a region that allows all of `access`. */

@@ -1,17 +1,23 @@
-/* Requests to a peer (messages, RMA and atomics) from their posting to their completion. */
+/*
+ * An operation is one of our requests to a peer (a message, RMA or an atomic) from its posting to
+ * its completion. The response to a peer's long read is an operation too, since its data goes out
+ * in the same way; it has no transmit context.
+ */
 #ifndef TIDE_PROTO_CORE_OP_H
 #define TIDE_PROTO_CORE_OP_H
 
 #include "proto/core/conn.h"
 #include "proto/core/mr.h"
 
-/* Where one endpoint's requests, or those of one of its contexts, are reported. */
+/* A transmit context: where its requests are reported, and in what order they must take effect. */
 struct tide_tx_ctx {
 	struct tide_ep *ep;
 	struct tide_cq *cq;
 	struct tide_cntr *sends;
 	uint64_t completion; /* FI_COMPLETION, unless each request has to ask for it */
+	uint32_t index;	     /* among the endpoint's */
 	size_t queue_size;
+	uint64_t order; /* those FI_ORDER_* bits that make a request wait: see tx/order.c */
 	struct tide_cntr *reads;
 	struct tide_cntr *writes;
 };
@@ -19,88 +25,114 @@ struct tide_tx_ctx {
 /* The bits of an operation's flags that go into its completion. */
 #define TIDE_OP_KINDS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_READ | FI_WRITE)
 
-/* Also stands for a reply that could not be sent at once; that has no sender. */
+/* A flag of tide's own: the operation's context has been closed, so nothing is reported. */
+#define TIDE_OP_UNREPORTED (1ULL << 63)
+
+/* In an error's place: the loss of an inject that is counted, but gives no entry (rule L8). */
+#define TIDE_DROPPED (-1)
+
+/* In the first three states an operation is in its transmit queue. */
+enum tide_op_state {
+	TIDE_OP_QUEUED,
+	TIDE_OP_FLUSHING, /* it has FI_FENCE, and the FLUSH before it is out */
+	TIDE_OP_WRITING,  /* a long write; its data keeps its place, so that nothing overtakes it */
+	TIDE_OP_STREAMING, /* it has data to send, which holds no other request up */
+	TIDE_OP_UNACKED	   /* it waits for a CTS or a FIN */
+};
+
 struct tide_op {
-	struct tide_list member;
+	struct tide_list member; /* of the list that its state names */
 	struct tide_conn *conn;
 	struct tide_tx_ctx *tx_ctx;
+	struct tide_txq *txq;
 	void *context;
-	uint64_t flags; /* its kind, with FI_COMPLETION, FI_INJECT and FI_FENCE */
-	struct tide_frame frame;
-	bool begun; /* its first frame is out */
-	bool pulled;
-	bool in_backlog;
-	struct tide_hash_node by_id; /* while frame.id is not 0 */
+	uint64_t flags; /* libfabric's: its kind, FI_COMPLETION, FI_INJECT, FI_FENCE and so on */
+	struct tide_frame frame; /* its first */
+	enum tide_op_state state;
+	uint8_t counted; /* a bit for each enum tide_txq_count that it is in */
+	bool has_cts;
+	struct tide_hash_node by_id; /* while it has an id */
 	struct tide_buffer payload;
 	size_t sent;
-	size_t wanted; /* of the payload: a short receive pulls less than all */
-	uint64_t lent_until;
-	void *copy; /* of the payload, where the caller's may change */
+	size_t wanted;	  /* how much of the payload is to be sent for now */
+	uint64_t put_end; /* of its latest bulk put, or 0 */
+	void *copy;	  /* of the payload, where the caller's may change */
 	struct tide_buffer result;
 	size_t fetched;
 	union {
 		struct tide_rma_iov rma_iov[TIDE_IOV_MAX];
-		struct {
+		struct { /* a read response's */
 			struct tide_mr_set mrs;
 			struct tide_rx_ctx *rx_ctx;
 		};
 	};
 };
 
-/* NULL for lack of memory. */
-struct tide_op *tide_op_new(struct tide_conn *conn);
+/* Returns NULL for lack of memory. `tx_ctx` is NULL for a read response. */
+struct tide_op *tide_op_new(struct tide_conn *conn, struct tide_tx_ctx *tx_ctx);
+
+/* Frees one that has not been submitted. */
 void tide_op_free(struct tide_op *op);
 
-/* Gives the operation `size` bytes of its own as its payload, and returns them. */
+/* Gives the operation `size` bytes of its own as its payload. Returns them, or NULL. */
 uint8_t *tide_op_own_payload(struct tide_op *op, size_t size);
 bool tide_op_copy_payload(struct tide_op *op);
 
-/*
- * Starts a request to `dest`, for the caller to fill in and submit. `flags` are libfabric's.
- * -FI_EAGAIN means that the peer's queue is full.
- */
-int tide_op_prepare(struct tide_tx_ctx *tx_ctx, fi_addr_t dest, uint64_t flags, void *context,
-		    struct tide_op **op);
+/* Puts it at the end of its transmit queue. */
+void tide_op_enqueue(struct tide_op *op);
 
-/* Takes over the operation, even if it fails. */
-int tide_op_submit(struct tide_op *op);
+/* Takes it out of its queue or list, into TIDE_OP_STREAMING or TIDE_OP_UNACKED. */
+void tide_op_move(struct tide_op *op, enum tide_op_state state);
 
-/* Gives it an id, by which the peer's answers name it. */
-void tide_op_identify(struct tide_op *op);
+/* Gives it an id, by which the peer's frames name it, or takes that away. */
+void tide_op_add_id(struct tide_op *op);
+void tide_op_remove_id(struct tide_op *op);
 struct tide_op *tide_op_find(struct tide_conn *conn, uint32_t id);
 
-/* Completes and frees it. */
+/* Takes its buffers back from the channel, reports it, and frees it. */
 void tide_op_finish(struct tide_op *op, int error);
 
 /* The same, and tells the peer if it has heard of the request. */
 void tide_op_abort(struct tide_op *op, int error);
 
-void tide_op_on_cts(struct tide_conn *conn, const struct tide_frame *frame);
-void tide_op_on_fin(struct tide_conn *conn, const struct tide_frame *frame, const void *payload);
-
-/* The epoch has ended. */
-void tide_op_fail_all(struct tide_conn *conn, int error, bool report_injects);
-
-/* Fails the RMA and atomics alone. */
-void tide_op_fail_rma(struct tide_conn *conn, int error);
-
-/* Cancels the requests of one sender, or of all if that is NULL. Injects go on, unreported if
- * `quietly`. */
-void tide_op_cancel_all(struct tide_conn *conn, const struct tide_tx_ctx *tx_ctx, bool quietly);
-
-/* Returns whether the sender had a request with that context. */
-bool tide_op_cancel(struct tide_conn *conn, const struct tide_tx_ctx *tx_ctx, const void *context);
+/* Frees a read response, with a FIN that carries `error`. */
+void tide_op_finish_response(struct tide_op *op, int error);
 
 static inline bool tide_op_is_message(const struct tide_op *op)
 {
 	return op->flags & FI_SEND;
 }
 
-static inline void tide_op_leave_backlog(struct tide_op *op)
+/* An inject is accepted for good: the application has no way to name it again. */
+static inline bool tide_op_is_inject(const struct tide_op *op)
 {
-	op->conn->backlog -= op->in_backlog;
-	op->in_backlog = false;
+	return (op->flags & (FI_INJECT | FI_COMPLETION)) == FI_INJECT;
 }
+
+static inline bool tide_op_has_id(const struct tide_op *op)
+{
+	return op->frame.id >> TIDE_FRAME_ID_SHIFT;
+}
+
+static inline bool tide_op_is_counted(const struct tide_op *op, enum tide_txq_count count)
+{
+	return op->counted & 1U << count;
+}
+
+static inline void tide_op_count(struct tide_op *op, enum tide_txq_count count)
+{
+	op->txq->counts[count] += !tide_op_is_counted(op, count);
+	op->counted |= (uint8_t) (1U << count);
+}
+
+static inline void tide_op_uncount(struct tide_op *op, enum tide_txq_count count)
+{
+	op->txq->counts[count] -= tide_op_is_counted(op, count);
+	op->counted &= (uint8_t) ~(1U << count);
+}
+
+/* Counts a long read, which also shuts the fast path if sends must wait for it. */
+void tide_op_count_long_read(struct tide_op *op);
 
 TIDE_INLINE struct tide_completion tide_tx_ctx_completion(void *context, uint64_t flags)
 {
@@ -114,32 +146,6 @@ TIDE_INLINE void tide_tx_ctx_report(const struct tide_tx_ctx *tx_ctx, struct tid
 	if (flags & FI_COMPLETION && tide_likely(tx_ctx->cq))
 		tide_cq_add(tx_ctx->cq, tide_tx_ctx_completion(context, flags));
 	tide_cntr_note(counter, false);
-}
-
-/* A send that has no operation of its own has nothing to pay for a completion's overflow with. */
-TIDE_INLINE bool tide_tx_ctx_has_room(const struct tide_tx_ctx *tx_ctx, uint64_t flags)
-{
-	return !(flags & FI_COMPLETION) || !tx_ctx->cq || tide_cq_has_room(tx_ctx->cq);
-}
-
-/* The path of a small message that needs no answer. False if it has to be queued. */
-TIDE_INLINE bool tide_send_at_once(struct tide_conn *conn, struct tide_frame frame,
-				   const void *bytes, size_t size)
-{
-	void *payload;
-
-	if (tide_unlikely(!conn->clear || size > conn->channel->eager_max ||
-			  tide_credit_cost(size) > tide_credits_tx_left(&conn->credits)))
-		return false;
-	payload = tide_channel_reserve(conn->channel, size);
-	if (tide_unlikely(!payload))
-		return false;
-	frame.length = (uint32_t) size;
-	frame.credit = tide_conn_credit_to_return(conn);
-	tide_channel_send(conn->channel, frame, payload, bytes);
-	tide_credits_spend(&conn->credits, tide_credit_cost(size));
-	tide_conn_count_out(conn, size);
-	return true;
 }
 
 #endif

@@ -1,8 +1,5 @@
 #include "proto/core/peer.h"
 
-#include "proto/core/srx.h"
-#include "proto/core/twin.h"
-
 static struct tide_alias *alias_at(struct tide_peer *peer, size_t i)
 {
 	return i ? &peer->others[i - 1] : &peer->name;
@@ -42,7 +39,7 @@ static bool is_unknown_peers_name(const struct tide_alias *alias)
 /* The addresses of a peer without a link may have passed to another endpoint since. */
 static bool is_linked_entry(const struct tide_alias *alias)
 {
-	return !is_unknown_peer(alias) && tide_twin_is_linked(alias->peer);
+	return !is_unknown_peer(alias) && alias->peer->links;
 }
 
 static struct tide_peer *find(struct tide_av *av, const struct tide_addr *addr,
@@ -143,17 +140,16 @@ struct tide_peer *tide_peer_of_entry(struct tide_av *av, struct tide_av_entry *e
 	return peer;
 }
 
-struct tide_peer *tide_peer_identify(struct tide_av *av, const struct tide_addr *addresses,
-				     size_t count)
+struct tide_peer *tide_peer_find_unknown(struct tide_av *av, const struct tide_addr *addresses,
+					 size_t count)
 {
-	struct tide_peer *peer;
+	struct tide_peer *peer = NULL;
 
-	if (!tide_twin_unite(av, NULL, addresses, count, &peer))
-		return NULL;
-	/* It must be the name of one of the two: many hosts have the same address on a bridge. */
+	/* The address must be the name of one of the two: many hosts have the same one on a bridge.
+	 */
 	for (size_t i = 0; i < count && !peer; i++)
 		peer = find(av, &addresses[i], i ? is_unknown_peers_name : is_unknown_peer);
-	return peer ? tide_peer_hold(peer) : tide_peer_create(av, &addresses[0]);
+	return peer;
 }
 
 static bool knows(const struct tide_peer *peer, const struct tide_addr *addresses, size_t count)

@@ -5,8 +5,7 @@
 #ifndef TIDE_PROTO_CORE_PEER_H
 #define TIDE_PROTO_CORE_PEER_H
 
-#include "match/match.h"
-#include "proto/core/av.h"
+#include "proto/core/srx.h"
 
 /* One of a peer's addresses. The table's `aliases` finds the peer by any of them. */
 struct tide_alias {
@@ -24,6 +23,7 @@ struct tide_peer {
 	struct tide_alias name;	   /* as in the table, or else as it announced itself */
 	struct tide_alias *others; /* all that it last announced, perhaps with its name */
 	size_t other_count;
+	size_t links;		   /* its connections that have an epoch, or have offered one */
 	struct tide_peer *primary; /* held; NULL unless this is a twin: see twin.h */
 	struct tide_list twins;	   /* those that are in the table */
 	struct tide_list of_primary;
@@ -68,9 +68,9 @@ void tide_peer_set_primary(struct tide_peer *peer, struct tide_peer *primary);
 /* The entry's peer, made if need be. NULL for lack of memory. */
 struct tide_peer *tide_peer_of_entry(struct tide_av *av, struct tide_av_entry *entry);
 
-/* Whoever has announced these addresses, with a reference for the caller. */
-struct tide_peer *tide_peer_identify(struct tide_av *av, const struct tide_addr *addresses,
-				     size_t count);
+/* The peer outside the address vector that has one of these addresses, or NULL. */
+struct tide_peer *tide_peer_find_unknown(struct tide_av *av, const struct tide_addr *addresses,
+					 size_t count);
 
 /* Notes the addresses that it has announced. False for lack of memory; the old ones then stay. */
 bool tide_peer_learn(struct tide_peer *peer, const struct tide_addr *addresses, size_t count);

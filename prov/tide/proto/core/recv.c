@@ -1,25 +1,24 @@
 #include "proto/core/recv.h"
 
-#include "proto/core/ctrl.h"
-#include "proto/core/xfer.h"
-
-#define KINDS (FI_MSG | FI_TAGGED)
 #define NO_COMPLETION (-1)
 
-static struct tide_completion completion_of(const struct tide_recv *recv)
-{
-	return (struct tide_completion){
-		.entry = {.op_context = recv->context, .flags = FI_RECV | (recv->flags & KINDS)}};
-}
+_Static_assert(sizeof(struct tide_recv) <= TIDE_BLOCK_SIZE, "a block holds a receive");
 
-static void describe(struct tide_completion *completion, const struct tide_envelope *envelope)
+static struct tide_completion completion_of(const struct tide_recv *recv,
+					    const struct tide_envelope *envelope, void *buffer,
+					    size_t length)
 {
-	completion->entry.tag = envelope->tag;
-	completion->source = envelope->peer->av_id;
-	if (envelope->flags & TIDE_FRAME_CQ_DATA) {
-		completion->entry.flags |= FI_REMOTE_CQ_DATA;
-		completion->entry.data = envelope->data;
-	}
+	bool with_data = envelope->flags & TIDE_FRAME_CQ_DATA;
+	struct tide_completion completion;
+
+	tide_recv_describe(
+		&completion, recv, envelope->peer,
+		(struct fi_cq_tagged_entry){.flags = tide_recv_flags(envelope->tagged, with_data),
+					    .len = length,
+					    .buf = buffer,
+					    .data = with_data ? envelope->data : 0,
+					    .tag = envelope->tag});
+	return completion;
 }
 
 static void report_failure(const struct tide_rx_ctx *rx_ctx,
@@ -35,10 +34,11 @@ static void report_failure(const struct tide_rx_ctx *rx_ctx,
 void tide_recv_fail(struct tide_srx *srx, struct tide_recv *recv, int error)
 {
 	struct tide_rx_ctx *reporter = tide_srx_reporter(srx);
-	struct tide_completion completion = completion_of(recv);
+	struct tide_completion completion = {
+		.entry = {.op_context = recv->context,
+			  .flags = FI_RECV | (recv->flags & (FI_MSG | FI_TAGGED | FI_MULTI_RECV)),
+			  .tag = recv->posted.selector.tag}};
 
-	completion.entry.flags |= recv->flags & FI_MULTI_RECV;
-	completion.entry.tag = recv->posted.selector.tag;
 	if (error != NO_COMPLETION)
 		report_failure(reporter, &completion, &(struct tide_failure){.error = error});
 	if (error != NO_COMPLETION && error != FI_ENOMSG)
@@ -84,13 +84,11 @@ void tide_recv_complete(const struct tide_envelope *envelope, const struct tide_
 {
 	struct tide_srx *srx = envelope->rx_ctx->srx;
 	struct tide_recv *recv = slice->recv;
-	struct tide_completion completion = completion_of(recv);
+	struct tide_completion completion = completion_of(
+		recv, envelope, slice->buffer.parts[0].iov_base, error ? 0 : slice->buffer.size);
 	bool multi = recv->flags & FI_MULTI_RECV;
 	bool last = !multi || (!--recv->slices && recv->unposted);
 
-	describe(&completion, envelope);
-	completion.entry.len = error ? 0 : slice->buffer.size;
-	completion.entry.buf = slice->buffer.parts[0].iov_base;
 	if (multi && last && !recv->error)
 		completion.entry.flags |= FI_MULTI_RECV;
 	report(envelope, recv, &completion, error);
@@ -122,27 +120,55 @@ bool tide_recv_cut_slice(const struct tide_srx *srx, struct tide_recv *recv, uin
 	return recv->unposted;
 }
 
-void tide_recv_fill(const struct tide_envelope *envelope, const struct tide_slice *slice,
-		    const uint8_t *bytes, size_t length)
-{
-	if (length < slice->buffer.size) {
-		tide_xfer_pull(envelope, slice, bytes, length);
-		return;
-	}
-	tide_buffer_write(&slice->buffer, 0, bytes, slice->buffer.size);
-	tide_ctrl_fin_if_awaited(envelope, 0);
-	tide_recv_complete(envelope, slice, 0);
-}
-
 void tide_recv_report_found(struct tide_srx *srx, struct tide_recv *recv,
 			    const struct tide_envelope *envelope)
 {
 	struct tide_cq *cq = tide_rx_ctx_cq(envelope->rx_ctx);
-	struct tide_completion completion = completion_of(recv);
 
-	describe(&completion, envelope);
-	completion.entry.len = envelope->size;
 	if (cq)
-		tide_cq_add(cq, completion);
+		tide_cq_add(cq, completion_of(recv, envelope, NULL, envelope->size));
 	tide_recv_free(srx, recv);
+}
+
+static struct tide_recv *recv_of(struct tide_posted *posted)
+{
+	return posted ? tide_container(posted, struct tide_recv, posted) : NULL;
+}
+
+void tide_srx_end_posted(struct tide_srx *srx, int error)
+{
+	for (size_t i = 0; i < tide_count(srx->matchers); i++) {
+		struct tide_recv *recv;
+
+		while ((recv = recv_of(tide_match_next_posted(&srx->matchers[i], NULL))))
+			tide_recv_withdraw(srx, recv, error);
+	}
+}
+
+bool tide_srx_cancel(struct tide_srx *srx, const void *context)
+{
+	for (size_t i = 0; i < tide_count(srx->matchers); i++) {
+		struct tide_posted *posted = NULL;
+
+		while ((posted = tide_match_next_posted(&srx->matchers[i], posted))) {
+			if (recv_of(posted)->context == context) {
+				tide_recv_withdraw(srx, recv_of(posted), FI_ECANCELED);
+				return true;
+			}
+		}
+	}
+	return false;
+}
+
+uint64_t tide_peer_queues_end_posted(struct tide_peer_queues *queues, int error)
+{
+	uint64_t count = 0;
+
+	for (size_t i = 0; i < tide_count(queues->sources); i++) {
+		tide_list_each(struct tide_posted, posted, &queues->sources[i].posted, of_source) {
+			tide_recv_withdraw(queues->srx, recv_of(posted), error);
+			count++;
+		}
+	}
+	return count;
 }

@@ -2,8 +2,8 @@
 #ifndef TIDE_PROTO_CORE_RECV_H
 #define TIDE_PROTO_CORE_RECV_H
 
+#include "proto/core/peer.h"
 #include "proto/core/reserve.h"
-#include "proto/core/srx.h"
 
 /* All about a message, or an RMA write, but its bytes. */
 struct tide_envelope {
@@ -70,9 +70,32 @@ void tide_recv_report_found(struct tide_srx *srx, struct tide_recv *recv,
 bool tide_recv_cut_slice(const struct tide_srx *srx, struct tide_recv *recv, uint64_t size,
 			 struct tide_slice *slice);
 
-/* `bytes` are the message's first `length`. The rest, if any, is pulled. */
-void tide_recv_fill(const struct tide_envelope *envelope, const struct tide_slice *slice,
-		    const uint8_t *bytes, size_t length);
+/* Ends every posted receive; an `error` of 0 does so without completions. */
+void tide_srx_end_posted(struct tide_srx *srx, int error);
+
+/* Returns whether a posted receive had that context. */
+bool tide_srx_cancel(struct tide_srx *srx, const void *context);
+
+/* Returns how many receives were directed at the peer. */
+uint64_t tide_peer_queues_end_posted(struct tide_peer_queues *queues, int error);
+
+/*
+ * Describes a receive that a message has filled. Every such completion is made here, on the fast
+ * path too. `entry` has the message's part: its tag, data and length, and where it went.
+ */
+TIDE_INLINE void tide_recv_describe(struct tide_completion *completion,
+				    const struct tide_recv *recv, const struct tide_peer *source,
+				    struct fi_cq_tagged_entry entry)
+{
+	entry.op_context = recv->context;
+	completion->entry = entry;
+	completion->source = source->av_id;
+}
+
+TIDE_INLINE uint64_t tide_recv_flags(bool tagged, bool with_data)
+{
+	return FI_RECV | (tagged ? FI_TAGGED : FI_MSG) | (with_data ? FI_REMOTE_CQ_DATA : 0);
+}
 
 /* An `error` of 0 means that the slice has been filled. */
 void tide_recv_complete(const struct tide_envelope *envelope, const struct tide_slice *slice,

@@ -25,7 +25,7 @@
 static size_t owed(const struct tide_worker *worker)
 {
 	return BLOCKS_IN_HAND + worker->ops_by_id.count + worker->xfers_by_id.count +
-	       2 * worker->messages_by_id.count + worker->blocks_per_epoch * worker->live_epochs;
+	       2 * worker->unexp_by_id.count + worker->blocks_per_epoch * worker->live_epochs;
 }
 
 static size_t full(const struct tide_worker *worker)

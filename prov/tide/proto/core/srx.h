@@ -5,7 +5,8 @@
 #ifndef TIDE_PROTO_CORE_SRX_H
 #define TIDE_PROTO_CORE_SRX_H
 
-#include "proto/core/peer.h"
+#include "match/match.h"
+#include "proto/core/av.h"
 
 /* Where what arrives at one endpoint, or one context of a scalable one, is matched and reported. */
 struct tide_rx_ctx {
@@ -50,32 +51,13 @@ struct tide_purged {
 
 void tide_srx_init(struct tide_srx *srx, struct tide_worker *worker, bool directed);
 
-/* Drops what is left, without completions. No endpoint feeds it any more. */
-void tide_srx_destroy(struct tide_srx *srx);
-
-/* Gives -FI_EINVAL if its open endpoints use another table. */
-int tide_srx_use_av(struct tide_srx *srx, struct tide_av *av);
-void tide_srx_drop_av(struct tide_srx *srx);
-
 void tide_srx_add_rx_ctx(struct tide_srx *srx, struct tide_rx_ctx *rx_ctx);
 
-/* Drops the waiting messages that came through it. Its endpoint has no connections left. */
+/* No unexpected message may have come through it: see tide_unexp_remove_rx_ctx. */
 void tide_srx_remove_rx_ctx(struct tide_rx_ctx *rx_ctx);
 
 /* Where receives complete that no message has matched. */
 struct tide_rx_ctx *tide_srx_reporter(struct tide_srx *srx);
-
-/* Ends every posted receive; an `error` of 0 does so without completions. */
-void tide_srx_end_posted(struct tide_srx *srx, int error);
-
-/* Returns whether a posted receive had that context. */
-bool tide_srx_cancel(struct tide_srx *srx, const void *context);
-
-/* Returns how many receives were directed at the peer. */
-uint64_t tide_peer_queues_end_posted(struct tide_peer_queues *queues, int error);
-
-/* Cancels the receives directed at the peer, and drops its waiting and claimed messages. */
-void tide_peer_queues_purge(struct tide_peer_queues *queues, struct tide_purged *purged);
 
 /* The queue that a receiver's completions go to, if any. */
 static inline struct tide_cq *tide_rx_ctx_cq(const struct tide_rx_ctx *rx_ctx)

@@ -9,7 +9,7 @@
 #define TIDE_SIZE_CLASSES 11
 
 /* Holds a receive, an inflow, a reply or a completion that has overflowed: see reserve.h. */
-#define TIDE_BLOCK_SIZE 232
+#define TIDE_BLOCK_SIZE 248
 
 struct tide_worker {
 	struct tide_progress progress;
@@ -20,11 +20,12 @@ struct tide_worker {
 	struct tide_pool by_size[TIDE_SIZE_CLASSES];
 	void *headroom; /* NULL while memory is short */
 	struct tide_timer memory_check;
+	struct tide_timer cancel_check;
 	size_t live_epochs;
 	size_t blocks_per_epoch; /* for the notice of its end, once any endpoint asks for notices */
 	uint32_t last_id;
 	struct tide_hash ops_by_id;
-	struct tide_hash messages_by_id; /* those whose senders wait */
+	struct tide_hash unexp_by_id; /* those whose senders wait */
 	struct tide_hash xfers_by_id;
 	struct tide_hash mrs;
 	struct tide_list eps;
@@ -34,11 +35,6 @@ struct tide_worker {
 	struct tide_iface iface;
 	struct tide_settings settings;
 };
-
-int tide_worker_open(struct tide_worker *worker, bool callers_serialised, bool automatic);
-
-/* Without the lock. */
-void tide_worker_close(struct tide_worker *worker);
 
 /* The pool whose objects hold a struct tide_unexp and a payload of up to 64 KiB. */
 static inline struct tide_pool *tide_worker_pool_for(struct tide_worker *worker, size_t payload)

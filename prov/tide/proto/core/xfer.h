@@ -1,4 +1,7 @@
-/* The tail of a matched message, or of an RMA write, on its way in. */
+/*
+ * An inbound transfer: a buffer that the peer's DATA frames are filling. It is the receive of a
+ * long message, or the target memory of a long RMA write.
+ */
 #ifndef TIDE_PROTO_CORE_XFER_H
 #define TIDE_PROTO_CORE_XFER_H
 
@@ -8,29 +11,28 @@
 struct tide_xfer {
 	struct tide_envelope envelope;
 	struct tide_slice slice; /* an RMA write's has no receive */
-	struct tide_mr_set mrs;
+	struct tide_mr_set mrs;	 /* an RMA write's */
 	size_t filled;
+	size_t cancelled_at; /* one more than `filled` when fi_cancel last looked; else 0 */
 	struct tide_list member;
 	struct tide_hash_node by_id;
 };
 
-/* Copies a long message's first `length` bytes, and asks for the rest. */
-void tide_xfer_pull(const struct tide_envelope *envelope, const struct tide_slice *slice,
-		    const uint8_t *bytes, size_t length);
-
-/* Expects the rest of a write, which its sender sends unasked. */
-void tide_xfer_expect_write(const struct tide_envelope *envelope, const struct tide_buffer *memory,
-			    const struct tide_mr_set *mrs, size_t filled);
+/* Cannot fail, since the reserve has admitted the request. */
+struct tide_xfer *tide_xfer_new(const struct tide_envelope *envelope,
+				const struct tide_slice *slice, size_t filled);
 
 struct tide_xfer *tide_xfer_find(struct tide_conn *conn, uint32_t id);
 
-/* The frame's bytes are in place. */
-void tide_xfer_advance(struct tide_xfer *xfer, const struct tide_frame *frame);
+/* Completes its receive, if it has one, and frees it. The buffer is never written again. */
+void tide_xfer_finish(struct tide_xfer *xfer, int error);
 
-/* Ends it early: its receive gets `error`, and its buffer is never written again. */
-void tide_xfer_fail(struct tide_xfer *xfer, int error);
+/* The same for a failure of which the sender has yet to hear. It gets `their_error`. */
+void tide_xfer_abort(struct tide_xfer *xfer, int error, int their_error);
 
-/* The same, and the sender gets `their_error`. */
-void tide_xfer_refuse(struct tide_xfer *xfer, int error, int their_error);
+static inline bool tide_xfer_is_message(const struct tide_xfer *xfer)
+{
+	return xfer->slice.recv;
+}
 
 #endif

@@ -1,7 +1,7 @@
 #include "proto/rma/target.h"
 
 #include "proto/core/ctrl.h"
-#include "proto/core/xfer.h"
+#include "proto/core/op.h"
 #include "proto/rma/arithmetic.h"
 
 /* A request, copied out of the peer's reach and taken apart. */
@@ -71,10 +71,17 @@ static void report_write(const struct tide_envelope *envelope, const struct tide
 					envelope->peer->av_id});
 }
 
-void tide_target_written(const struct tide_envelope *envelope, const struct tide_mr_set *mrs)
+static void note_written(const struct tide_envelope *envelope, const struct tide_mr_set *mrs)
 {
 	tide_cntr_note(envelope->rx_ctx->remote_writes, false);
 	report_write(envelope, mrs, FI_RMA);
+	tide_ctrl_fin(envelope->conn, envelope->id, 0);
+}
+
+void tide_target_finish_write(struct tide_xfer *xfer)
+{
+	note_written(&xfer->envelope, &xfer->mrs);
+	tide_xfer_finish(xfer, 0);
 }
 
 static bool serve_write(struct request *request)
@@ -87,21 +94,56 @@ static bool serve_write(struct request *request)
 		return true;
 	tide_buffer_write(&request->memory, 0, request->bytes, request->length);
 	if (request->length == envelope->size) {
-		tide_target_written(envelope, &request->mrs);
-		tide_ctrl_fin(envelope->conn, envelope->id, 0);
-	} else {
-		tide_xfer_expect_write(envelope, &request->memory, &request->mrs, request->length);
+		note_written(envelope, &request->mrs);
+		return true;
 	}
+	/* The rest follows in DATA frames, with no CTS. */
+	tide_xfer_new(envelope, &(struct tide_slice){.buffer = request->memory}, request->length)
+		->mrs = request->mrs;
+	tide_conn_expose(envelope->conn);
 	return true;
+}
+
+static void start_response(const struct request *request)
+{
+	struct tide_conn *conn = request->envelope.conn;
+	struct tide_op *op = tide_op_new(conn, NULL);
+
+	assert(op); /* see prepare_response */
+	op->frame.id = request->envelope.id;
+	op->payload = request->memory;
+	op->wanted = request->memory.size;
+	op->mrs = request->mrs;
+	op->rx_ctx = request->envelope.rx_ctx;
+	tide_op_move(op, TIDE_OP_STREAMING);
+	tide_ctrl_owe(conn);
+	tide_conn_expose(conn);
+	tide_conn_defer(conn);
 }
 
 static bool serve_read(struct request *request)
 {
+	const struct tide_envelope *envelope = &request->envelope;
+
 	if (request->length)
 		return false;
-	if (permit(request, FI_REMOTE_READ))
-		tide_ctrl_read(&request->envelope, &request->memory, &request->mrs);
+	if (!permit(request, FI_REMOTE_READ))
+		return true;
+	if (envelope->size > TIDE_SHORT_READ_MAX) {
+		start_response(request);
+		return true;
+	}
+	tide_ctrl_fin_with(envelope->conn, envelope->id, &request->memory);
+	tide_cntr_note(envelope->rx_ctx->remote_reads, false);
 	return true;
+}
+
+void tide_target_abort_read(struct tide_conn *conn, uint32_t id)
+{
+	tide_list_each(struct tide_op, op, &conn->tx.streaming, member) {
+		if (!op->tx_ctx && op->frame.id == id)
+			tide_op_finish_response(op, FI_ECONNRESET);
+	}
 }
 
 static size_t operand_count(union tide_rma_form form)
@@ -164,6 +206,13 @@ static bool serve_atomic(struct request *request)
 	return true;
 }
 
+/* An atomic cannot be undone, so the memory for a response is found before anything else. */
+static bool prepare_response(struct tide_conn *conn, size_t size)
+{
+	return size > TIDE_SHORT_READ_MAX ? tide_pool_fill(&conn->worker->ops, 1)
+					  : tide_ctrl_prepare(conn, size);
+}
+
 bool tide_target_serve(struct tide_conn *conn, struct tide_rx_ctx *rx_ctx,
 		       const struct tide_frame *frame, const uint8_t *payload)
 {
@@ -174,7 +223,7 @@ bool tide_target_serve(struct tide_conn *conn, struct tide_rx_ctx *rx_ctx,
 	request.mrs.count = request.memory.count = request.memory.size = 0;
 	valid = parse(&request, frame, payload);
 	if (valid && frame->type != TIDE_FRAME_WRITE &&
-	    !tide_ctrl_prepare(conn, request.envelope.size))
+	    !prepare_response(conn, request.envelope.size))
 		return false;
 	tide_credits_release(&conn->credits, tide_credit_cost(frame->length));
 	if (valid && frame->type == TIDE_FRAME_WRITE)

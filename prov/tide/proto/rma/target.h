@@ -1,16 +1,17 @@
-/* The target's side of RMA and atomics. */
+/* The target's side of RMA and atomics. The initiator's is an ordinary request: see tx/tx.h. */
 #ifndef TIDE_PROTO_RMA_TARGET_H
 #define TIDE_PROTO_RMA_TARGET_H
 
-#include "proto/core/mr.h"
-#include "proto/core/recv.h"
+#include "proto/core/xfer.h"
 
-/* Takes a TIDE_FRAME_WRITE, TIDE_FRAME_READ or TIDE_FRAME_ATOMIC. False, with nothing done, for
- * lack of memory. */
+/* Serves a WRITE, READ or ATOMIC frame. Returns false, with nothing done, for lack of memory. */
 bool tide_target_serve(struct tide_conn *conn, struct tide_rx_ctx *rx_ctx,
 		       const struct tide_frame *frame, const uint8_t *payload);
 
-/* Reports a write that is complete. */
-void tide_target_written(const struct tide_envelope *envelope, const struct tide_mr_set *mrs);
+/* Reports and frees a long write whose last byte has come. */
+void tide_target_finish_write(struct tide_xfer *xfer);
+
+/* Stops the response to a long read that the peer has cancelled. */
+void tide_target_abort_read(struct tide_conn *conn, uint32_t id);
 
 #endif

@@ -1,5 +1,7 @@
 #include "proto/rx/fastpath.h"
 
+#include "transport/shm/ring_reader.h"
+
 #define KIND_CQ_DATA tide_record_kind(0, TIDE_FRAME_CQ_DATA, 0, 0)
 #define BATCH_CREDIT_MAX (TIDE_BATCH_MAX * tide_credit_cost(TIDE_RING_INLINE_MAX))
 
@@ -15,7 +17,7 @@ struct fastpath {
 TIDE_INLINE bool open_fastpath(struct fastpath *fastpath, const struct tide_conn *conn, bool tagged)
 {
 	const struct tide_rx_ctx *rx_ctx = conn->ep->rx_ctxs;
-	struct tide_peer_queues *queues = conn->queues;
+	struct tide_peer_queues *queues = conn->rx.queues;
 
 	if (tide_unlikely(!queues || !rx_ctx->cq || rx_ctx->counter || rx_ctx->source_err))
 		return false;
@@ -32,24 +34,17 @@ TIDE_INLINE bool fits(const struct fastpath *fastpath, const struct tide_recv *r
 	       length <= recv->buffer.parts[0].iov_len;
 }
 
-TIDE_INLINE uint64_t flags_of(bool tagged, bool with_data)
-{
-	return FI_RECV | (tagged ? FI_TAGGED : FI_MSG) | (with_data ? FI_REMOTE_CQ_DATA : 0);
-}
-
 /* Returns where the payload goes. */
 TIDE_INLINE void *complete(struct tide_completion *completion, const struct tide_conn *conn,
 			   const struct tide_recv *recv, struct fi_cq_tagged_entry entry)
 {
-	entry.op_context = recv->context;
 	entry.buf = recv->buffer.parts[0].iov_base;
-	completion->entry = entry;
-	completion->source = conn->peer->av_id;
+	tide_recv_describe(completion, recv, conn->peer, entry);
 	return entry.buf;
 }
 
 bool tide_fastpath_receive(struct tide_conn *conn, const struct tide_frame *frame,
-			   const void *payload)
+			   const void *payload, struct tide_search *search)
 {
 	bool tagged = frame->type == TIDE_FRAME_TAGGED;
 	uint32_t length = frame->length;
@@ -62,6 +57,7 @@ bool tide_fastpath_receive(struct tide_conn *conn, const struct tide_frame *fram
 			  !tide_cq_has_room(fastpath.cq)))
 		return false;
 	posted = tide_match_find_posted(fastpath.matcher, fastpath.source, frame->tag);
+	*search = (struct tide_search){true, posted};
 	if (!posted)
 		return false;
 	recv = tide_container(posted, struct tide_recv, posted);
@@ -71,7 +67,8 @@ bool tide_fastpath_receive(struct tide_conn *conn, const struct tide_frame *fram
 
 	tide_copy(complete(tide_cq_append(fastpath.cq), conn, recv,
 			   (struct fi_cq_tagged_entry){
-				   .flags = flags_of(tagged, frame->flags & TIDE_FRAME_CQ_DATA),
+				   .flags = tide_recv_flags(tagged,
+							    frame->flags & TIDE_FRAME_CQ_DATA),
 				   .len = length,
 				   .data = frame->data,
 				   .tag = frame->tag}),
@@ -114,12 +111,12 @@ TIDE_INLINE bool extend(struct tide_conn *conn, struct batch *batch, bool tagged
 			  !tide_credits_regain(&conn->credits, record->credit)))
 		return false;
 
-	to = complete(
-		&batch->slot++->completion, conn, recv,
-		(struct fi_cq_tagged_entry){.flags = flags_of(tagged, batch->kind & KIND_CQ_DATA),
-					    .len = length,
-					    .data = record->data,
-					    .tag = tag});
+	to = complete(&batch->slot++->completion, conn, recv,
+		      (struct fi_cq_tagged_entry){
+			      .flags = tide_recv_flags(tagged, batch->kind & KIND_CQ_DATA),
+			      .len = length,
+			      .data = record->data,
+			      .tag = tag});
 	tide_copy_short(to, tide_ring_step(&batch->reader, length), length);
 	tide_match_unpost_recent(posted);
 	tide_pool_keep(&conn->worker->recvs, recv);

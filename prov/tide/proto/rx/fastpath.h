@@ -8,6 +8,7 @@
 #define TIDE_PROTO_RX_FASTPATH_H
 
 #include "proto/core/ep.h"
+#include "proto/rx/arrival.h"
 
 /* The origin of the peer at `index`, if it is the first that the peer has. */
 TIDE_INLINE struct tide_peer_queues *tide_fastpath_queues(struct tide_srx *srx, fi_addr_t index)
@@ -59,7 +60,7 @@ TIDE_INLINE struct tide_recv *tide_fastpath_post(struct tide_srx *srx, fi_addr_t
 
 /* For a message whose credit has not been charged yet. */
 bool tide_fastpath_receive(struct tide_conn *conn, const struct tide_frame *frame,
-			   const void *payload);
+			   const void *payload, struct tide_search *search);
 
 /* A connection's `take_batch`: messages for the oldest receives. It may defer the connection. */
 bool tide_fastpath_take_batch(struct tide_sink *sink, struct tide_ring_reader *reader);

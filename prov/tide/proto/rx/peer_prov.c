@@ -267,7 +267,8 @@ void tide_peer_prov_discard(struct tide_unexp *message)
 
 static bool match(struct tide_prov_msg *prov_msg, struct tide_peer_queues *queues)
 {
-	if (!tide_arrival_match(queues, &prov_msg->envelope, &prov_msg->slice))
+	if (!tide_arrival_match(queues, &prov_msg->envelope, &(struct tide_search){0},
+				&prov_msg->slice))
 		return false;
 	lend(prov_msg, queues);
 	return true;
@@ -439,7 +440,7 @@ void tide_peer_prov_close(struct tide_peer_prov *peer_prov)
 {
 	tide_list_each(struct tide_prov_msg, prov_msg, &peer_prov->prov_msgs, of_peer_prov)
 		tide_peer_prov_free(prov_msg);
-	tide_srx_remove_rx_ctx(&peer_prov->rx_ctx);
+	tide_unexp_remove_rx_ctx(&peer_prov->rx_ctx);
 	tide_peer_release(peer_prov->nobody);
 	tide_pool_drain(&peer_prov->pool);
 }

@@ -1,6 +1,7 @@
 #include "proto/rx/post.h"
 
 #include "proto/core/ctrl.h"
+#include "proto/rx/arrival.h"
 #include "proto/rx/fastpath.h"
 #include "proto/rx/peer_prov.h"
 #include "proto/rx/unexp.h"
@@ -15,7 +16,7 @@ static bool take_unexp(struct tide_srx *srx, struct tide_recv *recv, struct tide
 		tide_peer_prov_start(message, &slice);
 		return used_up;
 	}
-	tide_recv_fill(&message->envelope, &slice, message->bytes, message->length);
+	tide_arrival_fill(&message->envelope, &slice, message->bytes, message->length);
 	tide_unexp_free(message);
 	return used_up;
 }

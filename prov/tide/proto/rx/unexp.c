@@ -38,7 +38,7 @@ static void unhold(struct tide_srx *srx, struct tide_unexp *message)
 static void forget_id(struct tide_unexp *message)
 {
 	if (message->envelope.conn && message->envelope.flags & TIDE_FRAME_AWAITED)
-		tide_hash_remove(&message->queues->srx->worker->messages_by_id, &message->by_id);
+		tide_hash_remove(&message->queues->srx->worker->unexp_by_id, &message->by_id);
 }
 
 /* Whether its sender waits for an answer that it can have before the message is matched. */
@@ -153,6 +153,7 @@ void tide_unexp_file(struct tide_unexp *message, struct tide_peer_queues *queues
 	message->queues = queues;
 	message->credit = credit;
 	message->error = 0;
+	message->flush_id = 0;
 	message->claimed = message->peer_prov = message->over_bound = message->stale = false;
 	tide_peer_hold(queues->peer);
 	tide_match_add_unexp(&srx->matchers[envelope->tagged], &message->unexp);
@@ -175,18 +176,50 @@ bool tide_unexp_keep(struct tide_peer_queues *queues, const struct tide_envelope
 		return false;
 	tide_unexp_file(message, queues, envelope, credit);
 
-	if (envelope->flags & TIDE_FRAME_AHEAD)
-		tide_ctrl_send(conn,
-			       &(struct tide_frame){.type = TIDE_FRAME_CTS, .id = envelope->id});
 	if (answer_is_due(message))
 		answer(message);
 	else if (envelope->flags & TIDE_FRAME_AWAITED)
-		tide_hash_insert(&srx->worker->messages_by_id, &message->by_id,
+		tide_hash_insert(&srx->worker->unexp_by_id, &message->by_id,
 				 tide_conn_hash(conn, envelope->id));
 	return true;
 }
 
-/* Out of all but the claims. */
+/* The newest of a list's messages that came from that transmit context, or NULL. */
+static struct tide_unexp *newest_from(struct tide_list *messages, const struct tide_conn *conn,
+				      uint32_t tx_ctx)
+{
+	for (struct tide_list *node = messages->prev; node != messages; node = node->prev) {
+		struct tide_unexp *message =
+			tide_container(node, struct tide_unexp, unexp.of_source);
+
+		if (message->envelope.conn == conn &&
+		    tide_frame_tx_ctx(message->envelope.id) == tx_ctx)
+			return message;
+	}
+	return NULL;
+}
+
+/* The FLUSH waits on one message at a time. That is the newest, which is usually matched last. */
+void tide_unexp_flush(struct tide_conn *conn, uint32_t id)
+{
+	tide_list_each(struct tide_peer_queues, queues, &conn->peer->peer_queues, of_peer) {
+		struct tide_list *lists[] = {&queues->sources[0].unexp, &queues->sources[1].unexp,
+					     &queues->claimed};
+
+		for (size_t i = 0; i < tide_count(lists); i++) {
+			struct tide_unexp *message =
+				newest_from(lists[i], conn, tide_frame_tx_ctx(id));
+
+			if (message) {
+				message->flush_id = id;
+				return;
+			}
+		}
+	}
+	tide_ctrl_fin(conn, id, 0);
+}
+
+/* Takes the message out of everything but the hash of claims. */
 static void detach(struct tide_unexp *message)
 {
 	struct tide_srx *srx = message->queues->srx;
@@ -198,6 +231,8 @@ static void detach(struct tide_unexp *message)
 	forget_id(message);
 	leave_pool(srx, message);
 	message->queues->stale -= message->stale;
+	if (tide_unlikely(message->flush_id) && message->envelope.conn)
+		tide_unexp_flush(message->envelope.conn, message->flush_id);
 }
 
 void tide_unexp_unlink(struct tide_unexp *message)
@@ -220,7 +255,7 @@ void tide_unexp_drop(struct tide_unexp *message, int error)
 	detach(message);
 	tide_ctrl_fin_if_awaited(&message->envelope, FI_ECONNRESET);
 	if (message->envelope.conn)
-		message->envelope.conn->dropped++;
+		message->envelope.conn->rx.dropped++;
 	if (message->claimed) {
 		message->error = error;
 		tide_peer_release(message->envelope.peer);
@@ -256,6 +291,19 @@ void tide_unexp_release_held(struct tide_rx_ctx *rx_ctx)
 		tide_unexp_visit(queues, release_if_held, rx_ctx);
 }
 
+static void drop_if_from(struct tide_unexp *message, void *rx_ctx)
+{
+	if (message->envelope.rx_ctx == rx_ctx)
+		tide_unexp_drop(message, FI_ECANCELED);
+}
+
+void tide_unexp_remove_rx_ctx(struct tide_rx_ctx *rx_ctx)
+{
+	tide_list_each(struct tide_peer_queues, queues, &rx_ctx->srx->peer_queues, of_srx)
+		tide_unexp_visit(queues, drop_if_from, rx_ctx);
+	tide_srx_remove_rx_ctx(rx_ctx);
+}
+
 void tide_unexp_orphan(struct tide_unexp *message, bool stale)
 {
 	forget_id(message);
@@ -270,10 +318,11 @@ void tide_unexp_abort(struct tide_conn *conn, uint32_t id)
 {
 	uint64_t hash = tide_conn_hash(conn, id);
 
-	tide_hash_each(struct tide_unexp, message, &conn->worker->messages_by_id, hash, by_id) {
+	tide_hash_each(struct tide_unexp, message, &conn->worker->unexp_by_id, hash, by_id) {
 		if (message->envelope.conn == conn && message->envelope.id == id) {
-			release_credit(message);
-			tide_unexp_orphan(message, false);
+			forget_id(message);
+			message->envelope.flags &=
+				(uint8_t) ~TIDE_FRAME_AWAITED; /* it wants no FIN */
 			tide_unexp_drop(message, FI_ECONNRESET);
 			return;
 		}

@@ -15,9 +15,10 @@ struct tide_unexp {
 	struct tide_hash_node by_id;
 	struct tide_list held;
 	const void *claim;
-	uint32_t length; /* of `bytes`, which are all but a long message's tail */
-	uint32_t credit; /* not yet released */
-	int error;	 /* a *tombstone*: claimed and then dropped, so its claim gets this */
+	uint32_t length;   /* of `bytes`, which are all but a long message's tail */
+	uint32_t credit;   /* not yet released */
+	int error;	   /* a *tombstone*: claimed and then dropped, so its claim gets this */
+	uint32_t flush_id; /* of a FLUSH that waits for this message to be matched, or 0 */
 	bool claimed;
 	bool peer_prov;	 /* another provider has the bytes: see foreign.h */
 	bool over_bound; /* it is held, and has outlived its link */
@@ -51,6 +52,12 @@ void tide_unexp_purge(struct tide_unexp *message, struct tide_purged *purged);
 
 /* For a receiver that is closing: lets go of the senders that wait for room in the pool. */
 void tide_unexp_release_held(struct tide_rx_ctx *rx_ctx);
+
+/* Drops the messages that came through it, and takes it from its SRX. It has no connection left. */
+void tide_unexp_remove_rx_ctx(struct tide_rx_ctx *rx_ctx);
+
+/* Sends the FIN for a FLUSH once none of its transmit context's messages is unexpected. */
+void tide_unexp_flush(struct tide_conn *conn, uint32_t id);
 
 /* Its epoch has ended. */
 void tide_unexp_orphan(struct tide_unexp *message, bool stale);

@@ -1,256 +1,264 @@
 #include "proto/tx/tx.h"
 
 #include "proto/core/ctrl.h"
+#include "proto/rndv/rndv.h"
+#include "proto/tx/order.h"
 
-/* Bulk data for one connection in one pass, so that the caller gets its thread back. */
-#define BYTES_PER_PASS (2 * TIDE_MIB)
-
-/* Enough for any prefix, and whole cache lines so that the chunks after it stay aligned. */
-#define PREFIX_ROOM 128
-
-/* The first frame of a request: spans or a size, then as much of the payload as goes along. */
-struct head {
-	const void *prefix;
-	size_t prefix_size;
-	size_t carried;
-	uint8_t flags;
-};
-
-static struct head head_of(const struct tide_op *op, const struct tide_channel *channel)
+static uint8_t fin_flag_for(uint64_t flags)
 {
-	struct head head = {.carried = op->payload.size};
-
-	if (!tide_op_is_message(op)) {
-		head.prefix = op->rma_iov;
-		head.prefix_size = ((union tide_rma_form){.tag = op->frame.tag}).rma_iov_count *
-				   sizeof(struct tide_rma_iov);
-	}
-	if (head.prefix_size + head.carried <= channel->eager_max) {
-		if (op->conn->provisional_out && tide_op_is_message(op))
-			head.flags = TIDE_FRAME_PROVISIONAL;
-		return head;
-	}
-	if (tide_op_is_message(op)) {
-		head.prefix = &op->payload.size;
-		head.prefix_size = sizeof(uint64_t);
-		/* A stream borrows the buffer until the peer has it all. */
-		head.flags = TIDE_FRAME_RTS |
-			     (tide_channel_is_stream(channel) ? TIDE_FRAME_FIN_ON_ARRIVAL : 0);
-	}
-	head.carried = channel->head_max - PREFIX_ROOM;
-	/* A round trip over TCP takes as long as sending a hundred kilobytes on the off chance. */
-	if (tide_op_is_message(op) && channel->transport == TIDE_TCP && !op->conn->matches_due) {
-		head.flags |= TIDE_FRAME_AHEAD;
-		head.carried = 0;
-	}
-	return head;
+	if (flags & FI_MATCH_COMPLETE)
+		return TIDE_FRAME_FIN_ON_MATCH;
+	return flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE) ? TIDE_FRAME_FIN_ON_ARRIVAL
+								     : 0;
 }
 
-static bool fenced_off(const struct tide_op *op)
+int tide_tx_prepare(struct tide_conn *conn, struct tide_tx_ctx *tx_ctx, uint8_t peer_rx_ctx,
+		    uint64_t flags, void *context, struct tide_op **op)
 {
-	const struct tide_conn *conn = op->conn;
-
-	if (!(op->flags & FI_FENCE))
-		return false;
-	tide_list_each(struct tide_op, earlier, &conn->streaming, member) {
-		if (earlier->tx_ctx)
-			return true;
+	if (conn->tx.queues[tx_ctx->index].counts[TIDE_TXQ_BACKLOG] >= tx_ctx->queue_size) {
+		/* Some applications only try again, and never read a completion queue. */
+		tide_progress_run(&conn->worker->progress);
+		return -FI_EAGAIN;
 	}
-	return !tide_list_empty(&conn->unacked);
+	*op = tide_op_new(conn, tx_ctx);
+	if (!*op)
+		return -FI_ENOMEM;
+	(*op)->context = context;
+	(*op)->flags = flags;
+	(*op)->frame.context = peer_rx_ctx;
+	(*op)->frame.flags = flags & FI_REMOTE_CQ_DATA ? TIDE_FRAME_CQ_DATA : 0;
+	if (flags & FI_SEND)
+		(*op)->frame.flags |= fin_flag_for(flags);
+	return 0;
 }
 
-static bool context_exists(const struct tide_op *op)
-{
-	return !op->frame.context || op->frame.context < op->conn->peer_rx_contexts;
-}
-
-bool tide_tx_begin(struct tide_op *op)
+/* Sends a request, with an id if it is `awaited`. Returns false if it has to wait. */
+TIDE_INLINE bool send_request(struct tide_op *op, struct tide_frame *frame,
+			      const struct tide_payload *payload, bool awaited)
 {
 	struct tide_conn *conn = op->conn;
-	struct head head = head_of(op, conn->channel);
-	size_t length = head.prefix_size + head.carried;
-	bool awaited =
-		!tide_op_is_message(op) || (op->frame.flags | head.flags) & TIDE_FRAME_AWAITED;
-	uint8_t *payload;
+	uint32_t cost = tide_credit_cost(frame->length);
 
-	if (tide_credit_cost(length) > tide_credits_tx_left(&conn->credits) || fenced_off(op) ||
-	    !context_exists(op) || (awaited && !tide_reserve_admits_request(conn->worker)))
+	if (cost > tide_credits_tx_left(&conn->credits) ||
+	    (awaited && !tide_reserve_admits_request(conn->worker)))
 		return false;
-	payload = tide_channel_reserve(conn->channel, length);
-	if (!payload)
-		return false;
-	tide_copy_short(payload, head.prefix, head.prefix_size);
-	tide_channel_fill(conn->channel, payload + head.prefix_size, &op->payload, 0, head.carried);
-
-	op->frame.length = (uint32_t) length;
-	op->frame.flags |= head.flags;
 	if (awaited)
-		tide_op_identify(op);
-	tide_conn_emit(conn, op->frame);
-	tide_credits_spend(&conn->credits, tide_credit_cost(length));
-	tide_conn_count_out(conn, op->frame.type == TIDE_FRAME_ATOMIC && op->result.size
-					  ? op->result.size
-					  : op->payload.size + op->result.size);
-	op->begun = true;
-	op->sent = head.carried;
-	if (head.flags & TIDE_FRAME_AHEAD)
-		op->wanted = tide_min(op->payload.size, TIDE_FRAME_AHEAD_MAX);
-	else
-		op->wanted = tide_op_is_message(op) ? op->sent : op->payload.size;
+		tide_op_add_id(op);
+	frame->id = op->frame.id;
+	if (!tide_conn_send(conn, frame, payload)) {
+		tide_op_remove_id(op);
+		return false;
+	}
+	tide_credits_spend(&conn->credits, cost);
 	return true;
 }
 
-static bool lend_chunk(struct tide_op *op, struct tide_frame *frame)
+/*
+ * A short message completes as soon as it is sent, so a fence has to ask the target whether the
+ * earlier ones are complete there too, at the fenced operation's own level.
+ */
+static void send_flush(struct tide_op *op)
+{
+	struct tide_frame flush = {.type = TIDE_FRAME_FLUSH,
+				   .flags = fin_flag_for(op->flags | FI_DELIVERY_COMPLETE)};
+
+	if (send_request(op, &flush, NULL, true))
+		op->state = TIDE_OP_FLUSHING;
+}
+
+/* Sets the first frame's prefix and flags. Returns how many bytes of the payload go with it. */
+static size_t plan_first_frame(struct tide_op *op, struct tide_payload *payload)
+{
+	const struct tide_channel *channel = op->conn->channel;
+	size_t size = op->payload.size;
+
+	if (tide_op_is_message(op)) {
+		if (size > channel->attr.eager_max)
+			return tide_rndv_make_rts(op, payload);
+		if (op->conn->tx.provisional)
+			op->frame.flags |= TIDE_FRAME_PROVISIONAL;
+		return size;
+	}
+	payload->prefix = op->rma_iov;
+	payload->prefix_size =
+		((union tide_rma_form){.tag = op->frame.tag}).rma_iov_count * sizeof(*op->rma_iov);
+	return payload->prefix_size + size <= channel->attr.eager_max
+		       ? size
+		       : tide_rndv_head_size(channel);
+}
+
+static bool send_first_frame(struct tide_op *op)
+{
+	struct tide_payload payload = {.buffer = &op->payload};
+	uint8_t flags = op->frame.flags;
+	size_t carried = plan_first_frame(op, &payload);
+
+	op->frame.length = (uint32_t) (payload.prefix_size + carried);
+	if (!send_request(op, &op->frame, &payload,
+			  !tide_op_is_message(op) || op->frame.flags & TIDE_FRAME_AWAITED)) {
+		op->frame.flags = flags; /* the next try may be on another channel */
+		return false;
+	}
+	op->sent = carried;
+	op->wanted = op->payload.size;
+	/* A fetching atomic moves its operands one way and its result the other, but counts once.
+	 */
+	tide_conn_count_out(op->conn, op->result.size ? op->result.size : op->payload.size);
+	return true;
+}
+
+/* Returns false if the request has to wait. */
+static bool start(struct tide_op *op)
+{
+	if (tide_unlikely(op->tx_ctx->order || op->flags & FI_FENCE)) {
+		if (op->state == TIDE_OP_FLUSHING || tide_order_holds_back(op))
+			return false;
+		if (op->flags & FI_FENCE) {
+			send_flush(op);
+			return false;
+		}
+	}
+	if (!send_first_frame(op))
+		return false;
+	tide_op_count(op, TIDE_TXQ_IN_FLIGHT);
+	if (tide_op_is_long_read(op))
+		tide_op_count_long_read(op);
+	return true;
+}
+
+static void message_sent(struct tide_op *op, size_t *budget)
+{
+	/* An unmatched message must block nothing (C1), so it takes no place in the queue. */
+	tide_op_uncount(op, TIDE_TXQ_BACKLOG);
+	if (op->frame.flags & TIDE_FRAME_RTS)
+		tide_rndv_rts_sent(op, budget);
+	else if (tide_op_has_id(op))
+		tide_op_move(op, TIDE_OP_UNACKED);
+	else
+		tide_op_finish(op, 0);
+}
+
+/* Takes the first request of a queue as far as it can go. Returns whether it has left the queue. */
+static bool advance(struct tide_op *op, size_t *budget)
+{
+	if (tide_unlikely(op->frame.context) &&
+	    op->frame.context >= op->conn->tx.peer_rx_ctx_count) {
+		tide_op_finish(op, FI_EINVAL);
+		return true;
+	}
+	if (op->state != TIDE_OP_WRITING && !start(op))
+		return false;
+	if (tide_op_is_message(op)) {
+		message_sent(op, budget);
+		return true;
+	}
+	if (op->sent < op->wanted && !tide_rndv_send_data(op, budget)) {
+		op->state = TIDE_OP_WRITING;
+		return false;
+	}
+	tide_op_move(op, TIDE_OP_UNACKED);
+	return true;
+}
+
+static void send_queue(struct tide_conn *conn, struct tide_txq *txq, size_t *budget)
+{
+	tide_list_each(struct tide_op, op, &txq->ops, member) {
+		if (conn->gate < TIDE_GATE_REQUESTS || !advance(op, budget)) {
+			tide_conn_defer(conn);
+			return;
+		}
+	}
+}
+
+/* An inject's buffer is the application's again when its call returns. */
+static int enqueue(struct tide_op *op)
+{
+	if (op->flags & FI_INJECT && !op->copy && !tide_op_copy_payload(op)) {
+		op->flags |= TIDE_OP_UNREPORTED;
+		tide_op_finish(op, FI_ENOMEM);
+		return -FI_ENOMEM;
+	}
+	tide_op_enqueue(op);
+	tide_conn_defer(op->conn);
+	return 0;
+}
+
+int tide_tx_submit(struct tide_op *op)
 {
 	struct tide_conn *conn = op->conn;
-	struct tide_buffer chunk;
+	size_t budget = TIDE_BYTES_PER_PASS;
+	bool more = op->flags & FI_MORE;
+	int ret = 0;
 
-	frame->credit = tide_conn_next_credit(conn);
-	tide_buffer_slice(&op->payload, op->sent, frame->length, &chunk);
-	if (!tide_stream_lend(conn->channel, frame, &chunk))
-		return false;
-	conn->credits.returned = frame->credit;
-	op->lent_until = tide_stream_lent_until(conn->channel);
-	return true;
+	conn->tx.unfinished++;
+	tide_op_count(op, TIDE_TXQ_BACKLOG);
+	if (conn->gate < TIDE_GATE_REQUESTS)
+		return enqueue(op);
+	if (!tide_list_empty(&op->txq->ops))
+		send_queue(conn, op->txq, &budget);
+	if (!tide_list_empty(&op->txq->ops) || !advance(op, &budget))
+		ret = enqueue(op);
+	conn->channel->ops->push(conn->channel, more);
+	return ret;
 }
 
-static bool copy_chunk(struct tide_op *op, const struct tide_frame *frame)
+/* The queues take turns to be first, since they share the link's credit. */
+static void send_queues(struct tide_conn *conn)
 {
-	void *payload = tide_channel_reserve(op->conn->channel, frame->length);
+	struct tide_list *first = conn->tx.busy.next;
+	size_t budget = TIDE_BYTES_PER_PASS;
 
-	if (!payload)
-		return false;
-	tide_channel_fill(op->conn->channel, payload, &op->payload, op->sent, frame->length);
-	tide_conn_emit(op->conn, *frame);
-	return true;
+	tide_list_unlink(first);
+	tide_list_append(&conn->tx.busy, first);
+	tide_list_each(struct tide_txq, txq, &conn->tx.busy, member)
+		send_queue(conn, txq, &budget);
 }
 
-/* A reply to a read is counted once it is out, and its memory may then be changed. */
-static bool may_lend(const struct tide_op *op)
-{
-	return tide_channel_is_stream(op->conn->channel) &&
-	       (op->tx_ctx || !op->rx_ctx->remote_reads);
-}
-
-/* In a stream of messages the answer holds nothing up, so the copy would be a waste. */
-static bool may_end_early(const struct tide_op *op)
-{
-	return tide_op_is_message(op) && op->conn->unfinished == 1 &&
-	       op->conn->channel->transport == TIDE_TCP &&
-	       !(op->flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE));
-}
-
-/* Returns whether all that is wanted of the payload is out. */
-static bool send_data(struct tide_op *op, size_t *budget)
-{
-	struct tide_channel *channel = op->conn->channel;
-	struct tide_progress *progress = channel->progress;
-	uint8_t ahead = op->pulled ? 0 : op->frame.flags & TIDE_FRAME_AHEAD;
-	bool lends = may_lend(op);
-	size_t chunk_max = tide_min(channel->chunk_max, lends ? SIZE_MAX : TIDE_FRAME_PAYLOAD_MAX);
-
-	while (op->sent < op->wanted && (!progress->spare_bulk || ahead)) {
-		struct tide_frame frame = {
-			.length = (uint32_t) tide_min(op->wanted - op->sent, chunk_max),
-			.type = TIDE_FRAME_DATA,
-			.flags = op->tx_ctx ? ahead : TIDE_FRAME_READ_RESPONSE,
-			.id = op->frame.id,
-			.data = op->sent,
-		};
-
-		if (op->sent + frame.length == op->payload.size && may_end_early(op))
-			frame.flags |= TIDE_FRAME_FIN_EARLY;
-		if (!*budget) {
-			progress->busy = true;
-			break;
-		}
-		if (!(lends ? lend_chunk(op, &frame) : copy_chunk(op, &frame)))
-			break;
-		op->sent += frame.length;
-		*budget -= tide_min(*budget, frame.length);
-	}
-	return op->sent == op->wanted;
-}
-
-static void move_to(struct tide_list *list, struct tide_op *op)
-{
-	tide_list_unlink(&op->member);
-	tide_list_append(list, &op->member);
-}
-
-/* What goes ahead of a message's match may be in vain, so no request waits for it. */
-static void send_ahead(struct tide_op *op, size_t *budget)
-{
-	struct tide_conn *conn = op->conn;
-
-	if (op->sent == op->wanted ||
-	    (tide_list_empty(&conn->streaming) && send_data(op, budget))) {
-		move_to(&conn->unacked, op);
-	} else {
-		move_to(&conn->streaming, op);
-		tide_conn_defer(conn);
-	}
-	tide_op_leave_backlog(op);
-}
-
-/* A write's data keeps its place in the queue, so that no request overtakes it. */
-void tide_tx_requests(struct tide_conn *conn)
-{
-	size_t budget = BYTES_PER_PASS;
-
-	tide_list_each(struct tide_op, op, &conn->queued, member) {
-		if (!context_exists(op)) {
-			tide_op_finish(op, FI_EINVAL);
-			continue;
-		}
-		if (!tide_close_allows_requests(&conn->link.close) ||
-		    (!op->begun && !tide_tx_begin(op)) ||
-		    (!tide_op_is_message(op) && !send_data(op, &budget))) {
-			tide_conn_defer(conn);
-			break;
-		}
-		if (!op->frame.id)
-			tide_op_finish(op, 0);
-		else if (tide_op_is_message(op))
-			send_ahead(op, &budget);
-		else
-			move_to(&conn->unacked, op);
-	}
-	tide_conn_update(conn);
-}
-
-static void send_streams(struct tide_conn *conn)
-{
-	size_t budget = BYTES_PER_PASS;
-
-	tide_list_each(struct tide_op, op, &conn->streaming, member) {
-		if (!send_data(op, &budget)) {
-			tide_conn_defer(conn);
-			break;
-		}
-		if (!op->tx_ctx)
-			tide_ctrl_end_read(op, 0);
-		else if (op->frame.flags & (TIDE_FRAME_FIN_ON_ARRIVAL | TIDE_FRAME_FIN_ON_MATCH))
-			move_to(&conn->unacked, op);
-		else
-			tide_op_finish(op, 0);
-	}
-}
-
-static void send_credit(struct tide_conn *conn)
-{
-	if (tide_channel_reserve(conn->channel, 0))
-		tide_conn_emit(conn, (struct tide_frame){.type = TIDE_FRAME_CREDIT});
-	else
-		tide_conn_defer(conn);
-}
-
-void tide_tx_pump(struct tide_conn *conn)
+void tide_tx_progress(struct tide_conn *conn)
 {
 	tide_ctrl_send_queued(conn);
-	if (!tide_list_empty(&conn->queued))
-		tide_tx_requests(conn);
-	send_streams(conn);
-	if (tide_credits_due(&conn->credits) && !tide_conn_withholds_credit(conn))
-		send_credit(conn);
+	if (!tide_list_empty(&conn->tx.busy))
+		send_queues(conn);
+	tide_rndv_stream(conn);
+	if (tide_credits_due(&conn->credits) && !tide_conn_withholds_credit(conn) &&
+	    !tide_conn_send(conn, &(struct tide_frame){.type = TIDE_FRAME_CREDIT}, NULL))
+		tide_conn_defer(conn);
+}
+
+static void lift_fence(struct tide_op *op)
+{
+	tide_op_remove_id(op);
+	op->flags &= ~FI_FENCE;
+	op->state = TIDE_OP_QUEUED;
+	tide_conn_defer(op->conn);
+}
+
+static bool is_refusal(uint64_t status)
+{
+	return status == FI_ECONNRESET || status == FI_EACCES || status == FI_EFAULT;
+}
+
+void tide_tx_on_fin(struct tide_conn *conn, const struct tide_frame *frame, const void *payload)
+{
+	struct tide_op *op = tide_op_find(conn, frame->id);
+
+	if (tide_unlikely(frame->flags & TIDE_FRAME_WITHIN_BOUND)) {
+		conn->tx.provisional = false;
+		tide_conn_update_gate(conn);
+	}
+	if (!op) /* it has been cancelled */
+		return;
+	if (tide_unlikely(frame->data == FI_ECONNRESET) && tide_op_is_inject(op)) {
+		tide_op_finish(op, TIDE_DROPPED); /* by the peer's removal or close */
+	} else if (tide_unlikely(is_refusal(frame->data))) {
+		tide_op_finish(op, (int) frame->data);
+	} else if (tide_unlikely(op->state == TIDE_OP_FLUSHING)) {
+		lift_fence(op);
+	} else if (!frame->data && frame->length == op->result.size - op->fetched) {
+		if (frame->length)
+			tide_buffer_write(&op->result, op->fetched, payload, frame->length);
+		tide_op_finish(op, 0);
+	} else {
+		tide_channel_fail(conn->channel, "a FIN does not fit its request");
+	}
 }

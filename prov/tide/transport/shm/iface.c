@@ -13,7 +13,7 @@
 static void make_room(struct tide_shm *shm)
 {
 	if (tide_ring_make_room(&shm->reader))
-		tide_ring_the_bell(&shm->channel.writer);
+		tide_ring_the_bell(&shm->writer);
 }
 
 /* Returns false, and leaves the record in the ring, if the channel has stalled. */
@@ -44,10 +44,10 @@ TIDE_INLINE void read_records(struct tide_shm *shm, unsigned records)
 	       channel->next_in - first < records) {
 		if (tide_likely(tide_ring_peek(&shm->reader)->length <= TIDE_RING_INLINE_MAX &&
 				channel->sink->take_batch(channel->sink, &shm->reader)))
-			tide_ring_expect_reply(&channel->writer);
+			tide_ring_expect_reply(&shm->writer);
 		else if (!deliver_record(shm))
 			break;
-		tide_ring_note_turn(&channel->writer);
+		tide_ring_note_turn(&shm->writer);
 		if (tide_unlikely(tide_ring_room_due(&shm->reader)))
 			make_room(shm);
 	}
@@ -201,13 +201,13 @@ static bool arm(struct tide_poller *poller)
 	/* Sequentially consistent, as the peers' side is: one of the two sees the other. */
 	atomic_store(&iface->bell->asleep, ++iface->sleeps);
 	tide_list_each(struct tide_shm, shm, &iface->blocked, blocked) {
-		struct tide_ring *ring = shm->channel.writer.ring;
+		struct tide_ring *ring = shm->writer.ring;
 
 		/* The next pass puts it back here if it is still blocked. */
 		tide_list_remove(&shm->blocked);
 		atomic_store(&ring->wants_room, 1);
 		atomic_fetch_add(&ring->consumed, 0);
-		quiet &= !tide_ring_refresh(&shm->channel.writer);
+		quiet &= !tide_ring_refresh(&shm->writer);
 	}
 	return quiet && !atomic_load(&iface->bell->rung_words);
 }

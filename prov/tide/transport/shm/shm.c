@@ -14,14 +14,9 @@
 /* A bulk area that has gone unused for this long gives its pages back. */
 #define REST_MS 1000
 
-static struct tide_shm *shm_of(struct tide_channel *channel)
-{
-	return tide_container(channel, struct tide_shm, channel);
-}
-
 static void rest_later(struct tide_shm *shm)
 {
-	shm->rested_at_bulk = shm->channel.writer.bulk;
+	shm->rested_at_bulk = shm->writer.bulk;
 	tide_progress_set_timer(shm->channel.progress, &shm->rest,
 				tide_progress_now(shm->channel.progress) + REST_MS);
 }
@@ -29,7 +24,7 @@ static void rest_later(struct tide_shm *shm)
 static void rest(struct tide_timer *timer)
 {
 	struct tide_shm *shm = tide_container(timer, struct tide_shm, rest);
-	struct tide_ring_writer *writer = &shm->channel.writer;
+	struct tide_ring_writer *writer = &shm->writer;
 
 	tide_ring_refresh(writer);
 	if (writer->bulk == shm->rested_at_bulk &&
@@ -39,10 +34,9 @@ static void rest(struct tide_timer *timer)
 		rest_later(shm);
 }
 
-static void *reserve(struct tide_channel *channel, size_t size)
+void *tide_shm_reserve_slowly(struct tide_shm *shm, size_t size)
 {
-	struct tide_shm *shm = shm_of(channel);
-	void *payload = tide_ring_reserve(&channel->writer, size);
+	void *payload = tide_ring_reserve(&shm->writer, size);
 
 	if (!payload) {
 		if (!tide_list_linked(&shm->blocked))
@@ -53,20 +47,65 @@ static void *reserve(struct tide_channel *channel, size_t size)
 	return payload;
 }
 
+static void copy_long(struct tide_shm *shm, uint8_t *to, const struct tide_payload *payload,
+		      size_t length)
+{
+	struct tide_buffer slice;
+
+	tide_copy_short(to, payload->prefix, payload->prefix_size);
+	to += payload->prefix_size;
+	tide_buffer_slice(payload->buffer, payload->offset, length - payload->prefix_size, &slice);
+	for (const struct iovec *part = slice.parts; part != slice.parts + slice.count; part++) {
+		tide_copier_copy(&shm->writer.copier, to, part->iov_base, part->iov_len);
+		to += part->iov_len;
+	}
+}
+
+static bool send_frame(struct tide_channel *channel, const struct tide_frame *frame,
+		       const struct tide_payload *payload)
+{
+	struct tide_shm *shm = tide_shm_of(channel);
+	/* Every other frame leaves a line for BYE. */
+	uint8_t *to = frame->type == TIDE_FRAME_BYE ? shm->writer.draft
+						    : tide_shm_reserve(shm, frame->length);
+
+	if (!to)
+		return false;
+	if (frame->length < TIDE_COPIER_MIN)
+		tide_payload_copy(to, payload, frame->length);
+	else
+		copy_long(shm, to, payload, frame->length);
+	tide_shm_commit(shm, tide_shm_record(shm, *frame), to);
+	return true;
+}
+
+/* The peer sees each frame as soon as it is in the ring, so there is nothing to push or flush. */
+static void push(struct tide_channel *channel, bool more)
+{
+	(void) channel;
+	(void) more;
+}
+
+static void flush(struct tide_channel *channel)
+{
+	(void) channel;
+}
+
 static void drain(struct tide_channel *channel)
 {
 	channel->stalled = false;
-	tide_shm_read(shm_of(channel), TIDE_RING_LINES);
+	tide_shm_read(tide_shm_of(channel), TIDE_RING_LINES);
 }
 
 static void ping(struct tide_channel *channel)
 {
-	atomic_fetch_add_explicit(&channel->writer.ring->pings, 1, memory_order_relaxed);
+	atomic_fetch_add_explicit(&tide_shm_of(channel)->writer.ring->pings, 1,
+				  memory_order_relaxed);
 }
 
 static bool heard(struct tide_channel *channel)
 {
-	struct tide_shm *shm = shm_of(channel);
+	struct tide_shm *shm = tide_shm_of(channel);
 	uint32_t before = shm->pings_heard;
 
 	shm->pings_heard = channel->next_in +
@@ -83,13 +122,13 @@ static size_t undelivered(struct tide_channel *channel)
 
 static void shut_down(struct tide_channel *channel)
 {
-	shutdown(channel->writer.socket, SHUT_WR);
+	shutdown(tide_shm_of(channel)->writer.socket, SHUT_WR);
 }
 
 /* The mark is the sequence number of the next frame to come, with a bit to keep it from 0. */
 static uint64_t mark_input(struct tide_channel *channel)
 {
-	struct tide_ring_reader reader = shm_of(channel)->reader;
+	struct tide_ring_reader reader = tide_shm_of(channel)->reader;
 	uint32_t count = 0;
 
 	if (!channel->stalled)
@@ -106,29 +145,31 @@ static bool past_mark(const struct tide_channel *channel, uint64_t mark)
 
 static void detach(struct tide_channel *channel)
 {
-	struct tide_shm *shm = shm_of(channel);
+	struct tide_shm *shm = tide_shm_of(channel);
 
 	tide_reactor_forget(&channel->progress->data, &shm->wake_ups);
 	tide_reactor_forget(&channel->progress->control, &shm->hang_up);
-	tide_fd_close(&channel->writer.socket);
+	tide_fd_close(&shm->writer.socket);
 }
 
 static void close_channel(struct tide_channel *channel)
 {
-	struct tide_shm *shm = shm_of(channel);
+	struct tide_shm *shm = tide_shm_of(channel);
 
 	detach(channel);
 	tide_shm_iface_withdraw(shm);
 	tide_progress_set_timer(channel->progress, &shm->rest, TIDE_NEVER);
-	tide_memfd_unmap(channel->writer.bell, sizeof(struct tide_bell));
-	tide_memfd_unmap(channel->writer.ring, sizeof(struct tide_ring));
+	tide_memfd_unmap(tide_shm_of(channel)->writer.bell, sizeof(struct tide_bell));
+	tide_memfd_unmap(tide_shm_of(channel)->writer.ring, sizeof(struct tide_ring));
 	tide_memfd_unmap(shm->reader.ring, sizeof(struct tide_ring));
 	tide_fd_close(&shm->ring_fd);
 	free(shm);
 }
 
 static const struct tide_channel_ops ops = {
-	.reserve = reserve,
+	.send = send_frame,
+	.push = push,
+	.flush = flush,
 	.drain = drain,
 	.ping = ping,
 	.heard = heard,
@@ -169,11 +210,12 @@ int tide_shm_create(struct tide_shm_iface *iface, struct tide_shm **shm,
 	if (!made)
 		return -ENOMEM;
 	*made = (struct tide_shm){
-		.channel = {.writer.socket = -1,
-			    .transport = TIDE_SHM,
-			    .eager_max = EAGER_MAX,
-			    .head_max = EAGER_MAX,
-			    .chunk_max = CHUNK_MAX,
+		.writer.socket = -1,
+		.channel = {.transport = TIDE_SHM,
+			    .attr = {.eager_max = EAGER_MAX,
+				     .head_max = EAGER_MAX,
+				     .chunk_max = CHUNK_MAX,
+				     .is_ring = true},
 			    .progress = iface->progress,
 			    .ops = &ops},
 		.ring_fd = -1,
@@ -190,7 +232,7 @@ int tide_shm_create(struct tide_shm_iface *iface, struct tide_shm **shm,
 		return ret;
 	}
 	made->ring_fd = ret;
-	tide_ring_writer_init(&made->channel.writer, ring);
+	tide_ring_writer_init(&made->writer, ring);
 
 	*terms = (struct tide_shm_terms){made->bell_bit, iface->has_barriers};
 	fds[0] = made->ring_fd;
@@ -211,8 +253,8 @@ int tide_shm_join(struct tide_shm *shm, const struct tide_shm_terms *terms,
 	ret = tide_memfd_map(fds[1], sizeof(struct tide_bell), &bell);
 	if (ret)
 		return ret;
-	shm->channel.writer.bell = bell;
-	shm->channel.writer.bell_bit = terms->bell_bit % TIDE_BELL_BITS;
+	shm->writer.bell = bell;
+	shm->writer.bell_bit = terms->bell_bit % TIDE_BELL_BITS;
 	shm->takes_barriers = terms->takes_barriers;
 	return 0;
 }
@@ -222,7 +264,7 @@ int tide_shm_attach(struct tide_shm *shm, int socket)
 	struct tide_progress *progress = shm->channel.progress;
 	int ret;
 
-	shm->channel.writer.socket = socket;
+	shm->writer.socket = socket;
 	tide_fd_close(&shm->ring_fd);
 	ret = tide_reactor_watch(&progress->data, &shm->wake_ups, socket, EPOLLIN);
 	if (!ret)

@@ -8,6 +8,8 @@
 #define TIDE_TRANSPORT_SHM_SHM_H
 
 #include "transport/channel.h"
+#include "transport/shm/ring_reader.h"
+#include "transport/shm/ring_writer.h"
 
 #define TIDE_SHM_HOT_MAX 16
 #define TIDE_SHM_FDS 2 /* a ring and a bell */
@@ -37,6 +39,7 @@ struct tide_shm_iface {
 
 struct tide_shm {
 	struct tide_channel channel;
+	struct tide_ring_writer writer;
 	struct tide_ring_reader reader;
 	struct tide_shm_iface *iface;
 	enum tide_ring_attention attention; /* as we last set it */
@@ -52,6 +55,53 @@ struct tide_shm {
 	struct tide_watch hang_up;
 	struct tide_timer rest;
 };
+
+static inline struct tide_shm *tide_shm_of(struct tide_channel *channel)
+{
+	return tide_container(channel, struct tide_shm, channel);
+}
+
+void *tide_shm_reserve_slowly(struct tide_shm *shm, size_t size);
+
+/* Returns where a payload goes, or NULL while there is no room. tide_shm_commit must follow. */
+TIDE_INLINE void *tide_shm_reserve(struct tide_shm *shm, size_t size)
+{
+	if (tide_likely(size <= TIDE_RING_INLINE_MAX && tide_ring_has_lines(&shm->writer)))
+		return shm->writer.draft;
+	return tide_shm_reserve_slowly(shm, size);
+}
+
+/* Gives a frame its place in the epoch. */
+TIDE_INLINE struct tide_record tide_shm_record(struct tide_shm *shm, struct tide_frame frame)
+{
+	uint32_t kind =
+		tide_record_kind(frame.type, frame.flags, frame.context, shm->channel.epoch);
+
+	/*
+	 * This makes the compiler build the word now. If it spilt the bytes and loaded them as a
+	 * word later, that load would wait for every store before it, and so for the reader's
+	 * cache.
+	 */
+	__asm__ volatile("" : "+r"(kind));
+	return (struct tide_record){
+		.sequence = shm->channel.next_out++,
+		.length = frame.length,
+		.kind = kind,
+		.credit = frame.credit,
+		.id = frame.id,
+		.tag = frame.tag,
+		.data = frame.data,
+	};
+}
+
+/* `payload` is copied if it goes inline; a longer one is in the reserved place already. */
+TIDE_INLINE void tide_shm_commit(struct tide_shm *shm, struct tide_record record,
+				 const void *payload)
+{
+	tide_ring_commit(&shm->writer, record, payload);
+	if (tide_unlikely(!tide_ring_is_polled(&shm->writer)))
+		tide_ring_alert(&shm->writer);
+}
 
 /* Makes our half. The descriptors are to be sent with the terms, and remain ours. */
 int tide_shm_create(struct tide_shm_iface *iface, struct tide_shm **shm,

@@ -85,14 +85,14 @@ static void write_out(struct tide_stream *stream, bool more_to_come)
 		tide_list_remove(&stream->writing.member);
 }
 
-void tide_stream_flush(struct tide_channel *channel)
+static void flush(struct tide_channel *channel)
 {
 	write_out(tide_stream_of(channel), false);
 }
 
 static void write_deferred(struct tide_task *task)
 {
-	tide_stream_flush(&tide_container(task, struct tide_stream, writing)->channel);
+	flush(&tide_container(task, struct tide_stream, writing)->channel);
 }
 
 static bool starts_burst(const struct tide_stream *stream)
@@ -107,13 +107,15 @@ static bool has_gathered_enough(const struct tide_stream *stream)
 	       (unsent(stream) >= stream->carrier->ops->gather_max || stream->outbox.last->trailer);
 }
 
-void tide_stream_hurry(struct tide_channel *channel)
+/* The first send of a burst leaves at once, and the rest are gathered. */
+static void push(struct tide_channel *channel, bool more)
 {
 	struct tide_stream *stream = tide_stream_of(channel);
 
-	if (starts_burst(stream) || has_gathered_enough(stream))
-		write_out(stream, !starts_burst(stream));
-	stream->hurried_in_pass = tide_progress_passes(channel->progress);
+	if ((starts_burst(stream) && !more) || has_gathered_enough(stream))
+		write_out(stream, more || !starts_burst(stream));
+	if (!more)
+		stream->hurried_in_pass = tide_progress_passes(channel->progress);
 }
 
 static bool has_room(struct tide_stream *stream, size_t unsent_max)
@@ -130,9 +132,8 @@ static bool fits_behind_loans(const struct tide_stream *stream)
 	       stream->outbox.committed - stream->lent_until < BEHIND_LOANS_MAX;
 }
 
-static void *reserve(struct tide_channel *channel, size_t size)
+static uint8_t *reserve(struct tide_stream *stream, size_t size)
 {
-	struct tide_stream *stream = tide_stream_of(channel);
 	uint8_t *frame;
 
 	if (!has_room(stream, UNSENT_MAX) && !fits_behind_loans(stream))
@@ -159,9 +160,8 @@ static void note_frame_out(struct tide_stream *stream)
 	tide_progress_defer(stream->channel.progress, &stream->writing);
 }
 
-void tide_stream_commit(struct tide_channel *channel, const struct tide_frame *frame)
+static void commit(struct tide_stream *stream, const struct tide_frame *frame)
 {
-	struct tide_stream *stream = tide_stream_of(channel);
 	struct tide_frame header = stamped(stream, frame);
 
 	memcpy(tide_outbox_end(&stream->outbox), &header, sizeof(header));
@@ -187,38 +187,48 @@ static bool would_gather(const struct tide_stream *stream, size_t size)
 	return !starts_burst(stream) && size < stream->carrier->ops->gather_max;
 }
 
-/* The copy that a replay needs is made while the peer is already reading. */
-void tide_stream_send_from(struct tide_channel *channel, const struct tide_frame *frame,
-			   const void *payload)
+static bool can_write_through(const struct tide_stream *stream, const struct tide_frame *frame,
+			      const struct tide_payload *payload)
 {
-	struct tide_stream *stream = tide_stream_of(channel);
-	size_t written = 0;
-
-	if (frame->length >= WRITE_THROUGH_MIN && !unsent(stream) && can_write(stream) &&
-	    !would_gather(stream, frame->length))
-		written = write_through(stream, frame, payload);
-	tide_copy(tide_outbox_end(&stream->outbox) + sizeof(*frame), payload, frame->length);
-	tide_stream_commit(channel, frame);
-	stream->outbox.sent += written;
-	tide_stream_hurry(channel);
+	return frame->length >= WRITE_THROUGH_MIN && !payload->prefix_size &&
+	       payload->buffer->size == frame->length && payload->buffer->count == 1 &&
+	       !unsent(stream) && can_write(stream) && !would_gather(stream, frame->length);
 }
 
-bool tide_stream_lend(struct tide_channel *channel, const struct tide_frame *frame,
-		      const struct tide_buffer *payload)
+/* After a write-through, the copy that a replay needs is made while the peer is already reading. */
+static bool send_frame(struct tide_channel *channel, const struct tide_frame *frame,
+		       const struct tide_payload *payload)
+{
+	struct tide_stream *stream = tide_stream_of(channel);
+	uint8_t *to = reserve(stream, frame->length);
+	size_t written = 0;
+
+	if (!to)
+		return false;
+	if (can_write_through(stream, frame, payload))
+		written = write_through(stream, frame, payload->buffer->parts[0].iov_base);
+	tide_payload_copy(to, payload, frame->length);
+	commit(stream, frame);
+	stream->outbox.sent += written;
+	return true;
+}
+
+static uint64_t put(struct tide_channel *channel, const struct tide_frame *frame,
+		    const struct tide_buffer *payload)
 {
 	struct tide_stream *stream = tide_stream_of(channel);
 	struct tide_frame header = stamped(stream, frame);
 
 	if (!has_room(stream, stream->backed_up ? UNSENT_MAX : LENT_UNSENT_MAX))
-		return false;
+		return 0;
 	if (header.flags & TIDE_FRAME_FIN_EARLY && !tide_outbox_expect_tail(&stream->outbox))
 		header.flags &= (uint8_t) ~TIDE_FRAME_FIN_EARLY;
 	if (!tide_outbox_lend(&stream->outbox, &header, payload))
-		return false;
+		return 0;
 	stream->lent_until = stream->outbox.committed - sizeof(header);
 	channel->next_out++; /* for the trailer */
 	note_frame_out(stream);
-	return true;
+	return stream->lent_until;
 }
 
 static void detach(struct tide_channel *channel)
@@ -231,30 +241,42 @@ static void detach(struct tide_channel *channel)
 	channel->hung_up = false;
 }
 
-void tide_stream_recall(struct tide_channel *channel, const void *base, size_t size)
+/* A frame that is being delivered may acknowledge more than the outbox has been told yet. */
+static uint64_t acknowledged(const struct tide_channel *channel)
+{
+	const struct tide_stream *stream = tide_stream_of(channel);
+	const struct tide_outbox *outbox = &stream->outbox;
+	uint32_t more = stream->inbox.peer_received - (uint32_t) outbox->acknowledged;
+
+	/* After a resume, replayed frames acknowledge less than the handshake did. */
+	return outbox->acknowledged + (more <= outbox->sent - outbox->acknowledged ? more : 0);
+}
+
+static bool has_puts(const struct tide_channel *channel)
+{
+	return acknowledged(channel) < tide_stream_of(channel)->lent_until;
+}
+
+static void revoke_range(struct tide_channel *channel, const void *base, size_t size)
 {
 	struct tide_outbox *outbox = &tide_stream_of(channel)->outbox;
 	struct tide_carrier *carrier = tide_stream_of(channel)->carrier;
 
 	if (carrier && carrier->ops->recall) {
-		carrier->ops->release(carrier, tide_stream_acknowledged(channel));
+		carrier->ops->release(carrier, acknowledged(channel));
 		carrier->ops->recall(carrier, base, size);
 	}
 	tide_outbox_recall(outbox, base, size);
 }
 
-bool tide_stream_reclaim(struct tide_channel *channel, const struct tide_buffer *payload,
-			 uint64_t end)
+static bool finish(struct tide_channel *channel, const struct tide_buffer *payload, uint64_t end)
 {
 	struct tide_outbox *outbox = &tide_stream_of(channel)->outbox;
 
-	tide_outbox_acknowledge(outbox, tide_stream_acknowledged(channel));
+	tide_outbox_acknowledge(outbox, acknowledged(channel));
 	if (outbox->acknowledged < end &&
-	    !(channel->transport == TIDE_TCP && tide_outbox_keep_tail(outbox, end))) {
-		for (size_t i = 0; i < payload->count; i++)
-			tide_stream_recall(channel, payload->parts[i].iov_base,
-					   payload->parts[i].iov_len);
-	}
+	    !(channel->attr.sends_ahead && tide_outbox_keep_tail(outbox, end)))
+		tide_channel_revoke(channel, payload);
 	return outbox->spoilt_early != end;
 }
 
@@ -277,22 +299,6 @@ static bool past_mark(const struct tide_channel *channel, uint64_t mark)
 	return tide_stream_of(channel)->inbox.frame_end > mark;
 }
 
-uint64_t tide_stream_lent_until(const struct tide_channel *channel)
-{
-	return tide_stream_of(channel)->lent_until;
-}
-
-/* A frame that is being delivered may acknowledge more than the outbox has been told yet. */
-uint64_t tide_stream_acknowledged(const struct tide_channel *channel)
-{
-	const struct tide_stream *stream = tide_stream_of(channel);
-	const struct tide_outbox *outbox = &stream->outbox;
-	uint32_t more = stream->inbox.peer_received - (uint32_t) outbox->acknowledged;
-
-	/* After a resume, replayed frames acknowledge less than the handshake did. */
-	return outbox->acknowledged + (more <= outbox->sent - outbox->acknowledged ? more : 0);
-}
-
 /*
  * Goes past the window, or two full streams would wait for each other; but not without end, for a
  * peer that acknowledges nothing.
@@ -304,7 +310,7 @@ static void send_idle_frame(struct tide_stream *stream)
 	if (stream->carrier && !stream->shut_down &&
 	    outbox->committed - outbox->acknowledged < UNACKNOWLEDGED_MAX &&
 	    tide_outbox_reserve(outbox, sizeof(struct tide_frame)))
-		tide_stream_commit(&stream->channel, &(struct tide_frame){.type = TIDE_FRAME_IDLE});
+		commit(stream, &(struct tide_frame){.type = TIDE_FRAME_IDLE});
 }
 
 static void rest(struct tide_timer *timer)
@@ -355,7 +361,7 @@ static bool read_up_to(struct tide_stream *stream, size_t budget, bool until_emp
 	}
 	if (stream->inbox.received == start)
 		return false;
-	tide_outbox_acknowledge(&stream->outbox, tide_stream_acknowledged(channel));
+	tide_outbox_acknowledge(&stream->outbox, acknowledged(channel));
 	if (stream->carrier->ops->release)
 		stream->carrier->ops->release(stream->carrier, stream->outbox.acknowledged);
 	acknowledge_input(stream);
@@ -375,7 +381,7 @@ static void drain(struct tide_channel *channel)
 	if (channel->stalled) {
 		channel->stalled = false;
 		tide_inbox_retry(&stream->inbox);
-		tide_outbox_acknowledge(&stream->outbox, tide_stream_acknowledged(channel));
+		tide_outbox_acknowledge(&stream->outbox, acknowledged(channel));
 	}
 	if (stream->carrier && (unread(stream) || channel->hung_up))
 		read_up_to(stream, 2 * (size_t) stream->window, true);
@@ -434,7 +440,9 @@ static void close_channel(struct tide_channel *channel)
 }
 
 static const struct tide_channel_ops ops = {
-	.reserve = reserve,
+	.send = send_frame,
+	.push = push,
+	.flush = flush,
 	.drain = drain,
 	.ping = ping,
 	.heard = heard,
@@ -446,6 +454,13 @@ static const struct tide_channel_ops ops = {
 	.close = close_channel,
 };
 
+static const struct tide_bulk_ops bulk_ops = {
+	.put = put,
+	.finish = finish,
+	.has_puts = has_puts,
+	.revoke = revoke_range,
+};
+
 struct tide_stream *tide_stream_create(struct tide_iface *iface)
 {
 	struct tide_stream *stream = malloc(sizeof(*stream));
@@ -453,8 +468,8 @@ struct tide_stream *tide_stream_create(struct tide_iface *iface)
 	if (!stream)
 		return NULL;
 	*stream = (struct tide_stream){
-		.channel = {.eager_max = TIDE_FRAME_PAYLOAD_MAX,
-			    .head_max = HEAD_MAX,
+		.channel = {.attr = {.eager_max = TIDE_FRAME_PAYLOAD_MAX, .head_max = HEAD_MAX},
+			    .bulk = &bulk_ops,
 			    .progress = iface->progress,
 			    .ops = &ops},
 		.outbox.pools = &iface->segments,
@@ -474,7 +489,8 @@ void tide_stream_attach(struct tide_stream *stream, struct tide_carrier *carrier
 	carrier->stream = stream;
 	channel->transport = carrier->transport;
 	stream->window = carrier->ops->window;
-	channel->chunk_max = carrier->ops->chunk_max;
+	channel->attr.chunk_max = carrier->ops->chunk_max;
+	channel->attr.sends_ahead = carrier->ops->sends_ahead;
 	if (!tide_outbox_rewind(&stream->outbox, position))
 		tide_channel_fail(channel, "the peer resumed at an impossible position");
 	if (channel->stopped)

@@ -16,6 +16,7 @@ struct tide_iface;
 struct tide_carrier_ops {
 	uint32_t window;     /* no more is sent while this much is unacknowledged */
 	uint32_t chunk_max;  /* the largest DATA frame */
+	bool sends_ahead;    /* as in struct tide_channel_attr */
 	uint32_t gather_max; /* a burst is written whenever this much of it has gathered */
 	/*
 	 * Each returns how many bytes it moved; -EFAULT if it could not reach the application's

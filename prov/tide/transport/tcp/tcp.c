@@ -158,6 +158,7 @@ static void close_carrier(struct tide_carrier *carrier)
 static const struct tide_carrier_ops ops = {
 	.window = 16 * TIDE_MIB,
 	.chunk_max = TIDE_FRAME_DATA_MAX,
+	.sends_ahead = true, /* a round trip takes as long as sending a hundred kilobytes */
 	.gather_max = 256 * TIDE_KIB,
 	.write = write_segments,
 	.read = read_intake,

@@ -1,8 +1,8 @@
 /* Removing a peer. Each takes time in proportion to that peer's own entries. */
-#ifndef TIDE_PROTO_PURGE_PURGE_H
-#define TIDE_PROTO_PURGE_PURGE_H
+#ifndef TIDE_PROTO_PURGE_PEER_H
+#define TIDE_PROTO_PURGE_PEER_H
 
-#include "proto/core/srx.h"
+#include "proto/core/peer.h"
 
 /* From one receive context. The peer keeps its entry and its links. */
 void tide_purge_from_srx(struct tide_peer *peer, struct tide_srx *srx, struct tide_purged *purged);

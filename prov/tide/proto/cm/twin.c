@@ -1,15 +1,6 @@
-#include "proto/core/twin.h"
+#include "proto/cm/twin.h"
 
 #include "proto/core/ep.h"
-
-bool tide_twin_is_linked(const struct tide_peer *peer)
-{
-	tide_list_each(struct tide_conn, conn, &peer->conns, of_peer) {
-		if (conn->link.epoch || conn->link.offered)
-			return true;
-	}
-	return false;
-}
 
 /* Links and messages cannot be moved to another peer, so one that has any must be a primary. */
 static bool is_established(const struct tide_peer *peer)
@@ -20,7 +11,7 @@ static bool is_established(const struct tide_peer *peer)
 		    !tide_list_empty(&queues->claimed) || !tide_list_empty(&queues->prov_msgs))
 			return true;
 	}
-	return tide_twin_is_linked(peer);
+	return peer->links;
 }
 
 /* The matcher hashes a receive on its source, so all are posted again, in their order. */
@@ -52,7 +43,7 @@ static bool adopt(struct tide_peer *primary, struct tide_peer *peer)
 	if (peer == primary || peer->primary || is_established(peer))
 		return true;
 	tide_list_each(struct tide_conn, conn, &peer->conns, of_peer)
-		conn->queues = NULL;
+		conn->rx.queues = NULL;
 	tide_list_each(struct tide_peer_queues, queues, &peer->peer_queues, of_peer) {
 		struct tide_peer_queues *target = tide_peer_queues_get(primary, queues->srx);
 
@@ -127,12 +118,14 @@ void tide_twin_promote(struct tide_peer *removed)
 	tide_peer_set_primary(removed, heir);
 	tide_list_each(struct tide_conn, conn, &removed->conns, of_peer) {
 		if (tide_ep_conn_to(conn->ep, heir))
-			conn->secondary = true;
-		conn->queues = NULL;
+			conn->role = TIDE_CONN_INBOUND;
+		conn->rx.queues = NULL;
 		conn->peer = tide_peer_hold(heir);
 		tide_list_unlink(&conn->of_peer);
 		tide_list_append(&heir->conns, &conn->of_peer);
 		removed->references--; /* the caller has another */
 	}
+	heir->links += removed->links;
+	removed->links = 0;
 	tide_peer_swap_addresses(heir, removed);
 }

@@ -1,17 +1,10 @@
-#include "proto/core/worker.h"
+#include "api/worker.h"
 
-#include "proto/core/ep.h"
-#include "proto/core/op.h"
-#include "proto/core/reserve.h"
-#include "proto/core/xfer.h"
+#include "proto/purge/close.h"
 #include "proto/rx/unexp.h"
 
 #define SPARE_OBJECTS 2048
 #define SPARE_BYTES_PER_SIZE TIDE_MIB
-
-_Static_assert(sizeof(struct tide_recv) <= TIDE_BLOCK_SIZE &&
-		       sizeof(struct tide_xfer) <= TIDE_BLOCK_SIZE,
-	       "a block can stand in for these");
 
 static void close_at_exit(struct tide_progress *progress)
 {
@@ -35,7 +28,7 @@ int tide_worker_open(struct tide_worker *worker, bool callers_serialised, bool a
 		tide_pool_init(&worker->by_size[i], size, SPARE_BYTES_PER_SIZE / size + 1);
 	}
 	tide_hash_init(&worker->ops_by_id);
-	tide_hash_init(&worker->messages_by_id);
+	tide_hash_init(&worker->unexp_by_id);
 	tide_hash_init(&worker->xfers_by_id);
 	tide_hash_init(&worker->mrs);
 	tide_list_init(&worker->eps);
@@ -43,6 +36,7 @@ int tide_worker_open(struct tide_worker *worker, bool callers_serialised, bool a
 	tide_list_init(&worker->srxs);
 	tide_list_init(&worker->exposed);
 	tide_iface_init(&worker->iface, &worker->progress, &worker->settings);
+	tide_timer_init(&worker->cancel_check, NULL);
 	tide_timer_init(&worker->memory_check, tide_unexp_check_memory);
 	ret = tide_reserve_admits_unexpected(worker) && tide_reserve_regain_headroom(worker)
 		      ? tide_progress_open(&worker->progress, settings, callers_serialised,
@@ -62,7 +56,7 @@ void tide_worker_close(struct tide_worker *worker)
 	tide_iface_destroy(&worker->iface);
 	tide_hash_destroy(&worker->mrs);
 	tide_hash_destroy(&worker->xfers_by_id);
-	tide_hash_destroy(&worker->messages_by_id);
+	tide_hash_destroy(&worker->unexp_by_id);
 	tide_hash_destroy(&worker->ops_by_id);
 	for (size_t i = 0; i < TIDE_SIZE_CLASSES; i++)
 		tide_pool_drain(&worker->by_size[i]);

@@ -4,13 +4,10 @@
  * arrives, and the receives that are directed at any of them. The others are its *twins*. A twin
  * sends on an extra link of its own, so what is sent to an index always goes to that address.
  */
-#ifndef TIDE_PROTO_CORE_TWIN_H
-#define TIDE_PROTO_CORE_TWIN_H
+#ifndef TIDE_PROTO_CM_TWIN_H
+#define TIDE_PROTO_CM_TWIN_H
 
 #include "proto/core/peer.h"
-
-/* Whether it has a link, or has greeted on the way to one. */
-bool tide_twin_is_linked(const struct tide_peer *peer);
 
 /*
  * Sorts out the entries that a greeting names, and `dialled` too unless it is NULL. *primary is

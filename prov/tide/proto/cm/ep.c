@@ -1,0 +1,80 @@
+#include "proto/cm/ep.h"
+
+#include "proto/cm/accept.h"
+#include "proto/cm/dial.h"
+
+static void close_sockets(struct tide_conn *conn, unsigned actions)
+{
+	if (actions & TIDE_LINK_HANG_UP)
+		tide_cm_hang_up(conn);
+	if (actions & TIDE_LINK_DETACH && conn->cm->accepted) {
+		tide_cm_sock_end(conn->cm->accepted);
+		conn->cm->accepted = NULL;
+	}
+}
+
+static void stepped(struct tide_conn *conn, unsigned actions)
+{
+	tide_cm_conn_rehash(conn);
+	if (actions & TIDE_LINK_DIAL)
+		tide_dial_start(conn);
+}
+
+static void free_conn(struct tide_conn *conn)
+{
+	assert(!conn->cm->accepted && tide_list_empty(&conn->cm->dial.socks));
+	free(conn->cm);
+}
+
+static const struct tide_cm_ops cm_ops = {close_sockets, stepped, free_conn};
+
+void tide_cm_ep_init(struct tide_cm_ep *cm, struct tide_ep *ep)
+{
+	*cm = (struct tide_cm_ep){.ep = ep};
+	tide_hash_init(&cm->by_incarnation);
+	tide_listener_init(&cm->listener, &ep->worker->progress, &cm->identity, tide_accept_open);
+	ep->cm = cm;
+	ep->cm_ops = &cm_ops;
+}
+
+void tide_cm_ep_destroy(struct tide_cm_ep *cm)
+{
+	assert(!cm->by_incarnation.count);
+	tide_listener_close(&cm->listener);
+	tide_hash_destroy(&cm->by_incarnation);
+}
+
+static int route_by_av(struct tide_ep *ep, fi_addr_t dest, struct tide_conn **conn,
+		       uint8_t *context)
+{
+	struct tide_av_entry *entry = tide_av_at(ep->av, dest);
+	struct tide_peer *peer;
+
+	if (!entry || tide_av_context(ep->av, dest) >= TIDE_CONTEXTS_MAX)
+		return -FI_EINVAL;
+	*context = (uint8_t) tide_av_context(ep->av, dest);
+	peer = tide_peer_of_entry(ep->av, entry);
+	if (!peer)
+		return -FI_ENOMEM;
+	*conn = tide_ep_conn_to(ep, peer);
+	if (!*conn)
+		*conn = tide_cm_conn_create(ep, peer, TIDE_CONN_TWO_WAY);
+	if (!*conn)
+		return -FI_ENOMEM;
+	if ((*conn)->gate == TIDE_GATE_SHUT)
+		tide_conn_want(*conn);
+	return 0;
+}
+
+int tide_cm_route(struct tide_ep *ep, fi_addr_t dest, struct tide_conn **conn, uint8_t *context)
+{
+	/* Only a thread that outlives exit sends on a closing RDM endpoint. An error might end it.
+	 */
+	if (tide_unlikely(ep->closing))
+		return ep->av ? -FI_EAGAIN : -FI_EOPBADSTATE;
+	if (ep->av)
+		return route_by_av(ep, dest, conn, context);
+	*conn = tide_list_first(&ep->conns, struct tide_conn, of_ep);
+	*context = 0;
+	return *conn && (*conn)->link.state != TIDE_LINK_IDLE ? 0 : -FI_EOPBADSTATE;
+}

@@ -1,0 +1,28 @@
+/*
+ * Carries out the orderly end of an epoch, which link/close.h describes and decides. This module
+ * tells it of removals and frames, sends the frames that it finds due, and keeps the input moving.
+ */
+#ifndef TIDE_PROTO_CONN_CLOSE_H
+#define TIDE_PROTO_CONN_CLOSE_H
+
+#include "proto/core/conn.h"
+
+/* The peer has been removed. The link ends by agreement, or else when the linger has passed. */
+void tide_conn_retire(struct tide_conn *conn);
+
+/* The endpoint is closing. Input is dropped from now on, and BYE follows the last output. */
+void tide_conn_close(struct tide_conn *conn);
+
+/* Takes a RETIRE, READY, STAY or BYE. */
+void tide_conn_on_close_frame(struct tide_conn *conn, const struct tide_frame *frame);
+
+/* Sends whichever of those frames is due. The connection's task calls it. */
+void tide_conn_advance_close(struct tide_conn *conn);
+
+/* Comes before each tick of the link, which ends the epoch if a linger is still over afterwards. */
+void tide_conn_close_tick(struct tide_conn *conn, uint64_t now);
+
+/* The linger is over. Gives up what the peer has not taken, and tells the user of that. */
+void tide_conn_drop_output(struct tide_conn *conn);
+
+#endif

@@ -1,0 +1,32 @@
+#include "proto/core/conn.h"
+
+static bool has_path(const struct tide_conn *conn)
+{
+	return conn->channel &&
+	       (conn->link.state == TIDE_LINK_LINKED || conn->link.state == TIDE_LINK_SILENT);
+}
+
+/* The fast path checks none of these. */
+static bool needs_general_path(const struct tide_conn *conn)
+{
+	return !tide_list_empty(&conn->tx.busy) || conn->tx.gating_reads || conn->tx.provisional ||
+	       conn->link.close.goal == TIDE_GOAL_CLOSE || tide_conn_withholds_credit(conn);
+}
+
+void tide_conn_update_gate(struct tide_conn *conn)
+{
+	if (!has_path(conn) || !tide_close_allows_frames(&conn->link.close))
+		conn->gate = TIDE_GATE_SHUT;
+	else if (!tide_close_allows_requests(&conn->link.close))
+		conn->gate = TIDE_GATE_CONTROL;
+	else if (needs_general_path(conn))
+		conn->gate = TIDE_GATE_REQUESTS;
+	else
+		conn->gate = conn->channel->attr.is_ring ? TIDE_GATE_FAST_RING : TIDE_GATE_FAST;
+}
+
+void tide_conn_set_timer(struct tide_conn *conn)
+{
+	tide_progress_set_timer(&conn->worker->progress, &conn->timer,
+				tide_min(tide_link_next_tick(&conn->link), conn->closing.look_at));
+}

@@ -1,0 +1,197 @@
+#include "proto/purge/close.h"
+
+#include <inttypes.h>
+#include <poll.h>
+
+#include "proto/cm/ep.h"
+#include "proto/conn/close.h"
+#include "proto/core/abort.h"
+#include "proto/rx/unexp.h"
+#include "util/log.h"
+
+#define PASSES_PER_WAIT 16
+#define SAMPLES_PER_LINGER 8
+
+static void abort_on_each_conn(struct tide_ep *ep, struct tide_abort abort)
+{
+	abort.error = FI_ECANCELED;
+	tide_list_each(struct tide_conn, conn, &ep->conns, of_ep)
+		tide_abort(conn, &abort);
+}
+
+void tide_purge_tx_ctx(struct tide_tx_ctx *tx_ctx)
+{
+	abort_on_each_conn(tx_ctx->ep, (struct tide_abort){TIDE_ABORT_REQUESTS, .unreported = true,
+							   .tx_ctx = tx_ctx});
+}
+
+void tide_purge_rx_ctx(struct tide_rx_ctx *rx_ctx)
+{
+	abort_on_each_conn(rx_ctx->ep, (struct tide_abort){TIDE_ABORT_RECEIVES, .rx_ctx = rx_ctx});
+}
+
+static bool may_use_regions(const struct tide_conn *conn)
+{
+	return !tide_list_empty(&conn->rx.xfers) || !tide_list_empty(&conn->tx.streaming) ||
+	       tide_channel_has_puts(conn->channel);
+}
+
+void tide_purge_mr(struct tide_worker *worker, struct tide_mr *mr)
+{
+	tide_mr_remove(worker, mr);
+	tide_list_each(struct tide_conn, conn, &worker->exposed, exposed) {
+		tide_abort(conn, &(struct tide_abort){TIDE_ABORT_TARGET | TIDE_ABORT_SENT_READS,
+						      FI_EACCES, .mr = mr});
+		if (!may_use_regions(conn))
+			tide_list_remove(&conn->exposed);
+	}
+}
+
+void tide_ep_wind_down(struct tide_ep *ep, bool quietly)
+{
+	ep->closing = true;
+	for (size_t i = 0; i < ep->rx_ctx_count; i++)
+		tide_unexp_release_held(&ep->rx_ctxs[i]);
+	abort_on_each_conn(ep, (struct tide_abort){TIDE_ABORT_REQUESTS | TIDE_ABORT_INBOUND,
+						   .unreported = quietly});
+	tide_list_each(struct tide_conn, conn, &ep->conns, of_ep)
+		tide_conn_close(conn);
+}
+
+/* What the closing endpoints have yet to hand over. Of the two, requests are the weightier. */
+struct backlog {
+	size_t requests;
+	size_t bytes;
+};
+
+/* In these, a NULL `only` stands for all the closing endpoints. The lock is given up in between. */
+static bool has_links(struct tide_worker *worker, const struct tide_ep *only)
+{
+	if (only)
+		return !tide_list_empty(&only->conns);
+	tide_list_each(struct tide_ep, ep, &worker->eps, member) {
+		if (ep->closing && !tide_list_empty(&ep->conns))
+			return true;
+	}
+	return false;
+}
+
+static void add_backlog(struct backlog *backlog, const struct tide_ep *ep)
+{
+	tide_list_each(struct tide_conn, conn, &ep->conns, of_ep) {
+		backlog->requests += conn->tx.unfinished + conn->ctrl.owed;
+		if (conn->channel)
+			backlog->bytes += conn->channel->ops->undelivered(conn->channel);
+	}
+}
+
+/* Returns whether the backlog has shrunk below *least, and notes the new one there. */
+static bool has_shrunk(struct tide_worker *worker, const struct tide_ep *only,
+		       struct backlog *least)
+{
+	struct backlog now = {0};
+
+	tide_list_each(struct tide_ep, ep, &worker->eps, member) {
+		if (only ? ep == only : ep->closing)
+			add_backlog(&now, ep);
+	}
+	if (now.requests != least->requests ? now.requests > least->requests
+					    : now.bytes >= least->bytes)
+		return false;
+	*least = now;
+	return true;
+}
+
+/* Drives the links until they have ended, or their peers have taken nothing for a whole linger. */
+static void linger(struct tide_worker *worker, const struct tide_ep *only)
+{
+	struct tide_progress *progress = &worker->progress;
+	uint64_t linger_ms = worker->settings.linger_ms, sampled_at = tide_progress_now(progress);
+	uint64_t deadline = sampled_at + linger_ms;
+	struct backlog least = {SIZE_MAX, SIZE_MAX};
+
+	for (;;) {
+		uint64_t now = tide_progress_now(progress);
+
+		/* Each step of a link's end takes a pass, and most need no more than that. */
+		for (int pass = 0; pass < PASSES_PER_WAIT && has_links(worker, only); pass++)
+			tide_progress_run(progress);
+		if (now - sampled_at > linger_ms / SAMPLES_PER_LINGER) {
+			if (has_shrunk(worker, only, &least))
+				deadline = sampled_at + linger_ms;
+			sampled_at = now;
+		}
+		if (!has_links(worker, only) || now >= deadline)
+			return;
+		tide_progress_control_leave(progress);
+		poll(&(struct pollfd){.fd = progress->data.fd, .events = POLLIN}, 1, 1);
+		tide_progress_control_enter(progress);
+		tide_reactor_dispatch(&progress->data);
+	}
+}
+
+static void log_traffic(const struct tide_ep *ep)
+{
+	for (enum tide_transport transport = 0; transport < TIDE_TRANSPORTS; transport++) {
+		const struct tide_traffic *traffic = &ep->traffic[transport];
+
+		if (traffic->messages_out || traffic->messages_in)
+			tide_info(EP_CTRL,
+				  "traffic over %s: sent %" PRIu64 " messages (%" PRIu64
+				  " bytes), received %" PRIu64 " messages (%" PRIu64 " bytes)\n",
+				  tide_transport_name(transport), traffic->messages_out,
+				  traffic->bytes_out, traffic->messages_in, traffic->bytes_in);
+	}
+}
+
+static void end_links(struct tide_ep *ep)
+{
+	tide_list_each(struct tide_conn, conn, &ep->conns, of_ep) {
+		tide_conn_drop_output(conn);
+		tide_conn_reset(conn, "the linger has passed");
+		tide_conn_destroy(conn);
+	}
+	tide_listener_close(&ep->cm->listener);
+	log_traffic(ep);
+	memset(ep->traffic, 0, sizeof(ep->traffic));
+}
+
+void tide_ep_close(struct tide_ep *ep)
+{
+	tide_ep_wind_down(ep, true);
+	linger(ep->worker, ep);
+	end_links(ep);
+	tide_cm_ep_destroy(ep->cm);
+	tide_list_unlink(&ep->member);
+}
+
+static void notify_nobody(struct tide_ep *ep, const struct tide_conn *conn,
+			  const struct tide_link_change *change)
+{
+	(void) ep;
+	(void) conn;
+	(void) change;
+}
+
+/* Another thread may still be reading the queues, and an error there might change the status. */
+static void mute(struct tide_ep *ep)
+{
+	ep->notify = notify_nobody;
+	for (size_t i = 0; i < ep->rx_ctx_count; i++) {
+		struct tide_rx_ctx *rx_ctx = &ep->rx_ctxs[i];
+
+		rx_ctx->cq = rx_ctx->srx->own.cq = NULL;
+		rx_ctx->counter = NULL;
+	}
+}
+
+void tide_eps_close_at_exit(struct tide_worker *worker)
+{
+	tide_list_each(struct tide_ep, ep, &worker->eps, member) {
+		mute(ep);
+		tide_ep_wind_down(ep, true);
+	}
+	linger(worker, NULL);
+	tide_list_each(struct tide_ep, ep, &worker->eps, member)
+		end_links(ep);
+}
