@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "contract/fixture.h"
+#include "contract/harness/fixture.h"
 
 TEST(manual, start_afresh)
 {

@@ -1,5 +1,5 @@
 /* X2 and X3: objects that were compiled on different revisions of the header, in one process. */
-#include "contract/fixture.h"
+#include "contract/harness/fixture.h"
 #include "user.h"
 
 static const struct user *const users[] = {&user_of_revision_2, &user_of_revision_3};

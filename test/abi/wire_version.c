@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "contract/fault_sockets.h"
+#include "contract/fault/sockets.h"
 #include "link/credit.h"
 #include "link/handshake.h"
 

@@ -2,7 +2,7 @@
 #ifndef PEER_OWNER_H
 #define PEER_OWNER_H
 
-#include "contract/fixture.h"
+#include "contract/harness/fixture.h"
 
 struct owner {
 	struct node *node;

@@ -2,7 +2,7 @@
 #ifndef DEVICES_H
 #define DEVICES_H
 
-#include "contract/cm_fixture.h"
+#include "contract/cm/fixture.h"
 
 /*
  * A node in a process of its own, on the emulator's first or second device. Only there may a test

@@ -1,5 +1,5 @@
 /* L1, L2 and M when RDMA fails and TCP does not. */
-#include "contract/fault_sockets.h"
+#include "contract/fault/sockets.h"
 #include "devices.h"
 
 static void expect_on(struct pair pair, enum fi_tide_path path)

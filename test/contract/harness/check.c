@@ -1,4 +1,4 @@
-#include "check.h"
+#include "contract/harness/check.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -13,7 +13,7 @@
 #include <criterion/criterion.h>
 #include <rdma/fi_errno.h>
 
-#include "process.h"
+#include "contract/harness/process.h"
 
 #define YIELDING_MS 3
 #define NAP_NS 50000

@@ -1,4 +1,4 @@
-#include "harness.h"
+#include "contract/harness/harness.h"
 
 #include <stdio.h>
 #include <stdlib.h>

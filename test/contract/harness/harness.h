@@ -28,10 +28,10 @@
 
 #include <criterion/criterion.h>
 
-#include "check.h"
-#include "node.h"
-#include "op.h"
-#include "probe.h"
+#include "contract/harness/check.h"
+#include "contract/harness/node.h"
+#include "contract/harness/op.h"
+#include "contract/harness/probe.h"
 
 struct test_case {
 	void (*body)(void);

@@ -1,5 +1,5 @@
 /* Where nodes run: their processes, the calls to them, and the progress loop. */
-#include "node.h"
+#include "contract/harness/node.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "objects.h"
+#include "contract/harness/objects.h"
 
 #define STEP_DEADLINE_MS (4 * DEADLINE_MS)
 #define CRASH_POLL_MS 100

@@ -16,8 +16,8 @@
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 
-#include "check.h"
-#include "process.h"
+#include "contract/harness/check.h"
+#include "contract/harness/process.h"
 
 #define TEST_VERSION FI_VERSION(1, 17)
 #define DEFAULT_CAPS                                                                               \

@@ -1,10 +1,10 @@
-#include "objects.h"
+#include "contract/harness/objects.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "op.h"
+#include "contract/harness/op.h"
 
 const char *test_address(void)
 {

@@ -2,7 +2,7 @@
 #ifndef HARNESS_OBJECTS_H
 #define HARNESS_OBJECTS_H
 
-#include "node.h"
+#include "contract/harness/node.h"
 
 void objects_open(struct node *node);
 void objects_close(struct node *node);

@@ -1,4 +1,4 @@
-#include "op.h"
+#include "contract/harness/op.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -5,7 +5,7 @@
 #ifndef HARNESS_OP_H
 #define HARNESS_OP_H
 
-#include "node.h"
+#include "contract/harness/node.h"
 
 #define SMALL ((size_t) 64)
 #define LARGE MIB				 /* not eager on any path */

@@ -1,4 +1,4 @@
-#include "probe.h"
+#include "contract/harness/probe.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -14,7 +14,7 @@
 
 #include <rdma/fi_ext.h>
 
-#include "op.h"
+#include "contract/harness/op.h"
 
 #define LOG_LINES 1024
 #define LOG_LINE_MAX 256

@@ -2,7 +2,7 @@
 #ifndef HARNESS_PROBE_H
 #define HARNESS_PROBE_H
 
-#include "node.h"
+#include "contract/harness/node.h"
 
 fi_addr_t insert_name(struct node *node, const union name *name);
 fi_addr_t insert_peer(struct node *node, const struct node *peer);

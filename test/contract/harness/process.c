@@ -1,4 +1,4 @@
-#include "process.h"
+#include "contract/harness/process.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -11,7 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "check.h"
+#include "contract/harness/check.h"
 
 #define ARENA_SIZE (512 * MIB)
 #define ALIGNMENT ((size_t) 64)

@@ -1,0 +1,62 @@
+/* The linker's --wrap puts these between the plugin's own objects and the C library. */
+#include "contract/fault/allocator.h"
+
+#include <malloc.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+void *__real_malloc(size_t size);
+void *__real_calloc(size_t count, size_t size);
+void *__real_realloc(void *memory, size_t size);
+void __real_free(void *memory);
+void *__wrap_malloc(size_t size);
+void *__wrap_calloc(size_t count, size_t size);
+void *__wrap_realloc(void *memory, size_t size);
+void __wrap_free(void *memory);
+
+struct allocator tide_test_allocator;
+
+static bool fails(void *caller, size_t size)
+{
+	struct allocator *allocator = &tide_test_allocator;
+
+	if (atomic_fetch_sub(&allocator->countdown, 1) != 1 && !allocator->exhausted &&
+	    (!allocator->limited || (long) size <= allocator->room))
+		return false;
+	allocator->failed_caller = caller;
+	return true;
+}
+
+/* `blocks` is 1 for memory that has been allocated, and -1 for memory that is about to be freed. */
+static void *counted(void *memory, long blocks)
+{
+	if (memory) {
+		tide_test_allocator.live += blocks;
+		tide_test_allocator.room -= blocks * (long) malloc_usable_size(memory);
+	}
+	return memory;
+}
+
+void *__wrap_malloc(size_t size)
+{
+	return fails(__builtin_return_address(0), size) ? NULL : counted(__real_malloc(size), 1);
+}
+
+void *__wrap_calloc(size_t count, size_t size)
+{
+	if (fails(__builtin_return_address(0), count * size))
+		return NULL;
+	return counted(__real_calloc(count, size), 1);
+}
+
+void *__wrap_realloc(void *memory, size_t size)
+{
+	if (fails(__builtin_return_address(0), size))
+		return NULL;
+	return counted(__real_realloc(counted(memory, -1), size), 1);
+}
+
+void __wrap_free(void *memory)
+{
+	__real_free(counted(memory, -1));
+}
