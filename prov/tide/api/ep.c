@@ -45,6 +45,16 @@ static int bind_av(struct tide_fid_ep *endpoint, struct tide_fid_av *av)
 	return 0;
 }
 
+static int bind_stx(struct tide_fid_ep *endpoint, struct fid *stx)
+{
+	int ret = tide_stx_bind(&endpoint->stx, endpoint->context.domain, stx);
+
+	if (!ret)
+		endpoint->tx_ctxs->order |=
+			tide_order_to_keep(tide_stx_msg_order(endpoint->stx), 0);
+	return ret;
+}
+
 static int bind_srx(struct tide_fid_ep *endpoint, struct tide_srx *srx)
 {
 	struct tide_rx_ctx *rx_ctx = own_rx_ctx(endpoint);
@@ -72,7 +82,7 @@ static int bind_object(struct tide_fid_ep *endpoint, struct fid *other, uint64_t
 	case FI_CLASS_SRX_CTX:
 		return bind_srx(endpoint, tide_shared_rx_in(domain, other));
 	case FI_CLASS_STX_CTX:
-		return tide_stx_bind(&endpoint->stx, domain, other);
+		return bind_stx(endpoint, other);
 	case FI_CLASS_MR:
 		return 0;
 	default:
@@ -270,7 +280,7 @@ static int make_contexts(struct tide_fid_ep *endpoint, const struct tide_hints *
 		endpoint->tx_ctxs[i] = (struct tide_tx_ctx){
 			.ep = ep,
 			.index = (uint32_t) i,
-			.order = tide_order_to_keep(asked->tx.msg_order,
+			.order = tide_order_to_keep(endpoint->tx_attr.msg_order,
 						    asked->ep.max_order_war_size),
 			.queue_size = asked->tx.size ? asked->tx.size : TIDE_QUEUE_DEFAULT};
 	ep->rx_ctx_count = rx_ctxs;

@@ -126,7 +126,7 @@ static bool numbers_fit(const struct tide_hints *hints, enum fi_ep_type type)
 		{HINT(ep, protocol_version), TIDE_PROTOCOL_VERSION},
 		{HINT(ep, max_msg_size), TIDE_MESSAGE_MAX},
 		{ORDER_HINT(max_order_raw_size), TIDE_MESSAGE_MAX},
-		{ORDER_HINT(max_order_war_size), TIDE_ATOMIC_MAX},
+		{ORDER_HINT(max_order_war_size), TIDE_MESSAGE_MAX},
 		{ORDER_HINT(max_order_waw_size), TIDE_MESSAGE_MAX},
 		{"ep_attr->tx_ctx_cnt", own_contexts(hints->ep.tx_ctx_cnt), contexts},
 		{"ep_attr->rx_ctx_cnt", own_contexts(hints->ep.rx_ctx_cnt), contexts},

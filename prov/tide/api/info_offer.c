@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/tx/order.h"
+
 #define MESSAGE_MODIFIERS (FI_SEND | FI_RECV)
 #define MEMORY_MODIFIERS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 
@@ -75,10 +77,16 @@ static void offer_caps(struct fi_info *info, const struct tide_hints *hints, enu
 	info->caps = caps | info->tx_attr->caps | info->rx_attr->caps | info->domain_attr->caps;
 }
 
+/* An order that makes requests wait is granted only to those who ask for it. */
+static uint64_t order_for(uint64_t hint)
+{
+	return TIDE_ORDER & (hint | ~(TIDE_ORDER_AFTER_READ | TIDE_ORDER_AFTER_SEND));
+}
+
 void tide_offer_tx(struct fi_tx_attr *attr, const struct fi_tx_attr *hint)
 {
 	attr->op_flags = hint->op_flags;
-	attr->msg_order = TIDE_ORDER;
+	attr->msg_order = order_for(hint->msg_order);
 	attr->inject_size = TIDE_INJECT_MAX;
 	attr->size = hinted_or(hint->size, TIDE_QUEUE_DEFAULT);
 	attr->iov_limit = TIDE_IOV_MAX;
@@ -89,15 +97,15 @@ void tide_offer_tx(struct fi_tx_attr *attr, const struct fi_tx_attr *hint)
 void tide_offer_rx(struct fi_rx_attr *attr, const struct fi_rx_attr *hint)
 {
 	attr->op_flags = hint->op_flags;
-	attr->msg_order = TIDE_ORDER;
+	attr->msg_order = order_for(hint->msg_order);
 	attr->size = hinted_or(hint->size, TIDE_QUEUE_DEFAULT);
 	attr->iov_limit = TIDE_IOV_MAX;
 }
 
 /* An order that holds for the largest message holds for any size, which -1 stands for. */
-static size_t order_size(size_t hint, size_t limit)
+static size_t any_size(size_t hint)
 {
-	return hint == SIZE_MAX && limit == TIDE_MESSAGE_MAX ? SIZE_MAX : limit;
+	return hint == SIZE_MAX ? SIZE_MAX : TIDE_MESSAGE_MAX;
 }
 
 static void offer_ep(struct fi_ep_attr *attr, const struct fi_ep_attr *hint, enum fi_ep_type type)
@@ -106,9 +114,11 @@ static void offer_ep(struct fi_ep_attr *attr, const struct fi_ep_attr *hint, enu
 	attr->protocol = TIDE_PROTOCOL;
 	attr->protocol_version = TIDE_PROTOCOL_VERSION;
 	attr->max_msg_size = TIDE_MESSAGE_MAX;
-	attr->max_order_raw_size = order_size(hint->max_order_raw_size, TIDE_MESSAGE_MAX);
-	attr->max_order_war_size = order_size(hint->max_order_war_size, TIDE_ATOMIC_MAX);
-	attr->max_order_waw_size = order_size(hint->max_order_waw_size, TIDE_MESSAGE_MAX);
+	attr->max_order_raw_size = any_size(hint->max_order_raw_size);
+	attr->max_order_war_size = hint->max_order_war_size > TIDE_SHORT_READ_MAX
+					   ? any_size(hint->max_order_war_size)
+					   : TIDE_SHORT_READ_MAX;
+	attr->max_order_waw_size = any_size(hint->max_order_waw_size);
 	attr->mem_tag_format = hinted_or(hint->mem_tag_format, TAG_FORMAT_GENERIC);
 	attr->tx_ctx_cnt = hinted_or(hint->tx_ctx_cnt, 1);
 	attr->rx_ctx_cnt = hinted_or(hint->rx_ctx_cnt, 1);

@@ -5,6 +5,7 @@
 #include "api/extension.h"
 #include "api/info_offer.h"
 #include "proto/purge/close.h"
+#include "proto/tx/order.h"
 
 struct lane {
 	struct tide_context context;
@@ -152,6 +153,8 @@ static void settle_tx(struct lane *lane, struct fi_tx_attr *attr)
 
 	lane->caps &= tide_common_caps(lane->caps, attr->caps);
 	lane->context.tx_flags = given.op_flags = attr->op_flags;
+	given.msg_order |= attr->msg_order & TIDE_ORDER;
+	lane->tx_ctx->order |= tide_order_to_keep(given.msg_order, 0);
 	if (attr->size)
 		lane->tx_ctx->queue_size = given.size = tide_min(attr->size, TIDE_QUEUE_MAX);
 	memcpy(attr, &given, has_tclass ? sizeof(given) : offsetof(struct fi_tx_attr, tclass));

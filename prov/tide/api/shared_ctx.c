@@ -15,6 +15,7 @@ struct tide_stx {
 	struct fid_stx fid;
 	struct tide_domain *domain;
 	atomic_size_t users;
+	uint64_t msg_order;
 };
 
 static struct shared_rx *shared_of(struct fid *fid)
@@ -143,6 +144,11 @@ int tide_stx_bind(struct tide_stx **stx, const struct tide_domain *domain, struc
 	return 0;
 }
 
+uint64_t tide_stx_msg_order(const struct tide_stx *stx)
+{
+	return stx->msg_order;
+}
+
 void tide_stx_unbind(struct tide_stx **stx)
 {
 	if (*stx)
@@ -162,6 +168,7 @@ int tide_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid
 		return -FI_ENOMEM;
 	stx->fid.fid = (struct fid){FI_CLASS_STX_CTX, context, tx_ops};
 	stx->domain = tide_domain_of(domain);
+	stx->msg_order = attr ? attr->msg_order : 0;
 	atomic_fetch_add(&stx->domain->users, 1);
 	*fid = &stx->fid;
 	return 0;

@@ -16,6 +16,7 @@ struct tide_srx *tide_shared_rx_in(const struct tide_domain *domain, struct fid 
 int tide_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **fid,
 		  void *context);
 int tide_stx_bind(struct tide_stx **stx, const struct tide_domain *domain, struct fid *fid);
+uint64_t tide_stx_msg_order(const struct tide_stx *stx);
 void tide_stx_unbind(struct tide_stx **stx);
 
 #endif

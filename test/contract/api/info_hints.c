@@ -76,7 +76,6 @@ TEST(getinfo, each_limit_that_it_gives_is_the_most_that_it_accepts)
 	LIMIT(tx_attr->rma_iov_limit);
 	LIMIT(rx_attr->iov_limit);
 	LIMIT(ep_attr->max_msg_size);
-	LIMIT(ep_attr->max_order_war_size);
 	LIMIT(domain_attr->cq_data_size);
 	LIMIT(domain_attr->mr_key_size);
 	LIMIT(domain_attr->mr_iov_limit);
@@ -231,6 +230,7 @@ TEST(getinfo, an_order_size_may_be_unlimited)
 	info = answer_to(hints, TEST_VERSION);
 	CHECK_TRUE(info);
 	CHECK_EQ(info->ep_attr->max_order_raw_size, SIZE_MAX);
+	CHECK_EQ(info->ep_attr->max_order_war_size, SIZE_MAX);
 	CHECK_EQ(info->ep_attr->max_order_waw_size, SIZE_MAX);
 	expect_met(info, TEST_VERSION);
 }

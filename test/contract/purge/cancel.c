@@ -1,4 +1,4 @@
-/* Cancelling sends and RMA that a stopped peer will not finish. */
+/* Cancelling operations that a stopped peer will not finish. */
 #include "contract/link/fixture.h"
 
 static void cancel_and_free(struct op *op)
@@ -83,5 +83,16 @@ TEST(stopped_peer, a_send_cancelled_half_way_is_never_received_as_a_success)
 
 	node_continue(pair.peer);
 	expect_error(receive, FI_ECONNRESET);
+	expect_working(pair);
+}
+
+TEST(stopped_peer, a_half_filled_receive_is_cancelled_while_its_sender_is_idle)
+{
+	struct pair pair = pair_up();
+	struct op *receive = stall_bulk_from(pair.peer, pair.self, 1);
+
+	cancel_and_free(receive);
+	node_continue(pair.peer);
+	node_hold(pair.peer, false);
 	expect_working(pair);
 }
