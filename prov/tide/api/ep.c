@@ -267,7 +267,6 @@ static int make_contexts(struct tide_fid_ep *endpoint, const struct tide_hints *
 	size_t tx_ctxs = context_count(endpoint, asked->ep.tx_ctx_cnt);
 	size_t rx_ctxs = context_count(endpoint, asked->ep.rx_ctx_cnt);
 	uint64_t caps = asked->rx.caps ? asked->rx.caps : asked->info.caps;
-	bool directed = caps & FI_DIRECTED_RECV && !tide_fid_ep_is_connected(endpoint);
 
 	endpoint->tx_ctxs = calloc(1, tx_ctxs * sizeof(*endpoint->tx_ctxs));
 	endpoint->srxs = calloc(1, rx_ctxs * sizeof(*endpoint->srxs));
@@ -286,7 +285,7 @@ static int make_contexts(struct tide_fid_ep *endpoint, const struct tide_hints *
 	ep->rx_ctx_count = rx_ctxs;
 	for (size_t i = 0; i < rx_ctxs; i++) {
 		ep->rx_ctxs[i] = (struct tide_rx_ctx){.ep = ep, .source_err = caps & FI_SOURCE_ERR};
-		tide_srx_init(&endpoint->srxs[i], ep->worker, directed);
+		tide_srx_init(&endpoint->srxs[i], ep->worker, caps);
 		tide_srx_add_rx_ctx(&endpoint->srxs[i], &ep->rx_ctxs[i]);
 	}
 	endpoint->context.options = endpoint->has_rx_contexts ? NULL : endpoint->srxs;

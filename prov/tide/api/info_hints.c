@@ -62,7 +62,7 @@ static const char *type_name(enum fi_ep_type type)
 
 static bool bits_fit(const struct tide_hints *hints, enum fi_ep_type type)
 {
-	const uint64_t caps = tide_offer_caps(type);
+	const uint64_t caps = tide_offer_caps(type, hints->version);
 	const struct {
 		const char *name;
 		uint64_t asked;

@@ -11,10 +11,14 @@
 
 /* These speak of an address vector, which a connected endpoint does not have. */
 #define CAPS_RDM_ONLY                                                                              \
-	(FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_NAMED_RX_CTX | TIDE_FI_AV_USER_ID)
+	(FI_DIRECTED_RECV | TIDE_FI_TAGGED_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR |             \
+	 FI_NAMED_RX_CTX | TIDE_FI_AV_USER_ID)
 
-/* These change what completions look like, so even a wildcard does not get them. */
-#define CAPS_ON_REQUEST (FI_SOURCE_ERR | TIDE_FI_AV_USER_ID)
+/*
+ * Even a wildcard does not get these. The first two change what completions look like, and the
+ * last extends a default FI_MULTI_RECV to tagged receives.
+ */
+#define CAPS_ON_REQUEST (FI_SOURCE_ERR | TIDE_FI_AV_USER_ID | TIDE_FI_TAGGED_MULTI_RECV)
 
 /* These cost nothing and change nothing until they are used. */
 #define CAPS_ALWAYS (FI_MULTI_RECV | FI_FENCE | FI_LOCAL_COMM | FI_REMOTE_COMM)
@@ -22,11 +26,13 @@
 /* 64 fields of one bit: any ignore mask is allowed. */
 #define TAG_FORMAT_GENERIC 0xaaaaaaaaaaaaaaaaULL
 
-uint64_t tide_offer_caps(enum fi_ep_type type)
+uint64_t tide_offer_caps(enum fi_ep_type type, uint32_t version)
 {
 	uint64_t caps = TIDE_CAPS_TX | TIDE_CAPS_DOMAIN;
 
 	caps |= TIDE_CAPS_RX;
+	if (tide_min(version, fi_version()) < FI_VERSION(2, 0))
+		caps &= ~TIDE_CAPS_SINCE_2_0;
 	return type == FI_EP_RDM ? caps : caps & ~CAPS_RDM_ONLY;
 }
 
@@ -66,8 +72,8 @@ uint64_t tide_common_caps(uint64_t whole, uint64_t part)
 
 static void offer_caps(struct fi_info *info, const struct tide_hints *hints, enum fi_ep_type type)
 {
-	uint64_t caps = complete_caps(
-		hinted_or(hints->info.caps, tide_offer_caps(type) & ~CAPS_ON_REQUEST));
+	uint64_t caps = complete_caps(hinted_or(
+		hints->info.caps, tide_offer_caps(type, hints->version) & ~CAPS_ON_REQUEST));
 	uint64_t tx = hints->tx.caps ? complete_caps(hints->tx.caps) : caps;
 	uint64_t rx = hints->rx.caps ? complete_caps(hints->rx.caps) : caps;
 

@@ -24,12 +24,14 @@ static inline bool tide_is_fabric_name(const char *name)
 
 #define TIDE_CAPS_MESSAGES (FI_MSG | FI_TAGGED)
 #define TIDE_CAPS_MEMORY (FI_RMA | FI_ATOMIC)
+#define TIDE_CAPS_SINCE_2_0 (TIDE_FI_TAGGED_DIRECTED_RECV | TIDE_FI_TAGGED_MULTI_RECV)
 #define TIDE_CAPS_TX                                                                               \
 	(TIDE_CAPS_MESSAGES | TIDE_CAPS_MEMORY | FI_SEND | FI_READ | FI_WRITE | FI_FENCE |         \
 	 FI_NAMED_RX_CTX)
 #define TIDE_CAPS_RX                                                                               \
 	(TIDE_CAPS_MESSAGES | TIDE_CAPS_MEMORY | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE |      \
-	 FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT)
+	 FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT |             \
+	 TIDE_CAPS_SINCE_2_0)
 #define TIDE_CAPS_DOMAIN (FI_LOCAL_COMM | FI_REMOTE_COMM | TIDE_FI_AV_USER_ID)
 
 #define TIDE_COMPLETION_LEVELS                                                                     \
@@ -64,8 +66,8 @@ void tide_hints_read(struct tide_hints *hints, uint32_t version, const struct fi
 /* Whether an endpoint of that type can be all that the hints ask. Logs why not. */
 bool tide_hints_fit(const struct tide_hints *hints, enum fi_ep_type type);
 
-/* Every capability that an endpoint of that type can have. */
-uint64_t tide_offer_caps(enum fi_ep_type type);
+/* Every capability that an endpoint of that type can have under that API version. */
+uint64_t tide_offer_caps(enum fi_ep_type type, uint32_t version);
 
 /* What an object and a part of it both have, with modifiers spelled out. 0 defers to the other. */
 uint64_t tide_common_caps(uint64_t whole, uint64_t part);

@@ -163,7 +163,7 @@ TIDE_INLINE ssize_t post(struct fid_ep *fid, void *bytes, size_t size, struct re
 		if (tide_likely(recv))
 			return 0;
 	}
-	copy = receive; /* so that the short way keeps it in registers */
+	copy = receive; /* so that the fast path keeps it in registers */
 	tide_buffer_set(&buffer, bytes, size);
 	return post_in_full(fid, &buffer, &copy);
 }
@@ -187,9 +187,22 @@ TIDE_INLINE uint64_t untagged_rx_flags(struct fid_ep *fid)
 	return (tide_context_of(&fid->fid)->rx_flags & (FI_COMPLETION | FI_MULTI_RECV)) | FI_MSG;
 }
 
+static bool has_tagged_multi_recv(struct fid_ep *fid)
+{
+	const struct tide_srx *srx = tide_context_of(&fid->fid)->options;
+
+	return srx && srx->caps & TIDE_FI_TAGGED_MULTI_RECV;
+}
+
+/* Without FI_TAGGED_MULTI_RECV, a default of FI_MULTI_RECV is for untagged receives only. */
 TIDE_INLINE uint64_t tagged_rx_flags(struct fid_ep *fid)
 {
-	return (tide_context_of(&fid->fid)->rx_flags & FI_COMPLETION) | FI_TAGGED;
+	uint64_t defaults = tide_context_of(&fid->fid)->rx_flags;
+	uint64_t flags = (defaults & FI_COMPLETION) | FI_TAGGED;
+
+	if (tide_unlikely(defaults & FI_MULTI_RECV) && has_tagged_multi_recv(fid))
+		flags |= FI_MULTI_RECV;
+	return flags;
 }
 
 #pragma GCC diagnostic ignored "-Wunused-parameter" /* no local buffer needs a descriptor */
@@ -287,7 +300,10 @@ static bool probe_is_valid(uint64_t probe, const void *context)
 
 static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
 {
-	if (flags & ~(RX_FLAGS | PROBE_FLAGS | FI_TAGGED | FI_RECV))
+	if (flags & ~(RX_FLAGS | PROBE_FLAGS | FI_MULTI_RECV | FI_TAGGED | FI_RECV))
+		return -FI_EBADFLAGS;
+	/* A probe is about one message, so it cannot post a buffer for many. */
+	if (flags & FI_MULTI_RECV && (flags & PROBE_FLAGS || !has_tagged_multi_recv(fid)))
 		return -FI_EBADFLAGS;
 	if (!msg || !probe_is_valid(flags & PROBE_FLAGS, msg->context))
 		return -FI_EINVAL;

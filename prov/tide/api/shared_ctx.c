@@ -101,6 +101,7 @@ int tide_shared_rx_open(struct fid_domain *domain_fid, struct fi_rx_attr *attr, 
 
 	if (!fid || (attr && attr->op_flags & ~TIDE_RX_OP_FLAGS))
 		return -FI_EINVAL;
+	caps &= tide_offer_caps(domain->connected ? FI_EP_MSG : FI_EP_RDM, domain->fabric->version);
 	shared = malloc(sizeof(*shared));
 	if (!shared)
 		return -FI_ENOMEM;
@@ -110,7 +111,7 @@ int tide_shared_rx_open(struct fid_domain *domain_fid, struct fi_rx_attr *attr, 
 	shared->context.rx_flags = attr ? attr->op_flags : 0;
 
 	tide_domain_lock(domain);
-	tide_srx_init(&shared->srx, &domain->worker, caps & FI_DIRECTED_RECV && !domain->connected);
+	tide_srx_init(&shared->srx, &domain->worker, caps);
 	tide_domain_unlock(domain);
 	atomic_fetch_add(&domain->users, 1);
 	*fid = &shared->context.fid;

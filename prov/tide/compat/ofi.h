@@ -31,6 +31,10 @@ _Static_assert(sizeof(void *) == 8 && sizeof(size_t) == 8, "tide needs a 64-bit 
 
 #define TIDE_FI_AV_USER_ID (1ULL << 41)
 
+/* Before 2.0 these two bits were flags for registering device memory. */
+#define TIDE_FI_TAGGED_DIRECTED_RECV (1ULL << 45)
+#define TIDE_FI_TAGGED_MULTI_RECV (1ULL << 46)
+
 /* 2.x warns of the real names, which older applications still use. */
 #define TIDE_FI_MR_BASIC (1 << 0)
 #define TIDE_FI_MR_SCALABLE (1 << 1)
@@ -116,6 +120,8 @@ TIDE_SAME_PLACE(cq_err_entry, err_data_size);
 
 #if TIDE_HEADERS_SINCE(2, 0)
 TIDE_SAME_VALUE(FI_AV_USER_ID);
+TIDE_SAME_VALUE(FI_TAGGED_DIRECTED_RECV);
+TIDE_SAME_VALUE(FI_TAGGED_MULTI_RECV);
 TIDE_SAME_VALUE(FI_PROGRESS_CONTROL_UNIFIED);
 TIDE_SAME_VALUE(FI_OPT_CUDA_API_PERMITTED);
 TIDE_SAME_VALUE(FI_OPT_SHARED_MEMORY_PERMITTED);

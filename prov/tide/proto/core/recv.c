@@ -55,6 +55,30 @@ void tide_recv_withdraw(struct tide_srx *srx, struct tide_recv *recv, int error)
 		tide_recv_fail(srx, recv, recv->error);
 }
 
+/* Under FI_SOURCE_ERR, a success from a peer that is not in the AV becomes an error entry. */
+static void check_source(const struct tide_envelope *envelope, struct tide_failure *failure)
+{
+	if (!failure->error && envelope->rx_ctx->source_err && !envelope->peer->av_id.av) {
+		failure->error = FI_EADDRNOTAVAIL;
+		failure->source = envelope->peer->name.addr;
+	}
+}
+
+void tide_recv_report_cq_data(const struct tide_envelope *envelope, uint64_t kind)
+{
+	struct tide_cq *cq = tide_rx_ctx_cq(envelope->rx_ctx);
+	struct tide_failure failure = {0};
+	struct tide_completion completion = {
+		.entry = {.flags = kind | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
+			  .len = envelope->size,
+			  .data = envelope->data},
+		.source = envelope->peer->av_id};
+
+	check_source(envelope, &failure);
+	if (cq)
+		tide_cq_write(cq, &completion, failure.error ? &failure : NULL);
+}
+
 static void report(const struct tide_envelope *envelope, const struct tide_recv *recv,
 		   const struct tide_completion *completion, int error)
 {
@@ -67,10 +91,7 @@ static void report(const struct tide_envelope *envelope, const struct tide_recv 
 		failure.overflow = envelope->size - completion->entry.len;
 	}
 	tide_cntr_note(rx_ctx->counter, failure.error);
-	if (!failure.error && rx_ctx->source_err && !completion->source.av) {
-		failure.error = FI_EADDRNOTAVAIL;
-		failure.source = envelope->peer->name.addr;
-	}
+	check_source(envelope, &failure);
 
 	if (failure.error)
 		report_failure(rx_ctx, completion, &failure);

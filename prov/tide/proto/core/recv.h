@@ -16,7 +16,7 @@ struct tide_envelope {
 	uint32_t id;
 	uint8_t flags; /* enum tide_frame_flags */
 	bool tagged;
-	bool expected; /* a receive with room for all of it was waiting */
+	bool expected; /* a receive with room for all of it was already posted */
 };
 
 struct tide_recv {
@@ -65,6 +65,9 @@ void tide_recv_fail(struct tide_srx *srx, struct tide_recv *recv, int error);
 /* Completes a probe with what is known of the message, and none of its bytes. */
 void tide_recv_report_found(struct tide_srx *srx, struct tide_recv *recv,
 			    const struct tide_envelope *envelope);
+
+/* Reports the CQ data of a peer's write, whose `kind` is FI_RMA or FI_ATOMIC. */
+void tide_recv_report_cq_data(const struct tide_envelope *envelope, uint64_t kind);
 
 /* Gives a message its part of a receive. Returns whether the receive can take no other. */
 bool tide_recv_cut_slice(const struct tide_srx *srx, struct tide_recv *recv, uint64_t size,

@@ -2,11 +2,11 @@
 
 #define MIN_MULTI_RECV_DEFAULT 64
 
-void tide_srx_init(struct tide_srx *srx, struct tide_worker *worker, bool directed)
+void tide_srx_init(struct tide_srx *srx, struct tide_worker *worker, uint64_t caps)
 {
 	*srx = (struct tide_srx){
 		.worker = worker,
-		.directed = directed,
+		.caps = caps,
 		.min_multi_recv = MIN_MULTI_RECV_DEFAULT,
 		.own = {.srx = srx, .completion = FI_COMPLETION},
 	};

@@ -24,7 +24,7 @@ struct tide_rx_ctx {
 struct tide_srx {
 	struct tide_worker *worker;
 	struct tide_av *av;
-	bool directed; /* FI_DIRECTED_RECV */
+	uint64_t caps; /* the receive capabilities that were asked for */
 	bool warned;
 	size_t min_multi_recv;
 	fi_addr_t last_source;
@@ -49,7 +49,13 @@ struct tide_purged {
 	uint64_t deferred; /* of the matched, those that another provider has yet to let go of */
 };
 
-void tide_srx_init(struct tide_srx *srx, struct tide_worker *worker, bool directed);
+void tide_srx_init(struct tide_srx *srx, struct tide_worker *worker, uint64_t caps);
+
+/* Whether a receive of that kind heeds the source that it names. */
+static inline bool tide_srx_directs(const struct tide_srx *srx, bool tagged)
+{
+	return srx->caps & (FI_DIRECTED_RECV | (tagged ? TIDE_FI_TAGGED_DIRECTED_RECV : 0));
+}
 
 void tide_srx_add_rx_ctx(struct tide_srx *srx, struct tide_rx_ctx *rx_ctx);
 

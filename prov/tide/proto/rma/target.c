@@ -53,8 +53,6 @@ static bool permit(struct request *request, uint64_t access)
 static void report_write(const struct tide_envelope *envelope, const struct tide_mr_set *mrs,
 			 uint64_t kind)
 {
-	struct tide_cq *cq = tide_rx_ctx_cq(envelope->rx_ctx);
-
 	for (size_t i = 0; i < mrs->count; i++) {
 		bool counted = false;
 
@@ -63,12 +61,8 @@ static void report_write(const struct tide_envelope *envelope, const struct tide
 		if (!counted)
 			tide_cntr_note(mrs->of_iov[i]->writes, false);
 	}
-	if (cq && envelope->flags & TIDE_FRAME_CQ_DATA)
-		tide_cq_add(cq, (struct tide_completion){
-					{.flags = kind | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
-					 .len = envelope->size,
-					 .data = envelope->data},
-					envelope->peer->av_id});
+	if (envelope->flags & TIDE_FRAME_CQ_DATA)
+		tide_recv_report_cq_data(envelope, kind);
 }
 
 static void note_written(const struct tide_envelope *envelope, const struct tide_mr_set *mrs)

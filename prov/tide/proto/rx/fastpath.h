@@ -45,7 +45,7 @@ TIDE_INLINE struct tide_recv *tide_fastpath_post(struct tide_srx *srx, fi_addr_t
 
 	if (tide_unlikely(!tide_list_empty(&matcher->unexp.all)))
 		return NULL;
-	if (tide_likely(source != FI_ADDR_UNSPEC && srx->directed)) {
+	if (tide_likely(source != FI_ADDR_UNSPEC && tide_srx_directs(srx, tagged))) {
 		struct tide_peer_queues *queues = tide_fastpath_queues(srx, source);
 
 		if (tide_unlikely(!queues))

@@ -47,7 +47,7 @@ static int direct(struct tide_srx *srx, struct tide_recv *recv, fi_addr_t source
 	int ret;
 
 	recv->posted.selector.source = NULL;
-	if (source == FI_ADDR_UNSPEC || !srx->directed)
+	if (source == FI_ADDR_UNSPEC || !tide_srx_directs(srx, tide_recv_is_tagged(recv)))
 		return 0;
 	queues = tide_fastpath_queues(srx, source);
 	ret = queues ? 0 : make_queues(srx, source, &queues);
@@ -59,7 +59,7 @@ static int direct(struct tide_srx *srx, struct tide_recv *recv, fi_addr_t source
 	return 0;
 }
 
-/* Returns whether waiting messages have used the receive up. */
+/* Returns whether unexpected messages have used the receive up. */
 static bool match_unexp(struct tide_srx *srx, struct tide_recv *recv)
 {
 	struct tide_unexp *message;
