@@ -7,6 +7,7 @@
 /* transfer.c */
 void case_latency(void);
 void case_stream(void);
+void case_burst(void);
 void case_ring(void);
 void case_write(void);
 void case_read(void);

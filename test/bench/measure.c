@@ -24,6 +24,7 @@ static const struct {
 } cases[] = {
 	{"latency", case_latency, 2, "half a round trip of tagged messages"},
 	{"stream", case_stream, 2, "one message of a stream"},
+	{"burst", case_burst, 2, "a window of sends whose sender then computes, to its arrival"},
 	{"write", case_write, 2, "one RMA write, to its delivery"},
 	{"read", case_read, 2, "one RMA read"},
 	{"ring", case_ring, 0, "one step of a ring of COUNT ranks"},

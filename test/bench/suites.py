@@ -89,6 +89,9 @@ def table(sizes: list[int]) -> Iterator[Row]:
                   [Ratio(("libfabric",), 50), Ratio(("none posted",), 1 / 1.2)])
         yield against_all(latency("tcp", size), 1, "socket")
         yield against_all(stream("tcp", size, "rate"), 5, None)
+        yield Row("tcp-burst", size, "time",
+                  {"tide": Measure(f"-s {size} -w 3 burst", "tide", "tcp")}, [],
+                  [Bound("ns", 125_000)])
     for size in sizes or [MIB]:
         yield against_all(bulk("tcp", size), 1, None)
 

@@ -137,6 +137,45 @@ void case_stream(void)
 	transfer_close(&transfer, team_rank);
 }
 
+/* The sender waits outside libfabric, so the provider has to send the window's end by itself. */
+static void send_bursts(void *context, uint64_t rounds)
+{
+	struct transfer *transfer = context;
+	struct payload *payload = &transfer->payload;
+
+	for (; rounds; rounds--, payload->round++) {
+		port_progress(&transfer->port);
+		for (size_t slot = 0; slot < payload->slots; slot++)
+			send_slice(transfer, payload->round);
+		while (team_cards[1].line <= payload->round)
+			continue;
+	}
+	port_wait(&transfer->port, 0);
+}
+
+static void receive_bursts(void *context, uint64_t rounds)
+{
+	struct transfer *transfer = context;
+	struct payload *payload = &transfer->payload;
+
+	for (; rounds; rounds--, payload->round++) {
+		for (size_t slot = 0; slot < payload->slots; slot++)
+			receive_into(transfer, slot);
+		port_wait(&transfer->port, payload->slots * payload->size);
+		sample_window(payload, payload->round);
+		team_cards[1].line = payload->round + 1;
+	}
+}
+
+void case_burst(void)
+{
+	struct transfer transfer;
+
+	transfer_open(&transfer, 0, options.window);
+	team_time(team_rank ? receive_bursts : send_bursts, &transfer, 1);
+	transfer_close(&transfer, team_rank);
+}
+
 /* Both ranks lay their payloads out alike, so a local pointer also names the peer's bytes. */
 static void access_windows(struct transfer *transfer, uint64_t rounds, bool writing)
 {

@@ -11,6 +11,7 @@ void tide_iface_init(struct tide_iface *iface, struct tide_progress *progress,
 	iface->progress = progress;
 	iface->settings = settings;
 	iface->verbs = NULL;
+	iface->flush_timer.users = 0;
 	tide_shm_iface_init(&iface->shm, progress);
 	tide_tcp_iface_init(&iface->tcp);
 	tide_segment_pools_init(&iface->segments);

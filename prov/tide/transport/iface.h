@@ -3,6 +3,7 @@
 #define TIDE_TRANSPORT_IFACE_H
 
 #include "transport/shm/shm.h"
+#include "transport/stream/flush_timer.h"
 #include "transport/stream/outbox.h"
 #include "transport/tcp/tcp.h"
 
@@ -14,6 +15,7 @@ struct tide_iface {
 	struct tide_verbs_iface *verbs; /* NULL while it is not in use */
 	struct tide_segment_pools segments;
 	struct tide_pool stages;
+	struct tide_flush_timer flush_timer;
 };
 
 void tide_iface_init(struct tide_iface *iface, struct tide_progress *progress,

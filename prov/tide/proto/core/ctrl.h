@@ -19,6 +19,15 @@ static inline void tide_ctrl_fin_if_awaited(const struct tide_envelope *envelope
 		tide_ctrl_fin(envelope->conn, envelope->id, error);
 }
 
+/* For a call that has answered a message outside any pass, whose end would send the answer. */
+static inline void tide_ctrl_push_if_awaited(const struct tide_envelope *envelope)
+{
+	const struct tide_conn *conn = envelope->conn;
+
+	if (envelope->flags & TIDE_FRAME_AWAITED && conn && conn->channel)
+		conn->channel->ops->push(conn->channel, false);
+}
+
 /* Sets memory aside for the next tide_ctrl_fin_with. Returns false if there is none. */
 bool tide_ctrl_prepare(struct tide_conn *conn, size_t size);
 

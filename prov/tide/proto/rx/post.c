@@ -17,6 +17,7 @@ static bool take_unexp(struct tide_srx *srx, struct tide_recv *recv, struct tide
 		return used_up;
 	}
 	tide_arrival_fill(&message->envelope, &slice, message->bytes, message->length);
+	tide_ctrl_push_if_awaited(&message->envelope);
 	tide_unexp_free(message);
 	return used_up;
 }
@@ -91,6 +92,7 @@ static void discard(struct tide_unexp *message)
 {
 	tide_unexp_unlink(message);
 	tide_ctrl_fin_if_awaited(&message->envelope, 0);
+	tide_ctrl_push_if_awaited(&message->envelope);
 	if (message->peer_prov)
 		tide_peer_prov_discard(message);
 	else

@@ -34,6 +34,9 @@
 /* From one stream in one pass, to be fair to the others. */
 #define BYTES_PER_PASS TIDE_MIB
 
+/* Reading the clock for the flush timer would add half to the cost of every short send. */
+#define SENDS_PER_CLOCK_READ 64U
+
 static size_t unsent(const struct tide_stream *stream)
 {
 	return stream->outbox.committed - stream->outbox.sent;
@@ -63,6 +66,7 @@ static void write_out(struct tide_stream *stream, bool more_to_come)
 	struct tide_channel *channel = &stream->channel;
 	struct tide_outbox *outbox = &stream->outbox;
 
+	stream->gathered = 0;
 	if (unsent(stream) && can_write(stream)) {
 		struct tide_segment *segment = tide_outbox_unsent(outbox);
 		size_t offset = outbox->sent - segment->position;
@@ -114,8 +118,11 @@ static void push(struct tide_channel *channel, bool more)
 
 	if ((starts_burst(stream) && !more) || has_gathered_enough(stream))
 		write_out(stream, more || !starts_burst(stream));
-	if (!more)
-		stream->hurried_in_pass = tide_progress_passes(channel->progress);
+	if (more)
+		return;
+	stream->hurried_in_pass = tide_progress_passes(channel->progress);
+	if (unsent(stream) && !(stream->gathered++ % SENDS_PER_CLOCK_READ))
+		tide_flush_timer_arm(stream->flush_timer);
 }
 
 static bool has_room(struct tide_stream *stream, size_t unsent_max)
@@ -434,6 +441,7 @@ static void close_channel(struct tide_channel *channel)
 	detach(channel);
 	tide_list_remove(&stream->writing.member);
 	tide_progress_set_timer(channel->progress, &stream->rest, TIDE_NEVER);
+	tide_flush_timer_put(stream->flush_timer);
 	tide_outbox_clear(&stream->outbox);
 	tide_inbox_clear(&stream->inbox);
 	free(stream);
@@ -465,13 +473,16 @@ struct tide_stream *tide_stream_create(struct tide_iface *iface)
 {
 	struct tide_stream *stream = malloc(sizeof(*stream));
 
-	if (!stream)
+	if (!stream || !tide_flush_timer_get(&iface->flush_timer, iface->progress)) {
+		free(stream);
 		return NULL;
+	}
 	*stream = (struct tide_stream){
 		.channel = {.attr = {.eager_max = TIDE_FRAME_PAYLOAD_MAX, .head_max = HEAD_MAX},
 			    .bulk = &bulk_ops,
 			    .progress = iface->progress,
 			    .ops = &ops},
+		.flush_timer = &iface->flush_timer,
 		.outbox.pools = &iface->segments,
 		.inbox = {.channel = &stream->channel, .stages = &iface->stages},
 		.hurried_in_pass = tide_progress_passes(iface->progress) - 1,

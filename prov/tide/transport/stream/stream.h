@@ -7,6 +7,7 @@
 
 #include <sys/types.h>
 
+#include "transport/stream/flush_timer.h"
 #include "transport/stream/inbox.h"
 #include "transport/stream/outbox.h"
 
@@ -66,6 +67,8 @@ struct tide_stream {
 	bool shut_down;	    /* its last frame has been committed */
 	bool fabric_failed; /* so the rest of the epoch is better off on TCP */
 	unsigned hurried_in_pass;
+	unsigned gathered; /* sends without FI_MORE since the last write */
+	struct tide_flush_timer *flush_timer;
 	struct tide_task writing;
 	struct tide_timer rest;
 };
