@@ -242,11 +242,13 @@ TEST(getinfo, the_protocol_version_is_the_wire_version)
 
 TEST(getinfo, an_open_domain_or_fabric_restricts_the_answer_and_is_named_in_it)
 {
-	struct node *self = node_open(CONFIG()), *other = node_open(CONFIG());
+	struct node *self = node_open(CONFIG(.threading = FI_THREAD_DOMAIN));
+	struct node *other = node_open(CONFIG(.threading = FI_THREAD_DOMAIN));
 	struct fi_info *hints, *all;
 
 	log_capture(NULL);
-	all = answer_to(WITH(domain_attr->domain, self->domain), TEST_VERSION);
+	WITH(domain_attr->domain, self->domain)->domain_attr->threading = FI_THREAD_DOMAIN;
+	all = answer_to(hints, TEST_VERSION);
 	CHECK_TRUE(all);
 	for (const struct fi_info *entry = all; entry; entry = entry->next) {
 		CHECK_TRUE(entry->domain_attr->domain == self->domain);

@@ -39,7 +39,7 @@ struct config {
 	enum fi_ep_type type;	     /* FI_EP_RDM */
 	const char *host;	     /* test_address() */
 	uint16_t port;		     /* any */
-	enum fi_threading threading; /* FI_THREAD_DOMAIN */
+	enum fi_threading threading; /* as TIDE_TEST_THREADING says */
 	enum fi_progress progress;   /* FI_PROGRESS_MANUAL */
 	enum fi_av_type av_type;
 	enum fi_cq_format format; /* FI_CQ_FORMAT_TAGGED; hold a node that has another */

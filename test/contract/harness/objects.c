@@ -22,6 +22,16 @@ enum fi_tide_path expected_path(void)
 	return strstr(allowed, "verbs") ? FI_TIDE_PATH_VERBS : FI_TIDE_PATH_TCP;
 }
 
+static enum fi_threading test_threading(void)
+{
+	const char *model = getenv("TIDE_TEST_THREADING");
+
+	if (!model || !strcmp(model, "domain"))
+		return FI_THREAD_DOMAIN;
+	CHECK(!strcmp(model, "safe"), "TIDE_TEST_THREADING is neither domain nor safe");
+	return FI_THREAD_SAFE;
+}
+
 struct fi_info *hints_for(struct config config)
 {
 	struct fi_info *hints = fi_allocinfo();
@@ -30,7 +40,7 @@ struct fi_info *hints_for(struct config config)
 	hints->caps = config.caps ? config.caps : DEFAULT_CAPS;
 	hints->ep_attr->type = config.type ? config.type : FI_EP_RDM;
 	hints->ep_attr->rx_ctx_cnt = config.srx ? FI_SHARED_CONTEXT : 0;
-	hints->domain_attr->threading = config.threading ? config.threading : FI_THREAD_DOMAIN;
+	hints->domain_attr->threading = config.threading ? config.threading : test_threading();
 	hints->domain_attr->data_progress = config.progress ? config.progress : FI_PROGRESS_MANUAL;
 	hints->domain_attr->av_type = config.av_type;
 	hints->tx_attr->size = config.tx_size;
