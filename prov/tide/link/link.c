@@ -9,7 +9,7 @@
 /* How long a peer must insist on a new epoch, with the old one silent, to be believed. */
 #define DOUBT_MS 500
 
-/* Input is not timed, only looked for this often: silence is noticed that much late. */
+/* Input gets no time stamp. It is looked for this often, so silence is noticed that much late. */
 #define CHECKS_PER_TIMEOUT 4
 
 void tide_link_init(struct tide_link *link, const struct tide_link_config *config)
@@ -207,7 +207,7 @@ static unsigned accept_open(struct tide_link *link, const struct tide_link_event
 {
 	unsigned actions;
 
-	/* Crossed opens: both ends keep the call that the greater incarnation dialled. */
+	/* Crossed opens: both ends keep the socket that the greater incarnation dialled. */
 	if (link->offered && link->config->incarnation > event->incarnation)
 		return TIDE_LINK_SEND_DEFER;
 
@@ -228,7 +228,7 @@ static unsigned accept_open(struct tide_link *link, const struct tide_link_event
 }
 
 /*
- * A new epoch is asked for while this one stands. The open may be stale, or a stranger's, so it
+ * A new epoch is asked for while this one stands. The open may be stale, or an impostor's, so it
  * proves nothing; but if it is right, the path is dead and the peer will refuse a resume.
  */
 static unsigned doubt(struct tide_link *link, uint64_t now)

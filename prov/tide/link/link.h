@@ -2,9 +2,9 @@
  * The life cycle of a link: one function from a state, an event and the time to the next state and
  * the actions to take. It has no I/O and no clock, so a simulator can explore it.
  *
- * A *call* is a socket on which the two ends greet each other. The dialler then sends an open, the
- * listener accepts, defers or refuses it, and the dialler confirms. The socket then becomes the
- * link's *path*. An epoch is named by a secret token that the listener draws.
+ * On a new socket the two ends exchange hellos. The dialler then sends an open, the listener
+ * accepts, defers or refuses it, and the dialler confirms. The socket then becomes the link's
+ * *path*. An epoch is named by a secret token that the listener draws.
  *
  * The frames that end an epoch in good order have a file of their own, close.h.
  */
@@ -24,13 +24,14 @@ enum tide_link_state {
 
 enum tide_link_event_type {
 	TIDE_LINK_WANT,	       /* a new epoch is wanted */
-	TIDE_LINK_GREETED,     /* our call reached an endpoint */
-	TIDE_LINK_DIAL_FAILED, /* no path led anywhere, the call broke, or our open was deferred */
+	TIDE_LINK_GREETED,     /* our dial has been answered with a hello */
+	TIDE_LINK_DIAL_FAILED, /* no path led anywhere, the socket broke, or our open was deferred
+				*/
 	TIDE_LINK_REFUSED,     /* the peer said no */
 	TIDE_LINK_ACCEPTED,    /* our open was accepted */
 	TIDE_LINK_OPEN,	       /* their open */
 	TIDE_LINK_CONFIRMED,
-	TIDE_LINK_BROKEN, /* the path, or the call that we accepted */
+	TIDE_LINK_BROKEN, /* the path, or the socket that we accepted */
 	TIDE_LINK_TICK,
 	TIDE_LINK_CLOSE, /* a step towards an orderly end */
 	TIDE_LINK_END,	 /* the peer has said BYE, or an open is no longer wanted */
@@ -53,17 +54,17 @@ struct tide_link_event {
 
 /* To be taken in this order. */
 enum tide_link_action {
-	TIDE_LINK_HANG_UP = 1 << 0,	/* end our own calls */
-	TIDE_LINK_DETACH = 1 << 1,	/* close the path, or the call that we accepted */
+	TIDE_LINK_HANG_UP = 1 << 0,	/* close the sockets that we dialled */
+	TIDE_LINK_DETACH = 1 << 1,	/* close the path, or the socket that we accepted */
 	TIDE_LINK_END_EPOCH = 1 << 2,	/* for `cause`; 0 is an orderly end */
 	TIDE_LINK_GIVE_UP = 1 << 3,	/* no epoch came about: fail what waits, with `cause` */
 	TIDE_LINK_START_EPOCH = 1 << 4, /* fresh credits and sequence numbers */
-	TIDE_LINK_SEND_OPEN = 1 << 5,	/* these five go to the event's own call */
+	TIDE_LINK_SEND_OPEN = 1 << 5,	/* these five go to the event's own socket */
 	TIDE_LINK_SEND_ACCEPT = 1 << 6,
 	TIDE_LINK_SEND_DEFER = 1 << 7,
 	TIDE_LINK_SEND_REFUSE = 1 << 8,
 	TIDE_LINK_SEND_CONFIRM = 1 << 9,
-	TIDE_LINK_ATTACH = 1 << 10, /* that call becomes the path */
+	TIDE_LINK_ATTACH = 1 << 10, /* that socket becomes the path */
 	TIDE_LINK_DIAL = 1 << 11,
 	TIDE_LINK_PING = 1 << 12,
 	TIDE_LINK_HALF_CLOSE = 1 << 13, /* the path, once its output is out */

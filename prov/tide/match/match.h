@@ -133,7 +133,7 @@ TIDE_INLINE bool tide_match_misses_indexed(const struct tide_posted_queue *queue
 	       (queue->missed && queue->missed_source == source && queue->missed_tag == tag);
 }
 
-/* The oldest receive that is not indexed, if it is plain without a search that it is the match. */
+/* The oldest receive that is not indexed, if it is the match and no search is needed. */
 TIDE_INLINE struct tide_posted *
 tide_match_find_first(struct tide_matcher *matcher, const struct tide_source *source, uint64_t tag)
 {

@@ -38,7 +38,7 @@ static inline void tide_buffer_add(struct tide_buffer *buffer, const void *base,
 	buffer->size += size;
 }
 
-/* The second may cover all memory. */
+/* The second range may cover all memory. */
 static inline bool tide_ranges_overlap(const void *a, size_t a_size, const void *b, size_t b_size)
 {
 	uintptr_t first = (uintptr_t) a, second = (uintptr_t) b;

@@ -4,7 +4,7 @@
 
 #include "util/base.h"
 
-/* From AddressSanitizer, a kept object would hide a use after free. */
+/* A kept object would hide a use after free from AddressSanitizer. */
 #if defined(__SANITIZE_ADDRESS__)
 #define TIDE_POOLS_KEEP false
 #elif defined(__has_feature)
@@ -60,7 +60,7 @@ static inline bool tide_pool_has_room(const struct tide_pool *pool)
 	return pool->spare_count < pool->spare_max;
 }
 
-/* Whether there is room or not. */
+/* Keeps an object even if the pool is over its limit. */
 static inline void tide_pool_keep(struct tide_pool *pool, void *object)
 {
 	if (TIDE_POOLS_KEEP)

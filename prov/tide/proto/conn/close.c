@@ -141,7 +141,7 @@ void tide_conn_close_tick(struct tide_conn *conn, uint64_t now)
 	check_linger(conn, now);
 }
 
-/* A provisional inject would be dropped with the epoch, so it counts as unsent until its answer. */
+/* A provisional inject would be dropped with the epoch, so it counts as unsent until its FIN. */
 static bool output_is_out(struct tide_conn *conn)
 {
 	if (!tide_list_empty(&conn->tx.busy) || !tide_list_empty(&conn->tx.streaming))

@@ -39,7 +39,7 @@ void tide_epoch_start(struct tide_conn *conn, const struct tide_terms *terms,
 	change->dropped = conn->rx.dropped;
 	tide_ep_notify(conn, change);
 	conn->worker->live_epochs++;
-	tide_reserve_admits_unexpected(conn->worker); /* tops it up for the epoch's end */
+	tide_reserve_admits_unexpected(conn->worker); /* fills the reserve for the epoch's end */
 }
 
 /* Adds the traffic so far to the endpoint's totals for the epoch's present transport. */
@@ -119,8 +119,7 @@ void tide_epoch_end(struct tide_conn *conn, bool keep_queued, struct tide_link_c
 {
 	int cause = conn->link.cause, error = cause ? cause : FI_ECONNRESET;
 
-	/* The channel goes first, so that no buffer has to be revoked and the peer is told nothing.
-	 */
+	/* With the channel closed first, no buffer has to be revoked and no ABORT is sent. */
 	if (conn->channel)
 		conn->channel->ops->close(conn->channel);
 	conn->channel = NULL;

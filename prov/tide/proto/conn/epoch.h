@@ -31,7 +31,7 @@ void tide_epoch_resume(struct tide_conn *conn, enum tide_transport transport);
 /* The peer's address has refused a dial. */
 void tide_epoch_dial_refused(struct tide_conn *conn);
 
-/* Says whether a reset has yet to be followed by its one attempt at a new epoch, which is now. */
+/* Returns true once after each reset, which earns one attempt at a new epoch (rule L2). */
 bool tide_epoch_take_rejoin(struct tide_conn *conn);
 
 #endif

@@ -52,7 +52,7 @@ static unsigned step(struct tide_conn *conn, const struct tide_link_event *event
 		tide_link_step(&conn->link, event, tide_progress_now(&conn->worker->progress));
 	struct tide_link_change change = {0};
 
-	/* The data is in a socket, which is about to be closed. */
+	/* The connection data is in a handshake socket's buffer, which is about to be freed. */
 	if (terms && (event->type == TIDE_LINK_ACCEPTED || event->type == TIDE_LINK_REFUSED)) {
 		change.data_size = terms->data_size;
 		memcpy(change.data, terms->data, change.data_size);
@@ -76,8 +76,7 @@ static unsigned step(struct tide_conn *conn, const struct tide_link_event *event
 		conn->channel->ops->ping(conn->channel);
 	conn->ep->cm_ops->stepped(conn, actions);
 
-	/* The task sees to the rest, such as TIDE_LINK_HALF_CLOSE on a path that was just attached.
-	 */
+	/* The task does the rest, such as TIDE_LINK_HALF_CLOSE on a new path. */
 	if (conn->link.state != before.state) {
 		log_change(conn, why ? why : cause_text(conn, before.live));
 		tide_conn_defer(conn);

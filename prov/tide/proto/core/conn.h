@@ -54,7 +54,7 @@ struct tide_conn_tx {
 	size_t unfinished;	    /* all requests */
 	uint32_t gating_reads;	    /* long reads that sends must not overtake (FI_ORDER_SAR) */
 	uint8_t peer_rx_ctx_count;
-	uint8_t matches_due; /* RTSs that must be expected before data goes ahead of a CTS again */
+	uint8_t matches_due; /* this many RTSs must find a receive before data goes ahead again */
 	bool provisional;    /* the peer is over its bound: see TIDE_FRAME_PROVISIONAL */
 };
 
@@ -67,8 +67,8 @@ enum tide_rx_drop {
 
 /* The peer's requests. */
 struct tide_conn_rx {
-	struct tide_peer_queues
-		*queues; /* in the first receive context; NULL shuts the fast path */
+	/* The peer's queues in the first receive context. NULL shuts the fast path. */
+	struct tide_peer_queues *queues;
 	struct tide_list xfers;
 	enum tide_rx_drop drop; /* conn/input.c keeps these three */
 	const struct tide_srx *drop_srx;
@@ -92,7 +92,7 @@ struct tide_traffic {
 
 /* How the latest epoch ended. */
 enum tide_epoch_end {
-	TIDE_END_NONE,	   /* in good order, or it has not */
+	TIDE_END_NONE,	   /* it ended in good order, or has not ended */
 	TIDE_END_RESET,	   /* one attempt at a new epoch is due (rule L2) */
 	TIDE_END_PEER_LOST /* that attempt has been made */
 };
@@ -103,7 +103,7 @@ struct tide_conn_epoch {
 	uint64_t resumes;
 	enum tide_epoch_end end;
 	enum tide_transport transport;
-	struct tide_traffic booked; /* as much of the traffic as the endpoint's totals have */
+	struct tide_traffic booked; /* the part of the traffic that is in the endpoint's totals */
 };
 
 /* The timing of an orderly close, which conn/close.c keeps. Its state is the link's. */
@@ -147,10 +147,10 @@ static inline bool tide_conn_withholds_credit(const struct tide_conn *conn)
 	return conn->ctrl.owed > TIDE_RESPONSES_OWED_MAX;
 }
 
-/* Follows any change of what the gate depends on. */
+/* Derives the gate again. Call it after changing anything that the gate depends on. */
 void tide_conn_update_gate(struct tide_conn *conn);
 
-/* Follows any change of when the link or its close next needs a tick. */
+/* Sets the timer again. Call it after changing a deadline of the link's or of its close. */
 void tide_conn_set_timer(struct tide_conn *conn);
 
 /* The total of returned credit that the next frame carries. */

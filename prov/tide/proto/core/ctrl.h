@@ -19,7 +19,7 @@ static inline void tide_ctrl_fin_if_awaited(const struct tide_envelope *envelope
 		tide_ctrl_fin(envelope->conn, envelope->id, error);
 }
 
-/* For a call that has answered a message outside any pass, whose end would send the answer. */
+/* A CTS or FIN leaves at the end of the progress pass. Outside a pass, this sends it. */
 static inline void tide_ctrl_push_if_awaited(const struct tide_envelope *envelope)
 {
 	const struct tide_conn *conn = envelope->conn;

@@ -83,8 +83,7 @@ bool tide_rndv_place(struct tide_conn *conn, const struct tide_frame *frame, str
 	return true;
 }
 
-/* The side whose buffer is at fault gets FI_EFAULT. If that is a region, the other gets FI_EACCES.
- */
+/* The side with the bad buffer gets FI_EFAULT. If that is a region, the other gets FI_EACCES. */
 static void fail_transfer(const struct destination *to, bool our_fault)
 {
 	if (to->read)

@@ -1,7 +1,7 @@
 /* The sender's side of a long message, and the DATA frames of every long transfer. */
 #include "proto/rndv/rndv.h"
 
-/* What goes ahead of an unexpected message is wasted, so one such stops it for this many. */
+/* Data sent ahead of an unexpected RTS is wasted. After that, this many go without any. */
 #define MATCHES_AFTER_MISS 8
 
 size_t tide_rndv_make_rts(struct tide_op *op, struct tide_payload *payload)
@@ -42,7 +42,7 @@ static bool copy_chunk(struct tide_op *op, struct tide_frame *frame)
 			      &(struct tide_payload){.buffer = &op->payload, .offset = op->sent});
 }
 
-/* An application that counts reads may change the memory once it is counted, so that is copied. */
+/* A read that a counter reports is copied, since the target may then change its memory. */
 static bool may_put(const struct tide_op *op)
 {
 	return op->conn->channel->bulk && (op->tx_ctx || !op->rx_ctx->remote_reads);
@@ -129,8 +129,7 @@ void tide_rndv_on_cts(struct tide_conn *conn, const struct tide_frame *frame)
 	if (!expected && op->frame.flags & TIDE_FRAME_AHEAD)
 		op->sent = op->wanted = 0; /* the receiver has dropped what went ahead */
 	if (!frame->data) {
-		/* It fills no memory for now, so RMA that is ordered after it need not wait (C1).
-		 */
+		/* The message is unexpected, so nothing may wait for it (rule C1). */
 		tide_op_uncount(op, TIDE_TXQ_LONG_SENDS);
 		return;
 	}

@@ -15,8 +15,7 @@ bool tide_arrival_take_frame(struct tide_conn *conn, struct tide_rx_ctx *rx_ctx,
 			     const struct tide_frame *frame, const uint8_t *payload,
 			     struct tide_search *search);
 
-/* Finds the receive for a message, and gives the message its slice. Returns whether there is one.
- */
+/* Finds a message's receive, and its slice of that. Returns false if none matches. */
 bool tide_arrival_match(struct tide_peer_queues *queues, const struct tide_envelope *envelope,
 			struct tide_search *search, struct tide_slice *slice);
 

@@ -5,7 +5,7 @@
 #define KIND_CQ_DATA tide_record_kind(0, TIDE_FRAME_CQ_DATA, 0, 0)
 #define BATCH_CREDIT_MAX (TIDE_BATCH_MAX * tide_credit_cost(TIDE_RING_INLINE_MAX))
 
-/* Where a connection's messages go, if they are for the first receiver. */
+/* Where a connection's messages go, if they are for its first receive context. */
 struct fastpath {
 	struct tide_matcher *matcher;
 	const struct tide_source *source;
@@ -13,7 +13,7 @@ struct fastpath {
 	uint64_t completion;
 };
 
-/* False unless a completion is all that has to be reported, and nobody has to be woken for it. */
+/* Returns false if a message needs more than a CQ entry: a count, an error, or a wake-up. */
 TIDE_INLINE bool open_fastpath(struct fastpath *fastpath, const struct tide_conn *conn, bool tagged)
 {
 	const struct tide_rx_ctx *rx_ctx = conn->ep->rx_ctxs;
@@ -34,7 +34,7 @@ TIDE_INLINE bool fits(const struct fastpath *fastpath, const struct tide_recv *r
 	       length <= recv->buffer.parts[0].iov_len;
 }
 
-/* Returns where the payload goes. */
+/* Fills in the completion, and returns where the payload goes. */
 TIDE_INLINE void *complete(struct tide_completion *completion, const struct tide_conn *conn,
 			   const struct tide_recv *recv, struct fi_cq_tagged_entry entry)
 {
@@ -80,7 +80,7 @@ bool tide_fastpath_receive(struct tide_conn *conn, const struct tide_frame *fram
 	return true;
 }
 
-/* Records of one kind, for the oldest receives. What holds for them all is done once. */
+/* Consecutive records of one type and flags. The checks that they share are made once. */
 struct batch {
 	struct fastpath fastpath;
 	struct tide_ring_reader reader;
@@ -90,7 +90,10 @@ struct batch {
 	union tide_cq_slot *slot;
 };
 
-/* Whatever it leaves, a fault too, is for tide_conn_deliver. It makes no call. */
+/*
+ * Adds the next record to the batch. Returns false to leave it, even if it is malformed, to
+ * tide_conn_deliver. It calls no function, so that the batch stays in registers.
+ */
 TIDE_INLINE bool extend(struct tide_conn *conn, struct batch *batch, bool tagged)
 {
 	const volatile struct tide_record *record = tide_ring_peek(&batch->reader);
@@ -152,7 +155,7 @@ TIDE_INLINE bool take_batch(struct tide_conn *conn, struct tide_ring_reader *rea
 	batch.fastpath.cq->tail += count;
 	conn->traffic.messages_in += count;
 	conn->traffic.bytes_in += batch.bytes;
-	tide_credits_charge(&conn->credits, cost); /* within RUN_CREDIT_MAX */
+	tide_credits_charge(&conn->credits, cost); /* within BATCH_CREDIT_MAX */
 	tide_conn_release_credit(conn, cost);
 	return true;
 }

@@ -1,8 +1,7 @@
 /*
- * The short way for the common case: a receive that is posted before its message comes, and a
- * message that needs no more than a copy and a completion.
- *
- * Each function here does all that post.c or arrival.c would, or nothing.
+ * The receiving half of the fast path: a receive that is posted before its message comes, and a
+ * message that needs no more than a copy and a completion. Each function here does all that
+ * post.c or arrival.c would, or nothing.
  */
 #ifndef TIDE_PROTO_RX_FASTPATH_H
 #define TIDE_PROTO_RX_FASTPATH_H
@@ -10,7 +9,7 @@
 #include "proto/core/ep.h"
 #include "proto/rx/arrival.h"
 
-/* The origin of the peer at `index`, if it is the first that the peer has. */
+/* The peer's queues in this SRX, or NULL unless they are the first in the peer's list. */
 TIDE_INLINE struct tide_peer_queues *tide_fastpath_queues(struct tide_srx *srx, fi_addr_t index)
 {
 	const struct tide_av *av = srx->av;
@@ -34,7 +33,7 @@ TIDE_INLINE struct tide_peer_queues *tide_fastpath_queues(struct tide_srx *srx, 
 
 /*
  * Posts a receive that is neither a probe nor FI_MULTI_RECV, for the caller to fill in all but its
- * source. NULL if it has to take the long way.
+ * source. Returns NULL if the receive has to take the general path.
  */
 TIDE_INLINE struct tide_recv *tide_fastpath_post(struct tide_srx *srx, fi_addr_t source,
 						 bool tagged)
@@ -58,11 +57,11 @@ TIDE_INLINE struct tide_recv *tide_fastpath_post(struct tide_srx *srx, fi_addr_t
 	return recv;
 }
 
-/* For a message whose credit has not been charged yet. */
+/* Takes one message, and charges its credit. Returns false if it needs the general path. */
 bool tide_fastpath_receive(struct tide_conn *conn, const struct tide_frame *frame,
 			   const void *payload, struct tide_search *search);
 
-/* A connection's `take_batch`: messages for the oldest receives. It may defer the connection. */
+/* The sink's `take_batch`: takes from a ring the short messages that match the oldest receives. */
 bool tide_fastpath_take_batch(struct tide_sink *sink, struct tide_ring_reader *reader);
 
 #endif

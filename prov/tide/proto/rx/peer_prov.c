@@ -322,7 +322,7 @@ static void admit(struct tide_prov_msg *prov_msg, struct tide_peer_queues *queue
 	}
 	prov_msg->state = PROV_MSG_UNEXP;
 	prov_msg->envelope.peer = queues->peer;
-	tide_unexp_file(prov_msg->message, queues, &prov_msg->envelope, 0);
+	tide_unexp_enqueue(prov_msg->message, queues, &prov_msg->envelope, 0);
 	prov_msg->message->peer_prov = true;
 	tide_list_append(&queues->prov_msgs, &prov_msg->of_queues);
 	if (prov_msg->room.entry.addr == FI_ADDR_NOTAVAIL)

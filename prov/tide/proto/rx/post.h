@@ -1,4 +1,4 @@
-/* A new receive, peek or claim meets the messages that are waiting. */
+/* A new receive, peek or claim meets the unexpected messages. */
 #ifndef TIDE_PROTO_RX_POST_H
 #define TIDE_PROTO_RX_POST_H
 

@@ -41,8 +41,8 @@ static void forget_id(struct tide_unexp *message)
 		tide_hash_remove(&message->queues->srx->worker->unexp_by_id, &message->by_id);
 }
 
-/* Whether its sender waits for an answer that it can have before the message is matched. */
-static bool answer_is_due(const struct tide_unexp *message)
+/* Whether the sender awaits a FIN that it can have before the message is matched. */
+static bool fin_is_due(const struct tide_unexp *message)
 {
 	unsigned awaited = message->envelope.flags & TIDE_FRAME_AWAITED;
 
@@ -51,7 +51,7 @@ static bool answer_is_due(const struct tide_unexp *message)
 	       !(awaited & TIDE_FRAME_PROVISIONAL && tide_list_linked(&message->held));
 }
 
-static void answer(struct tide_unexp *message)
+static void send_fin(struct tide_unexp *message)
 {
 	tide_ctrl_fin(message->envelope.conn, message->envelope.id, 0);
 	message->envelope.flags &= (uint8_t) ~TIDE_FRAME_AWAITED;
@@ -84,9 +84,9 @@ static void refill_pool(struct tide_srx *srx)
 	tide_list_each(struct tide_unexp, oldest, &srx->held, held) {
 		if (!move_to_pool(srx, oldest))
 			break;
-		if (answer_is_due(oldest)) {
+		if (fin_is_due(oldest)) {
 			forget_id(oldest);
-			answer(oldest);
+			send_fin(oldest);
 		}
 	}
 }
@@ -142,8 +142,8 @@ void tide_unexp_delete(struct tide_srx *srx, struct tide_unexp *message)
 	tide_reserve_recycle(srx->worker, pool_of(srx, message), message);
 }
 
-void tide_unexp_file(struct tide_unexp *message, struct tide_peer_queues *queues,
-		     const struct tide_envelope *envelope, uint32_t credit)
+void tide_unexp_enqueue(struct tide_unexp *message, struct tide_peer_queues *queues,
+			const struct tide_envelope *envelope, uint32_t credit)
 {
 	struct tide_srx *srx = queues->srx;
 
@@ -174,10 +174,10 @@ bool tide_unexp_keep(struct tide_peer_queues *queues, const struct tide_envelope
 
 	if (!message)
 		return false;
-	tide_unexp_file(message, queues, envelope, credit);
+	tide_unexp_enqueue(message, queues, envelope, credit);
 
-	if (answer_is_due(message))
-		answer(message);
+	if (fin_is_due(message))
+		send_fin(message);
 	else if (envelope->flags & TIDE_FRAME_AWAITED)
 		tide_hash_insert(&srx->worker->unexp_by_id, &message->by_id,
 				 tide_conn_hash(conn, envelope->id));
@@ -321,8 +321,8 @@ void tide_unexp_abort(struct tide_conn *conn, uint32_t id)
 	tide_hash_each(struct tide_unexp, message, &conn->worker->unexp_by_id, hash, by_id) {
 		if (message->envelope.conn == conn && message->envelope.id == id) {
 			forget_id(message);
-			message->envelope.flags &=
-				(uint8_t) ~TIDE_FRAME_AWAITED; /* it wants no FIN */
+			/* The sender has ended the request, and wants no FIN. */
+			message->envelope.flags &= (uint8_t) ~TIDE_FRAME_AWAITED;
 			tide_unexp_drop(message, FI_ECONNRESET);
 			return;
 		}
@@ -345,7 +345,7 @@ void tide_unexp_claim(struct tide_unexp *message, const void *context)
 	tide_hash_insert(&srx->claims, &message->unexp.indexed[0], claim_hash(context));
 }
 
-/* The latest, since a context may have been used again after its claim was given up. */
+/* Finds the latest claim, since a context may have been used again after its claim was given up. */
 struct tide_unexp *tide_unexp_find_claim(struct tide_srx *srx, const void *context)
 {
 	struct tide_unexp *found = NULL;

@@ -1,6 +1,9 @@
 /*
- * Messages that wait for a receive. Each is *pooled*, and its credit has gone back, or *held*: the
- * pool is at its bound, and the message counts against its sender's window instead.
+ * Unexpected messages: those that have arrived before a receive for them.
+ *
+ * Each is *pooled* or *held*. A pooled message counts against FI_TIDE_UNEXPECTED_MAX, and its
+ * credit has gone back. Once that bound is reached, messages are held: they keep their credit, so
+ * their sender stops when its window is used up. A long message is here with its RTS alone.
  */
 #ifndef TIDE_PROTO_RX_UNEXP_H
 #define TIDE_PROTO_RX_UNEXP_H
@@ -8,71 +11,74 @@
 #include "proto/core/recv.h"
 
 struct tide_unexp {
-	struct tide_match_unexp
-		unexp; /* a claimed message uses its first hash node for the claim */
+	/* A claimed message is out of the matcher, and uses the first hash node for its claim. */
+	struct tide_match_unexp unexp;
 	struct tide_envelope envelope;
 	struct tide_peer_queues *queues;
-	struct tide_hash_node by_id;
-	struct tide_list held;
-	const void *claim;
-	uint32_t length;   /* of `bytes`, which are all but a long message's tail */
-	uint32_t credit;   /* not yet released */
-	int error;	   /* a *tombstone*: claimed and then dropped, so its claim gets this */
+	struct tide_hash_node by_id; /* while its sender awaits a FIN or a CTS */
+	struct tide_list held;	     /* of the SRX's held messages */
+	const void *claim;	     /* the context of the FI_PEEK | FI_CLAIM that reserved it */
+	uint32_t length;	     /* of `bytes`: a short message, or a long one's start */
+	uint32_t credit;	     /* not yet released */
+	int error; /* makes it a *tombstone*: claimed and then dropped, so that its claim fails */
 	uint32_t flush_id; /* of a FLUSH that waits for this message to be matched, or 0 */
 	bool claimed;
-	bool peer_prov;	 /* another provider has the bytes: see foreign.h */
+	bool peer_prov;	 /* another provider has the bytes: see peer_prov.h */
 	bool over_bound; /* it is held, and has outlived its link */
-	bool stale;	 /* it goes when its sender's next epoch starts */
+	bool stale;	 /* its epoch was reset, so it is dropped when the next one starts */
 	uint8_t bytes[];
 };
 
-/* Takes over `credit`. False, with nothing done, for lack of memory. */
+/* Copies and queues a message, with its credit. Returns false for lack of memory. */
 bool tide_unexp_keep(struct tide_peer_queues *queues, const struct tide_envelope *envelope,
 		     const uint8_t *bytes, size_t length, uint32_t credit);
 
-/* The same in two steps. A message that has not been filed is freed by tide_unexp_delete. */
+/* The same in two steps. tide_unexp_delete frees a message that was never queued. */
 struct tide_unexp *tide_unexp_new(struct tide_srx *srx, const void *bytes, size_t length);
-void tide_unexp_file(struct tide_unexp *message, struct tide_peer_queues *queues,
-		     const struct tide_envelope *envelope, uint32_t credit);
+void tide_unexp_enqueue(struct tide_unexp *message, struct tide_peer_queues *queues,
+			const struct tide_envelope *envelope, uint32_t credit);
 void tide_unexp_delete(struct tide_srx *srx, struct tide_unexp *message);
 
-/* Frees the reserve's headroom until memory returns. False if there was none to free. */
+/* Frees the reserve's headroom until memory returns. Returns false if it was free already. */
 bool tide_unexp_make_memory(struct tide_worker *worker);
 void tide_unexp_check_memory(struct tide_timer *timer);
 
-/* Takes it out of every queue. tide_unexp_free must follow. */
+/* Takes a message that has matched out of every queue. tide_unexp_free must follow. */
 void tide_unexp_unlink(struct tide_unexp *message);
 void tide_unexp_free(struct tide_unexp *message);
 
-/* Tells a sender that is waiting on it. If it was claimed, the claim will fail with `error`. */
+/*
+ * Drops a message. A send that still awaits it fails with FI_ECONNRESET. If the message was
+ * claimed, the claim will fail with `error`.
+ */
 void tide_unexp_drop(struct tide_unexp *message, int error);
 
-/* Drops it because its sender is being removed, and counts it. */
+/* Drops a message because its sender is being removed, and counts it in `purged`. */
 void tide_unexp_purge(struct tide_unexp *message, struct tide_purged *purged);
 
-/* For a receiver that is closing: lets go of the senders that wait for room in the pool. */
+/* Returns the credit of a closing context's held messages, so that their senders can finish. */
 void tide_unexp_release_held(struct tide_rx_ctx *rx_ctx);
 
-/* Drops the messages that came through it, and takes it from its SRX. It has no connection left. */
+/* Drops the messages of a context that has no connection left, and takes it off its SRX. */
 void tide_unexp_remove_rx_ctx(struct tide_rx_ctx *rx_ctx);
 
 /* Sends the FIN for a FLUSH once none of its transmit context's messages is unexpected. */
 void tide_unexp_flush(struct tide_conn *conn, uint32_t id);
 
-/* Its epoch has ended. */
+/* Parts a message from its connection, whose epoch has ended; `stale` if that was a reset. */
 void tide_unexp_orphan(struct tide_unexp *message, bool stale);
 
-/* Its sender has cancelled it. */
+/* Drops the message that an ABORT names, if it is still unexpected. */
 void tide_unexp_abort(struct tide_conn *conn, uint32_t id);
 
 void tide_unexp_claim(struct tide_unexp *message, const void *context);
 struct tide_unexp *tide_unexp_find_claim(struct tide_srx *srx, const void *context);
 void tide_unexp_free_tombstone(struct tide_srx *srx, struct tide_unexp *message);
 
-/* Only tombstones are left by then. */
+/* Frees the claims of an SRX that is being destroyed, which are all tombstones by then. */
 void tide_unexp_free_claims(struct tide_srx *srx);
 
-/* Visits the waiting and the claimed. The visitor may drop the one that it is given. */
+/* Visits a peer's unexpected messages, claimed ones too. The visitor may drop the one in hand. */
 void tide_unexp_visit(struct tide_peer_queues *queues,
 		      void (*visit)(struct tide_unexp *message, void *argument), void *argument);
 

@@ -101,8 +101,7 @@ static bool send_first_frame(struct tide_op *op)
 	}
 	op->sent = carried;
 	op->wanted = op->payload.size;
-	/* A fetching atomic moves its operands one way and its result the other, but counts once.
-	 */
+	/* A fetching atomic moves bytes both ways, but counts once. */
 	tide_conn_count_out(op->conn, op->result.size ? op->result.size : op->payload.size);
 	return true;
 }
