@@ -178,6 +178,12 @@ struct tide_cntr *tide_cntr_in(const struct tide_domain *domain, struct fid *fid
 								     : NULL;
 }
 
+static bool can_count(enum fi_cntr_events events)
+{
+	return events == FI_CNTR_EVENTS_COMP ||
+	       (events == TIDE_FI_CNTR_EVENTS_BYTES && fi_version() >= FI_VERSION(1, 22));
+}
+
 int tide_fid_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **fid,
 		       void *context)
 {
@@ -186,8 +192,7 @@ int tide_fid_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, str
 
 	if (!attr || !fid || attr->flags)
 		return -FI_EINVAL;
-	ret = attr->events == FI_CNTR_EVENTS_COMP ? tide_wait_obj_check(attr->wait_obj)
-						  : -FI_ENOSYS;
+	ret = can_count(attr->events) ? tide_wait_obj_check(attr->wait_obj) : -FI_ENOSYS;
 	if (ret)
 		return ret;
 	cntr = calloc(1, sizeof(*cntr));
@@ -195,6 +200,7 @@ int tide_fid_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, str
 		return -FI_ENOMEM;
 	cntr->fid = (struct fid_cntr){{FI_CLASS_CNTR, context, fid_ops}, ops};
 	cntr->wait_obj = attr->wait_obj;
+	cntr->counter.counts_bytes = attr->events == TIDE_FI_CNTR_EVENTS_BYTES;
 	cntr->domain = tide_domain_of(domain);
 
 	tide_domain_lock(cntr->domain);

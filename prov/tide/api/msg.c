@@ -68,7 +68,7 @@ TIDE_INLINE ssize_t send_buffer(struct fid_ep *fid, const void *bytes, size_t si
 	if (tide_likely(conn && !(send.flags & WAITS) &&
 			tide_fastpath_can_report(tx_ctx, send.flags) &&
 			tide_fastpath_send(conn, frame, bytes, size, send.flags & FI_MORE))) {
-		tide_tx_ctx_report(tx_ctx, tx_ctx->sends, send.context, send.flags);
+		tide_tx_ctx_report(tx_ctx, tx_ctx->sends, send.context, send.flags, size);
 	} else {
 		struct send copy = send; /* so that the other branch keeps it in registers */
 		struct tide_buffer payload;

@@ -42,6 +42,7 @@ _Static_assert(sizeof(void *) == 8 && sizeof(size_t) == 8, "tide needs a 64-bit 
 /* Each of these continues one of libfabric's enumerations. */
 #define TIDE_FI_DIFF (FI_MSWAP + 1)
 #define TIDE_FI_PROGRESS_CONTROL_UNIFIED (FI_PROGRESS_MANUAL + 1)
+#define TIDE_FI_CNTR_EVENTS_BYTES (FI_CNTR_EVENTS_COMP + 1) /* since 1.22 */
 #define TIDE_FI_SOCKADDR_IP 17U
 
 enum {
@@ -120,6 +121,7 @@ TIDE_SAME_PLACE(cq_err_entry, err_data_size);
 
 #if TIDE_HEADERS_SINCE(2, 0)
 TIDE_SAME_VALUE(FI_AV_USER_ID);
+TIDE_SAME_VALUE(FI_CNTR_EVENTS_BYTES);
 TIDE_SAME_VALUE(FI_TAGGED_DIRECTED_RECV);
 TIDE_SAME_VALUE(FI_TAGGED_MULTI_RECV);
 TIDE_SAME_VALUE(FI_PROGRESS_CONTROL_UNIFIED);

@@ -38,7 +38,7 @@ static const struct row {
 	enum kind kind;
 	uint64_t value;
 	const char *test;
-	uint32_t since; /* the first API version that has it, if that is after TEST_VERSION */
+	uint32_t since; /* the first version that has it, if that is after TEST_VERSION */
 } rows[] = {
 	{CAPABILITY, FI_MSG, PRIMARY_CAPS, 0},
 	{CAPABILITY, FI_TAGGED, PRIMARY_CAPS, 0},
@@ -128,6 +128,8 @@ static const struct row {
 	{WAIT_OBJECT, FI_WAIT_FD,
 	 "wait_descriptor/each_kind_of_queue_is_quiet_when_idle_and_woken_by_a_death", 0},
 
+	{COUNTER_EVENT, TIDE_FI_CNTR_EVENTS_BYTES, "byte_counters/count_messages_on_both_sides",
+	 FI_VERSION(1, 22)},
 	{COUNTER_EVENT, FI_CNTR_EVENTS_COMP,
 	 "queues/reading_a_counter_drives_progress_and_injects_count", 0},
 
@@ -270,7 +272,8 @@ static void expect_rows_match_grants(uint32_t version)
 	probe_getinfo(&granted, version);
 	probe_objects(&granted, version);
 	for (const struct row *row = rows; row < rows + COUNT_OF(rows); row++) {
-		if (row->since <= version)
+		/* A counter needs only a library that is new enough, whichever API is in use. */
+		if (row->since <= (row->kind == COUNTER_EVENT ? fi_version() : version))
 			listed.of[row->kind] |=
 				row->kind < OPTION ? row->value : 1ULL << row->value;
 	}

@@ -53,6 +53,7 @@ struct tide_cq {
 struct tide_cntr {
 	uint64_t value;
 	uint64_t errors;
+	bool counts_bytes; /* FI_CNTR_EVENTS_BYTES */
 	struct tide_waitable waitable;
 	size_t users;
 };
@@ -131,15 +132,21 @@ TIDE_INLINE void tide_cq_add(struct tide_cq *cq, struct tide_completion completi
 	}
 }
 
-/* `counter` may be NULL. */
-TIDE_INLINE void tide_cntr_note(struct tide_cntr *counter, bool failed)
+/* Counts a transfer of `size` bytes that has succeeded. `counter` may be NULL. */
+TIDE_INLINE void tide_cntr_note(struct tide_cntr *counter, uint64_t size)
 {
 	if (tide_likely(!counter))
 		return;
-	if (failed)
-		counter->errors++;
-	else
-		counter->value++;
+	counter->value += counter->counts_bytes ? size : 1;
+	tide_waitable_wake(&counter->waitable);
+}
+
+/* A failure counts as one, whatever its size. `counter` may be NULL. */
+static inline void tide_cntr_note_error(struct tide_cntr *counter)
+{
+	if (!counter)
+		return;
+	counter->errors++;
 	tide_waitable_wake(&counter->waitable);
 }
 

@@ -147,7 +147,7 @@ static void report_failure(const struct tide_op *op, int error)
 		completion.entry.tag = op->frame.tag;
 	if (op->tx_ctx->cq && error != TIDE_DROPPED)
 		tide_cq_write(op->tx_ctx->cq, &completion, &(struct tide_failure){.error = error});
-	tide_cntr_note(counter_of(op), true);
+	tide_cntr_note_error(counter_of(op));
 }
 
 /* Returns the operation's outcome, which an unreadable tail turns into FI_EFAULT. */
@@ -168,7 +168,8 @@ void tide_op_finish(struct tide_op *op, int error)
 	assert(op->tx_ctx && op->conn->tx.unfinished);
 	error = take_buffers_back(op, error);
 	if (tide_likely(!error && !(op->flags & TIDE_OP_UNREPORTED)))
-		tide_tx_ctx_report(op->tx_ctx, counter_of(op), op->context, op->flags);
+		tide_tx_ctx_report(op->tx_ctx, counter_of(op), op->context, op->flags,
+				   tide_op_size(op));
 	else if (!(op->flags & TIDE_OP_UNREPORTED))
 		report_failure(op, error);
 	tide_op_remove_id(op);
@@ -193,7 +194,7 @@ void tide_op_finish_response(struct tide_op *op, int error)
 {
 	assert(!op->tx_ctx && op->state == TIDE_OP_STREAMING);
 	if (!error)
-		tide_cntr_note(op->rx_ctx->remote_reads, false);
+		tide_cntr_note(op->rx_ctx->remote_reads, op->payload.size);
 	tide_ctrl_fin(op->conn, op->frame.id, error);
 	tide_ctrl_settle(op->conn);
 	tide_list_unlink(&op->member);

@@ -109,6 +109,12 @@ static inline bool tide_op_is_inject(const struct tide_op *op)
 	return (op->flags & (FI_INJECT | FI_COMPLETION)) == FI_INJECT;
 }
 
+/* A fetching atomic moves its operands one way and its result the other, but counts once. */
+static inline size_t tide_op_size(const struct tide_op *op)
+{
+	return op->result.size ? op->result.size : op->payload.size;
+}
+
 static inline bool tide_op_has_id(const struct tide_op *op)
 {
 	return op->frame.id >> TIDE_FRAME_ID_SHIFT;
@@ -141,11 +147,11 @@ TIDE_INLINE struct tide_completion tide_tx_ctx_completion(void *context, uint64_
 }
 
 TIDE_INLINE void tide_tx_ctx_report(const struct tide_tx_ctx *tx_ctx, struct tide_cntr *counter,
-				    void *context, uint64_t flags)
+				    void *context, uint64_t flags, uint64_t size)
 {
 	if (flags & FI_COMPLETION && tide_likely(tx_ctx->cq))
 		tide_cq_add(tx_ctx->cq, tide_tx_ctx_completion(context, flags));
-	tide_cntr_note(counter, false);
+	tide_cntr_note(counter, size);
 }
 
 #endif

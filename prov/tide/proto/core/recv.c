@@ -42,7 +42,7 @@ void tide_recv_fail(struct tide_srx *srx, struct tide_recv *recv, int error)
 	if (error != NO_COMPLETION)
 		report_failure(reporter, &completion, &(struct tide_failure){.error = error});
 	if (error != NO_COMPLETION && error != FI_ENOMSG)
-		tide_cntr_note(reporter->counter, true);
+		tide_cntr_note_error(reporter->counter);
 	tide_recv_free(srx, recv);
 }
 
@@ -90,7 +90,10 @@ static void report(const struct tide_envelope *envelope, const struct tide_recv 
 		failure.error = FI_ETRUNC;
 		failure.overflow = envelope->size - completion->entry.len;
 	}
-	tide_cntr_note(rx_ctx->counter, failure.error);
+	if (failure.error)
+		tide_cntr_note_error(rx_ctx->counter);
+	else
+		tide_cntr_note(rx_ctx->counter, envelope->size);
 	check_source(envelope, &failure);
 
 	if (failure.error)

@@ -50,31 +50,43 @@ static bool permit(struct request *request, uint64_t access)
 	return false;
 }
 
-static void report_write(const struct tide_envelope *envelope, const struct tide_mr_set *mrs,
-			 uint64_t kind)
+/* A write counts once for each region, with the bytes of all its ranges in that region. */
+static void count_in_regions(const struct tide_mr_set *mrs, const struct tide_buffer *memory)
 {
 	for (size_t i = 0; i < mrs->count; i++) {
 		bool counted = false;
+		uint64_t size = 0;
 
-		for (size_t j = 0; j < i; j++)
-			counted |= mrs->of_iov[j] == mrs->of_iov[i];
+		for (size_t j = 0; j < mrs->count; j++) {
+			if (mrs->of_iov[j] != mrs->of_iov[i])
+				continue;
+			counted |= j < i;
+			size += memory->parts[j].iov_len;
+		}
 		if (!counted)
-			tide_cntr_note(mrs->of_iov[i]->writes, false);
+			tide_cntr_note(mrs->of_iov[i]->writes, size);
 	}
+}
+
+static void report_write(const struct tide_envelope *envelope, const struct tide_mr_set *mrs,
+			 const struct tide_buffer *memory, uint64_t kind)
+{
+	count_in_regions(mrs, memory);
 	if (envelope->flags & TIDE_FRAME_CQ_DATA)
 		tide_recv_report_cq_data(envelope, kind);
 }
 
-static void note_written(const struct tide_envelope *envelope, const struct tide_mr_set *mrs)
+static void note_written(const struct tide_envelope *envelope, const struct tide_mr_set *mrs,
+			 const struct tide_buffer *memory)
 {
-	tide_cntr_note(envelope->rx_ctx->remote_writes, false);
-	report_write(envelope, mrs, FI_RMA);
+	tide_cntr_note(envelope->rx_ctx->remote_writes, envelope->size);
+	report_write(envelope, mrs, memory, FI_RMA);
 	tide_ctrl_fin(envelope->conn, envelope->id, 0);
 }
 
 void tide_target_finish_write(struct tide_xfer *xfer)
 {
-	note_written(&xfer->envelope, &xfer->mrs);
+	note_written(&xfer->envelope, &xfer->mrs, &xfer->slice.buffer);
 	tide_xfer_finish(xfer, 0);
 }
 
@@ -88,7 +100,7 @@ static bool serve_write(struct request *request)
 		return true;
 	tide_buffer_write(&request->memory, 0, request->bytes, request->length);
 	if (request->length == envelope->size) {
-		note_written(envelope, &request->mrs);
+		note_written(envelope, &request->mrs, &request->memory);
 		return true;
 	}
 	/* The rest follows in DATA frames, with no CTS. */
@@ -128,7 +140,7 @@ static bool serve_read(struct request *request)
 		return true;
 	}
 	tide_ctrl_fin_with(envelope->conn, envelope->id, &request->memory);
-	tide_cntr_note(envelope->rx_ctx->remote_reads, false);
+	tide_cntr_note(envelope->rx_ctx->remote_reads, envelope->size);
 	return true;
 }
 
@@ -192,9 +204,9 @@ static bool serve_atomic(struct request *request)
 		return true;
 	apply(request, element, fetches ? results : NULL);
 	tide_cntr_note(fetches ? envelope->rx_ctx->remote_reads : envelope->rx_ctx->remote_writes,
-		       false);
+		       envelope->size);
 	if (writes)
-		report_write(envelope, &request->mrs, FI_ATOMIC);
+		report_write(envelope, &request->mrs, &request->memory, FI_ATOMIC);
 	tide_buffer_set(&fetched, results, fetches ? envelope->size : 0);
 	tide_ctrl_fin_with(envelope->conn, envelope->id, &fetched);
 	return true;

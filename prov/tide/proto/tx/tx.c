@@ -101,8 +101,7 @@ static bool send_first_frame(struct tide_op *op)
 	}
 	op->sent = carried;
 	op->wanted = op->payload.size;
-	/* A fetching atomic moves bytes both ways, but counts once. */
-	tide_conn_count_out(op->conn, op->result.size ? op->result.size : op->payload.size);
+	tide_conn_count_out(op->conn, tide_op_size(op));
 	return true;
 }
 
