@@ -45,6 +45,7 @@ include test/unit/Makefile.include
 include test/sim/Makefile.include
 include test/fuzz/Makefile.include
 include test/contract/Makefile.include
+include test/transport/Makefile.include
 include test/abi/Makefile.include
 include test/peer/Makefile.include
 include test/examples/Makefile.include

@@ -6,6 +6,7 @@
 #include "contract/fault/sockets.h"
 #include "link/credit.h"
 #include "link/handshake.h"
+#include "transport/table.h"
 
 #define COMPLAINT "wire version 2, and this build speaks 3"
 
@@ -87,19 +88,19 @@ TEST(wire_version, X5_unknown_features_and_transports_are_ignored)
 {
 	struct node *node = (setting("FI_TIDE_TRANSPORTS", "tcp"), node_spawn(CONFIG()));
 	struct socket_name door = listener_of(node);
-	struct tide_greeting greeting = {
-		.flags = TIDE_GREETING_DIALLER,
+	struct tide_hello greeting = {
+		.flags = TIDE_HELLO_DIALLER,
 		.transports = UINT16_MAX,
 		.address_count = 1,
 		.incarnation = 1,
 		.features = UINT64_MAX,
 		.addresses = {{{127, 0, 0, 1}, 0, ntohs(closed_address().in.sin_port), AF_INET}},
 	};
-	struct tide_step step = {.type = TIDE_STEP_OPEN,
-				 .transport = TIDE_TCP,
-				 .rx_contexts = 1,
-				 .window = TIDE_CREDIT_WINDOW_MIN};
-	size_t size = TIDE_GREETING_HEAD + sizeof(struct tide_addr);
+	struct tide_cm_msg step = {.type = TIDE_CM_MSG_OPEN,
+				   .transport = TIDE_TCP,
+				   .rx_contexts = 1,
+				   .window = TIDE_CREDIT_WINDOW_MIN};
+	size_t size = TIDE_HELLO_HEAD + sizeof(struct tide_addr);
 	int fd = dial(&door);
 
 	memcpy(&greeting.preamble, ours, sizeof(ours));
@@ -109,7 +110,7 @@ TEST(wire_version, X5_unknown_features_and_transports_are_ignored)
 	CHECK_EQ(greeting.transports, 1U << TIDE_TCP);
 	CHECK_EQ(send(fd, &step, sizeof(step), MSG_NOSIGNAL), sizeof(step));
 	receive_whole(fd, &step, sizeof(step));
-	CHECK_TRUE(step.type == TIDE_STEP_ACCEPT && step.transport == TIDE_TCP);
+	CHECK_TRUE(step.type == TIDE_CM_MSG_ACCEPT && step.transport == TIDE_TCP);
 	CHECK_OK(close(fd));
 	node_kill(node);
 }

@@ -7,6 +7,7 @@
 #include "link/handshake.h"
 #include "proto/core/mr.h"
 #include "transport/frame.h"
+#include "transport/table.h"
 
 #define INCARNATION 0x80
 #define PAYLOAD_MAX (2 * TIDE_FRAME_PAYLOAD_MAX + 1)

@@ -8,7 +8,14 @@
 #include "util/settings.h"
 
 TestSuite(address, .timeout = 30);
-TestSuite(netif, .init = tide_settings_define, .timeout = 30);
+static void define_settings(void)
+{
+	static const char *const transports[] = {"tcp", NULL};
+
+	tide_settings_define(transports);
+}
+
+TestSuite(netif, .init = define_settings, .timeout = 30);
 
 static struct tide_addr numeric(const char *node, const char *service)
 {

@@ -4,6 +4,7 @@
 
 #include "link/credit.h"
 #include "link/handshake.h"
+#include "transport/table.h"
 #include "unit/golden.h"
 
 #define KEY "open sesame"
@@ -12,7 +13,8 @@
 
 /* What lies between the flags and the nonce, and what follows the MAC. */
 #define HELLO_HEAD "0500 02000000 0807060504030201 8100000000000040 "
-#define HELLO_ADDRESSES " @80 c0000201 @96 00000000 3412 0200 fe80 @119 01 03000000 3412 0a00"
+#define HELLO_DIALLED " c0000209 @64 00000000 7856 0200 "
+#define HELLO_ADDRESSES " @104 c0000201 @120 00000000 3412 0200 fe80 @143 01 03000000 3412 0a00"
 
 /* All between the type and the MAC. */
 #define STEP_BODY                                                                                  \
@@ -42,6 +44,7 @@ static struct tide_hello greet(struct tide_transcript *transcript, unsigned flag
 		.address_count = 2,
 		.incarnation = 0x0102030405060708,
 		.features = 0x4000000000000081,
+		.dialled = {{192, 0, 2, 9}, 0, 0x5678, AF_INET},
 		.addresses = {{{192, 0, 2, 1}, 0, 0x1234, AF_INET},
 			      {{0xfe, 0x80, [15] = 1}, 3, 0x1234, AF_INET6}},
 	};
@@ -127,7 +130,7 @@ Test(handshake, golden_bytes_without_a_key)
 
 	expect_golden(&hello, tide_hello_size(&hello),
 		      "74696465 03000000 0300 " HELLO_HEAD
-		      "a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1" HELLO_ADDRESSES);
+		      "a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1" HELLO_DIALLED HELLO_ADDRESSES);
 	for (enum tide_cm_msg_type type = TIDE_CM_MSG_OPEN; type <= TIDE_CM_MSG_CONFIRM; type++) {
 		struct tide_cm_msg msg = pass(&call.dialler, &call.listener, type);
 
@@ -143,23 +146,25 @@ Test(handshake, golden_bytes_with_a_key)
 	struct tide_cm_msg accept = pass(&call.listener, &call.dialler, TIDE_CM_MSG_ACCEPT);
 	struct tide_cm_msg confirm = pass(&call.dialler, &call.listener, TIDE_CM_MSG_CONFIRM);
 
-	expect_golden(&call.hello, tide_hello_size(&call.hello),
-		      "74696465 03000000 0500 " HELLO_HEAD "a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1"
-		      "462f604a9847d50e40a5935ae850da020658796d90ee14ebf1a8da914f57b16"
-		      "f" HELLO_ADDRESSES);
-	expect_golden(&call.reply, tide_hello_size(&call.reply),
-		      "74696465 03000000 0400 " HELLO_HEAD "b2b2b2b2b2b2b2b2b2b2b2b2b2b2b2b2"
-		      "c014f9ecd5f6a645992b25df41a3278c510a8af799306c6ed309d0810aa7ebf"
-		      "2" HELLO_ADDRESSES);
+	expect_golden(
+		&call.hello, tide_hello_size(&call.hello),
+		"74696465 03000000 0500 " HELLO_HEAD
+		"a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1" HELLO_DIALLED
+		"850d74d3391a8c71362a5e8dcb0cebe5a09a3ed14036911da172288e8ae4b868" HELLO_ADDRESSES);
+	expect_golden(
+		&call.reply, tide_hello_size(&call.reply),
+		"74696465 03000000 0400 " HELLO_HEAD
+		"b2b2b2b2b2b2b2b2b2b2b2b2b2b2b2b2" HELLO_DIALLED
+		"0251518390214c73f7b8fea3699fcd768f4ea06bf40fe2bdd5ef88fd05eb5bd3" HELLO_ADDRESSES);
 	expect_golden(&open, sizeof(open),
 		      "01" STEP_BODY
-		      "59db24c00457769c86e1bd3bd1c822824009ed202d78e92e0996f6ab06829454");
+		      "882a503c80a484cc890dba3e76f395d4a28fab1cf7ac9a48d12a601b50a59a9b");
 	expect_golden(&accept, sizeof(accept),
 		      "02" STEP_BODY
-		      "f1b54c5f39f0e2554339eb75910f86645c77423fd0658b32408daa5b6a219c9b");
+		      "6c83b73a83177c90bf251ad3001b4882c7f804536b0dd16e3acb73c1f58231c0");
 	expect_golden(&confirm, sizeof(confirm),
 		      "05" STEP_BODY
-		      "bebec0e13a49a7e2e8f519d41aafaccf6fe2b1ebef3d934e875749189b8c2fe9");
+		      "ed867bff43a16a8665125b01d90fc52f23812eb607478824dda3ca64eb23396f");
 }
 
 Test(handshake, another_key_or_none_is_refused)
@@ -291,7 +296,7 @@ Test(handshake, a_malformed_step_is_refused)
 	static const struct tide_cm_msg bad[] = {
 		{.type = 0},
 		{.type = TIDE_CM_MSG_CONFIRM + 1},
-		{.type = TIDE_CM_MSG_CONFIRM, .transport = TIDE_TRANSPORTS},
+		{.type = TIDE_CM_MSG_CONFIRM, .transport = TIDE_HELLO_TRANSPORTS},
 		{.type = TIDE_CM_MSG_OPEN, .window = TIDE_CREDIT_WINDOW_MIN - 1},
 		{.type = TIDE_CM_MSG_ACCEPT, .window = TIDE_CREDIT_WINDOW_MAX + 1},
 		{.type = TIDE_CM_MSG_REFUSE, .data_size = TIDE_HANDSHAKE_DATA_MAX + 1},

@@ -9,9 +9,10 @@
 #include "util/settings.h"
 #include "util/settings_parse.h"
 
-#define SHM (1U << TIDE_SHM)
-#define VERBS (1U << TIDE_VERBS)
-#define TCP (1U << TIDE_TCP)
+static const char *const transports[] = {"shm", "verbs", "tcp", NULL};
+#define SHM (1U << 0)
+#define VERBS (1U << 1)
+#define TCP (1U << 2)
 
 struct reading {
 	const char *text;
@@ -35,7 +36,7 @@ static void start_afresh(void)
 	/* libfabric starts at its first call, and forgets what was defined before. */
 	cr_assert_eq(fi_getparams(&params, &count), 0);
 	fi_freeparams(params);
-	tide_settings_define();
+	tide_settings_define(transports);
 	cr_assert_eq(fi_getparams(&params, &count), 0);
 	for (int i = 0; i < count; i++) {
 		if (strstr(params[i].name, "FI_TIDE_"))

@@ -18,6 +18,9 @@ struct pair connection_on_two_devices(void);
 void fabric_cut(void);
 void fabric_heal(void);
 
+/* Drops every RDMA packet but those with the DSCP that is given for the device that sent them. */
+void fabric_admit_only(unsigned first_dscp, unsigned second_dscp);
+
 /* How many sends the emulator's two devices have received. */
 uint64_t sends_received(void);
 

@@ -124,3 +124,33 @@ TEST(failover, L5_with_verbs_alone_no_send_succeeds_where_rdma_does_not_get_thro
 	exchange(self, 0, peer, SMALL);
 	expect_on((struct pair){self, peer}, FI_TIDE_PATH_VERBS);
 }
+
+TEST(failover, S1_an_endpoint_on_loopback_listens_on_no_device)
+{
+	struct node *self = node_open(CONFIG()), *peer = node_spawn(CONFIG(.host = "127.0.0.1"));
+
+	exchange(self, insert_peer(self, peer), peer, SMALL);
+	CHECK_EQ(peer_value(self, 0, FI_TIDE_PEER_PATH), FI_TIDE_PATH_TCP);
+}
+
+static void ask_for_low_latency(struct fi_info *hints)
+{
+	hints->tx_attr->tclass = FI_TC_LOW_LATENCY;
+}
+
+static void ask_for_bulk_data(struct fi_info *hints)
+{
+	hints->tx_attr->tclass = FI_TC_BULK_DATA;
+}
+
+TEST(failover, each_side_sends_in_its_own_traffic_class)
+{
+	struct node *self = spawn_on(0, CONFIG(.notices = true, .adjust = ask_for_low_latency));
+	struct pair pair =
+		pair_link(self, spawn_on(1, CONFIG(.notices = true, .adjust = ask_for_bulk_data)));
+
+	fabric_admit_only(18, 10);
+	expect_working(pair);
+	expect_on(pair, FI_TIDE_PATH_VERBS);
+	CHECK_EQ(peer_value(self, 0, FI_TIDE_PEER_RESUMES), 0);
+}

@@ -187,12 +187,14 @@ TEST(memlock, buffers_that_cannot_be_registered_are_copied)
 {
 	struct node *limited = spawn_limited(CONFIG(), PLENTY);
 	struct pair pair = {node_open(CONFIG()), limited};
+	int errors = stderr_capture(limited);
 
 	link_up(pair.self, limited);
 	limit_locked_memory(limited, pinned_bytes(limited));
 	expect_working(pair);
 	CHECK_EQ(peer_value(limited, 0, FI_TIDE_PEER_RESUMES), 0);
 	CHECK_EQ(log_warnings(limited, MEMLOCK_WARNING), 1);
+	expect_alert(errors, MEMLOCK_WARNING);
 }
 
 TEST(memlock, M1_an_accept_that_fails_may_be_rejected_or_tried_again)

@@ -116,6 +116,7 @@ static int read_attributes(struct tide_domain *domain, const struct tide_hints *
 	domain->family = tide_family_of_format(asked->info.addr_format);
 	domain->threading = asked->domain.threading;
 	domain->mr_mode = mr_mode;
+	domain->tclass = asked->domain.tclass;
 	domain->caps = asked->info.caps;
 	domain->connected = asked->ep.type == FI_EP_MSG;
 	domain->virtual_addresses = mr_mode == TIDE_FI_MR_BASIC || mr_mode & FI_MR_VIRT_ADDR;

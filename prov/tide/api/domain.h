@@ -26,6 +26,7 @@ struct tide_domain {
 	bool connected;		/* it was opened for FI_EP_MSG */
 	bool virtual_addresses; /* FI_MR_VIRT_ADDR */
 	bool chooses_keys;	/* FI_MR_PROV_KEY */
+	uint32_t tclass;	/* for endpoints that have none of their own */
 	struct tide_key key;
 	struct tide_eq *eq; /* for endpoints that are given none */
 };

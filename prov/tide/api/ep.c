@@ -318,6 +318,8 @@ static int set_up(struct tide_fid_ep *endpoint, const struct tide_hints *asked)
 	if (!ret)
 		ret = tide_identity_init(&ep->cm->identity, &domain->worker.settings, connected,
 					 &key);
+	tide_identity_set_tclass(&ep->cm->identity,
+				 asked->tx.tclass ? asked->tx.tclass : domain->tclass);
 	endpoint->usable_transports = ep->cm->identity.transports;
 	keep_attributes(endpoint, asked);
 	if (!ret)

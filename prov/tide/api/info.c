@@ -5,7 +5,7 @@
 
 #include "api/domain.h"
 #include "api/info_offer.h"
-#include "transport/verbs/verbs.h"
+#include "transport/table.h"
 #include "util/log.h"
 #include "util/memory.h"
 #include "util/netif.h"
@@ -280,13 +280,15 @@ static size_t fitting_types(const struct tide_hints *hints, enum fi_ep_type type
 
 static bool has_transport(void)
 {
+	const struct tide_transport_ops *best;
 	struct tide_settings settings;
 
 	if (tide_settings_read(&settings))
 		return false;
-	if (settings.transports != 1U << TIDE_VERBS || tide_verbs_available())
+	if (tide_transports_usable(settings.transports))
 		return true;
-	tide_alert("FI_TIDE_TRANSPORTS allows only verbs, and no RDMA device is usable");
+	best = tide_transport_ops(tide_transports_best(settings.transports));
+	tide_alert("FI_TIDE_TRANSPORTS allows only %s, and %s", best->name, best->why_unusable());
 	return false;
 }
 

@@ -71,7 +71,8 @@ int tide_option_get(fid_t fid, int level, int name, void *value, size_t *size)
 
 int tide_permit_shm(struct tide_identity *identity, unsigned usable, bool permitted)
 {
-	unsigned transports = permitted ? usable : usable & ~(1U << TIDE_SHM);
+	unsigned transports =
+		permitted ? usable : usable & ~tide_transports_with(TIDE_SHARES_MEMORY);
 
 	if (!transports)
 		return -FI_EOPNOTSUPP;

@@ -30,26 +30,6 @@ static const char *interface_of(const struct tide_pep *pep)
 	return pep->info->domain_attr ? pep->info->domain_attr->name : NULL;
 }
 
-/*
- * The address that a request came to. A local socket does not show which was dialled, so there it
- * is the caller's own, if the passive endpoint listens on that.
- */
-static struct tide_addr address_called(const struct tide_pep *pep, const struct tide_cm_sock *sock)
-{
-	const struct tide_identity *identity = &pep->identity;
-	struct tide_addr ours = sock->hello.addresses[0], theirs;
-	bool listens = tide_addr_is_wildcard(&identity->bound) &&
-		       ours.family == identity->bound.family && !tide_addr_is_wildcard(&ours);
-
-	if (!sock->unix_socket)
-		return tide_socket_ends(sock->socket, &ours, &theirs) ? identity->addresses[0]
-								      : ours;
-	for (size_t i = 0; i < identity->address_count; i++)
-		listens |= tide_addr_same_ip(&ours, &identity->addresses[i]);
-	ours.port = identity->bound.port;
-	return listens ? ours : identity->addresses[0];
-}
-
 static struct fi_info *describe_request(const struct tide_pep *pep, const struct tide_cm_sock *sock,
 					const struct tide_addr *called)
 {
@@ -68,7 +48,7 @@ static void opened(struct tide_listener *listener, struct tide_cm_sock *sock)
 {
 	struct tide_pep *pep = tide_container(listener, struct tide_pep, listener);
 	struct tide_event *event = tide_event_new_cm(&pep->fid.fid);
-	struct tide_addr called = address_called(pep, sock);
+	struct tide_addr called = tide_cm_sock_our_addr(sock);
 	struct fi_info *info =
 		event && !sock->msg.epoch ? describe_request(pep, sock, &called) : NULL;
 

@@ -2,6 +2,7 @@
 #include "api/fabric.h"
 #include "api/info.h"
 #include "progress/service.h"
+#include "transport/table.h"
 #include "util/log.h"
 #include "util/settings.h"
 
@@ -20,6 +21,6 @@ struct fi_provider *fi_prov_ini(void)
 {
 	/* libfabric skips a provider below the version asked for. MPICH asks for the library's. */
 	tide_provider.fi_version = (uint32_t) tide_min(fi_version(), TIDE_FI_VERSION_MAX);
-	tide_settings_define();
+	tide_settings_define(tide_transport_names());
 	return &tide_provider;
 }

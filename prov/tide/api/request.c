@@ -98,8 +98,8 @@ int tide_request_adopt(struct tide_fabric *fabric, fid_t handle, struct tide_fid
 	if (request && request->sock && !request->endpoint) {
 		request->endpoint = endpoint;
 		endpoint->cm.partner = request->sock->hello.addresses[0];
-		if (request->sock->msg.transport == TIDE_SHM)
-			endpoint->usable_transports = 1U << TIDE_SHM;
+		if (tide_transport_has(request->sock->msg.transport, TIDE_SHARES_MEMORY))
+			endpoint->usable_transports = 1U << request->sock->msg.transport;
 		ret = tide_identity_locate(&endpoint->cm_ep.identity, &request->called, NULL);
 	}
 	pthread_mutex_unlock(&fabric->mutex);

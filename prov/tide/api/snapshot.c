@@ -37,18 +37,12 @@ static enum fi_tide_link_state state_of(const struct tide_link *link)
 
 static void note_link(uint64_t *values, const struct tide_conn *conn)
 {
-	static const enum fi_tide_path paths[TIDE_TRANSPORTS] = {
-		[TIDE_SHM] = FI_TIDE_PATH_SHM,
-		[TIDE_VERBS] = FI_TIDE_PATH_VERBS,
-		[TIDE_TCP] = FI_TIDE_PATH_TCP,
-	};
-
 	values[FI_TIDE_PEER_STATE] = state_of(&conn->link);
 	values[FI_TIDE_PEER_EPOCH] = conn->epoch.number;
 	values[FI_TIDE_PEER_RESUMES] = conn->epoch.resumes;
 	if (!conn->link.live)
 		return;
-	values[FI_TIDE_PEER_PATH] = paths[conn->epoch.transport];
+	values[FI_TIDE_PEER_PATH] = tide_transport_ops(conn->epoch.transport)->path;
 	values[FI_TIDE_PEER_TX_WINDOW] = conn->credits.tx_window;
 	values[FI_TIDE_PEER_TX_CREDITS] = tide_credits_tx_left(&conn->credits);
 	values[FI_TIDE_PEER_RX_WINDOW] = conn->credits.rx_window;

@@ -26,6 +26,7 @@
  */
 #define TIDE_FEATURES 0
 
+#define TIDE_HELLO_TRANSPORTS 16
 #define TIDE_HELLO_ADDRESSES 256
 #define TIDE_HANDSHAKE_DATA_MAX 256
 #define TIDE_HANDSHAKE_PATH_INFO 64
@@ -47,18 +48,20 @@ enum tide_hello_flags {
 struct tide_hello {
 	struct tide_preamble preamble;
 	uint16_t flags;
-	uint16_t transports; /* 1 << enum tide_transport */
+	uint16_t transports; /* a set: see transport/table.h */
 	uint32_t address_count;
 	uint64_t incarnation;
 	uint64_t features;
 	uint8_t nonce[16];
+	struct tide_addr
+		dialled; /* from the dialler, since a Unix socket does not show it; else zeros */
 	uint8_t mac[TIDE_MAC_SIZE]; /* covers the addresses too */
 	/* The first is the endpoint's name. A wildcard means that it has every loopback address. */
 	struct tide_addr addresses[TIDE_HELLO_ADDRESSES];
 };
 
 #define TIDE_HELLO_HEAD offsetof(struct tide_hello, addresses)
-_Static_assert(TIDE_HELLO_HEAD == 80, "the wire format is fixed");
+_Static_assert(TIDE_HELLO_HEAD == 104, "the wire format is fixed");
 
 enum tide_cm_msg_type {
 	TIDE_CM_MSG_OPEN = 1,

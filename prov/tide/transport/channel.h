@@ -10,6 +10,7 @@
 
 #include "progress/progress.h"
 #include "transport/frame.h"
+#include "transport/table.h"
 #include "util/buffer.h"
 #include "util/settings.h"
 
@@ -31,6 +32,8 @@ struct tide_sink {
 	/* Says where the rest of a DATA frame belongs. Returns false if it is not wanted. */
 	bool (*place)(struct tide_sink *sink, const struct tide_frame *frame,
 		      struct tide_buffer *to);
+	/* An allocation has failed. Returns true if memory has been freed for another try. */
+	bool (*make_memory)(struct tide_sink *sink);
 	/* The fast path: takes frames straight from a ring. Returns false if it took none. */
 	bool (*take_batch)(struct tide_sink *sink, struct tide_ring_reader *reader);
 	struct tide_task task;
@@ -72,6 +75,8 @@ struct tide_channel_ops {
 	uint64_t (*mark_input)(struct tide_channel *channel);
 	/* Says whether the frame that is being delivered came after that mark. */
 	bool (*past_mark)(const struct tide_channel *channel, uint64_t mark);
+	/* Says how much of the epoch has come, for a replay. NULL unless the channel replays. */
+	uint64_t (*received)(const struct tide_channel *channel);
 	/* Lets go of the path. A channel that can replay may then be given another. */
 	void (*detach)(struct tide_channel *channel);
 	void (*close)(struct tide_channel *channel);
@@ -113,9 +118,11 @@ struct tide_channel {
 	uint32_t next_out; /* sequence numbers */
 	uint32_t next_in;
 	uint8_t epoch;
-	bool stopped; /* nothing more is delivered */
-	bool stalled; /* input is waiting for memory */
-	bool hung_up; /* the path has ended; what came before that can still be drained */
+	bool stopped;	     /* nothing more is delivered */
+	bool stalled;	     /* input is waiting for memory */
+	bool hung_up;	     /* the path has ended; what came before that can still be drained */
+	bool wants_fallback; /* its transport has failed, so the epoch is better off on the fallback
+			      */
 	struct tide_channel_attr attr;
 	enum tide_transport transport; /* for reports alone */
 	const char *fault;	       /* why the epoch cannot go on */

@@ -1,18 +1,18 @@
-/* What the channels of one worker have in common. */
+/* What the channels of one worker have in common. The worker's lock guards it. */
 #ifndef TIDE_TRANSPORT_IFACE_H
 #define TIDE_TRANSPORT_IFACE_H
 
-#include "transport/shm/shm.h"
+#include "transport/channel.h"
 #include "transport/stream/flush_timer.h"
 #include "transport/stream/outbox.h"
-#include "transport/tcp/tcp.h"
 
 struct tide_iface {
 	struct tide_progress *progress;
 	const struct tide_settings *settings;
-	struct tide_shm_iface shm;
-	struct tide_tcp_iface tcp;
-	struct tide_verbs_iface *verbs; /* NULL while it is not in use */
+	void *state[TIDE_TRANSPORTS]; /* each transport's own; NULL until it needs any */
+	bool polls_memory;	      /* a transport is polling peers with no system call */
+
+	/* Every stream uses these, whatever its carrier. */
 	struct tide_segment_pools segments;
 	struct tide_pool stages;
 	struct tide_flush_timer flush_timer;
@@ -21,7 +21,7 @@ struct tide_iface {
 void tide_iface_init(struct tide_iface *iface, struct tide_progress *progress,
 		     const struct tide_settings *settings);
 
-/* Every channel has been closed. */
+/* Every channel must have been closed. */
 void tide_iface_destroy(struct tide_iface *iface);
 
 #endif

@@ -1,73 +1,88 @@
 /*
- * Turns the socket of a handshake into a channel, or into a new carrier for a stream. This is the
- * one place that knows each transport's way of doing so.
+ * A path is one connection between two endpoints over one transport. This turns the socket of a
+ * handshake into a path: a new channel, or a new carrier for a stream that resumes.
  *
  * Each side *offers* its half before it sends its open or accept, *joins* the other's half when it
- * has read theirs, and *attaches* once the handshake is over.
+ * has read that, and *attaches* once the handshake is over. Only the offer allocates, so a lack of
+ * memory cannot break a connection that has been reported.
  */
 #ifndef TIDE_TRANSPORT_PATH_H
 #define TIDE_TRANSPORT_PATH_H
 
+#include "transport/channel.h"
 #include "transport/iface.h"
 #include "transport/socket.h"
-#include "transport/verbs/verbs.h"
 
 #define TIDE_PATH_INFO_SIZE 64
 
-/* One side's half, as the handshake carries it. */
+/* One side's half of a path, as the handshake carries it. Only its transport understands it. */
 struct tide_path_half {
 	uint8_t info[TIDE_PATH_INFO_SIZE];
-	int fds[TIDE_SOCKET_FDS]; /* on shared memory; else negative */
+	int fds[TIDE_SOCKET_FDS]; /* a local transport may pass these; otherwise they are negative
+				   */
 };
 
-/* Starts as all zeros. Its owner sets the first three before the offer. */
-struct tide_path {
-	enum tide_transport transport;
-	bool tcp_allowed;
-	struct tide_verbs_waiter waiter;
-	struct tide_shm *shm;
-	struct tide_verbs *verbs;
+/* What a transport is told when it makes its half. */
+struct tide_offer {
+	struct tide_iface *iface;
+	int socket; /* the handshake's */
+	bool dialler;
+	bool confined; /* it may listen only at the socket's own address (rule S1) */
+	uint8_t tos;   /* the IP traffic class for its packets; the socket has it already */
 };
 
-/* Of the transports in the set, those that this process can use. */
-unsigned tide_path_usable(unsigned transports);
-
-/*
- * `accepted` is the socket of their call, or negative for ours. The path may fall back. The half's
- * descriptors remain the path's.
- */
-int tide_path_offer(struct tide_path *path, struct tide_iface *iface, int accepted,
-		    struct tide_path_half *ours);
-
-/*
- * A dialler may get -EINPROGRESS, and its waiter then hears within `patience_ms`. The half's
- * descriptors remain the caller's.
- */
-int tide_path_join(struct tide_path *path, const struct tide_path_half *theirs,
-		   uint32_t patience_ms);
-
-/* Turns a path over verbs into one over the handshake's own socket, if that is allowed. */
-bool tide_path_fall_back(struct tide_path *path);
+/* Hears the outcome of a join that gave -EINPROGRESS. It may then attach or abandon the path. */
+struct tide_path_waiter {
+	void (*done)(struct tide_path_waiter *waiter, bool connected);
+	uint32_t timeout_ms;
+};
 
 struct tide_attachment {
-	int socket; /* taken over, even if attaching fails */
+	int socket;
 	struct tide_sink *sink;
 	uint8_t epoch;
-	bool resumable;
-	uint64_t peer_received;
+	bool resumable;		/* if the path breaks, the link will look for another */
+	uint64_t peer_received; /* where a replay starts */
+
+	/* tide_path_attach fills these in. */
+	enum tide_transport transport;
+	bool may_fall_back;
 };
 
-/* *channel is the stream to resume, or NULL. Whatever is left there is the caller's to close. */
-int tide_path_attach(struct tide_path *path, struct tide_iface *iface,
-		     const struct tide_attachment *attachment, struct tide_channel **channel);
+/* A path that is being set up. It starts as all zeros, and its owner fills in the waiter. */
+struct tide_path {
+	enum tide_transport transport;
+	void *state; /* the transport's; NULL unless there is an offer */
+	enum tide_transport fallback;
+	void *fallback_state; /* NULL unless the path may still fall back */
+	struct tide_path_waiter waiter;
+};
+
+/*
+ * Offers the transport. If the set `allowed` has a fallback for it, that is made ready too, and
+ * takes over at once if the transport fails.
+ */
+int tide_path_offer(struct tide_path *path, enum tide_transport transport, unsigned allowed,
+		    const struct tide_offer *offer, struct tide_path_half *ours);
+
+/* See `join` and `attach` in struct tide_transport_ops. */
+int tide_path_join(struct tide_path *path, const struct tide_path_half *theirs);
+int tide_path_attach(struct tide_path *path, struct tide_attachment attachment,
+		     struct tide_channel **channel);
+
+/* Gives up the path's transport for its fallback. Returns false if it has none. */
+bool tide_path_fall_back(struct tide_path *path);
 
 /* Frees whatever has not been attached. */
 void tide_path_abandon(struct tide_path *path);
 
-/* How much of the epoch has come through a channel, which may be NULL. */
-uint64_t tide_path_received(const struct tide_channel *channel);
-
-/* Whether RDMA has let that channel down. */
-bool tide_path_fabric_failed(const struct tide_channel *channel);
+/* A transport calls this for a new channel, when it attaches. */
+static inline void tide_channel_start(struct tide_channel *channel,
+				      const struct tide_attachment *attachment)
+{
+	channel->sink = attachment->sink;
+	channel->epoch = attachment->epoch;
+	channel->transport = attachment->transport;
+}
 
 #endif

@@ -58,6 +58,14 @@ int tide_socket_ends(int socket, struct tide_addr *ours, struct tide_addr *their
 	return ret ? ret : name_of(socket, true, theirs);
 }
 
+int tide_socket_set_tos(int socket, int family, uint8_t tos)
+{
+	int level = family == AF_INET6 ? IPPROTO_IPV6 : IPPROTO_IP;
+	int option = family == AF_INET6 ? IPV6_TCLASS : IP_TOS;
+
+	return setsockopt(socket, level, option, &(int){tos}, sizeof(int)) ? -errno : 0;
+}
+
 int tide_socket_bind(struct tide_addr *addr)
 {
 	union tide_sockaddr name;

@@ -28,6 +28,9 @@ int tide_socket_dial_locally(const struct tide_addr *to);
 
 int tide_socket_ends(int socket, struct tide_addr *ours, struct tide_addr *theirs);
 
+/* Sets the IP traffic class of all that a TCP socket of that family sends from now on. */
+int tide_socket_set_tos(int socket, int family, uint8_t tos);
+
 /* Whether the address is one of this host's. */
 bool tide_socket_is_local(const struct tide_addr *addr);
 

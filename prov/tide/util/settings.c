@@ -36,16 +36,9 @@ struct shown {
 	char text[SHOWN_MAX * sizeof("\\xff") + sizeof("...")];
 };
 
-static const char *const transport_names[TIDE_TRANSPORTS] = {
-	[TIDE_SHM] = "shm",
-	[TIDE_VERBS] = "verbs",
-	[TIDE_TCP] = "tcp",
-};
-
-const char *tide_transport_name(enum tide_transport transport)
-{
-	return transport < TIDE_TRANSPORTS ? transport_names[transport] : "none";
-}
+static const char *const *transport_names;
+static size_t transport_count;
+static char transports_expected[256];
 
 static int parse_time(const char *text, void *field)
 {
@@ -66,7 +59,7 @@ static int parse_size(const char *text, void *field)
 
 static int parse_transports(const char *text, void *field)
 {
-	return tide_parse_choices(text, transport_names, TIDE_TRANSPORTS, field);
+	return tide_parse_choices(text, transport_names, transport_count, field);
 }
 
 static int parse_interfaces(const char *text, void *field)
@@ -82,9 +75,8 @@ static const struct setting table[] = {
 	 "a list of interface names, such as eth0,ib0 or ^docker0, that leaves at least one of "
 	 "this host's",
 	 NULL, parse_interfaces, FIELD(iface)},
-	{"transports", "FI_TIDE_TRANSPORTS", "The transports to use",
-	 "a list out of shm, verbs and tcp, such as shm,tcp or ^verbs, that leaves at least one",
-	 "all", parse_transports, FIELD(transports)},
+	{"transports", "FI_TIDE_TRANSPORTS", "The transports to use", transports_expected, "all",
+	 parse_transports, FIELD(transports)},
 	{"link_ping_ms", "FI_TIDE_LINK_PING_MS", "How often an idle link is pinged", A_TIME("1ms"),
 	 "30s", parse_positive_time, FIELD(ping_ms)},
 	{"link_timeout_ms", "FI_TIDE_LINK_TIMEOUT_MS",
@@ -101,9 +93,29 @@ static const struct setting table[] = {
 	 "a size, such as 65536, 64MB or 1.5GiB", "512MiB", parse_size, FIELD(unexpected_max)},
 };
 
-/* Each is declared a string, because libfabric's own parsing of numbers checks nothing. */
-void tide_settings_define(void)
+static void expect_more(const char *text)
 {
+	strncat(transports_expected, text,
+		sizeof(transports_expected) - strlen(transports_expected) - 1);
+}
+
+static void learn_transports(const char *const *names)
+{
+	transport_names = names;
+	transports_expected[0] = '\0';
+	expect_more("a list out of ");
+	for (transport_count = 0; names[transport_count]; transport_count++) {
+		if (transport_count)
+			expect_more(names[transport_count + 1] ? ", " : " and ");
+		expect_more(names[transport_count]);
+	}
+	expect_more(", such as shm,tcp or ^verbs, that leaves at least one");
+}
+
+/* Each is declared a string, because libfabric's own parsing of numbers checks nothing. */
+void tide_settings_define(const char *const *transports)
+{
+	learn_transports(transports);
 	for (size_t i = 0; i < tide_count(table); i++)
 		fi_param_define(&tide_provider, table[i].name, FI_PARAM_STRING,
 				"%s: %s (default: %s)", table[i].help, table[i].expected,

@@ -7,15 +7,8 @@
 #define TIDE_AUTH_KEY_MAX 256
 #define TIDE_IFACE_LIST_MAX 1024
 
-enum tide_transport {
-	TIDE_SHM,
-	TIDE_VERBS,
-	TIDE_TCP,
-	TIDE_TRANSPORTS
-};
-
 struct tide_settings {
-	unsigned transports;		 /* 1 << enum tide_transport, for each that is allowed */
+	unsigned transports;		 /* the set of those that are allowed */
 	char iface[TIDE_IFACE_LIST_MAX]; /* exact names, with commas; empty allows all */
 	uint32_t ping_ms;
 	uint32_t link_timeout_ms; /* 0 turns it off */
@@ -26,8 +19,11 @@ struct tide_settings {
 	uint8_t auth_key[TIDE_AUTH_KEY_MAX];
 };
 
-/* Tells libfabric of each setting, for `fi_info -e`. */
-void tide_settings_define(void);
+/*
+ * Tells libfabric of each setting, for `fi_info -e`. `transports` has the names that stand for bits
+ * 0, 1 and so on of a set of transports, and then NULL. It is kept.
+ */
+void tide_settings_define(const char *const *transports);
 
 /*
  * Reads the environment as it is now. A value that cannot be understood gives -FI_EINVAL, and one
@@ -37,7 +33,5 @@ int tide_settings_read(struct tide_settings *settings);
 
 /* Why an authorization key of that size cannot be used, or NULL if it can. */
 const char *tide_auth_key_fault(size_t size);
-
-const char *tide_transport_name(enum tide_transport transport);
 
 #endif

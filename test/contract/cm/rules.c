@@ -251,6 +251,23 @@ static void expect_peer_named(struct node *node, const struct node *peer)
 	CHECK_TRUE(size == peer->name_size && !memcmp(&name, &peer->name, size));
 }
 
+TEST(connection, an_accepted_endpoint_is_named_by_the_address_that_was_dialled)
+{
+	struct node *server = cm_listen(node_open(CM_CONFIG(.bare = true, .host = "0.0.0.0")));
+	struct node *client = node_open(CM_CLIENT);
+	union name dialled = server->name;
+
+	dialled.in.sin_addr.s_addr = htonl(INADDR_LOOPBACK + 6);
+	CHECK_OK(cm_connect(client, &dialled, 0));
+	cm_take_request(server, server, 0);
+	CHECK_OK(memcmp(server->info->src_addr, &dialled, server->name_size));
+	cm_make_endpoint(server);
+	cm_complete((struct pair){client, server});
+	node_name(server, &server->ep->fid);
+	CHECK_OK(memcmp(&server->name, &dialled, server->name_size));
+	expect_peer_named(client, server);
+}
+
 TEST(connection, M6_each_of_several_requests_keeps_its_data_and_its_addresses)
 {
 	struct node *server = cm_listen(node_open(CM_SERVER));

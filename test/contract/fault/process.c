@@ -58,6 +58,7 @@ static void link_without_descriptors(bool dialling)
 	struct op *receive = post_recv(receiver, XFER(.addr = FI_ADDR_UNSPEC, .size = SMALL));
 	fi_addr_t addr = insert_peer(sender, receiver);
 	size_t one = 1, all = DESCRIPTORS_MAX;
+	int errors = stderr_capture(starved);
 	struct op *send;
 
 	node_call(starved, take_all_descriptors, NULL, 0);
@@ -71,6 +72,7 @@ static void link_without_descriptors(bool dialling)
 	node_call(starved, give_back_descriptors, &all, sizeof(all));
 	expect_done(send);
 	expect_payload(receive, SMALL, 1);
+	expect_alert(errors, "ulimit -n");
 }
 
 TEST(descriptors, accepting_resumes_when_they_come_back)

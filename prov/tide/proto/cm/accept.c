@@ -24,7 +24,7 @@ static const struct tide_cm_sock_ops sock_ops = {.stepped = stepped, .failed = f
 static enum tide_transport transport_for(const struct tide_conn *conn,
 					 const struct tide_cm_sock *sock)
 {
-	unsigned fallback = tide_cm_sock_transports(sock) & 1U << TIDE_TCP;
+	unsigned fallback = tide_cm_sock_transports(sock) & tide_transports_with(TIDE_IS_FALLBACK);
 
 	return tide_dial_choose(conn, 1U << sock->msg.transport | fallback);
 }
@@ -44,7 +44,7 @@ static void hand_over(struct tide_conn *conn, struct tide_cm_sock *sock)
 		.epoch = sock->msg.epoch,
 		.new_epoch = tide_random_nonzero(),
 		.peer_timeout_ms = sock->msg.timeout_ms,
-		.resumable = conn->ep->av && !sock->unix_socket,
+		.resumable = conn->ep->av && tide_transport_has(sock->path.transport, TIDE_REPLAYS),
 	};
 
 	/* Without a secret token, anybody could resume the epoch. */
@@ -64,6 +64,8 @@ static struct tide_conn *conn_to_resume(struct tide_ep *ep, const struct tide_cm
 	uint64_t incarnation = sock->hello.incarnation;
 	bool to_self = incarnation == ep->cm->identity.link.incarnation;
 
+	if (!tide_transport_has(sock->msg.transport, TIDE_REPLAYS))
+		return NULL;
 	tide_hash_each(struct tide_cm_conn, cm, &ep->cm->by_incarnation, incarnation,
 		       by_incarnation) {
 		struct tide_conn *conn = &cm->conn;

@@ -68,6 +68,7 @@ void tide_cm_finish_handshake(struct tide_conn *conn)
 static void send_msg(struct tide_conn *conn, struct tide_cm_sock *sock, enum tide_cm_msg_type type)
 {
 	const struct tide_cm_ep *cm_ep = conn->ep->cm;
+	const struct tide_channel *channel = conn->channel;
 	struct tide_cm_msg msg = {
 		.type = (uint8_t) type,
 		.extra = conn->cm->extra && conn->role == TIDE_CONN_TWO_WAY,
@@ -76,7 +77,7 @@ static void send_msg(struct tide_conn *conn, struct tide_cm_sock *sock, enum tid
 		.linger_ms = conn->worker->settings.linger_ms,
 		.timeout_ms = conn->link.config->timeout_ms,
 		.epoch = conn->link.epoch,
-		.received = tide_path_received(conn->channel),
+		.received = channel && channel->ops->received ? channel->ops->received(channel) : 0,
 	};
 
 	/* This is decided once for each epoch, since the peer may act on it at once. */
@@ -101,12 +102,12 @@ static void attach(struct tide_conn *conn, struct tide_cm_sock *sock)
 		.resumable = conn->link.resumable,
 		.peer_received = sock->msg.received,
 	};
-	int ret = tide_path_attach(&sock->path, &conn->worker->iface, &attachment, &conn->channel);
+	int ret = tide_path_attach(&sock->path, attachment, &conn->channel);
 
 	tide_peer_learn(conn->peer, sock->hello.addresses, sock->hello.address_count);
 	dial->in_use = sock->remote;
 	dial->in_use.port = sock->dialled ? sock->remote.port : sock->hello.addresses[0].port;
-	dial->shm_setbacks = 0;
+	dial->local_failures = 0;
 	conn->cm->accepted = NULL;
 	tide_cm_sock_end(sock);
 	tide_cm_hang_up(conn);

@@ -12,11 +12,11 @@
 #define CONNECT_MS 2000
 
 /* So many failures of shared memory with a peer that has it, and TCP will do. */
-#define SHM_SETBACKS_MAX 4
+#define LOCAL_FAILURES_MAX 4
 
 /* The order of a round's calls. */
 enum turn {
-	TURN_SHM,
+	TURN_LOCAL,
 	TURN_NAME,
 	TURN_OUR_SCOPE,
 	TURN_OTHERS
@@ -36,12 +36,14 @@ static void report(struct tide_conn *conn, int error)
 		       NULL);
 }
 
-static bool wants_shm(const struct tide_conn *conn)
+/* The local transports that this round should try. */
+static unsigned local_wanted(const struct tide_conn *conn)
 {
-	unsigned transports = conn->ep->cm->identity.transports;
+	unsigned ours = conn->ep->cm->identity.transports;
+	unsigned local = ours & tide_transports_with(TIDE_IS_LOCAL);
+	bool given_up = conn->cm->dial.local_failures >= LOCAL_FAILURES_MAX && ours != local;
 
-	return conn->link.state == TIDE_LINK_OPENING && transports & 1U << TIDE_SHM &&
-	       (conn->cm->dial.shm_setbacks < SHM_SETBACKS_MAX || transports == 1U << TIDE_SHM);
+	return conn->link.state == TIDE_LINK_OPENING && !given_up ? local : 0;
 }
 
 /* Whether an answer from this address speaks for the peer. Anybody may be at its other ones. */
@@ -70,6 +72,8 @@ static int start_sock(struct tide_conn *conn, int socket, bool local, const stru
 {
 	struct tide_cm_sock *sock;
 
+	if (socket == -EMFILE || socket == -ENFILE)
+		tide_alert("cannot dial a peer for now: %s (see ulimit -n)", fi_strerror(-socket));
 	if (socket < 0)
 		return socket;
 	sock = tide_cm_sock_start(&conn->worker->progress, &conn->ep->cm->identity, socket, local,
@@ -87,11 +91,11 @@ static bool dial_locally(struct tide_conn *conn)
 	const struct tide_addr *addr = &conn->peer->name.addr;
 	int ret;
 
-	if (!wants_shm(conn))
+	if (!local_wanted(conn))
 		return false;
 	ret = start_sock(conn, tide_socket_dial_locally(addr), true, addr);
 	if (ret == -EACCES)
-		conn->cm->dial.shm_setbacks = SHM_SETBACKS_MAX;
+		conn->cm->dial.local_failures = LOCAL_FAILURES_MAX;
 	return !ret;
 }
 
@@ -124,7 +128,7 @@ static bool take_turn(struct tide_conn *conn, size_t turn)
 {
 	const struct tide_addr *name = &conn->peer->name.addr, *other;
 
-	if (turn == TURN_SHM)
+	if (turn == TURN_LOCAL)
 		return dial_locally(conn);
 	if (turn == TURN_NAME)
 		return dial_address(conn, name);
@@ -209,7 +213,7 @@ static void failed(struct tide_cm_sock *sock, int error)
 {
 	struct tide_conn *conn = sock->owner;
 
-	conn->cm->dial.shm_setbacks += sock->unix_socket;
+	conn->cm->dial.local_failures += sock->unix_socket;
 	if (conn->link.offered) {
 		/* A connected endpoint asks once: its request may have been seen. */
 		report(conn, conn->ep->av ? FI_EAGAIN : FI_ECONNREFUSED);
@@ -234,29 +238,30 @@ static bool is_the_peer(const struct tide_conn *conn, const struct tide_cm_sock 
 }
 
 /* A peer on this host that has shared memory should be reached through it. */
-static bool passes_over_shm(struct tide_conn *conn, struct tide_cm_sock *sock)
+static bool bypasses_local(struct tide_conn *conn, struct tide_cm_sock *sock)
 {
-	if (sock->unix_socket || !sock->same_host || !wants_shm(conn) ||
-	    !(sock->hello.transports & 1U << TIDE_SHM))
+	if (sock->unix_socket || !sock->same_host || !(sock->hello.transports & local_wanted(conn)))
 		return false;
 	tide_cm_sock_end(sock);
 	tide_list_each(struct tide_cm_sock, other, &conn->cm->dial.socks, member) {
 		if (other->unix_socket)
 			return true;
 	}
-	conn->cm->dial.shm_setbacks++;
+	conn->cm->dial.local_failures++;
 	report(conn, FI_EAGAIN);
 	return true;
 }
 
 enum tide_transport tide_dial_choose(const struct tide_conn *conn, unsigned transports)
 {
-	bool doubts_rdma = conn->epoch.transport == TIDE_TCP || conn->link.cause == FI_ETIMEDOUT ||
-			   tide_path_fabric_failed(conn->channel);
+	unsigned fallbacks = transports & tide_transports_with(TIDE_IS_FALLBACK);
+	bool let_down = tide_transport_has(conn->epoch.transport, TIDE_IS_FALLBACK) ||
+			conn->link.cause == FI_ETIMEDOUT ||
+			(conn->channel && conn->channel->wants_fallback);
 
-	if (conn->link.live && doubts_rdma && transports & 1U << TIDE_TCP)
-		return TIDE_TCP;
-	return (enum tide_transport) __builtin_ctz(transports);
+	assert(transports);
+	return tide_transports_best(conn->link.live && let_down && fallbacks ? fallbacks
+									     : transports);
 }
 
 static void open_on(struct tide_conn *conn, struct tide_cm_sock *sock)
@@ -310,9 +315,11 @@ static void greeted(struct tide_cm_sock *sock)
 	struct tide_conn *conn = sock->owner;
 	unsigned transports = tide_cm_sock_transports(sock);
 
+	if (conn->link.state == TIDE_LINK_RESUMING)
+		transports &= tide_transports_with(TIDE_REPLAYS);
 	if (!is_the_peer(conn, sock)) {
 		rule_out(conn, sock, NULL);
-	} else if (passes_over_shm(conn, sock)) {
+	} else if (bypasses_local(conn, sock)) {
 		return;
 	} else if (!transports) {
 		rule_out(conn, sock, "FI_TIDE_TRANSPORTS leaves the two ends no path in common");
@@ -320,7 +327,7 @@ static void greeted(struct tide_cm_sock *sock)
 		report(conn, FI_EAGAIN);
 	} else if (tide_cm_sock_offer(sock, &conn->worker->iface,
 				      tide_dial_choose(conn, transports))) {
-		conn->cm->dial.shm_setbacks += sock->unix_socket;
+		conn->cm->dial.local_failures += sock->unix_socket;
 		report(conn, FI_EAGAIN);
 	} else {
 		open_on(conn, sock);
@@ -334,7 +341,7 @@ static void joined(struct tide_cm_sock *sock)
 		.type = TIDE_LINK_ACCEPTED,
 		.epoch = sock->msg.epoch,
 		.peer_timeout_ms = sock->msg.timeout_ms,
-		.resumable = conn->ep->av && !sock->unix_socket,
+		.resumable = conn->ep->av && tide_transport_has(sock->path.transport, TIDE_REPLAYS),
 	};
 
 	tide_cm_step(conn, &accepted, sock);

@@ -1,6 +1,5 @@
 #include "proto/cm/identity.h"
 
-#include "transport/path.h"
 #include "util/log.h"
 #include "util/netif.h"
 #include "util/random.h"
@@ -12,7 +11,7 @@ int tide_identity_init(struct tide_identity *identity, const struct tide_setting
 		.link = {tide_random_nonzero(), settings->ping_ms, settings->link_timeout_ms,
 			 settings->connect_timeout_ms},
 		.connected = connected,
-		.transports = tide_path_usable(settings->transports),
+		.transports = tide_transports_usable(settings->transports),
 		.key = *key,
 		.features = TIDE_FEATURES,
 		.restricted = settings->iface[0],
@@ -88,6 +87,37 @@ int tide_identity_locate(struct tide_identity *identity, const struct tide_addr 
 	}
 	tide_identity_set_port(identity, source->port);
 	return ret;
+}
+
+bool tide_identity_is_confined(const struct tide_identity *identity)
+{
+	return !tide_addr_is_wildcard(&identity->bound) &&
+	       (identity->address_count == 1 || tide_addr_is_loopback(&identity->bound));
+}
+
+/* The named classes get the code points of the nearest service classes in RFC 4594. */
+static uint8_t dscp_of(uint32_t tclass)
+{
+	switch (tclass) {
+	case FI_TC_SCAVENGER:
+		return 8; /* CS1 */
+	case FI_TC_BULK_DATA:
+		return 10; /* AF11 */
+	case FI_TC_LOW_LATENCY:
+		return 18; /* AF21 */
+	case FI_TC_DEDICATED_ACCESS:
+		return 46; /* EF */
+	case FI_TC_NETWORK_CTRL:
+		return 48; /* CS6 */
+	default:
+		return fi_tc_dscp_get(tclass);
+	}
+}
+
+/* The two low bits of the IP field are for congestion notification. */
+void tide_identity_set_tclass(struct tide_identity *identity, uint32_t tclass)
+{
+	identity->tos = (uint8_t) (dscp_of(tclass) << 2);
 }
 
 void tide_identity_set_port(struct tide_identity *identity, uint16_t port)

@@ -4,6 +4,7 @@
 
 #include "link/handshake.h"
 #include "link/link.h"
+#include "transport/table.h"
 
 /* The greeting needs one more place, for the wildcard. */
 #define TIDE_IDENTITY_ADDRESSES (TIDE_HELLO_ADDRESSES - 1)
@@ -12,6 +13,7 @@ struct tide_identity {
 	struct tide_link_config link;
 	bool connected; /* FI_EP_MSG */
 	unsigned transports;
+	uint8_t tos; /* the IP traffic class of its packets */
 	struct tide_key key;
 	uint64_t features;
 	bool restricted;	/* by FI_TIDE_IFACE */
@@ -31,7 +33,13 @@ int tide_identity_init(struct tide_identity *identity, const struct tide_setting
 int tide_identity_locate(struct tide_identity *identity, const struct tide_addr *source,
 			 const char *interface);
 
-/* Once the port is known. */
+/* Whether the endpoint has been told to listen at one address alone, or on loopback (rule S1). */
+bool tide_identity_is_confined(const struct tide_identity *identity);
+
+/* Takes a value of libfabric's `tclass` attribute. */
+void tide_identity_set_tclass(struct tide_identity *identity, uint32_t tclass);
+
+/* Gives every address the port, once that is known. */
 void tide_identity_set_port(struct tide_identity *identity, uint16_t port);
 
 /* Gives -FI_EADDRNOTAVAIL for an address that FI_TIDE_IFACE rules out. */

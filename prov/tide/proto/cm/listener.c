@@ -110,7 +110,8 @@ static int watch_doors(struct tide_listener *listener)
 static void pause_doors(struct tide_listener *listener, int error)
 {
 	if (!listener->starved)
-		tide_warn(EP_CTRL, "cannot take calls for now: %s\n", fi_strerror(error));
+		tide_alert("cannot accept connections for now: %s%s", fi_strerror(error),
+			   error == EMFILE ? " (see ulimit -n)" : "");
 	listener->starved = true;
 	forget_doors(listener);
 	tide_progress_set_timer(listener->progress, &listener->pause,
@@ -287,20 +288,21 @@ int tide_listener_listen(struct tide_listener *listener)
 
 static int open_local_door(struct tide_identity *identity, struct tide_door *door)
 {
+	unsigned local = tide_transports_with(TIDE_IS_LOCAL);
 	int socket;
 
-	if (!(identity->transports & 1U << TIDE_SHM) || !door->local || door->socket >= 0)
+	if (!(identity->transports & local) || !door->local || door->socket >= 0)
 		return 0;
 	socket = tide_socket_listen_locally(&door->addr);
 	if (socket >= 0) {
 		door->socket = socket;
 		return 0;
 	}
-	if (socket != -EADDRINUSE || identity->transports == 1U << TIDE_SHM)
+	if (socket != -EADDRINUSE || !(identity->transports & ~local))
 		return socket;
 	tide_warn(EP_CTRL, "the local name for %s is taken, so shared memory is not used\n",
 		  tide_addr_format(&door->addr).text);
-	identity->transports &= ~(1U << TIDE_SHM);
+	identity->transports &= ~local;
 	return 0;
 }
 

@@ -10,6 +10,7 @@
 #define PATH_PATIENCE_MS 5000
 
 _Static_assert(TIDE_PATH_INFO_SIZE == TIDE_HANDSHAKE_PATH_INFO, "a step carries a path's half");
+_Static_assert(TIDE_TRANSPORTS <= TIDE_HELLO_TRANSPORTS, "a hello has a bit for each");
 
 static unsigned hello_flags(const struct tide_cm_sock *sock, bool dialler)
 {
@@ -52,6 +53,8 @@ static void send_hello(struct tide_cm_sock *sock, struct tide_transcript *transc
 		.features = identity->features,
 	};
 
+	if (sock->dialled)
+		hello.dialled = sock->remote;
 	announce_addresses(sock, &hello);
 	if (!tide_random(hello.nonce, sizeof(hello.nonce))) {
 		shutdown(sock->socket, SHUT_RDWR);
@@ -246,6 +249,7 @@ struct tide_cm_sock *tide_cm_sock_start(struct tide_progress *progress,
 		.identity = identity,
 		.dialled = dialled,
 		.unix_socket = unix_socket,
+		.confined = tide_identity_is_confined(identity),
 		.remote = dialled ? *dialled : (struct tide_addr){.family = 0},
 		.socket = socket,
 		.watch.ready = ready,
@@ -290,15 +294,38 @@ void tide_cm_sock_end(struct tide_cm_sock *sock)
 	free(sock);
 }
 
-unsigned tide_cm_sock_transports(const struct tide_cm_sock *sock)
+/* The dialler's word is taken only for an address at which the identity listens. */
+static bool listens_at(const struct tide_identity *identity, const struct tide_addr *addr)
 {
-	unsigned shm = 1U << TIDE_SHM;
-
-	return sock->identity->transports & sock->hello.transports &
-	       (sock->unix_socket ? shm : ~shm);
+	if (addr->family != identity->bound.family || addr->port != identity->bound.port ||
+	    tide_addr_is_wildcard(addr))
+		return false;
+	for (size_t i = 0; i < identity->address_count; i++) {
+		if (tide_addr_equal(addr, &identity->addresses[i]))
+			return true;
+	}
+	return tide_addr_is_wildcard(&identity->bound) && tide_socket_is_local(addr);
 }
 
-static void path_is_known(struct tide_verbs_waiter *waiter, bool connected)
+struct tide_addr tide_cm_sock_our_addr(const struct tide_cm_sock *sock)
+{
+	struct tide_addr ours = sock->hello.dialled, theirs;
+	bool known = sock->unix_socket ? listens_at(sock->identity, &ours)
+				       : !tide_socket_ends(sock->socket, &ours, &theirs);
+
+	assert(!sock->dialled);
+	return known ? ours : sock->identity->addresses[0];
+}
+
+unsigned tide_cm_sock_transports(const struct tide_cm_sock *sock)
+{
+	unsigned local = tide_transports_with(TIDE_IS_LOCAL);
+
+	return sock->identity->transports & sock->hello.transports &
+	       (sock->unix_socket ? local : ~local);
+}
+
+static void path_is_known(struct tide_path_waiter *waiter, bool connected)
 {
 	struct tide_cm_sock *sock = tide_container(waiter, struct tide_cm_sock, path.waiter);
 
@@ -311,27 +338,41 @@ static void path_is_known(struct tide_verbs_waiter *waiter, bool connected)
 int tide_cm_sock_offer(struct tide_cm_sock *sock, struct tide_iface *iface,
 		       enum tide_transport transport)
 {
-	sock->path.transport = transport;
-	sock->path.tcp_allowed = tide_cm_sock_transports(sock) & 1U << TIDE_TCP;
-	sock->path.waiter.done = path_is_known;
-	return tide_path_offer(&sock->path, iface, sock->dialled ? -1 : sock->socket, &sock->ours);
+	const struct tide_identity *identity = sock->identity;
+	const struct tide_offer offer = {
+		.iface = iface,
+		.socket = sock->socket,
+		.dialler = sock->dialled,
+		.confined = sock->confined,
+		.tos = identity->tos,
+	};
+	int ret = 0;
+
+	sock->path.waiter = (struct tide_path_waiter){
+		.done = path_is_known,
+		.timeout_ms = (uint32_t) tide_min(PATH_PATIENCE_MS,
+						  identity->link.connect_timeout_ms / 4),
+	};
+	if (identity->tos && !sock->unix_socket)
+		ret = tide_socket_set_tos(sock->socket, sock->remote.family, identity->tos);
+	return ret ? ret
+		   : tide_path_offer(&sock->path, transport, tide_cm_sock_transports(sock), &offer,
+				     &sock->ours);
 }
 
 bool tide_cm_sock_agree(struct tide_cm_sock *sock)
 {
 	return sock->msg.transport == sock->path.transport ||
-	       (sock->msg.transport == TIDE_TCP && tide_path_fall_back(&sock->path));
+	       (sock->msg.transport == sock->path.fallback && tide_path_fall_back(&sock->path));
 }
 
 int tide_cm_sock_join(struct tide_cm_sock *sock)
 {
-	uint32_t link_ms = sock->identity->link.connect_timeout_ms;
 	int ret;
 
 	if (sock->dialled && !tide_cm_sock_agree(sock))
 		return -EINVAL;
-	ret = tide_path_join(&sock->path, &sock->theirs,
-			     (uint32_t) tide_min(PATH_PATIENCE_MS, link_ms / 4));
+	ret = tide_path_join(&sock->path, &sock->theirs);
 	if (ret == -EINPROGRESS)
 		sock->state = TIDE_CM_SOCK_AWAITS_PATH;
 	return ret;

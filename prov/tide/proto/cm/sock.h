@@ -36,6 +36,8 @@ struct tide_cm_sock {
 	bool dialled;
 	bool unix_socket;
 	bool same_host;
+	bool confined; /* the listener is, though an accepted endpoint has one address in any case
+			*/
 	struct tide_addr remote; /* what was dialled, or where a TCP call came from */
 	int socket;
 	struct tide_watch watch;
@@ -68,6 +70,9 @@ void tide_cm_sock_poll(struct tide_cm_sock *sock);
 void tide_cm_sock_park(struct tide_cm_sock *sock);
 int tide_cm_sock_unpark(struct tide_cm_sock *sock, struct tide_progress *progress,
 			const struct tide_identity *identity);
+
+/* The address at which the peer reached us, on an accepted socket whose hello has come. */
+struct tide_addr tide_cm_sock_our_addr(const struct tide_cm_sock *sock);
 
 /* The transports that both ends have, and that this call can lead to. */
 unsigned tide_cm_sock_transports(const struct tide_cm_sock *sock);

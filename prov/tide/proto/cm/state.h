@@ -20,7 +20,7 @@ struct tide_dial {
 	size_t next;		 /* whose turn it is: shared memory, or one of the addresses */
 	int error;		 /* what the round comes to if nothing better does */
 	uint64_t gives_up_at;	 /* on calls that have not connected, or on all after a refusal */
-	unsigned shm_setbacks;	 /* since the last link came up */
+	unsigned local_failures; /* since the last link came up */
 	struct tide_addr in_use; /* the address of the epoch's latest path */
 };
 

@@ -3,6 +3,7 @@
 #include "proto/conn/close.h"
 #include "proto/conn/input.h"
 #include "proto/rx/fastpath.h"
+#include "proto/rx/unexp.h"
 #include "proto/tx/tx.h"
 #include "util/log.h"
 
@@ -212,6 +213,11 @@ static void run_task(struct tide_task *task)
 	}
 }
 
+static bool make_memory(struct tide_sink *sink)
+{
+	return tide_unexp_make_memory(tide_container(sink, struct tide_conn, sink)->worker);
+}
+
 void tide_conn_init(struct tide_conn *conn, struct tide_ep *ep, struct tide_peer *peer,
 		    const struct tide_link_config *config, struct tide_txq *queues)
 {
@@ -221,9 +227,10 @@ void tide_conn_init(struct tide_conn *conn, struct tide_ep *ep, struct tide_peer
 		.worker = ep->worker,
 		.sink = {.deliver = tide_conn_deliver,
 			 .place = tide_conn_place,
+			 .make_memory = make_memory,
 			 .take_batch = tide_fastpath_take_batch},
 		.tx.queues = queues,
-		.epoch.transport = TIDE_TRANSPORTS,
+		.epoch.transport = TIDE_NO_TRANSPORT,
 		.closing.look_at = TIDE_NEVER,
 	};
 	for (size_t i = 0; i < ep->tx_ctx_count; i++) {

@@ -1,7 +1,9 @@
 /* Finds the rings that have records: by polling the hot ones, and through the bell. */
+#include <assert.h>
 #include <errno.h>
 
 #include "progress/barrier.h"
+#include "transport/iface.h"
 #include "transport/shm/memfd.h"
 #include "transport/shm/shm.h"
 #include "util/memory.h"
@@ -80,11 +82,19 @@ static void sweep_later(struct tide_shm_iface *iface)
 					tide_progress_now(iface->progress) + SWEEP_MS);
 }
 
+static void set_hot_count(struct tide_shm_iface *iface, unsigned count)
+{
+	assert(count <= TIDE_SHM_HOT_MAX);
+	iface->hot_count = count;
+	iface->all->polls_memory = count;
+}
+
 static void warm_up(struct tide_shm *shm)
 {
 	struct tide_shm_iface *iface = shm->iface;
 
-	iface->hot[iface->hot_count++] = shm;
+	iface->hot[iface->hot_count] = shm;
+	set_hot_count(iface, iface->hot_count + 1);
 	shm->swept_at_line = shm->reader.line - 1;
 	set_attention(shm, attention_when_hot(shm));
 	sweep_later(iface);
@@ -113,7 +123,7 @@ static void cool_down(struct tide_shm_iface *iface, unsigned first)
 		make_room(iface->hot[i]);
 		ring_own_bell(iface->hot[i]);
 	}
-	iface->hot_count = first;
+	set_hot_count(iface, first);
 }
 
 static void sweep(struct tide_timer *timer)
@@ -212,22 +222,49 @@ static bool arm(struct tide_poller *poller)
 	return quiet && !atomic_load(&iface->bell->rung_words);
 }
 
-void tide_shm_iface_init(struct tide_shm_iface *iface, struct tide_progress *progress)
+/* Enlisting for barriers takes some 20 ms once the process has a second thread, so it is done now.
+ */
+void tide_shm_iface_init(struct tide_iface *all)
 {
+	(void) all;
+	tide_barrier_enlist(TIDE_BARRIER_HOST);
+}
+
+struct tide_shm_iface *tide_shm_iface_of(struct tide_iface *all)
+{
+	struct tide_shm_iface *iface = all->state[TIDE_SHM];
+
+	if (iface)
+		return iface;
+	iface = malloc(sizeof(*iface));
+	if (!iface)
+		return NULL;
 	*iface = (struct tide_shm_iface){
 		.poller = {.poll = poll_rings, .arm = arm},
-		.progress = progress,
+		.progress = all->progress,
+		.all = all,
 		.bell_fd = -1,
-		/* Now, since with a second thread in the process it takes some 20 ms. */
 		.has_barriers = tide_barrier_enlist(TIDE_BARRIER_HOST),
 	};
 	tide_list_init(&iface->poller.member);
 	tide_list_init(&iface->blocked);
 	tide_timer_init(&iface->sweep, sweep);
+	all->state[TIDE_SHM] = iface;
+	return iface;
 }
 
-void tide_shm_iface_destroy(struct tide_shm_iface *iface)
+void tide_shm_iface_destroy(struct tide_iface *all)
 {
+	struct tide_shm_iface *iface = all->state[TIDE_SHM];
+
+	assert(!iface || !iface->channels);
+	free(iface);
+	all->state[TIDE_SHM] = NULL;
+}
+
+static void drop_bell(struct tide_shm_iface *iface)
+{
+	assert(!iface->hot_count);
 	tide_list_remove(&iface->poller.member);
 	tide_progress_set_timer(iface->progress, &iface->sweep, TIDE_NEVER);
 	tide_memfd_unmap(iface->bell, sizeof(*iface->bell));
@@ -278,9 +315,11 @@ void tide_shm_iface_withdraw(struct tide_shm *shm)
 	tide_list_remove(&shm->of_bit);
 	tide_list_remove(&shm->blocked);
 	for (unsigned i = 0; i < iface->hot_count; i++) {
-		if (iface->hot[i] == shm)
-			iface->hot[i] = iface->hot[--iface->hot_count];
+		if (iface->hot[i] != shm)
+			continue;
+		iface->hot[i] = iface->hot[iface->hot_count - 1];
+		set_hot_count(iface, iface->hot_count - 1);
 	}
 	if (!--iface->channels)
-		tide_shm_iface_destroy(iface);
+		drop_bell(iface);
 }

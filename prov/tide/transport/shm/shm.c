@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <sys/socket.h>
 
+#include "transport/path.h"
 #include "transport/shm/memfd.h"
 #include "util/memory.h"
 #include "util/process.h"
@@ -200,10 +201,11 @@ static void hung_up(struct tide_watch *watch, uint32_t events)
 	tide_channel_hang_up(&tide_container(watch, struct tide_shm, hang_up)->channel);
 }
 
-int tide_shm_create(struct tide_shm_iface *iface, struct tide_shm **shm,
-		    struct tide_shm_terms *terms, int fds[TIDE_SHM_FDS])
+static int offer_path(const struct tide_offer *offer, void **state, struct tide_path_half *ours)
 {
-	struct tide_shm *made = malloc(sizeof(*made));
+	struct tide_shm_iface *iface = tide_shm_iface_of(offer->iface);
+	struct tide_shm *made = iface ? malloc(sizeof(*made)) : NULL;
+	struct tide_shm_terms terms;
 	void *ring = NULL;
 	int ret;
 
@@ -211,8 +213,7 @@ int tide_shm_create(struct tide_shm_iface *iface, struct tide_shm **shm,
 		return -ENOMEM;
 	*made = (struct tide_shm){
 		.writer.socket = -1,
-		.channel = {.transport = TIDE_SHM,
-			    .attr = {.eager_max = EAGER_MAX,
+		.channel = {.attr = {.eager_max = EAGER_MAX,
 				     .head_max = EAGER_MAX,
 				     .chunk_max = CHUNK_MAX,
 				     .is_ring = true},
@@ -234,36 +235,45 @@ int tide_shm_create(struct tide_shm_iface *iface, struct tide_shm **shm,
 	made->ring_fd = ret;
 	tide_ring_writer_init(&made->writer, ring);
 
-	*terms = (struct tide_shm_terms){made->bell_bit, iface->has_barriers};
-	fds[0] = made->ring_fd;
-	fds[1] = iface->bell_fd;
-	*shm = made;
+	terms = (struct tide_shm_terms){made->bell_bit, iface->has_barriers};
+	memcpy(ours->info, &terms, sizeof(terms));
+	ours->fds[0] = made->ring_fd;
+	ours->fds[1] = iface->bell_fd;
+	*state = made;
 	return 0;
 }
 
-int tide_shm_join(struct tide_shm *shm, const struct tide_shm_terms *terms,
-		  const int fds[TIDE_SHM_FDS])
+static int join_path(void *state, const struct tide_path_half *theirs,
+		     struct tide_path_waiter *waiter)
 {
+	struct tide_shm *shm = state;
+	struct tide_shm_terms terms;
 	void *ring, *bell;
-	int ret = tide_memfd_map(fds[0], sizeof(struct tide_ring), &ring);
+	int ret = tide_memfd_map(theirs->fds[0], sizeof(struct tide_ring), &ring);
 
+	(void) waiter;
 	if (ret)
 		return ret;
 	tide_ring_reader_init(&shm->reader, ring);
-	ret = tide_memfd_map(fds[1], sizeof(struct tide_bell), &bell);
+	ret = tide_memfd_map(theirs->fds[1], sizeof(struct tide_bell), &bell);
 	if (ret)
 		return ret;
+	memcpy(&terms, theirs->info, sizeof(terms));
 	shm->writer.bell = bell;
-	shm->writer.bell_bit = terms->bell_bit % TIDE_BELL_BITS;
-	shm->takes_barriers = terms->takes_barriers;
+	shm->writer.bell_bit = terms.bell_bit % TIDE_BELL_BITS;
+	shm->takes_barriers = terms.takes_barriers;
 	return 0;
 }
 
-int tide_shm_attach(struct tide_shm *shm, int socket)
+static int attach_path(void *state, const struct tide_attachment *attachment,
+		       struct tide_channel **channel)
 {
+	struct tide_shm *shm = state;
 	struct tide_progress *progress = shm->channel.progress;
-	int ret;
+	int socket = attachment->socket, ret;
 
+	*channel = &shm->channel;
+	tide_channel_start(*channel, attachment);
 	shm->writer.socket = socket;
 	tide_fd_close(&shm->ring_fd);
 	ret = tide_reactor_watch(&progress->data, &shm->wake_ups, socket, EPOLLIN);
@@ -274,3 +284,20 @@ int tide_shm_attach(struct tide_shm *shm, int socket)
 		tide_shm_iface_start(shm);
 	return ret;
 }
+
+static void abandon_path(void *state)
+{
+	close_channel(&((struct tide_shm *) state)->channel);
+}
+
+const struct tide_transport_ops tide_shm_transport = {
+	.name = "shm",
+	.path = FI_TIDE_PATH_SHM,
+	.abilities = TIDE_IS_LOCAL | TIDE_SHARES_MEMORY,
+	.init_iface = tide_shm_iface_init,
+	.destroy_iface = tide_shm_iface_destroy,
+	.offer = offer_path,
+	.join = join_path,
+	.attach = attach_path,
+	.abandon = abandon_path,
+};

@@ -12,20 +12,23 @@
 #include "transport/shm/ring_writer.h"
 
 #define TIDE_SHM_HOT_MAX 16
-#define TIDE_SHM_FDS 2 /* a ring and a bell */
 
-/* What each side tells the other, beside the descriptors. */
+extern const struct tide_transport_ops tide_shm_transport;
+
+/* Our half of a path. The descriptors of our ring and our bell go with it. */
 struct tide_shm_terms {
 	uint32_t bell_bit;
 	uint32_t takes_barriers; /* another process's tide_barrier reaches this one */
 };
 
+/* One worker's shared-memory channels. */
 struct tide_shm_iface {
 	struct tide_poller poller;
 	struct tide_bell *bell;
 	unsigned hot_count;
 	struct tide_shm *hot[TIDE_SHM_HOT_MAX];
 	struct tide_progress *progress;
+	struct tide_iface *all;
 	struct tide_list *by_bit; /* TIDE_BELL_BITS lists of channels */
 	struct tide_list blocked; /* channels that found their ring full */
 	size_t channels;
@@ -103,21 +106,13 @@ TIDE_INLINE void tide_shm_commit(struct tide_shm *shm, struct tide_record record
 		tide_ring_alert(&shm->writer);
 }
 
-/* Makes our half. The descriptors are to be sent with the terms, and remain ours. */
-int tide_shm_create(struct tide_shm_iface *iface, struct tide_shm **shm,
-		    struct tide_shm_terms *terms, int fds[TIDE_SHM_FDS]);
+/* The polling of rings, in iface.c. */
 
-/* Maps the peer's half. Its descriptors remain the caller's. */
-int tide_shm_join(struct tide_shm *shm, const struct tide_shm_terms *terms,
-		  const int fds[TIDE_SHM_FDS]);
+/* Makes the worker's state on first use. Returns NULL for lack of memory. */
+struct tide_shm_iface *tide_shm_iface_of(struct tide_iface *all);
 
-/* Takes over the socket, even if it fails. */
-int tide_shm_attach(struct tide_shm *shm, int socket);
-
-/* The polling of rings, in shm_hub.c. */
-
-void tide_shm_iface_init(struct tide_shm_iface *iface, struct tide_progress *progress);
-void tide_shm_iface_destroy(struct tide_shm_iface *iface);
+void tide_shm_iface_init(struct tide_iface *all);
+void tide_shm_iface_destroy(struct tide_iface *all);
 
 /* Gives the channel its bit, and makes the bell if it is the first. */
 int tide_shm_iface_enrol(struct tide_shm_iface *iface, struct tide_shm *shm);

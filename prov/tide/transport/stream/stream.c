@@ -1,8 +1,9 @@
 #include "transport/stream/stream.h"
 
+#include <assert.h>
 #include <errno.h>
 
-#include "transport/iface.h"
+#include "transport/path.h"
 
 #define HEAD_MAX (16 * TIDE_KIB)
 
@@ -139,13 +140,28 @@ static bool fits_behind_loans(const struct tide_stream *stream)
 	       stream->outbox.committed - stream->lent_until < BEHIND_LOANS_MAX;
 }
 
+/* After a failed allocation, says whether to try again. */
+static bool make_memory(struct tide_stream *stream)
+{
+	return stream->channel.sink->make_memory(stream->channel.sink);
+}
+
+static uint8_t *reserve_in_outbox(struct tide_stream *stream, size_t size)
+{
+	uint8_t *room = tide_outbox_reserve(&stream->outbox, size);
+
+	if (tide_unlikely(!room) && make_memory(stream))
+		room = tide_outbox_reserve(&stream->outbox, size);
+	return room;
+}
+
 static uint8_t *reserve(struct tide_stream *stream, size_t size)
 {
 	uint8_t *frame;
 
 	if (!has_room(stream, UNSENT_MAX) && !fits_behind_loans(stream))
 		return NULL;
-	frame = tide_outbox_reserve(&stream->outbox, sizeof(struct tide_frame) + size);
+	frame = reserve_in_outbox(stream, sizeof(struct tide_frame) + size);
 	return frame ? frame + sizeof(struct tide_frame) : NULL;
 }
 
@@ -230,7 +246,8 @@ static uint64_t put(struct tide_channel *channel, const struct tide_frame *frame
 		return 0;
 	if (header.flags & TIDE_FRAME_FIN_EARLY && !tide_outbox_expect_tail(&stream->outbox))
 		header.flags &= (uint8_t) ~TIDE_FRAME_FIN_EARLY;
-	if (!tide_outbox_lend(&stream->outbox, &header, payload))
+	if (!tide_outbox_lend(&stream->outbox, &header, payload) &&
+	    !(make_memory(stream) && tide_outbox_lend(&stream->outbox, &header, payload)))
 		return 0;
 	stream->lent_until = stream->outbox.committed - sizeof(header);
 	channel->next_out++; /* for the trailer */
@@ -296,7 +313,8 @@ static size_t unread(const struct tide_stream *stream)
 static uint64_t mark_input(struct tide_channel *channel)
 {
 	const struct tide_stream *stream = tide_stream_of(channel);
-	size_t left = channel->stalled || channel->transport == TIDE_VERBS ? unread(stream) : 0;
+	bool reads_late = stream->carrier && stream->carrier->ops->reads_late;
+	size_t left = channel->stalled || reads_late ? unread(stream) : 0;
 
 	return left || channel->stalled ? stream->inbox.received + left : 0;
 }
@@ -316,7 +334,7 @@ static void send_idle_frame(struct tide_stream *stream)
 
 	if (stream->carrier && !stream->shut_down &&
 	    outbox->committed - outbox->acknowledged < UNACKNOWLEDGED_MAX &&
-	    tide_outbox_reserve(outbox, sizeof(struct tide_frame)))
+	    reserve_in_outbox(stream, sizeof(struct tide_frame)))
 		commit(stream, &(struct tide_frame){.type = TIDE_FRAME_IDLE});
 }
 
@@ -352,6 +370,8 @@ static bool read_up_to(struct tide_stream *stream, size_t budget, bool until_emp
 		ssize_t got;
 
 		if (!tide_inbox_prepare(&stream->inbox, &intake)) {
+			if (make_memory(stream))
+				continue;
 			tide_channel_stall(channel);
 			break;
 		}
@@ -434,6 +454,11 @@ static void shut_down(struct tide_channel *channel)
 		stream->carrier->ops->shutdown(stream->carrier);
 }
 
+static uint64_t received(const struct tide_channel *channel)
+{
+	return tide_stream_of(channel)->inbox.received;
+}
+
 static void close_channel(struct tide_channel *channel)
 {
 	struct tide_stream *stream = tide_stream_of(channel);
@@ -458,6 +483,7 @@ static const struct tide_channel_ops ops = {
 	.shutdown = shut_down,
 	.mark_input = mark_input,
 	.past_mark = past_mark,
+	.received = received,
 	.detach = detach,
 	.close = close_channel,
 };
@@ -469,13 +495,13 @@ static const struct tide_bulk_ops bulk_ops = {
 	.revoke = revoke_range,
 };
 
-struct tide_stream *tide_stream_create(struct tide_iface *iface)
+bool tide_carrier_prepare(struct tide_carrier *carrier, struct tide_iface *iface)
 {
 	struct tide_stream *stream = malloc(sizeof(*stream));
 
 	if (!stream || !tide_flush_timer_get(&iface->flush_timer, iface->progress)) {
 		free(stream);
-		return NULL;
+		return false;
 	}
 	*stream = (struct tide_stream){
 		.channel = {.attr = {.eager_max = TIDE_FRAME_PAYLOAD_MAX, .head_max = HEAD_MAX},
@@ -489,13 +515,37 @@ struct tide_stream *tide_stream_create(struct tide_iface *iface)
 	};
 	tide_task_init(&stream->writing, write_deferred);
 	tide_timer_init(&stream->rest, rest);
-	return stream;
+	carrier->spare = stream;
+	return true;
+}
+
+void tide_carrier_drop_spare(struct tide_carrier *carrier)
+{
+	if (carrier->spare)
+		close_channel(&carrier->spare->channel);
+	carrier->spare = NULL;
+}
+
+void tide_carrier_attach(struct tide_carrier *carrier, const struct tide_attachment *attachment,
+			 struct tide_channel **channel)
+{
+	assert(carrier->spare);
+	if (*channel) {
+		tide_carrier_drop_spare(carrier);
+	} else {
+		*channel = &carrier->spare->channel;
+		tide_channel_start(*channel, attachment);
+	}
+	carrier->spare = NULL;
+	assert((*channel)->ops == &ops);
+	tide_stream_attach(tide_stream_of(*channel), carrier, attachment->peer_received);
 }
 
 void tide_stream_attach(struct tide_stream *stream, struct tide_carrier *carrier, uint64_t position)
 {
 	struct tide_channel *channel = &stream->channel;
 
+	assert(!stream->carrier && !carrier->stream);
 	stream->carrier = carrier;
 	carrier->stream = stream;
 	channel->transport = carrier->transport;

@@ -12,12 +12,12 @@
 #include "transport/stream/outbox.h"
 
 struct tide_carrier;
-struct tide_iface;
 
 struct tide_carrier_ops {
 	uint32_t window;     /* no more is sent while this much is unacknowledged */
 	uint32_t chunk_max;  /* the largest DATA frame */
 	bool sends_ahead;    /* as in struct tide_channel_attr */
+	bool reads_late;     /* input that has reached this host may take an RDMA read to get */
 	uint32_t gather_max; /* a burst is written whenever this much of it has gathered */
 	/*
 	 * Each returns how many bytes it moved; -EFAULT if it could not reach the application's
@@ -49,7 +49,8 @@ struct tide_carrier_ops {
 struct tide_carrier {
 	const struct tide_carrier_ops *ops;
 	enum tide_transport transport;
-	struct tide_stream *stream;
+	struct tide_stream *stream; /* NULL until it is attached */
+	struct tide_stream *spare;  /* until then: the stream that a new epoch would get */
 };
 
 struct tide_stream {
@@ -64,8 +65,7 @@ struct tide_stream {
 	uint64_t borrowed;   /* the peer keeps memory locked until it is told of this much */
 	bool backed_up;	     /* the carrier was full at the last write */
 	bool owes_acknowledgement;
-	bool shut_down;	    /* its last frame has been committed */
-	bool fabric_failed; /* so the rest of the epoch is better off on TCP */
+	bool shut_down; /* its last frame has been committed */
 	unsigned hurried_in_pass;
 	unsigned gathered; /* sends without FI_MORE since the last write */
 	struct tide_flush_timer *flush_timer;
@@ -78,8 +78,15 @@ static inline struct tide_stream *tide_stream_of(const struct tide_channel *chan
 	return tide_container(channel, struct tide_stream, channel);
 }
 
-/* NULL for lack of memory. */
-struct tide_stream *tide_stream_create(struct tide_iface *iface);
+/* Makes the carrier's spare stream. Returns false for lack of memory or descriptors. */
+bool tide_carrier_prepare(struct tide_carrier *carrier, struct tide_iface *iface);
+
+/* Frees the spare stream, if the carrier still has one. */
+void tide_carrier_drop_spare(struct tide_carrier *carrier);
+
+/* Puts a prepared carrier under the stream *channel or, if that is NULL, under its spare one. */
+void tide_carrier_attach(struct tide_carrier *carrier, const struct tide_attachment *attachment,
+			 struct tide_channel **channel);
 
 /* Takes over the carrier. `position` is how much the peer says that it has received. */
 void tide_stream_attach(struct tide_stream *stream, struct tide_carrier *carrier,

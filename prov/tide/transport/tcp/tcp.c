@@ -1,5 +1,6 @@
 #include "transport/tcp/tcp.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <linux/sockios.h>
 #include <netinet/in.h>
@@ -7,7 +8,7 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#include "transport/iface.h"
+#include "transport/path.h"
 #include "util/process.h"
 
 #define PARTS_PER_WRITE 64
@@ -22,9 +23,21 @@
 /* A system call takes longer than a message over shared memory, so quiet sockets give way. */
 #define PASSES_PER_SURVEY_BESIDE_SHM 32
 
+/* One worker's TCP connections. */
+struct tcp_iface {
+	struct tide_poller poller;
+	struct tide_iface *all;
+	struct tide_tcp
+		*latest; /* the last to bring something small is read without asking epoll */
+	size_t connections;
+	unsigned quiet_passes;
+	unsigned passes;
+};
+
 struct tide_tcp {
 	struct tide_carrier carrier;
-	struct tide_iface *iface;
+	struct tcp_iface *iface;
+	struct tide_progress *progress;
 	int socket;
 	bool shut_down;
 	struct tide_watch traffic;
@@ -46,7 +59,7 @@ static ssize_t moved(ssize_t result)
 
 static void watch_traffic(struct tide_tcp *tcp, uint32_t events)
 {
-	tide_reactor_watch(&tcp->iface->progress->data, &tcp->traffic, tcp->socket, events);
+	tide_reactor_watch(&tcp->progress->data, &tcp->traffic, tcp->socket, events);
 }
 
 /* The kernel passes segments down in bundles. Their size changes as the window opens. */
@@ -97,7 +110,7 @@ static ssize_t write_segments(struct tide_carrier *carrier, const struct tide_se
 		size = cut_to_packets(&message, size, packet_size(tcp));
 	written = moved(message.msg_iovlen == 1 ? send(tcp->socket, parts[0].iov_base, size, flags)
 						: sendmsg(tcp->socket, &message, flags));
-	if ((segment || (size_t) written < size) && tcp->iface->progress->sleepers)
+	if ((segment || (size_t) written < size) && tcp->progress->sleepers)
 		watch_traffic(tcp, EPOLLIN | EPOLLOUT);
 	return written;
 }
@@ -142,15 +155,16 @@ static void shut_down(struct tide_carrier *carrier)
 static void close_carrier(struct tide_carrier *carrier)
 {
 	struct tide_tcp *tcp = tcp_of(carrier);
-	struct tide_tcp_iface *iface = &tcp->iface->tcp;
+	struct tcp_iface *iface = tcp->iface;
 
 	if (iface->latest == tcp)
 		iface->latest = NULL;
 	if (!--iface->connections)
 		tide_list_remove(&iface->poller.member);
-	tide_reactor_forget(&tcp->iface->progress->data, &tcp->traffic);
-	tide_reactor_forget(&tcp->iface->progress->control, &tcp->hang_up);
+	tide_reactor_forget(&tcp->progress->data, &tcp->traffic);
+	tide_reactor_forget(&tcp->progress->control, &tcp->hang_up);
 	tide_fd_close(&tcp->socket);
+	tide_carrier_drop_spare(carrier);
 	free(tcp);
 }
 
@@ -178,8 +192,8 @@ static bool read_connection(struct tide_tcp *tcp)
 		return false;
 	bulk |= stream->inbox.data.length ||
 		stream->inbox.received - before > TIDE_FRAME_PAYLOAD_MAX;
-	tcp->iface->tcp.latest = bulk ? NULL : tcp;
-	tcp->iface->tcp.quiet_passes = 0;
+	tcp->iface->latest = bulk ? NULL : tcp;
+	tcp->iface->quiet_passes = 0;
 	return true;
 }
 
@@ -205,8 +219,8 @@ static void hung_up(struct tide_watch *watch, uint32_t events)
 
 static bool poll_connections(struct tide_poller *poller)
 {
-	struct tide_iface *all = tide_container(poller, struct tide_iface, tcp.poller);
-	struct tide_tcp_iface *iface = &all->tcp;
+	struct tcp_iface *iface = tide_container(poller, struct tcp_iface, poller);
+	const struct tide_iface *all = iface->all;
 	/* A read takes the socket's lock even if it finds nothing, which slows bulk data down. */
 	struct tide_tcp *latest = iface->latest && !iface->latest->carrier.stream->outbox.loans
 					  ? iface->latest
@@ -216,7 +230,7 @@ static bool poll_connections(struct tide_poller *poller)
 
 	iface->passes++;
 	iface->quiet_passes += lively;
-	if (!lively && all->shm.hot_count && iface->passes % PASSES_PER_SURVEY_BESIDE_SHM)
+	if (!lively && all->polls_memory && iface->passes % PASSES_PER_SURVEY_BESIDE_SHM)
 		return false;
 	if (latest && iface->connections == 1)
 		return read_connection(latest);
@@ -234,37 +248,116 @@ static bool arm(struct tide_poller *poller)
 	return true;
 }
 
-void tide_tcp_iface_init(struct tide_tcp_iface *iface)
+/* Returns NULL for lack of memory. */
+static struct tcp_iface *iface_of(struct tide_iface *all)
 {
-	*iface = (struct tide_tcp_iface){.poller = {.poll = poll_connections, .arm = arm}};
+	struct tcp_iface *iface = all->state[TIDE_TCP];
+
+	if (iface)
+		return iface;
+	iface = malloc(sizeof(*iface));
+	if (iface)
+		*iface = (struct tcp_iface){.poller = {.poll = poll_connections, .arm = arm},
+					    .all = all};
+	all->state[TIDE_TCP] = iface;
+	return iface;
+}
+
+static void destroy_iface(struct tide_iface *all)
+{
+	struct tcp_iface *iface = all->state[TIDE_TCP];
+
+	assert(!iface || !iface->connections);
+	free(iface);
+	all->state[TIDE_TCP] = NULL;
+}
+
+/* Makes a carrier that has no socket yet. Returns NULL for lack of memory. */
+static struct tide_tcp *create(struct tide_iface *all)
+{
+	struct tcp_iface *iface = iface_of(all);
+	struct tide_tcp *tcp = iface ? malloc(sizeof(*tcp)) : NULL;
+
+	if (tcp)
+		*tcp = (struct tide_tcp){
+			.carrier = {.ops = &ops, .transport = TIDE_TCP},
+			.iface = iface,
+			.progress = all->progress,
+			.socket = -1,
+			.traffic.ready = traffic_ready,
+			.hang_up.ready = hung_up,
+		};
+	return tcp;
+}
+
+/* Gives the carrier its socket. If that fails, both are closed. */
+static int start(struct tide_tcp *tcp, int socket)
+{
+	int ret;
+
+	tcp->socket = socket;
+	if (!tcp->iface->connections++)
+		tide_list_append(&tcp->progress->pollers, &tcp->iface->poller.member);
+	ret = tide_reactor_watch(&tcp->progress->data, &tcp->traffic, socket, EPOLLIN);
+	if (!ret)
+		ret = tide_reactor_watch(&tcp->progress->control, &tcp->hang_up, socket,
+					 EPOLLRDHUP | EPOLLONESHOT);
+	if (ret)
+		close_carrier(&tcp->carrier);
+	return ret;
 }
 
 int tide_tcp_open(struct tide_iface *iface, int socket, struct tide_carrier **carrier)
 {
-	struct tide_tcp *tcp = malloc(sizeof(*tcp));
-	int ret;
+	struct tide_tcp *tcp = create(iface);
 
 	if (!tcp) {
 		tide_fd_close(&socket);
 		return -ENOMEM;
 	}
-	*tcp = (struct tide_tcp){
-		.carrier = {.ops = &ops, .transport = TIDE_TCP},
-		.iface = iface,
-		.socket = socket,
-		.traffic.ready = traffic_ready,
-		.hang_up.ready = hung_up,
-	};
-	if (!iface->tcp.connections++)
-		tide_list_append(&iface->progress->pollers, &iface->tcp.poller.member);
+	*carrier = &tcp->carrier;
+	return start(tcp, socket);
+}
 
-	ret = tide_reactor_watch(&iface->progress->data, &tcp->traffic, socket, EPOLLIN);
+static int offer_path(const struct tide_offer *offer, void **state, struct tide_path_half *ours)
+{
+	struct tide_tcp *tcp = create(offer->iface);
+
+	(void) ours;
+	if (!tcp || !tide_carrier_prepare(&tcp->carrier, offer->iface)) {
+		free(tcp);
+		return -ENOMEM;
+	}
+	*state = tcp;
+	return 0;
+}
+
+static int attach_path(void *state, const struct tide_attachment *attachment,
+		       struct tide_channel **channel)
+{
+	struct tide_tcp *tcp = state;
+	int ret = start(tcp, attachment->socket);
+
 	if (!ret)
-		ret = tide_reactor_watch(&iface->progress->control, &tcp->hang_up, socket,
-					 EPOLLRDHUP | EPOLLONESHOT);
-	if (ret)
-		close_carrier(&tcp->carrier);
-	else
-		*carrier = &tcp->carrier;
+		tide_carrier_attach(&tcp->carrier, attachment, channel);
 	return ret;
 }
+
+static void abandon_path(void *state)
+{
+	struct tide_tcp *tcp = state;
+
+	assert(tcp->socket < 0);
+	tide_carrier_drop_spare(&tcp->carrier);
+	free(tcp);
+}
+
+const struct tide_transport_ops tide_tcp_transport = {
+	.name = "tcp",
+	.path = FI_TIDE_PATH_TCP,
+	.abilities = TIDE_REPLAYS | TIDE_IS_FALLBACK,
+	.destroy_iface = destroy_iface,
+	.offer = offer_path,
+	.attach = attach_path,
+	.abandon = abandon_path,
+};

@@ -1,5 +1,5 @@
 /* A connected queue pair under a stream: the socket beside it, recalls, and failover. */
-#include "transport/socket.h"
+#include "transport/tcp/tcp.h"
 #include "transport/verbs/qp.h"
 #include "util/log.h"
 #include "util/process.h"
@@ -32,7 +32,7 @@ void tide_verbs_fail(struct tide_verbs *verbs, const char *why)
 	if (why)
 		tide_warn(EP_DATA, "an RDMA path on %s has failed: %s\n",
 			  ibv_get_device_name(verbs->device->context->device), why);
-	stream->fabric_failed |= why != NULL;
+	stream->channel.wants_fallback |= why != NULL;
 	tide_verbs_halt(verbs);
 	if (verbs->recovery == TIDE_VERBS_HANDS_OVER)
 		tide_progress_defer(tide_verbs_progress(verbs), &verbs->task);
@@ -107,6 +107,7 @@ static void close_carrier(struct tide_carrier *carrier)
 static const struct tide_carrier_ops ops = {
 	.window = TIDE_VERBS_WINDOW,
 	.chunk_max = 512 * TIDE_KIB,
+	.reads_late = true,
 	.gather_max = 32 * TIDE_KIB,
 	.write = tide_verbs_write,
 	.read = tide_verbs_read,
@@ -175,14 +176,23 @@ static void catch_up(struct tide_task *task)
 		tide_channel_hang_up(&verbs->carrier.stream->channel);
 }
 
-int tide_verbs_attach(struct tide_verbs *verbs, int socket, enum tide_verbs_recovery recovery,
-		      struct tide_carrier **carrier)
+static enum tide_verbs_recovery recovery_for(const struct tide_attachment *attachment)
 {
-	struct tide_progress *progress = tide_verbs_progress(verbs);
-	int ret = -EPROTO;
+	if (attachment->resumable)
+		return TIDE_VERBS_RESUMES;
+	return attachment->may_fall_back ? TIDE_VERBS_HANDS_OVER : TIDE_VERBS_ENDS;
+}
 
-	verbs->carrier = (struct tide_carrier){.ops = &ops, .transport = TIDE_VERBS};
-	verbs->recovery = recovery;
+static int attach_path(void *state, const struct tide_attachment *attachment,
+		       struct tide_channel **channel)
+{
+	struct tide_verbs *verbs = state;
+	struct tide_progress *progress = tide_verbs_progress(verbs);
+	int socket = attachment->socket, ret = -EPROTO;
+
+	verbs->carrier.ops = &ops;
+	verbs->carrier.transport = TIDE_VERBS;
+	verbs->recovery = recovery_for(attachment);
 	verbs->socket = socket;
 	verbs->watch.ready = heed_socket;
 	tide_task_init(&verbs->task, catch_up);
@@ -193,6 +203,23 @@ int tide_verbs_attach(struct tide_verbs *verbs, int socket, enum tide_verbs_reco
 		return ret;
 	}
 	tide_progress_defer(progress, &verbs->task);
-	*carrier = &verbs->carrier;
+	tide_carrier_attach(&verbs->carrier, attachment, channel);
 	return 0;
 }
+
+static void abandon_path(void *state)
+{
+	tide_verbs_abandon(state);
+}
+
+const struct tide_transport_ops tide_verbs_transport = {
+	.name = "verbs",
+	.path = FI_TIDE_PATH_VERBS,
+	.abilities = TIDE_REPLAYS,
+	.why_unusable = tide_verbs_why_unusable,
+	.destroy_iface = tide_verbs_iface_destroy,
+	.offer = tide_verbs_offer,
+	.join = tide_verbs_join,
+	.attach = attach_path,
+	.abandon = abandon_path,
+};

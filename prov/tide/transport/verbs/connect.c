@@ -34,15 +34,18 @@ static int bind_to(struct tide_verbs *verbs, const struct tide_addr *addr, struc
 	return -ENODEV;
 }
 
-/* Binds to the best allowed address that has a device: `preferred`, or another of its family. */
-static int bind_best(struct tide_verbs *verbs, const struct tide_addr *preferred,
+/*
+ * Binds to an allowed address that has a device: `preferred` or, unless `confined`, the best other
+ * one of its family.
+ */
+static int bind_best(struct tide_verbs *verbs, const struct tide_addr *preferred, bool confined,
 		     struct rdma_cm_id **id)
 {
 	struct tide_netif *netifs;
 	int count = tide_netif_list(verbs->iface->all->settings, &netifs),
 	    ret = count < 0 ? count : -ENODEV;
 
-	for (int pass = 0; pass < 2; pass++) {
+	for (int pass = 0; pass < (confined ? 1 : 2); pass++) {
 		for (int i = 0; i < count && ret; i++) {
 			if (netifs[i].addr.family == preferred->family &&
 			    tide_addr_same_ip(&netifs[i].addr, preferred) == !pass)
@@ -53,13 +56,14 @@ static int bind_best(struct tide_verbs *verbs, const struct tide_addr *preferred
 	return ret;
 }
 
-static int listen_beside(struct tide_verbs *verbs, int socket, struct tide_addr *address)
+static int listen_beside(struct tide_verbs *verbs, const struct tide_offer *offer,
+			 struct tide_addr *address)
 {
 	struct tide_addr ours, theirs;
-	int ret = tide_socket_ends(socket, &ours, &theirs);
+	int ret = tide_socket_ends(offer->socket, &ours, &theirs);
 
 	if (!ret)
-		ret = bind_best(verbs, &ours, &verbs->listener);
+		ret = bind_best(verbs, &ours, offer->confined, &verbs->listener);
 	if (!ret)
 		ret = tide_verbs_join_device(verbs, verbs->listener->verbs->device);
 	if (!ret)
@@ -74,18 +78,21 @@ static void log_failure(const char *why)
 	tide_info(EP_CTRL, "cannot set up an RDMA queue pair: %s\n", why);
 }
 
-int tide_verbs_offer(struct tide_iface *iface, int socket, struct tide_verbs **offered,
-		     struct tide_verbs_terms *ours)
+int tide_verbs_offer(const struct tide_offer *offer, void **state, struct tide_path_half *ours)
 {
+	struct tide_verbs_terms terms = {.token = 0};
 	struct tide_verbs *verbs = NULL;
-	int ret = tide_verbs_create(iface, &verbs);
+	int ret = tide_verbs_create(offer->iface, &verbs);
 
+	if (!ret && !tide_carrier_prepare(&verbs->carrier, offer->iface))
+		ret = -ENOMEM;
+	if (!ret && !offer->dialler)
+		ret = listen_beside(verbs, offer, &terms.address);
 	if (!ret) {
-		*ours = (struct tide_verbs_terms){.token = verbs->token};
-		ret = socket < 0 ? 0 : listen_beside(verbs, socket, &ours->address);
-	}
-	if (!ret) {
-		*offered = verbs;
+		verbs->tos = offer->tos;
+		terms.token = verbs->token;
+		memcpy(ours->info, &terms, sizeof(terms));
+		*state = verbs;
 		return 0;
 	}
 	log_failure(fi_strerror(-ret));
@@ -96,7 +103,7 @@ int tide_verbs_offer(struct tide_iface *iface, int socket, struct tide_verbs **o
 
 static void tell_waiter(struct tide_verbs *verbs)
 {
-	struct tide_verbs_waiter *waiter = verbs->waiter;
+	struct tide_path_waiter *waiter = verbs->waiter;
 
 	verbs->waiter = NULL;
 	tide_verbs_set_timer(verbs, TIDE_NEVER, NULL);
@@ -129,23 +136,25 @@ static int resolve_address(struct tide_verbs *verbs)
 	int ret = tide_sockaddr_size(to->family) ? tide_netif_route(to, &route) : -EPROTO;
 
 	if (!ret)
-		ret = bind_best(verbs, &route.addr, &verbs->id);
+		ret = bind_best(verbs, &route.addr, false, &verbs->id);
 	if (ret)
 		return ret;
 	tide_addr_to_sockaddr(to, &sockaddr);
 	return checked(rdma_resolve_addr(verbs->id, NULL, &sockaddr.any, RESOLVE_MS));
 }
 
-int tide_verbs_join(struct tide_verbs *verbs, const struct tide_verbs_terms *theirs,
-		    struct tide_verbs_waiter *waiter, uint32_t patience_ms)
+int tide_verbs_join(void *state, const struct tide_path_half *theirs,
+		    struct tide_path_waiter *waiter)
 {
+	struct tide_verbs *verbs = state;
 	int ret;
 
-	verbs->theirs = *theirs;
+	memcpy(&verbs->theirs, theirs->info, sizeof(verbs->theirs));
 	if (verbs->listener)
 		return 0;
 	verbs->waiter = waiter;
-	tide_verbs_set_timer(verbs, tide_progress_now(tide_verbs_progress(verbs)) + patience_ms,
+	tide_verbs_set_timer(verbs,
+			     tide_progress_now(tide_verbs_progress(verbs)) + waiter->timeout_ms,
 			     time_is_up);
 	ret = resolve_address(verbs);
 	if (ret)
@@ -158,6 +167,16 @@ static void set_ack_timeout(struct rdma_cm_id *id)
 {
 	rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &(uint8_t){ACK_TIMEOUT},
 			sizeof(uint8_t));
+}
+
+/* The route depends on the traffic class: on InfiniBand, the subnet manager maps it to a level. */
+static int resolve_route(struct tide_verbs *verbs)
+{
+	set_ack_timeout(verbs->id);
+	if (verbs->tos && rdma_set_option(verbs->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS,
+					  &verbs->tos, sizeof(verbs->tos)))
+		return -errno;
+	return checked(rdma_resolve_route(verbs->id, RESOLVE_MS));
 }
 
 /* A pair has one read under way at a time. */
@@ -252,8 +271,7 @@ static int advance(struct tide_verbs *verbs, const struct news *news)
 		return 0;
 	switch (news->type) {
 	case RDMA_CM_EVENT_ADDR_RESOLVED:
-		set_ack_timeout(verbs->id);
-		return checked(rdma_resolve_route(verbs->id, RESOLVE_MS));
+		return resolve_route(verbs);
 	case RDMA_CM_EVENT_ROUTE_RESOLVED:
 		return send_request(verbs);
 	case RDMA_CM_EVENT_CONNECT_RESPONSE:

@@ -1,7 +1,6 @@
 #include "transport/verbs/device.h"
 
 #include <fcntl.h>
-#include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -27,13 +26,13 @@ static uint64_t lock_limit(void)
 
 int tide_verbs_lock_failure(int error)
 {
-	static atomic_flag warned = ATOMIC_FLAG_INIT;
+	static atomic_flag said = ATOMIC_FLAG_INIT;
 
+	/* Every long transfer may get here, so even the log has it only once. */
 	if ((error == ENOMEM || error == EPERM) && lock_limit() != RLIM_INFINITY &&
-	    !atomic_flag_test_and_set(&warned))
-		tide_warn(EP_CTRL,
-			  "cannot lock memory for RDMA: the memlock limit (ulimit -l) is %ju KiB\n",
-			  (uintmax_t) (lock_limit() / TIDE_KIB));
+	    !atomic_flag_test_and_set(&said))
+		tide_alert("cannot lock memory for RDMA: the memlock limit (ulimit -l) is %ju KiB",
+			   (uintmax_t) (lock_limit() / TIDE_KIB));
 	return error ? -error : -EIO;
 }
 

@@ -34,10 +34,11 @@ struct tide_verbs_device {
 	uint32_t read_max;
 	struct tide_list spare_rings;
 
-	/* The hub's. */
+	/* The rest belongs to iface.c. */
 	struct tide_verbs_iface *iface;
 	struct tide_list member;
 	struct tide_hash queue_pairs;
+	struct tide_parcel *parcels; /* one for each receive buffer */
 	size_t users;
 	bool armed;
 	bool broken;
@@ -45,7 +46,7 @@ struct tide_verbs_device {
 	struct tide_watch events;
 };
 
-/* Fills in all but the hub's part. After a failure it must still be closed. */
+/* Fills in all but iface.c's part. After a failure it must still be closed. */
 int tide_verbs_device_open(struct tide_verbs_device *device, struct ibv_device *hardware);
 void tide_verbs_device_close(struct tide_verbs_device *device);
 
@@ -69,7 +70,8 @@ void tide_verbs_return_ring(struct tide_verbs_device *device, struct tide_pinned
 struct ibv_mr *tide_verbs_register(struct tide_verbs_device *device, void *base, size_t size,
 				   unsigned access);
 
-/* Takes the errno of a call that had to lock memory, and warns once if the limit is to blame. */
+/* Takes the errno of a call that had to lock memory, and tells the user if the limit is to blame.
+ */
 int tide_verbs_lock_failure(int error);
 
 /* Makes a descriptor of rdma-core's non-blocking, and has a forked child close it. */

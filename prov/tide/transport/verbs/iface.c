@@ -6,7 +6,7 @@
 #include "util/process.h"
 
 /* Looks for the connection manager first, so that a host without RDMA loads no driver. */
-bool tide_verbs_available(void)
+static bool has_device(void)
 {
 	struct ibv_device **devices;
 	int count = 0;
@@ -17,6 +17,11 @@ bool tide_verbs_available(void)
 	if (devices)
 		ibv_free_device_list(devices);
 	return devices && count > 0;
+}
+
+const char *tide_verbs_why_unusable(void)
+{
+	return has_device() ? NULL : "no RDMA device is usable";
 }
 
 static bool poll_devices(struct tide_poller *poller)
@@ -129,6 +134,7 @@ static void close_device(struct tide_verbs_device *device)
 	tide_list_unlink(&device->member);
 	tide_hash_destroy(&device->queue_pairs);
 	tide_verbs_device_close(device);
+	free(device->parcels);
 	free(device);
 }
 
@@ -147,6 +153,10 @@ static int open_device(struct tide_verbs_iface *iface, struct ibv_device *hardwa
 	tide_hash_init(&device->queue_pairs);
 	tide_list_append(&iface->devices, &device->member);
 	ret = tide_verbs_device_open(device, hardware);
+	if (!ret) {
+		device->parcels = calloc(device->buffer_count, sizeof(*device->parcels));
+		ret = device->parcels ? 0 : -ENOMEM;
+	}
 	if (!ret)
 		ret = tide_reactor_watch(&progress->data, &device->completions, device->channel->fd,
 					 EPOLLIN);
@@ -177,7 +187,7 @@ int tide_verbs_join_device(struct tide_verbs *verbs, struct ibv_device *hardware
 
 static void close_iface(struct tide_verbs_iface *iface)
 {
-	iface->all->verbs = NULL;
+	iface->all->state[TIDE_VERBS] = NULL;
 	tide_list_unlink(&iface->poller.member);
 	tide_reactor_forget(&iface->all->progress->control, &iface->news);
 	if (iface->manager) {
@@ -200,7 +210,7 @@ static int open_iface(struct tide_iface *all)
 		.news.ready = tide_verbs_heed_manager,
 		.poller = {.poll = poll_devices, .arm = arm},
 	};
-	all->verbs = iface;
+	all->state[TIDE_VERBS] = iface;
 	tide_list_init(&iface->devices);
 	tide_list_init(&iface->pairs);
 	tide_list_init(&iface->awaiting);
@@ -218,11 +228,11 @@ static int open_iface(struct tide_iface *all)
 
 int tide_verbs_join_iface(struct tide_verbs *verbs, struct tide_iface *all)
 {
-	int ret = all->verbs ? 0 : open_iface(all);
+	int ret = all->state[TIDE_VERBS] ? 0 : open_iface(all);
 
 	if (ret)
 		return ret;
-	verbs->iface = all->verbs;
+	verbs->iface = all->state[TIDE_VERBS];
 	tide_list_append(&verbs->iface->pairs, &verbs->of_iface);
 	return 0;
 }
@@ -236,9 +246,11 @@ void tide_verbs_leave(struct tide_verbs *verbs)
 		close_iface(verbs->iface);
 }
 
-void tide_verbs_iface_destroy(struct tide_iface *iface)
+/* Only abandoned pairs are left. The last of them takes the state with it. */
+void tide_verbs_iface_destroy(struct tide_iface *all)
 {
-	while (iface->verbs)
-		tide_verbs_destroy(
-			tide_container(iface->verbs->pairs.next, struct tide_verbs, of_iface));
+	struct tide_verbs_iface *iface;
+
+	while ((iface = all->state[TIDE_VERBS]))
+		tide_verbs_destroy(tide_container(iface->pairs.next, struct tide_verbs, of_iface));
 }

@@ -85,6 +85,9 @@ int tide_verbs_make_ready(struct tide_verbs *verbs)
 			return -errno;
 		attr.qp_access_flags &= IBV_ACCESS_REMOTE_READ;
 		attr.min_rnr_timer = RECEIVER_NOT_READY_PAUSE;
+		/* The accepting side would otherwise send in the dialler's traffic class. */
+		if (verbs->tos)
+			attr.ah_attr.grh.traffic_class = verbs->tos;
 		ret = ibv_modify_qp(verbs->qp, &attr, mask);
 		if (ret)
 			return -ret;
@@ -141,6 +144,7 @@ void tide_verbs_abandon(struct tide_verbs *verbs)
 		rdma_destroy_id(verbs->listener);
 	verbs->id = verbs->listener = NULL;
 	verbs->waiter = NULL;
+	tide_carrier_drop_spare(&verbs->carrier);
 	verbs->carrier.stream = NULL;
 	tide_verbs_set_timer(verbs, tide_progress_now(tide_verbs_progress(verbs)) + RETIREMENT_MS,
 			     retired);

@@ -7,14 +7,32 @@
 #ifndef TIDE_TRANSPORT_VERBS_QP_H
 #define TIDE_TRANSPORT_VERBS_QP_H
 
+#include <assert.h>
+#include <errno.h>
+
 #include <rdma/rdma_cma.h>
 
-#include "transport/iface.h"
+#include "transport/path.h"
+#include "transport/stream/stream.h"
 #include "transport/verbs/device.h"
 #include "transport/verbs/verbs.h"
 
 /* Loans are locked in memory, and this much of them fits the usual limit. */
 #define TIDE_VERBS_WINDOW (4 * TIDE_MIB)
+
+/* Our half of a path. */
+struct tide_verbs_terms {
+	uint64_t token;		  /* the other side presents it in its request or reply */
+	struct tide_addr address; /* where the accepting side listens */
+};
+_Static_assert(sizeof(struct tide_verbs_terms) <= TIDE_PATH_INFO_SIZE, "a handshake carries it");
+
+/* What becomes of a stream whose queue pair has failed. */
+enum tide_verbs_recovery {
+	TIDE_VERBS_RESUMES,    /* it hangs up, and the link finds another path */
+	TIDE_VERBS_HANDS_OVER, /* it goes on over the socket */
+	TIDE_VERBS_ENDS	       /* it ends; so every byte is copied, since revoking fails the pair */
+};
 
 /* Exists while the worker has a queue pair, or is making one. */
 struct tide_verbs_iface {
@@ -41,6 +59,7 @@ struct tide_parcel {
 	const uint8_t *bytes; /* NULL for a ticket */
 	struct tide_rkey_desc rest;
 	size_t heap_size; /* 0 in a receive buffer */
+	bool held;	  /* its receive buffer is posted again only once it has been read */
 };
 
 /* Work requests and ring bytes are counted from the start, and the counts wrap. */
@@ -92,7 +111,8 @@ struct tide_verbs {
 	struct rdma_cm_id *id;
 	uint64_t token;
 	struct tide_verbs_terms theirs;
-	struct tide_verbs_waiter *waiter;
+	struct tide_path_waiter *waiter;
+	uint8_t tos;
 
 	enum tide_verbs_recovery recovery;
 	int socket;
@@ -125,28 +145,36 @@ static inline void tide_verbs_set_timer(struct tide_verbs *verbs, uint64_t when,
 	tide_progress_set_timer(tide_verbs_progress(verbs), &verbs->timer, when);
 }
 
-/* In verbs_hub.c. Each join has its leave, which frees whatever nobody else uses. */
+/* In iface.c. Each join has its leave, which frees whatever nobody else uses. */
 int tide_verbs_join_iface(struct tide_verbs *verbs, struct tide_iface *all);
 int tide_verbs_join_device(struct tide_verbs *verbs, struct ibv_device *hardware);
 void tide_verbs_leave(struct tide_verbs *verbs);
+const char *tide_verbs_why_unusable(void);
+void tide_verbs_iface_destroy(struct tide_iface *all);
 
-/* In verbs_connect.c. */
+/* In connect.c. The first two are operations of the transport. */
+int tide_verbs_offer(const struct tide_offer *offer, void **state, struct tide_path_half *ours);
+int tide_verbs_join(void *state, const struct tide_path_half *theirs,
+		    struct tide_path_waiter *waiter);
 void tide_verbs_heed_manager(struct tide_watch *watch, uint32_t events);
 void tide_verbs_give_up(struct tide_verbs *verbs, const char *why);
 
-/* In verbs_pair.c. */
+/* In qp.c. */
 int tide_verbs_create(struct tide_iface *all, struct tide_verbs **created);
 int tide_verbs_make_queue_pair(struct tide_verbs *verbs);
 int tide_verbs_make_ready(struct tide_verbs *verbs);
 void tide_verbs_destroy(struct tide_verbs *verbs);
 
+/* Halts the pair, and destroys it a little later. */
+void tide_verbs_abandon(struct tide_verbs *verbs);
+
 /* Once this returns, the device touches none of the application's memory for this pair. */
 void tide_verbs_halt(struct tide_verbs *verbs);
 
-/* In verbs_carrier.c. Halts the pair. `why` is NULL if the fabric is not to blame. */
+/* In carrier.c. Halts the pair. `why` is NULL if the fabric is not to blame. */
 void tide_verbs_fail(struct tide_verbs *verbs, const char *why);
 
-/* In verbs_send.c. */
+/* In send.c. */
 ssize_t tide_verbs_write(struct tide_carrier *carrier, const struct tide_segment *segment,
 			 size_t offset, bool more_to_come);
 void tide_verbs_post_read(struct tide_verbs *verbs, const struct ibv_sge *to,
@@ -156,7 +184,7 @@ bool tide_verbs_all_sent(struct tide_verbs *verbs);
 void tide_verbs_end_loans(struct tide_carrier *carrier, uint64_t position);
 bool tide_verbs_has_lent(const struct tide_verbs *verbs, const void *base, size_t size);
 
-/* In verbs_receive.c. */
+/* In receive.c. */
 ssize_t tide_verbs_read(struct tide_carrier *carrier, struct tide_intake *intake);
 bool tide_verbs_deliver(struct tide_verbs_device *device); /* whether anything came */
 void tide_verbs_gather(struct tide_verbs_device *device);  /* the same, but it only keeps it */

@@ -1,7 +1,8 @@
 /*
  * Arrivals, and the reads that fetch loans. A receive buffer goes back to the shared queue in the
  * same call that found it filled, so that no link can starve the others: what its stream cannot
- * take at once is copied to the heap.
+ * take at once is copied to the heap. Only for lack of memory is a buffer held back; if all are,
+ * the senders' devices wait and retry.
  */
 #include "transport/verbs/qp.h"
 
@@ -13,7 +14,6 @@ struct harvest {
 	size_t count;
 	uint32_t indices[TIDE_VERBS_BATCH];
 	struct tide_verbs *owners[TIDE_VERBS_BATCH];
-	struct tide_parcel parcels[TIDE_VERBS_BATCH];
 };
 
 static struct tide_parcel *first_parcel(const struct tide_verbs *verbs)
@@ -47,6 +47,10 @@ static void consume(struct tide_verbs *verbs, struct tide_parcel *parcel, uint32
 	verbs->in.heap_size -= parcel->heap_size;
 	if (parcel->heap_size)
 		free(parcel);
+	else if (parcel->held)
+		tide_verbs_post_buffers(verbs->device,
+					&(uint32_t){(uint32_t) (parcel - verbs->device->parcels)},
+					1);
 }
 
 void tide_verbs_close_input(struct tide_verbs *verbs)
@@ -103,28 +107,42 @@ static void collect(struct tide_verbs_device *device, struct harvest *harvest)
 	harvest->count = count > 0 ? (size_t) count : 0;
 	for (size_t i = 0; i < harvest->count; i++) {
 		struct tide_verbs *verbs = owner_of(device, completions[i].qp_num);
+		struct tide_parcel *parcel = &device->parcels[completions[i].wr_id];
 
 		harvest->indices[i] = (uint32_t) completions[i].wr_id;
 		harvest->owners[i] = verbs;
-		harvest->parcels[i] = (struct tide_parcel){.bytes = NULL};
+		assert(!parcel->rest.size);
+		*parcel = (struct tide_parcel){.bytes = NULL};
 		if (verbs && !verbs->in.closed)
-			take_arrival(verbs, &completions[i], &harvest->parcels[i]);
+			take_arrival(verbs, &completions[i], parcel);
 	}
 }
 
+/* The peer has sent more than any stream may. This parcel and all later ones are dropped. */
+static void drop_from(struct tide_verbs *verbs, const struct tide_parcel *parcel)
+{
+	while (parcel->rest.size) {
+		struct tide_parcel *last =
+			tide_container(verbs->in.parcels.prev, struct tide_parcel, member);
+
+		consume(verbs, last, last->rest.size);
+	}
+	lose_input(verbs, NULL);
+}
+
+/* Moves what is unread out of its receive buffer or, for lack of memory, holds the buffer back. */
 static void keep(struct tide_verbs *verbs, struct tide_parcel *parcel)
 {
 	size_t size = sizeof(*parcel) + (parcel->bytes ? parcel->rest.size : 0);
-	struct tide_parcel *copy = verbs->in.heap_size < HEAP_MAX ? malloc(size) : NULL;
+	struct tide_parcel *copy;
 
+	if (verbs->in.heap_size >= HEAP_MAX) {
+		drop_from(verbs, parcel);
+		return;
+	}
+	copy = malloc(size);
 	if (!copy) {
-		while (parcel->rest.size) {
-			struct tide_parcel *last =
-				tide_container(verbs->in.parcels.prev, struct tide_parcel, member);
-
-			consume(verbs, last, last->rest.size);
-		}
-		lose_input(verbs, NULL);
+		parcel->held = true;
 		return;
 	}
 	*copy = (struct tide_parcel){.rest = parcel->rest, .heap_size = size};
@@ -133,15 +151,22 @@ static void keep(struct tide_verbs *verbs, struct tide_parcel *parcel)
 	verbs->in.heap_size += size;
 	tide_list_append(&parcel->member, &copy->member);
 	tide_list_unlink(&parcel->member);
+	parcel->rest.size = 0;
 }
 
 static void restock(struct tide_verbs_device *device, struct harvest *harvest)
 {
+	size_t emptied = 0;
+
 	for (size_t i = 0; i < harvest->count; i++) {
-		if (harvest->parcels[i].rest.size)
-			keep(harvest->owners[i], &harvest->parcels[i]);
+		struct tide_parcel *parcel = &device->parcels[harvest->indices[i]];
+
+		if (parcel->rest.size)
+			keep(harvest->owners[i], parcel);
+		if (!parcel->held)
+			harvest->indices[emptied++] = harvest->indices[i];
 	}
-	tide_verbs_post_buffers(device, harvest->indices, harvest->count);
+	tide_verbs_post_buffers(device, harvest->indices, emptied);
 }
 
 /* Stops after one queue's worth, which is all that had arrived when it began. */
@@ -278,8 +303,10 @@ ssize_t tide_verbs_read(struct tide_carrier *carrier, struct tide_intake *intake
 
 	if (parcel && !parcel->bytes)
 		return (ssize_t) read_loan(verbs, parcel, intake);
-	/* A receive buffer outlasts its parcel, so whole frames are delivered straight from it. */
-	if (parcel && !parcel->heap_size && intake->stage_is_empty && !intake->placed) {
+	/* A buffer that is not held is posted again only after this pass, so it is read in place.
+	 */
+	if (parcel && !parcel->heap_size && !parcel->held && intake->stage_is_empty &&
+	    !intake->placed) {
 		intake->elsewhere = parcel->bytes;
 		got = tide_min(parcel->rest.size, intake->size);
 		consume(verbs, parcel, (uint32_t) got);
