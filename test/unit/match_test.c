@@ -8,15 +8,17 @@
 
 #define SOURCES 5
 #define ANY_SOURCE SOURCES
+#define GROUPS 3
 #define QUEUE_MAX 400
 #define STEPS 6000
 #define PHASE_STEPS 500
 
 TestSuite(match, .timeout = 120);
 
-/* A receive or a message. The model reads only the first three fields. */
+/* A receive or a message. The model reads only the first four fields. */
 struct entry {
 	unsigned source;
+	uint8_t group; /* of a receive from ANY_SOURCE */
 	uint64_t tag;
 	uint64_t ignore;
 	struct tide_posted posted;
@@ -35,7 +37,7 @@ struct trial {
 	unsigned masks;
 	unsigned first_mask;
 	struct tide_matcher matcher;
-	struct tide_source sources[SOURCES];
+	struct tide_source sources[SOURCES + 1];
 	struct queue receives;
 	struct queue messages;
 };
@@ -48,6 +50,7 @@ static const uint64_t masks[] = {
 static bool model_matches(const struct entry *receive, const struct entry *message)
 {
 	return (receive->source == ANY_SOURCE || receive->source == message->source) &&
+	       (!receive->group || receive->group == message->source % GROUPS) &&
 	       (receive->tag | receive->ignore) == (message->tag | receive->ignore);
 }
 
@@ -105,12 +108,14 @@ static void receive(struct trial *trial, bool peek)
 	struct queue *messages = &trial->messages;
 	size_t i = 0;
 
+	if (wanted.source == ANY_SOURCE)
+		wanted.group = (uint8_t) roll(&trial->dice, GROUPS);
 	wanted.tag = random_tag(trial);
 	wanted.ignore =
 		masks[(trial->first_mask + roll(&trial->dice, trial->masks)) % tide_count(masks)];
 	*selector = (struct tide_selector){
 		wanted.source == ANY_SOURCE ? NULL : &trial->sources[wanted.source], wanted.tag,
-		wanted.ignore};
+		wanted.ignore, wanted.group};
 	while (i < messages->count && !model_matches(&wanted, messages->entries[i]))
 		i++;
 	agree(trial,
@@ -134,8 +139,7 @@ static void arrive(struct trial *trial)
 	size_t i = 0;
 
 	message.tag = message.unexp.tag = random_tag(trial);
-	if (message.source != ANY_SOURCE)
-		message.unexp.source = &trial->sources[message.source];
+	message.unexp.source = &trial->sources[message.source];
 	while (i < receives->count && !model_matches(receives->entries[i], &message))
 		i++;
 	agree(trial,
@@ -144,7 +148,7 @@ static void arrive(struct trial *trial)
 	      "the receive found");
 	if (i < receives->count)
 		drop_receive(trial, i);
-	else if (message.unexp.source && trial->messages.count < QUEUE_MAX)
+	else if (message.source != ANY_SOURCE && trial->messages.count < QUEUE_MAX)
 		tide_match_add_unexp(&trial->matcher, &keep(&trial->messages, &message)->unexp);
 }
 
@@ -205,8 +209,8 @@ static void step(struct trial *trial, unsigned arrivals_percent)
 static void start(struct trial *trial)
 {
 	tide_matcher_init(&trial->matcher);
-	for (size_t i = 0; i < SOURCES; i++)
-		tide_source_init(&trial->sources[i]);
+	for (size_t i = 0; i <= SOURCES; i++)
+		tide_source_init(&trial->sources[i], i % GROUPS);
 }
 
 /* Each phase favours one queue and moves on to other masks, so that indexes go stale. */
@@ -262,13 +266,14 @@ Test(match, long_queues_with_an_ignore_mask_are_hashed)
 	const size_t count = 10000;
 	struct entry *entries = calloc(count, sizeof(*entries));
 	struct trial trial = {0};
-	struct tide_selector absent = {&trial.sources[0], count, masks[0]};
+	struct tide_selector absent = {&trial.sources[0], count, masks[0], 0};
 	struct tide_matcher *matcher = &trial.matcher;
 
 	cr_assert_not_null(entries);
 	start(&trial);
 	for (size_t i = 0; i < count; i++) {
-		entries[i].posted.selector = (struct tide_selector){&trial.sources[0], i, masks[0]};
+		entries[i].posted.selector =
+			(struct tide_selector){&trial.sources[0], i, masks[0], 0};
 		tide_match_post(matcher, &entries[i].posted, entries[i].posted.selector.source);
 		entries[i].unexp = (struct tide_match_unexp){.source = &trial.sources[1], .tag = i};
 		tide_match_add_unexp(matcher, &entries[i].unexp);

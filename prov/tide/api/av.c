@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "api/av_key.h"
 #include "proto/purge/peer.h"
 
 #define CONTEXT_BITS_MAX 32
@@ -32,6 +33,8 @@ static int remove_addresses(struct fid_av *fid, fi_addr_t *indices, size_t count
 	struct tide_fid_av *av = tide_fid_av_of(fid);
 	bool valid;
 
+	if (flags == TIDE_FI_AUTH_KEY)
+		return tide_av_keys_remove(av, indices, count);
 	if (flags)
 		return -FI_EBADFLAGS;
 	if (count && !indices)
@@ -77,6 +80,8 @@ static int set_user_id(struct fid_av *fid, fi_addr_t index, fi_addr_t user_id, u
 	struct tide_fid_av *av = tide_fid_av_of(fid);
 	struct tide_av_entry *entry;
 
+	if (flags == TIDE_FI_AUTH_KEY)
+		return tide_av_key_set_user_id(av, index, user_id);
 	if (flags)
 		return -FI_EBADFLAGS;
 	tide_domain_lock(av->domain);
@@ -109,6 +114,7 @@ static int close_av(struct fid *fid)
 	tide_domain_unlock(av->domain);
 	if (busy)
 		return -FI_EBUSY;
+	free(av->keys);
 	tide_domain_free_object(av->domain, av);
 	return 0;
 }
@@ -124,6 +130,8 @@ static TIDE_OPS(tide_ops_av, ops) = {
 	.remove = remove_addresses,
 	.lookup = lookup,
 	.straddr = straddr,
+	.insert_auth_key = tide_av_key_insert,
+	.lookup_auth_key = tide_av_key_lookup,
 	.set_user_id = set_user_id,
 };
 
@@ -152,6 +160,10 @@ int tide_fid_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct 
 	av->has_user_ids = attr->flags & TIDE_FI_AV_USER_ID;
 	tide_av_init(&av->core, &av->domain->worker, (unsigned) attr->rx_ctx_bits);
 	tide_hash_init(&av->refs);
+	if (tide_av_keys_open(av)) {
+		free(av);
+		return -FI_ENOMEM;
+	}
 	if (attr->type == FI_AV_UNSPEC)
 		attr->type = FI_AV_TABLE;
 	atomic_fetch_add(&av->domain->users, 1);

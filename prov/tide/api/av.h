@@ -10,7 +10,8 @@ struct tide_fid_av {
 	struct fid_av fid;
 	struct tide_av core;
 	struct tide_domain *domain;
-	struct tide_hash refs; /* for the entries that notices have named */
+	struct tide_hash refs;	   /* for the entries that notices have named */
+	struct tide_av_keys *keys; /* NULL without FI_AV_AUTH_KEY */
 	size_t users;
 	bool has_user_ids; /* opened with FI_AV_USER_ID: they come through fi_av_set_user_id */
 };

@@ -27,10 +27,15 @@ static int begin(struct insertion *insertion, struct fid_av *fid, size_t count, 
 		.errors = flags & FI_SYNC_ERR ? context : NULL,
 		.with_user_ids = flags & TIDE_FI_AV_USER_ID,
 	};
-	if (flags & ~(FI_MORE | FI_SYNC_ERR | TIDE_FI_AV_USER_ID))
+	if (flags & ~(FI_MORE | FI_SYNC_ERR | TIDE_FI_AV_USER_ID | TIDE_FI_AUTH_KEY))
 		return -FI_EBADFLAGS;
 	if (count > INT_MAX || (flags & FI_SYNC_ERR && !context) ||
 	    (insertion->with_user_ids && (!indices || insertion->av->has_user_ids)))
+		return -FI_EINVAL;
+	/* Under FI_AV_AUTH_KEY each address needs a key, whose handle comes in `indices`. */
+	if (insertion->av->keys
+		    ? !(flags & TIDE_FI_AUTH_KEY) || !indices || insertion->with_user_ids
+		    : flags & TIDE_FI_AUTH_KEY)
 		return -FI_EINVAL;
 	return 0;
 }
@@ -44,11 +49,18 @@ static bool can_be_dialled(const struct tide_fid_av *av, const struct tide_addr 
 static int enter(struct insertion *insertion, const struct tide_addr *addr, fi_addr_t *index)
 {
 	struct tide_fid_av *av = insertion->av;
+	struct tide_addr keyed = *addr;
 	struct tide_av_entry *entry;
 
 	if (!can_be_dialled(av, addr))
 		return -FI_EADDRNOTAVAIL;
-	entry = tide_av_insert(&av->core, addr);
+	if (av->keys) {
+		keyed.auth_key = tide_keyring_number(&av->core.keyring,
+						     insertion->indices[insertion->position]);
+		if (!keyed.auth_key)
+			return -FI_EINVAL;
+	}
+	entry = tide_av_insert(&av->core, &keyed);
 	if (!entry)
 		return -FI_ENOMEM;
 	if (entry->references == 1) {

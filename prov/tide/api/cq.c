@@ -142,7 +142,7 @@ static void give_failure(struct tide_fid_cq *queue, const struct fi_cq_tagged_en
 		/* Only here: a program may name a newer version than its headers have. */
 		if (version >= FI_VERSION(1, 20))
 			memcpy((char *) to + offsetof(struct tide_cq_err_entry, src_addr),
-			       &(fi_addr_t){FI_ADDR_NOTAVAIL}, sizeof(fi_addr_t));
+			       &failure->key_id, sizeof(fi_addr_t));
 	}
 	tide_give_err_data(&to->err_data, &to->err_data_size, &queue->err_data, size);
 }

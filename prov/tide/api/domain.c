@@ -75,6 +75,7 @@ static bool suits_hints(const struct tide_domain *domain, const struct tide_hint
 
 	return (!hints->fabric.fabric || hints->fabric.fabric == &domain->fabric->fid) &&
 	       (!attr->name || !*domain->interface || !strcmp(attr->name, domain->interface)) &&
+	       (!tide_hints_keys_in_av(hints) || domain->keys_in_av) &&
 	       (!family || !domain->family || family == domain->family) &&
 	       (!attr->threading || attr->threading == FI_THREAD_DOMAIN ||
 		domain->threading != FI_THREAD_DOMAIN) &&
@@ -104,6 +105,8 @@ bool tide_domain_narrow_hints(struct tide_hints *hints)
 	hints->domain.data_progress =
 		domain->worker.progress.automatic ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
 	hints->domain.mr_mode = domain->mr_mode;
+	if (domain->keys_in_av)
+		hints->domain.auth_key_size = TIDE_FI_AV_AUTH_KEY;
 	return true;
 }
 
@@ -117,10 +120,13 @@ static int read_attributes(struct tide_domain *domain, const struct tide_hints *
 	domain->threading = asked->domain.threading;
 	domain->mr_mode = mr_mode;
 	domain->tclass = asked->domain.tclass;
-	domain->caps = asked->info.caps;
+	domain->caps = asked->info.caps | (asked->domain.caps & FI_DIRECTED_RECV);
 	domain->connected = asked->ep.type == FI_EP_MSG;
 	domain->virtual_addresses = mr_mode == TIDE_FI_MR_BASIC || mr_mode & FI_MR_VIRT_ADDR;
 	domain->chooses_keys = mr_mode == TIDE_FI_MR_BASIC || mr_mode & FI_MR_PROV_KEY;
+	domain->keys_in_av = tide_hints_keys_in_av(asked);
+	if (domain->keys_in_av)
+		return 0;
 	return tide_key_set(&domain->key, asked->domain.auth_key, asked->domain.auth_key_size);
 }
 

@@ -27,6 +27,7 @@ struct tide_domain {
 	bool virtual_addresses; /* FI_MR_VIRT_ADDR */
 	bool chooses_keys;	/* FI_MR_PROV_KEY */
 	uint32_t tclass;	/* for endpoints that have none of their own */
+	bool keys_in_av;	/* FI_AV_AUTH_KEY */
 	struct tide_key key;
 	struct tide_eq *eq; /* for endpoints that are given none */
 };

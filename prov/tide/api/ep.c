@@ -1,7 +1,7 @@
 #include "api/ep.h"
 
 #include "api/alias.h"
-#include "api/av.h"
+#include "api/av_key.h"
 #include "api/bindings.h"
 #include "api/cm.h"
 #include "api/eq.h"
@@ -137,7 +137,14 @@ static int start(struct tide_fid_ep *endpoint)
 
 	if (tide_fid_ep_is_connected(endpoint))
 		return tide_service_start(&ep->worker->progress);
+	if (endpoint->av->keys && !endpoint->av->core.keyring.members)
+		return -FI_EINVAL;
 	ep->av = &endpoint->av->core;
+	/* The endpoint keeps the keys of this moment. An earlier try at enabling may have held
+	 * some. */
+	tide_av_keys_release(endpoint->av, &ep->cm->identity.keyring);
+	ep->cm->identity.keyring = ep->av->keyring;
+	tide_av_keys_hold(endpoint->av, &ep->cm->identity.keyring);
 	for (size_t i = 0; i < ep->rx_ctx_count; i++) {
 		int ret = tide_srx_use_av(ep->rx_ctxs[i].srx, ep->av);
 
@@ -199,8 +206,10 @@ static void dismantle(struct tide_fid_ep *endpoint)
 	}
 	for (size_t i = 0; i < endpoint->core.tx_ctx_count; i++)
 		tide_unbind_tx_ctx(&endpoint->tx_ctxs[i]);
-	if (endpoint->av)
+	if (endpoint->av) {
+		tide_av_keys_release(endpoint->av, &endpoint->cm_ep.identity.keyring);
 		endpoint->av->users--;
+	}
 	tide_stx_unbind(&endpoint->stx);
 }
 
@@ -349,6 +358,11 @@ static int open_endpoint(struct tide_domain *domain, struct fi_info *info, struc
 	if (ret)
 		return ret;
 	if (header.fclass == FI_CLASS_SEP && asked.ep.type == FI_EP_MSG)
+		return -FI_EINVAL;
+	/* Only an AV has keys in such a domain, and an endpoint must not go without them unawares.
+	 */
+	if (domain->keys_in_av ? asked.ep.type == FI_EP_MSG || asked.ep.auth_key_size
+			       : tide_hints_keys_in_av(&asked))
 		return -FI_EINVAL;
 	endpoint = calloc(1, sizeof(*endpoint));
 	if (!endpoint)

@@ -53,7 +53,7 @@ int tide_info_source(const struct tide_hints *asked, int family, struct tide_add
 	if (asked->info.src_addr)
 		return tide_addr_from_sockaddr(source, asked->info.src_addr,
 					       asked->info.src_addrlen);
-	*source = (struct tide_addr){.family = (uint16_t) (named ? named : family)};
+	*source = (struct tide_addr){.family = (uint8_t) (named ? named : family)};
 	/* Only the wildcard in src_addr shows that the hints did not name the domain. */
 	return asked->domain.name ? take_domain_address(asked->domain.name, source) : 0;
 }

@@ -149,7 +149,8 @@ static bool numbers_fit(const struct tide_hints *hints, enum fi_ep_type type)
 		{HINT(domain, mr_iov_limit), 1},
 		{HINT(domain, max_err_data), TIDE_CM_DATA_MAX},
 		{HINT(domain, mr_cnt), TIDE_MR_MAX},
-		{"domain_attr->max_ep_auth_key", hints->domain_tail.max_ep_auth_key, 1},
+		{"domain_attr->max_ep_auth_key", hints->domain_tail.max_ep_auth_key,
+		 tide_offer_auth_keys(type, hints->version)},
 		{"domain_attr->max_group_id", hints->domain_tail.max_group_id, 0},
 	};
 
@@ -170,6 +171,21 @@ static bool key_fits(const char *owner, size_t size)
 	if (fault)
 		tide_warn(CORE, "%s->auth_key is refused: %s\n", owner, fault);
 	return !fault;
+}
+
+static bool keys_fit(const struct tide_hints *hints, enum fi_ep_type type)
+{
+	if (!tide_hints_keys_in_av(hints))
+		return key_fits("ep_attr", hints->ep.auth_key_size) &&
+		       key_fits("domain_attr", hints->domain.auth_key_size);
+	if (tide_offer_auth_keys(type, hints->version) > 1 && !hints->domain.auth_key &&
+	    !hints->ep.auth_key && !hints->ep.auth_key_size)
+		return true;
+	tide_info(CORE,
+		  "%s: domain_attr->auth_key_size is FI_AV_AUTH_KEY, which needs FI_EP_RDM, "
+		  "API 1.20, a build with libsodium, and no other auth_key\n",
+		  type_name(type));
+	return false;
 }
 
 static bool identity_fits(const struct tide_hints *hints)
@@ -199,8 +215,7 @@ bool tide_hints_fit(const struct tide_hints *hints, enum fi_ep_type type)
 		return false;
 	}
 	return identity_fits(hints) && bits_fit(hints, type) && numbers_fit(hints, type) &&
-	       key_fits("ep_attr", hints->ep.auth_key_size) &&
-	       key_fits("domain_attr", hints->domain.auth_key_size);
+	       keys_fit(hints, type);
 }
 
 int tide_info_read(struct tide_hints *asked, uint32_t version, const struct fi_info *info)
@@ -213,7 +228,8 @@ int tide_info_read(struct tide_hints *asked, uint32_t version, const struct fi_i
 
 	/* Hints may give a size alone, to ask whether keys work. An object needs the key itself. */
 	if ((asked->ep.auth_key_size && !asked->ep.auth_key) ||
-	    (asked->domain.auth_key_size && !asked->domain.auth_key)) {
+	    (asked->domain.auth_key_size && !asked->domain.auth_key &&
+	     !tide_hints_keys_in_av(asked))) {
 		tide_warn(CORE, "auth_key_size is set, but auth_key is NULL\n");
 		return -FI_EINVAL;
 	}

@@ -41,6 +41,15 @@ size_t tide_offer_contexts(enum fi_ep_type type)
 	return type == FI_EP_RDM ? TIDE_CONTEXTS_MAX : 1;
 }
 
+size_t tide_offer_auth_keys(enum fi_ep_type type, uint32_t version)
+{
+	bool can_prove_keys = !tide_auth_key_fault(1);
+
+	return type == FI_EP_RDM && version >= FI_VERSION(1, 20) && can_prove_keys
+		       ? TIDE_KEYRING_MAX
+		       : 1;
+}
+
 void *tide_offer_copy(const void *data, size_t size)
 {
 	void *copy = malloc(size);
@@ -80,6 +89,9 @@ static void offer_caps(struct fi_info *info, const struct tide_hints *hints, enu
 	info->tx_attr->caps = tx & TIDE_CAPS_TX;
 	info->rx_attr->caps = rx & TIDE_CAPS_RX;
 	info->domain_attr->caps = (caps | hints->domain.caps) & TIDE_CAPS_DOMAIN;
+	/* Regions can then be limited to one key or one peer. */
+	if (tide_hints_keys_in_av(hints))
+		info->domain_attr->caps |= (caps | hints->domain.caps) & FI_DIRECTED_RECV;
 	info->caps = caps | info->tx_attr->caps | info->rx_attr->caps | info->domain_attr->caps;
 }
 
@@ -156,7 +168,7 @@ static void offer_domain(struct fi_domain_attr *attr, const struct tide_hints *h
 {
 	const struct fi_domain_attr *hint = &hints->domain;
 	const struct tide_domain_attr_tail tail = {
-		.max_ep_auth_key = 1,
+		.max_ep_auth_key = tide_offer_auth_keys(type, hints->version),
 		.max_cntr_value = UINT64_MAX,
 		.max_err_cntr_value = UINT64_MAX,
 	};

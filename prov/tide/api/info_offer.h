@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "compat/ofi.h"
-#include "link/handshake.h"
+#include "link/keyring.h"
 #include "proto/core/limits.h"
 
 #define TIDE_FABRIC_NAME "tide"
@@ -62,6 +62,15 @@ struct tide_hints {
 
 /* `info` may be NULL. */
 void tide_hints_read(struct tide_hints *hints, uint32_t version, const struct fi_info *info);
+
+static inline bool tide_hints_keys_in_av(const struct tide_hints *hints)
+{
+	return hints->domain.auth_key_size == TIDE_FI_AV_AUTH_KEY;
+}
+
+/* How many authorization keys an endpoint can have. More than one means that FI_AV_AUTH_KEY works.
+ */
+size_t tide_offer_auth_keys(enum fi_ep_type type, uint32_t version);
 
 /* Whether an endpoint of that type can be all that the hints ask. Logs why not. */
 bool tide_hints_fit(const struct tide_hints *hints, enum fi_ep_type type);

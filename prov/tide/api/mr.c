@@ -1,5 +1,6 @@
 #include "api/mr.h"
 
+#include "api/av_key.h"
 #include "api/bindings.h"
 #include "api/cq.h"
 #include "proto/purge/close.h"
@@ -13,6 +14,7 @@ struct tide_fid_mr {
 	struct fid_mr fid;
 	struct tide_mr core; /* known to the engine only if it allows remote access */
 	struct tide_domain *domain;
+	struct tide_fid_av *av; /* whose keys it holds, under FI_AV_AUTH_KEY */
 };
 
 static struct tide_fid_mr *mr_of(struct fid *fid)
@@ -33,6 +35,8 @@ static int close_mr(struct fid *fid)
 		tide_unbind_counter(&mr->core.writes);
 		tide_domain_unlock(mr->domain);
 	}
+	if (mr->av)
+		tide_mr_scope_close(&mr->core.scope, mr->av);
 	tide_domain_free_object(mr->domain, mr);
 	return 0;
 }
@@ -119,39 +123,71 @@ static int expose(struct tide_fid_mr *mr)
 	return ret;
 }
 
-static int register_vector(struct fid *domain_fid, const struct iovec *iov, size_t count,
-			   uint64_t access, uint64_t offset, uint64_t key, uint64_t flags,
-			   struct fid_mr **fid, void *context)
+static int open_scope(struct tide_fid_mr *mr, const struct fi_mr_attr *attr, uint64_t flags)
+{
+	if (mr->domain->keys_in_av)
+		return tide_mr_scope_open(mr->domain, attr, flags, &mr->core.scope, &mr->av);
+	if (attr->auth_key_size) {
+		tide_warn(MR, "a region cannot have an auth_key; give it to the domain instead\n");
+		return -FI_EINVAL;
+	}
+	return flags & TIDE_FI_AUTH_KEY ? -FI_EBADFLAGS : 0;
+}
+
+/* Reads only the members that the structure has had since API 1.5. */
+static int register_by_attr(struct fid *domain_fid, const struct fi_mr_attr *attr, uint64_t flags,
+			    struct fid_mr **fid)
 {
 	struct tide_domain *domain = tide_container(domain_fid, struct tide_domain, fid.fid);
 	struct tide_fid_mr *mr;
 	int ret;
 
-	if (flags & ~(FI_RMA_EVENT | FI_HMEM_HOST_ALLOC))
+	if (flags & ~(FI_RMA_EVENT | FI_HMEM_HOST_ALLOC | TIDE_FI_AUTH_KEY))
 		return -FI_EBADFLAGS;
-	if (!fid || count > 1 || (count && !iov) || access & ~ANY_ACCESS)
+	if (!attr || !fid || attr->iov_count > 1 || (attr->iov_count && !attr->mr_iov) ||
+	    attr->access & ~ANY_ACCESS)
 		return -FI_EINVAL;
 	mr = calloc(1, sizeof(*mr));
 	if (!mr)
 		return -FI_ENOMEM;
 	mr->domain = domain;
-	mr->core = (struct tide_mr){.key = key, .first_address = offset, .access = access};
-	if (count) {
-		mr->core.base = iov->iov_base;
-		mr->core.size = iov->iov_len;
+	mr->core = (struct tide_mr){
+		.key = attr->requested_key, .first_address = attr->offset, .access = attr->access};
+	if (attr->iov_count) {
+		mr->core.base = attr->mr_iov->iov_base;
+		mr->core.size = attr->mr_iov->iov_len;
 	}
 	if (domain->virtual_addresses)
 		mr->core.first_address = (uintptr_t) mr->core.base;
 
-	ret = access & REMOTE_ACCESS ? expose(mr) : 0;
+	ret = open_scope(mr, attr, flags);
+	if (!ret && attr->access & REMOTE_ACCESS) {
+		ret = expose(mr);
+		if (ret && mr->av)
+			tide_mr_scope_close(&mr->core.scope, mr->av);
+	}
 	if (ret) {
 		free(mr);
 		return ret;
 	}
-	mr->fid = (struct fid_mr){{FI_CLASS_MR, context, fid_ops}, mr, mr->core.key};
+	mr->fid = (struct fid_mr){{FI_CLASS_MR, attr->context, fid_ops}, mr, mr->core.key};
 	atomic_fetch_add(&domain->users, 1);
 	*fid = &mr->fid;
 	return 0;
+}
+
+static int register_vector(struct fid *domain, const struct iovec *iov, size_t count,
+			   uint64_t access, uint64_t offset, uint64_t key, uint64_t flags,
+			   struct fid_mr **fid, void *context)
+{
+	const struct fi_mr_attr attr = {.mr_iov = iov,
+					.iov_count = count,
+					.access = access,
+					.offset = offset,
+					.requested_key = key,
+					.context = context};
+
+	return register_by_attr(domain, &attr, flags, fid);
 }
 
 static int register_buffer(struct fid *domain, const void *buffer, size_t size, uint64_t access,
@@ -160,20 +196,6 @@ static int register_buffer(struct fid *domain, const void *buffer, size_t size, 
 {
 	return register_vector(domain, &(struct iovec){(void *) buffer, size}, 1, access, offset,
 			       key, flags, fid, context);
-}
-
-/* Reads only the members that the structure has had since API 1.5. */
-static int register_by_attr(struct fid *domain, const struct fi_mr_attr *attr, uint64_t flags,
-			    struct fid_mr **fid)
-{
-	if (!attr)
-		return -FI_EINVAL;
-	if (attr->auth_key_size) {
-		tide_warn(MR, "a region cannot have an auth_key; give it to the domain instead\n");
-		return -FI_EINVAL;
-	}
-	return register_vector(domain, attr->mr_iov, attr->iov_count, attr->access, attr->offset,
-			       attr->requested_key, flags, fid, attr->context);
 }
 
 TIDE_OPS(fi_ops_mr, tide_mr_ops) = {

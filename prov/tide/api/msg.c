@@ -10,7 +10,8 @@
 #define WAITS (REMOTE_LEVELS | FI_FENCE)
 
 /* A completed receive meets every level, and applications pass FI_REMOTE_CQ_DATA here too. */
-#define RX_FLAGS (FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA | TIDE_COMPLETION_LEVELS)
+#define RX_FLAGS                                                                                   \
+	(FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA | TIDE_FI_AUTH_KEY | TIDE_COMPLETION_LEVELS)
 #define PROBE_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
 
 struct send {
@@ -113,6 +114,7 @@ TIDE_INLINE void describe(struct tide_recv *recv, struct receive receive)
 {
 	recv->posted.selector.tag = receive.tag;
 	recv->posted.selector.ignore = receive.ignore;
+	recv->posted.selector.group = 0;
 	recv->context = receive.context;
 	recv->flags = receive.flags;
 }
@@ -150,7 +152,8 @@ TIDE_INLINE ssize_t post(struct fid_ep *fid, void *bytes, size_t size, struct re
 	struct tide_buffer buffer;
 	struct receive copy;
 
-	if (tide_likely(srx && !(receive.flags & (PROBE_FLAGS | FI_MULTI_RECV)) &&
+	if (tide_likely(srx &&
+			!(receive.flags & (PROBE_FLAGS | FI_MULTI_RECV | TIDE_FI_AUTH_KEY)) &&
 			tide_lock_try_biased(lock))) {
 		struct tide_recv *recv =
 			tide_fastpath_post(srx, receive.source, receive.flags & FI_TAGGED);

@@ -35,6 +35,10 @@ _Static_assert(sizeof(void *) == 8 && sizeof(size_t) == 8, "tide needs a 64-bit 
 #define TIDE_FI_TAGGED_DIRECTED_RECV (1ULL << 45)
 #define TIDE_FI_TAGGED_MULTI_RECV (1ULL << 46)
 
+/* Since 1.20: a flag, and the domain's auth_key_size that puts the keys in its AVs. */
+#define TIDE_FI_AUTH_KEY (1ULL << 57)
+#define TIDE_FI_AV_AUTH_KEY SIZE_MAX
+
 /* 2.x warns of the real names, which older applications still use. */
 #define TIDE_FI_MR_BASIC (1 << 0)
 #define TIDE_FI_MR_SCALABLE (1 << 1)
@@ -95,6 +99,12 @@ struct tide_cq_err_entry {
 	fi_addr_t src_addr;
 };
 
+/* struct fi_mr_auth_key, since 1.20. */
+struct tide_mr_auth_key {
+	struct fid_av *av;
+	fi_addr_t src_addr;
+};
+
 /* What follows tclass in struct fi_domain_attr. */
 struct tide_domain_attr_tail {
 	size_t max_ep_auth_key;	     /* since 1.20 */
@@ -121,6 +131,8 @@ TIDE_SAME_PLACE(cq_err_entry, err_data_size);
 
 #if TIDE_HEADERS_SINCE(2, 0)
 TIDE_SAME_VALUE(FI_AV_USER_ID);
+TIDE_SAME_VALUE(FI_AUTH_KEY);
+TIDE_SAME_VALUE(FI_AV_AUTH_KEY);
 TIDE_SAME_VALUE(FI_CNTR_EVENTS_BYTES);
 TIDE_SAME_VALUE(FI_TAGGED_DIRECTED_RECV);
 TIDE_SAME_VALUE(FI_TAGGED_MULTI_RECV);
@@ -139,6 +151,7 @@ TIDE_SAME_PLACE(ops_av, insert_auth_key);
 TIDE_SAME_PLACE(ops_av, lookup_auth_key);
 TIDE_SAME_PLACE(ops_av, set_user_id);
 TIDE_SAME_PLACE(cq_err_entry, src_addr);
+TIDE_SAME_PLACE(mr_auth_key, src_addr);
 TIDE_SAME_TAIL(max_ep_auth_key);
 TIDE_SAME_TAIL(max_group_id);
 #endif

@@ -110,7 +110,7 @@ static bool addresses_valid(const struct tide_hello *hello)
 	if (!hello->address_count || hello->address_count > TIDE_HELLO_ADDRESSES)
 		return false;
 	for (uint32_t i = 0; i < hello->address_count; i++) {
-		if (!tide_sockaddr_size(hello->addresses[i].family))
+		if (!tide_sockaddr_size(hello->addresses[i].family) || hello->addresses[i].auth_key)
 			return false;
 	}
 	return !tide_addr_is_wildcard(&hello->addresses[0]);

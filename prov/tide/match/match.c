@@ -8,8 +8,9 @@
 
 #define TAG_RUN 16
 
-void tide_source_init(struct tide_source *source)
+void tide_source_init(struct tide_source *source, uint8_t group)
 {
+	source->group = group;
 	tide_list_init(&source->posted);
 	tide_list_init(&source->unexp);
 }

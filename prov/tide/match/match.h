@@ -16,13 +16,15 @@
 struct tide_source {
 	struct tide_list posted;
 	struct tide_list unexp;
+	uint8_t group; /* the number of its authorization key, or 0 */
 };
 
 /* What a receive asks for. */
 struct tide_selector {
-	struct tide_source *source; /* NULL: any */
+	struct tide_source *source; /* NULL: any in the group */
 	uint64_t tag;
 	uint64_t ignore;
+	uint8_t group; /* 0: any */
 };
 
 struct tide_pattern {
@@ -85,7 +87,7 @@ struct tide_matcher {
 	struct tide_unexp_queue unexp;
 };
 
-void tide_source_init(struct tide_source *source);
+void tide_source_init(struct tide_source *source, uint8_t group);
 void tide_matcher_init(struct tide_matcher *matcher);
 
 /* Both queues must be empty. */
@@ -95,7 +97,8 @@ static inline bool tide_selects(const struct tide_selector *selector,
 				const struct tide_source *source, uint64_t tag)
 {
 	return !((selector->tag ^ tag) & ~selector->ignore) &&
-	       (!selector->source || selector->source == source);
+	       (selector->source ? selector->source == source
+				 : !selector->group || selector->group == source->group);
 }
 
 /* The caller fills in the rest of the selector, before or after. */

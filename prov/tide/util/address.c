@@ -36,7 +36,7 @@ int tide_addr_from_sockaddr(struct tide_addr *addr, const void *sockaddr, size_t
 		return -FI_EINVAL;
 	memcpy(&copy, sockaddr, needed);
 
-	*addr = (struct tide_addr){.family = copy.any.sa_family};
+	*addr = (struct tide_addr){.family = (uint8_t) copy.any.sa_family};
 	if (addr->family == AF_INET) {
 		memcpy(addr->ip, &copy.in.sin_addr, sizeof(copy.in.sin_addr));
 		addr->port = ntohs(copy.in.sin_port);
@@ -193,7 +193,8 @@ bool tide_addr_covers(const struct tide_addr *announced, const struct tide_addr 
 {
 	return tide_addr_equal(announced, addr) ||
 	       (tide_addr_is_wildcard(announced) && tide_addr_is_loopback(addr) &&
-		announced->family == addr->family && announced->port == addr->port);
+		announced->family == addr->family && announced->port == addr->port &&
+		announced->auth_key == addr->auth_key);
 }
 
 /* Neighbouring addresses and ports differ in few bits, so every bit is mixed into every other. */

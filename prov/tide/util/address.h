@@ -9,10 +9,11 @@
 #include "util/base.h"
 
 struct tide_addr {
-	uint8_t ip[16];	 /* IPv4 fills the first four bytes; the rest are zero */
-	uint32_t scope;	 /* a link-local IPv6 address's interface, else 0 */
-	uint16_t port;	 /* in host order */
-	uint16_t family; /* AF_INET or AF_INET6; 0 means no address */
+	uint8_t ip[16];	  /* IPv4 fills the first four bytes; the rest are zero */
+	uint32_t scope;	  /* a link-local IPv6 address's interface, else 0 */
+	uint16_t port;	  /* in host order */
+	uint8_t family;	  /* AF_INET or AF_INET6; 0 means no address */
+	uint8_t auth_key; /* its key's number under FI_AV_AUTH_KEY; else 0, as on the wire */
 };
 _Static_assert(sizeof(struct tide_addr) == 24, "addresses are compared and sent as bytes");
 

@@ -70,7 +70,7 @@ static struct tide_conn *conn_to_resume(struct tide_ep *ep, const struct tide_cm
 		       by_incarnation) {
 		struct tide_conn *conn = &cm->conn;
 
-		if (conn->link.peer == incarnation && conn->link.epoch == sock->msg.epoch &&
+		if (tide_cm_same_peer(conn, sock) && conn->link.epoch == sock->msg.epoch &&
 		    (!to_self || conn->role == TIDE_CONN_INBOUND))
 			return conn;
 	}
@@ -106,7 +106,7 @@ static struct tide_peer *identify(struct tide_av *av, const struct tide_hello *h
 static struct tide_conn *conn_for_new_epoch(struct tide_ep *ep, const struct tide_cm_sock *sock)
 {
 	const struct tide_hello *hello = &sock->hello;
-	struct tide_conn *conn = tide_cm_main_conn(ep, hello->incarnation);
+	struct tide_conn *conn = tide_cm_main_conn(ep, sock);
 	struct tide_peer *peer;
 
 	if (conn && !sock->msg.extra)

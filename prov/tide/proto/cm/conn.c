@@ -28,11 +28,13 @@ struct tide_conn *tide_cm_conn_to_addr(struct tide_ep *ep, const struct tide_add
 	return conn;
 }
 
-struct tide_conn *tide_cm_main_conn(struct tide_ep *ep, uint64_t incarnation)
+struct tide_conn *tide_cm_main_conn(struct tide_ep *ep, const struct tide_cm_sock *sock)
 {
+	uint64_t incarnation = sock->hello.incarnation;
+
 	tide_hash_each(struct tide_cm_conn, cm, &ep->cm->by_incarnation, incarnation,
 		       by_incarnation) {
-		if (cm->conn.link.peer == incarnation && !cm->extra)
+		if (tide_cm_same_peer(&cm->conn, sock) && !cm->extra)
 			return &cm->conn;
 	}
 	return NULL;

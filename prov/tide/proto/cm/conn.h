@@ -11,8 +11,15 @@ struct tide_conn *tide_cm_conn_create(struct tide_ep *ep, struct tide_peer *peer
 /* Makes a connected endpoint's one connection. Returns NULL for lack of memory. */
 struct tide_conn *tide_cm_conn_to_addr(struct tide_ep *ep, const struct tide_addr *addr);
 
-/* The main link to that incarnation, if there is one or our open for it is out. */
-struct tide_conn *tide_cm_main_conn(struct tide_ep *ep, uint64_t incarnation);
+/* The main link to the sender of that hello, if there is one or our open for it is out. */
+struct tide_conn *tide_cm_main_conn(struct tide_ep *ep, const struct tide_cm_sock *sock);
+
+/* Whether the socket's hello came from the connection's peer, and under the same key. */
+static inline bool tide_cm_same_peer(const struct tide_conn *conn, const struct tide_cm_sock *sock)
+{
+	return conn->link.peer == sock->hello.incarnation &&
+	       conn->peer->name.addr.auth_key == sock->remote.auth_key;
+}
 
 /* Keeps the hash that tide_cm_main_conn searches in step with the link. */
 void tide_cm_conn_rehash(struct tide_conn *conn);

@@ -274,7 +274,7 @@ static void open_on(struct tide_conn *conn, struct tide_cm_sock *sock)
 	if (conn->link.state == TIDE_LINK_OPENING)
 		conn->cm->extra = conn->peer->primary ||
 				  incarnation == conn->link.config->incarnation ||
-				  tide_cm_main_conn(conn->ep, incarnation);
+				  tide_cm_main_conn(conn->ep, sock);
 	tide_cm_step(
 		conn,
 		&(struct tide_link_event){.type = TIDE_LINK_GREETED, .incarnation = incarnation},

@@ -52,6 +52,9 @@ static int route_by_av(struct tide_ep *ep, fi_addr_t dest, struct tide_conn **co
 
 	if (!entry || tide_av_context(ep->av, dest) >= TIDE_CONTEXTS_MAX)
 		return -FI_EINVAL;
+	if (entry->addr.auth_key &&
+	    !tide_keyring_find(&ep->cm->identity.keyring, entry->addr.auth_key))
+		return -FI_EINVAL;
 	*context = (uint8_t) tide_av_context(ep->av, dest);
 	peer = tide_peer_of_entry(ep->av, entry);
 	if (!peer)

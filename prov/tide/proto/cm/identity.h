@@ -2,7 +2,7 @@
 #ifndef TIDE_PROTO_CM_IDENTITY_H
 #define TIDE_PROTO_CM_IDENTITY_H
 
-#include "link/handshake.h"
+#include "link/keyring.h"
 #include "link/link.h"
 #include "transport/table.h"
 
@@ -15,6 +15,7 @@ struct tide_identity {
 	unsigned transports;
 	uint8_t tos; /* the IP traffic class of its packets */
 	struct tide_key key;
+	struct tide_keyring keyring; /* under FI_AV_AUTH_KEY, its keys take the place of `key` */
 	uint64_t features;
 	bool restricted;	/* by FI_TIDE_IFACE */
 	struct tide_addr bound; /* the wildcard; or else its name, and it listens at each address */

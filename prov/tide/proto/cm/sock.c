@@ -113,14 +113,36 @@ static void reject(struct tide_cm_sock *sock, enum tide_verdict verdict)
 	/* With no valid MAC: it only lets the dialler say what is wrong. */
 	if (!sock->dialled && sock->state == TIDE_CM_SOCK_AWAITS_HELLO &&
 	    verdict != TIDE_VERDICT_NOT_TIDE)
-		send_hello(sock, &(struct tide_transcript){.key.size = !!sock->identity->key.size});
+		send_hello(sock,
+			   &(struct tide_transcript){.key.size = !!sock->transcript.key.size});
 	sock->ops->failed(sock, 0);
+}
+
+/* A hello does not name its key, so a listener that has several tries each. */
+static enum tide_verdict check_hello(struct tide_cm_sock *sock)
+{
+	const struct tide_keyring *ring = &sock->identity->keyring;
+	unsigned flags = hello_flags(sock, !sock->dialled);
+	enum tide_verdict verdict = TIDE_VERDICT_KEY;
+
+	if (sock->dialled || !ring->keys)
+		return tide_hello_check(&sock->transcript, &sock->hello, flags);
+	for (uint8_t number = 1; number <= TIDE_KEYRING_MAX && verdict == TIDE_VERDICT_KEY;
+	     number++) {
+		const struct tide_key *key = tide_keyring_find(ring, number);
+
+		if (!key)
+			continue;
+		sock->transcript = (struct tide_transcript){.key = *key};
+		sock->remote.auth_key = number;
+		verdict = tide_hello_check(&sock->transcript, &sock->hello, flags);
+	}
+	return verdict;
 }
 
 static void take_hello(struct tide_cm_sock *sock)
 {
-	enum tide_verdict verdict = tide_hello_check(&sock->transcript, &sock->hello,
-						     hello_flags(sock, !sock->dialled));
+	enum tide_verdict verdict = check_hello(sock);
 
 	if (verdict) {
 		reject(sock, verdict);
@@ -130,6 +152,8 @@ static void take_hello(struct tide_cm_sock *sock)
 		translate_scopes(sock);
 		drop_local_addresses(sock);
 	}
+	for (uint32_t i = 0; i < sock->hello.address_count; i++)
+		sock->hello.addresses[i].auth_key = sock->remote.auth_key;
 	if (!sock->dialled)
 		send_hello(sock, &sock->transcript);
 	sock->state = TIDE_CM_SOCK_AWAITS_STEP;
@@ -237,7 +261,11 @@ struct tide_cm_sock *tide_cm_sock_start(struct tide_progress *progress,
 					const struct tide_identity *identity, int socket,
 					bool unix_socket, const struct tide_addr *dialled)
 {
-	struct tide_cm_sock *sock = malloc(sizeof(*sock));
+	const struct tide_key *key =
+		dialled && identity->keyring.keys
+			? tide_keyring_find(&identity->keyring, dialled->auth_key)
+			: &identity->key;
+	struct tide_cm_sock *sock = key ? malloc(sizeof(*sock)) : NULL;
 	int ret;
 
 	if (!sock) {
@@ -253,7 +281,7 @@ struct tide_cm_sock *tide_cm_sock_start(struct tide_progress *progress,
 		.remote = dialled ? *dialled : (struct tide_addr){.family = 0},
 		.socket = socket,
 		.watch.ready = ready,
-		.transcript = {.key = identity->key},
+		.transcript = {.key = *key},
 		.theirs.fds = {-1, -1},
 	};
 	tide_list_init(&sock->member);

@@ -2,6 +2,7 @@
 #ifndef TIDE_PROTO_CORE_AV_H
 #define TIDE_PROTO_CORE_AV_H
 
+#include "link/keyring.h"
 #include "proto/core/cq.h"
 
 struct tide_av_entry {
@@ -22,8 +23,10 @@ struct tide_av {
 	uint32_t bucket_mask;
 	uint32_t odd_loopbacks; /* entries in 127/8 other than 127.0.0.1, which no peer announces */
 	uint32_t *buckets;
-	uint64_t index_mask;	  /* the bits of an fi_addr_t that do not name a context */
-	unsigned context_shift;	  /* 0 if there are no such bits */
+	uint64_t index_mask;	/* the bits of an fi_addr_t that do not name a context */
+	unsigned context_shift; /* 0 if there are no such bits */
+	struct tide_keyring keyring;
+	const fi_addr_t *key_ids; /* what error entries call each of its keys */
 	struct tide_hash aliases; /* see struct tide_alias */
 	struct tide_worker *worker;
 };

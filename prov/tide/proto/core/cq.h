@@ -30,6 +30,7 @@ struct tide_failure {
 	int error; /* the cause, which becomes prov_errno */
 	size_t overflow;
 	struct tide_addr source; /* for FI_EADDRNOTAVAIL */
+	fi_addr_t key_id; /* with it: what the application calls the source's authorization key */
 };
 
 union tide_cq_slot {

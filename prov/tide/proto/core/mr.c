@@ -22,8 +22,28 @@ void tide_mr_remove(struct tide_worker *worker, struct tide_mr *mr)
 	tide_hash_remove(&worker->mrs, &mr->by_key);
 }
 
-bool tide_mr_resolve(struct tide_worker *worker, const struct tide_rma_iov *rma_iov, size_t count,
-		     uint64_t access, struct tide_mr_set *mrs, struct tide_buffer *memory)
+static bool answers_at(const struct tide_peer *peer, const struct tide_addr *addr)
+{
+	for (size_t i = 0; i < peer->other_count; i++) {
+		if (tide_addr_covers(&peer->others[i].addr, addr))
+			return true;
+	}
+	return tide_addr_equal(&peer->name.addr, addr);
+}
+
+/* A key's number means something only in its own AV. */
+static bool admits(const struct tide_mr_scope *scope, const struct tide_peer *peer)
+{
+	if (tide_likely(!scope->keyring.keys))
+		return true;
+	return peer->av && peer->av->keyring.keys == scope->keyring.keys &&
+	       tide_keyring_find(&scope->keyring, peer->name.addr.auth_key) &&
+	       (!scope->only.family || answers_at(peer, &scope->only));
+}
+
+bool tide_mr_resolve(struct tide_worker *worker, const struct tide_peer *peer,
+		     const struct tide_rma_iov *rma_iov, size_t count, uint64_t access,
+		     struct tide_mr_set *mrs, struct tide_buffer *memory)
 {
 	memory->count = memory->size = 0;
 	mrs->count = count;
@@ -31,7 +51,7 @@ bool tide_mr_resolve(struct tide_worker *worker, const struct tide_rma_iov *rma_
 		struct tide_mr *mr = find(worker, rma_iov[i].key);
 		uint64_t offset;
 
-		if (!mr || (mr->access & access) != access ||
+		if (!mr || (mr->access & access) != access || !admits(&mr->scope, peer) ||
 		    rma_iov[i].address < mr->first_address)
 			return false;
 		offset = rma_iov[i].address - mr->first_address;

@@ -2,8 +2,14 @@
 #ifndef TIDE_PROTO_CORE_MR_H
 #define TIDE_PROTO_CORE_MR_H
 
-#include "proto/core/cq.h"
 #include "proto/core/limits.h"
+#include "proto/core/peer.h"
+
+/* The peers that may reach a region under FI_AV_AUTH_KEY. */
+struct tide_mr_scope {
+	struct tide_keyring keyring; /* without keys, any peer may */
+	struct tide_addr only;	     /* the one peer, unless its family is 0 */
+};
 
 struct tide_mr {
 	struct tide_hash_node by_key;
@@ -13,6 +19,7 @@ struct tide_mr {
 	uint64_t first_address; /* what peers call its first byte */
 	uint64_t access;
 	struct tide_cntr *writes;
+	struct tide_mr_scope scope;
 };
 
 /* A range of a region, as a request names it. Little-endian. */
@@ -45,9 +52,10 @@ int tide_mr_add(struct tide_worker *worker, struct tide_mr *mr);
 /* No new request finds the region. tide_purge_mr ends those that are under way, too. */
 void tide_mr_remove(struct tide_worker *worker, struct tide_mr *mr);
 
-/* False unless every span lies in a region that allows all of `access`. */
-bool tide_mr_resolve(struct tide_worker *worker, const struct tide_rma_iov *rma_iov, size_t count,
-		     uint64_t access, struct tide_mr_set *mrs, struct tide_buffer *memory);
+/* False unless every span lies in a region that allows that peer all of `access`. */
+bool tide_mr_resolve(struct tide_worker *worker, const struct tide_peer *peer,
+		     const struct tide_rma_iov *rma_iov, size_t count, uint64_t access,
+		     struct tide_mr_set *mrs, struct tide_buffer *memory);
 
 static inline bool tide_mr_set_includes(const struct tide_mr_set *mrs, const struct tide_mr *mr)
 {

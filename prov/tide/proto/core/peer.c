@@ -61,7 +61,8 @@ static struct tide_peer *find(struct tide_av *av, const struct tide_addr *addr,
 static struct tide_peer *find_covering(struct tide_av *av, const struct tide_addr *addr,
 				       bool (*fits)(const struct tide_alias *))
 {
-	const struct tide_addr wildcard = {.family = addr->family, .port = addr->port};
+	const struct tide_addr wildcard = {
+		.family = addr->family, .port = addr->port, .auth_key = addr->auth_key};
 	struct tide_peer *peer = find(av, addr, fits);
 
 	return !peer && tide_addr_is_loopback(addr) ? find(av, &wildcard, fits) : peer;
@@ -240,7 +241,7 @@ struct tide_peer_queues *tide_peer_queues_get(struct tide_peer *peer, struct tid
 		return NULL;
 	*queues = (struct tide_peer_queues){.srx = srx, .peer = peer};
 	for (size_t i = 0; i < tide_count(queues->sources); i++)
-		tide_source_init(&queues->sources[i]);
+		tide_source_init(&queues->sources[i], peer->name.addr.auth_key);
 	tide_list_init(&queues->claimed);
 	tide_list_init(&queues->prov_msgs);
 	tide_list_append(&peer->peer_queues, &queues->of_peer);

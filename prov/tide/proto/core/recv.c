@@ -61,6 +61,10 @@ static void check_source(const struct tide_envelope *envelope, struct tide_failu
 	if (!failure->error && envelope->rx_ctx->source_err && !envelope->peer->av_id.av) {
 		failure->error = FI_EADDRNOTAVAIL;
 		failure->source = envelope->peer->name.addr;
+		failure->key_id =
+			failure->source.auth_key
+				? envelope->peer->av->key_ids[failure->source.auth_key - 1]
+				: FI_ADDR_NOTAVAIL;
 	}
 }
 
@@ -166,6 +170,20 @@ void tide_srx_end_posted(struct tide_srx *srx, int error)
 
 		while ((recv = recv_of(tide_match_next_posted(&srx->matchers[i], NULL))))
 			tide_recv_withdraw(srx, recv, error);
+	}
+}
+
+void tide_srx_cancel_for_keys(struct tide_srx *srx, uint64_t keys)
+{
+	for (size_t i = 0; keys && i < tide_count(srx->matchers); i++) {
+		struct tide_posted *next = tide_match_next_posted(&srx->matchers[i], NULL), *posted;
+
+		while ((posted = next)) {
+			next = tide_match_next_posted(&srx->matchers[i], posted);
+			if (posted->selector.group &&
+			    keys & tide_keyring_bit(posted->selector.group))
+				tide_recv_withdraw(srx, recv_of(posted), FI_ECANCELED);
+		}
 	}
 }
 

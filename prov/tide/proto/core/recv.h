@@ -76,6 +76,9 @@ bool tide_recv_cut_slice(const struct tide_srx *srx, struct tide_recv *recv, uin
 /* Ends every posted receive; an `error` of 0 does so without completions. */
 void tide_srx_end_posted(struct tide_srx *srx, int error);
 
+/* Cancels the receives that are directed at any of those authorization keys. */
+void tide_srx_cancel_for_keys(struct tide_srx *srx, uint64_t keys);
+
 /* Returns whether a posted receive had that context. */
 bool tide_srx_cancel(struct tide_srx *srx, const void *context);
 

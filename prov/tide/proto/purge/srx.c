@@ -42,6 +42,8 @@ void tide_srx_drop_av(struct tide_srx *srx)
 		if (queues->peer->av)
 			drop_queues(queues);
 	}
+	if (srx->av)
+		tide_srx_cancel_for_keys(srx, srx->av->keyring.members);
 	srx->av = NULL;
 }
 

@@ -43,8 +43,8 @@ static bool permit(struct request *request, uint64_t access)
 	struct tide_conn *conn = request->envelope.conn;
 
 	tide_conn_count_in(conn, request->envelope.size);
-	if (tide_mr_resolve(conn->worker, request->rma_iov, request->rma_iov_count, access,
-			    &request->mrs, &request->memory))
+	if (tide_mr_resolve(conn->worker, conn->peer, request->rma_iov, request->rma_iov_count,
+			    access, &request->mrs, &request->memory))
 		return true;
 	tide_ctrl_fin(conn, request->envelope.id, FI_EACCES);
 	return false;

@@ -41,23 +41,39 @@ static int make_queues(struct tide_srx *srx, fi_addr_t source, struct tide_peer_
 	return *queues ? 0 : -FI_ENOMEM;
 }
 
-/* Sets the selector's source, or frees the receive. */
+static int direct_at_peer(struct tide_srx *srx, struct tide_recv *recv, fi_addr_t source)
+{
+	struct tide_peer_queues *queues = tide_fastpath_queues(srx, source);
+	int ret = queues ? 0 : make_queues(srx, source, &queues);
+
+	if (!ret)
+		recv->posted.selector.source = &queues->sources[tide_recv_is_tagged(recv)];
+	return ret;
+}
+
+static int direct_at_key(const struct tide_srx *srx, struct tide_recv *recv, fi_addr_t handle)
+{
+	recv->posted.selector.group = srx->av ? tide_keyring_number(&srx->av->keyring, handle) : 0;
+	return recv->posted.selector.group ? 0 : -FI_EINVAL;
+}
+
+/* Sets the selector's source or group, or frees the receive. */
 static int direct(struct tide_srx *srx, struct tide_recv *recv, fi_addr_t source)
 {
-	struct tide_peer_queues *queues;
-	int ret;
+	bool directs = tide_srx_directs(srx, tide_recv_is_tagged(recv));
+	int ret = 0;
 
 	recv->posted.selector.source = NULL;
-	if (source == FI_ADDR_UNSPEC || !tide_srx_directs(srx, tide_recv_is_tagged(recv)))
+	if (source == FI_ADDR_UNSPEC)
 		return 0;
-	queues = tide_fastpath_queues(srx, source);
-	ret = queues ? 0 : make_queues(srx, source, &queues);
-	if (ret) {
+	/* A key that cannot be heeded is refused, since the receive would take other keys' data. */
+	if (tide_unlikely(recv->flags & TIDE_FI_AUTH_KEY))
+		ret = directs ? direct_at_key(srx, recv, source) : -FI_EINVAL;
+	else if (directs)
+		ret = direct_at_peer(srx, recv, source);
+	if (ret)
 		tide_recv_free(srx, recv);
-		return ret;
-	}
-	recv->posted.selector.source = &queues->sources[tide_recv_is_tagged(recv)];
-	return 0;
+	return ret;
 }
 
 /* Returns whether unexpected messages have used the receive up. */
