@@ -38,9 +38,9 @@ static int control(struct fid *fid, int command, void *argument)
 
 	if (command == FI_ENABLE)
 		return fi_control(queues_of(fid), command, argument);
-	tide_domain_lock(context->domain);
+	tide_context_lock(context);
 	ret = tide_context_control(context, command, argument);
-	tide_domain_unlock(context->domain);
+	tide_context_unlock(context);
 	return ret;
 }
 
@@ -79,6 +79,7 @@ int tide_alias_open(struct tide_context *base, const struct fi_alias *request)
 void tide_aliases_update(struct tide_context *queues)
 {
 	tide_list_each(struct alias, alias, &queues->aliases, member) {
+		alias->context.progress = queues->progress;
 		alias->context.tx_ctx = queues->tx_ctx;
 		alias->context.srx = queues->srx;
 		alias->context.options = queues->options;

@@ -8,24 +8,38 @@
 #define CONTEXT_BITS_MAX 32
 
 /* Whether each mention has a reference to drop. Leaves the table as it was. */
-static bool can_remove(struct tide_av *av, const fi_addr_t *indices, size_t count)
+static bool can_remove(struct tide_av_table *table, const fi_addr_t *indices, size_t count)
 {
 	size_t valid = 0;
 
-	for (struct tide_av_entry *entry; valid < count && (entry = tide_av_at(av, indices[valid]));
-	     valid++)
+	for (struct tide_av_entry *entry;
+	     valid < count && (entry = tide_av_table_at(table, indices[valid])); valid++)
 		entry->references--;
 	for (size_t i = 0; i < valid; i++)
-		av->entries[indices[i] & av->index_mask].references++;
+		table->entries[indices[i] & table->index_mask].references++;
 	return valid == count;
+}
+
+void tide_fid_av_lock(struct tide_fid_av *av)
+{
+	tide_domain_lock(av->domain);
+	tide_workers_lock(av->domain);
+}
+
+void tide_fid_av_unlock(struct tide_fid_av *av)
+{
+	tide_workers_unlock(av->domain);
+	tide_domain_unlock(av->domain);
 }
 
 void tide_fid_av_release(struct tide_fid_av *av, struct tide_av_entry *entry)
 {
 	if (--entry->references)
 		return;
-	tide_av_refs_remove(&av->refs, tide_av_index(&av->core, entry));
-	tide_purge_entry(&av->core, entry);
+	tide_av_refs_remove(&av->refs, tide_av_table_index(&av->table, entry));
+	tide_list_each(struct tide_av, view, &av->table.views, of_table)
+		tide_purge_entry(view, entry);
+	tide_av_vacate(&av->table, entry);
 }
 
 static int remove_addresses(struct fid_av *fid, fi_addr_t *indices, size_t count, uint64_t flags)
@@ -39,12 +53,12 @@ static int remove_addresses(struct fid_av *fid, fi_addr_t *indices, size_t count
 		return -FI_EBADFLAGS;
 	if (count && !indices)
 		return -FI_EINVAL;
-	tide_domain_lock(av->domain);
-	valid = can_remove(&av->core, indices, count);
+	tide_fid_av_lock(av);
+	valid = can_remove(&av->table, indices, count);
 	for (size_t i = 0; valid && i < count; i++)
-		tide_fid_av_release(av, tide_av_at(&av->core, indices[i]));
-	tide_progress_flush(&av->domain->worker.progress);
-	tide_domain_unlock(av->domain);
+		tide_fid_av_release(av, tide_av_table_at(&av->table, indices[i]));
+	tide_workers_flush(av->domain);
+	tide_fid_av_unlock(av);
 	return valid ? 0 : -FI_EINVAL;
 }
 
@@ -56,7 +70,7 @@ static int lookup(struct fid_av *fid, fi_addr_t index, void *address, size_t *si
 	if (!size || (*size && !address))
 		return -FI_EINVAL;
 	tide_domain_lock(av->domain);
-	entry = tide_av_at(&av->core, index);
+	entry = tide_av_table_at(&av->table, index);
 	if (entry)
 		tide_addr_export(&entry->addr, address, size);
 	tide_domain_unlock(av->domain);
@@ -84,20 +98,36 @@ static int set_user_id(struct fid_av *fid, fi_addr_t index, fi_addr_t user_id, u
 		return tide_av_key_set_user_id(av, index, user_id);
 	if (flags)
 		return -FI_EBADFLAGS;
-	tide_domain_lock(av->domain);
-	entry = av->has_user_ids ? tide_av_at(&av->core, index) : NULL;
+	tide_fid_av_lock(av);
+	entry = av->has_user_ids ? tide_av_table_at(&av->table, index) : NULL;
 	if (entry)
 		entry->user_id = user_id;
-	tide_domain_unlock(av->domain);
+	tide_fid_av_unlock(av);
 	return entry ? 0 : -FI_EINVAL;
+}
+
+/* Only the queues of an open group can hold completions, and all those groups are locked. */
+static void forget_sources(struct tide_fid_av *av, struct tide_list *workers)
+{
+	tide_list_each(struct tide_worker, worker, workers, of_domain) {
+		if (!tide_progress_is_open(&tide_worker_leader(worker)->progress))
+			continue;
+		tide_list_each(struct tide_cq, cq, &worker->cqs, member)
+			tide_cq_forget_av(cq, &av->table);
+	}
 }
 
 static void remove_all(struct tide_fid_av *av)
 {
-	for (uint32_t index = 0; av->refs.count && index < av->core.size; index++)
+	for (uint32_t index = 0; av->refs.count && index < av->table.size; index++)
 		tide_av_refs_remove(&av->refs, index);
 	tide_hash_destroy(&av->refs);
-	tide_purge_av(&av->core);
+	pthread_mutex_destroy(&av->refs_mutex);
+	tide_list_each(struct tide_av, view, &av->table.views, of_table)
+		tide_purge_av(view);
+	forget_sources(av, &av->domain->open_workers);
+	forget_sources(av, &av->domain->dormant_workers);
+	tide_av_table_destroy(&av->table);
 }
 
 static int close_av(struct fid *fid)
@@ -107,11 +137,11 @@ static int close_av(struct fid *fid)
 
 	if (tide_domain_inherited(av->domain))
 		return 0;
-	tide_domain_lock(av->domain);
+	tide_fid_av_lock(av);
 	busy = av->users;
 	if (!busy)
 		remove_all(av);
-	tide_domain_unlock(av->domain);
+	tide_fid_av_unlock(av);
 	if (busy)
 		return -FI_EBUSY;
 	free(av->keys);
@@ -158,12 +188,13 @@ int tide_fid_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct 
 	av->fid = (struct fid_av){{FI_CLASS_AV, context, fid_ops}, (struct fi_ops_av *) ops};
 	av->domain = tide_domain_of(domain);
 	av->has_user_ids = attr->flags & TIDE_FI_AV_USER_ID;
-	tide_av_init(&av->core, &av->domain->worker, (unsigned) attr->rx_ctx_bits);
+	tide_av_table_init(&av->table, (unsigned) attr->rx_ctx_bits);
 	tide_hash_init(&av->refs);
 	if (tide_av_keys_open(av)) {
 		free(av);
 		return -FI_ENOMEM;
 	}
+	pthread_mutex_init(&av->refs_mutex, NULL);
 	if (attr->type == FI_AV_UNSPEC)
 		attr->type = FI_AV_TABLE;
 	atomic_fetch_add(&av->domain->users, 1);

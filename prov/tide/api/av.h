@@ -8,11 +8,12 @@
 
 struct tide_fid_av {
 	struct fid_av fid;
-	struct tide_av core;
+	struct tide_av_table table;
 	struct tide_domain *domain;
-	struct tide_hash refs;	   /* for the entries that notices have named */
-	struct tide_av_keys *keys; /* NULL without FI_AV_AUTH_KEY */
-	size_t users;
+	struct tide_av_keys *keys;  /* NULL without FI_AV_AUTH_KEY */
+	struct tide_hash refs;	    /* for the entries that notices have named */
+	pthread_mutex_t refs_mutex; /* taken by a worker, unless all of them are locked */
+	size_t users;		    /* under the domain's lock */
 	bool has_user_ids; /* opened with FI_AV_USER_ID: they come through fi_av_set_user_id */
 };
 
@@ -21,6 +22,10 @@ int tide_fid_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct 
 
 /* NULL unless the object is an address vector of that domain. */
 struct tide_fid_av *tide_fid_av_in(const struct tide_domain *domain, struct fid *fid);
+
+/* To change the table: the domain's lock, and that of every worker that could read it. */
+void tide_fid_av_lock(struct tide_fid_av *av);
+void tide_fid_av_unlock(struct tide_fid_av *av);
 
 /* Drops one of an entry's references; the last removes the peer. The caller locks and flushes. */
 void tide_fid_av_release(struct tide_fid_av *av, struct tide_av_entry *entry);

@@ -55,22 +55,23 @@ static int enter(struct insertion *insertion, const struct tide_addr *addr, fi_a
 	if (!can_be_dialled(av, addr))
 		return -FI_EADDRNOTAVAIL;
 	if (av->keys) {
-		keyed.auth_key = tide_keyring_number(&av->core.keyring,
+		keyed.auth_key = tide_keyring_number(&av->table.keyring,
 						     insertion->indices[insertion->position]);
 		if (!keyed.auth_key)
 			return -FI_EINVAL;
 	}
-	entry = tide_av_insert(&av->core, &keyed);
+	entry = tide_av_insert(&av->table, &keyed);
 	if (!entry)
 		return -FI_ENOMEM;
 	if (entry->references == 1) {
-		tide_peer_bind_entry(&av->core, entry);
+		tide_list_each(struct tide_av, view, &av->table.views, of_table)
+			tide_peer_bind_entry(view, entry);
 		if (av->has_user_ids)
 			entry->user_id = FI_ADDR_NOTAVAIL;
 	}
 	if (insertion->with_user_ids)
 		entry->user_id = insertion->indices[insertion->position];
-	*index = tide_av_index(&av->core, entry);
+	*index = tide_av_table_index(&av->table, entry);
 	return 0;
 }
 
@@ -101,7 +102,7 @@ int tide_fid_av_insert(struct fid_av *fid, const void *addresses, size_t count, 
 
 	if (ret)
 		return ret;
-	tide_domain_lock(domain);
+	tide_fid_av_lock(insertion.av);
 	for (size_t i = 0; i < count; i++) {
 		struct tide_addr addr;
 
@@ -111,7 +112,7 @@ int tide_fid_av_insert(struct fid_av *fid, const void *addresses, size_t count, 
 		insert_next(&insertion, &addr, ret);
 		next += stride ? stride : tide_sockaddr_size(ret ? AF_INET : addr.family);
 	}
-	tide_domain_unlock(domain);
+	tide_fid_av_unlock(insertion.av);
 	return insertion.inserted;
 }
 
@@ -168,13 +169,13 @@ int tide_fid_av_insertsym(struct fid_av *fid, const char *node, size_t nodes, co
 
 		/* Without the lock, since a name server may take its time. */
 		ret = resolve_nth(&addr, node, n, service, domain->family);
-		tide_domain_lock(domain);
+		tide_fid_av_lock(insertion.av);
 		for (size_t s = 0; s < services; s++) {
 			insert_next(&insertion, &addr, ret);
 			if (!ret && !++addr.port)
 				ret = -FI_EINVAL;
 		}
-		tide_domain_unlock(domain);
+		tide_fid_av_unlock(insertion.av);
 	}
 	return insertion.inserted;
 }

@@ -17,8 +17,8 @@ int tide_av_keys_open(struct tide_fid_av *av)
 	av->keys = calloc(1, sizeof(*av->keys));
 	if (!av->keys)
 		return -FI_ENOMEM;
-	av->core.keyring.keys = av->keys->keys;
-	av->core.key_ids = av->keys->user_ids;
+	av->table.keyring.keys = av->keys->keys;
+	av->table.key_ids = av->keys->user_ids;
 	return 0;
 }
 
@@ -47,7 +47,7 @@ static int add_key(struct tide_fid_av *av, const struct tide_key *key, fi_addr_t
 	if (!av->keys->inserts[slot]++) {
 		av->keys->keys[slot] = *key;
 		av->keys->user_ids[slot] = av->has_user_ids ? FI_ADDR_NOTAVAIL : *handle;
-		av->core.keyring.members |= 1ULL << slot;
+		av->table.keyring.members |= 1ULL << slot;
 	}
 	return 0;
 }
@@ -64,18 +64,18 @@ int tide_av_key_insert(struct fid_av *fid, const void *bytes, size_t size, fi_ad
 	ret = av->keys && size && handle ? tide_key_set(&key, bytes, size) : -FI_EINVAL;
 	if (ret)
 		return ret;
-	tide_domain_lock(av->domain);
+	tide_fid_av_lock(av);
 	ret = add_key(av, &key, handle);
-	tide_domain_unlock(av->domain);
+	tide_fid_av_unlock(av);
 	return ret;
 }
 
 /* The number of the key that `addr` stands for, as a key's handle or as an entry's index; or 0. */
-static uint8_t number_of(const struct tide_av *av, fi_addr_t addr)
+static uint8_t number_of(const struct tide_av_table *table, fi_addr_t addr)
 {
-	const struct tide_av_entry *entry = tide_av_at(av, addr);
+	const struct tide_av_entry *entry = tide_av_table_at(table, addr);
 
-	return entry ? entry->addr.auth_key : tide_keyring_number(&av->keyring, addr);
+	return entry ? entry->addr.auth_key : tide_keyring_number(&table->keyring, addr);
 }
 
 int tide_av_key_lookup(struct fid_av *fid, fi_addr_t addr, void *bytes, size_t *size)
@@ -86,7 +86,7 @@ int tide_av_key_lookup(struct fid_av *fid, fi_addr_t addr, void *bytes, size_t *
 	if (!size || (*size && !bytes))
 		return -FI_EINVAL;
 	tide_domain_lock(av->domain);
-	key = tide_keyring_find(&av->core.keyring, number_of(&av->core, addr));
+	key = tide_keyring_find(&av->table.keyring, number_of(&av->table, addr));
 	if (key && *size)
 		memcpy(bytes, key->bytes, tide_min(*size, key->size));
 	if (key)
@@ -102,8 +102,8 @@ static bool any_is_in_use(const struct tide_fid_av *av, uint64_t keys)
 		if (keys >> i & 1 && av->keys->holders[i])
 			return true;
 	}
-	for (uint32_t index = 0; keys && index < av->core.size; index++) {
-		const struct tide_av_entry *entry = &av->core.entries[index];
+	for (uint32_t index = 0; keys && index < av->table.size; index++) {
+		const struct tide_av_entry *entry = &av->table.entries[index];
 
 		if (entry->references && keys & tide_keyring_bit(entry->addr.auth_key))
 			return true;
@@ -113,14 +113,16 @@ static bool any_is_in_use(const struct tide_fid_av *av, uint64_t keys)
 
 static void forget_keys(struct tide_fid_av *av, uint64_t keys)
 {
-	av->core.keyring.members &= ~keys;
+	av->table.keyring.members &= ~keys;
 	for (size_t i = 0; i < TIDE_KEYRING_MAX; i++) {
 		if (keys >> i & 1)
 			explicit_bzero(&av->keys->keys[i], sizeof(av->keys->keys[i]));
 	}
-	tide_list_each(struct tide_srx, srx, &av->core.worker->srxs, member) {
-		if (srx->av == &av->core)
-			tide_srx_cancel_for_keys(srx, keys);
+	tide_list_each(struct tide_av, view, &av->table.views, of_table) {
+		tide_list_each(struct tide_srx, srx, &view->worker->srxs, member) {
+			if (srx->av == view)
+				tide_srx_cancel_for_keys(srx, keys);
+		}
 	}
 }
 
@@ -132,7 +134,7 @@ static int remove_keys(struct tide_fid_av *av, const fi_addr_t *handles, size_t 
 
 	memcpy(inserts, av->keys->inserts, sizeof(inserts));
 	for (size_t i = 0; i < count; i++) {
-		uint8_t number = tide_keyring_number(&av->core.keyring, handles[i]);
+		uint8_t number = tide_keyring_number(&av->table.keyring, handles[i]);
 
 		if (!number || !inserts[number - 1])
 			return -FI_EINVAL;
@@ -152,9 +154,9 @@ int tide_av_keys_remove(struct tide_fid_av *av, const fi_addr_t *handles, size_t
 
 	if (!av->keys || (count && !handles))
 		return -FI_EINVAL;
-	tide_domain_lock(av->domain);
+	tide_fid_av_lock(av);
 	ret = remove_keys(av, handles, count);
-	tide_domain_unlock(av->domain);
+	tide_fid_av_unlock(av);
 	return ret;
 }
 
@@ -162,11 +164,11 @@ int tide_av_key_set_user_id(struct tide_fid_av *av, fi_addr_t handle, fi_addr_t 
 {
 	uint8_t number;
 
-	tide_domain_lock(av->domain);
-	number = av->has_user_ids ? tide_keyring_number(&av->core.keyring, handle) : 0;
+	tide_fid_av_lock(av);
+	number = av->has_user_ids ? tide_keyring_number(&av->table.keyring, handle) : 0;
 	if (number)
 		av->keys->user_ids[number - 1] = user_id;
-	tide_domain_unlock(av->domain);
+	tide_fid_av_unlock(av);
 	return number ? 0 : -FI_EINVAL;
 }
 
@@ -187,10 +189,10 @@ static int choose_scope(const struct tide_fid_av *av, fi_addr_t source, uint64_t
 			struct tide_mr_scope *scope)
 {
 	bool directed = av->domain->caps & FI_DIRECTED_RECV;
-	const struct tide_av_entry *entry = tide_av_at(&av->core, source);
+	const struct tide_av_entry *entry = tide_av_table_at(&av->table, source);
 	uint8_t number = 0;
 
-	*scope = (struct tide_mr_scope){.keyring = av->core.keyring};
+	*scope = (struct tide_mr_scope){.keyring = av->table.keyring};
 	if (source == FI_ADDR_UNSPEC || (!directed && !(flags & TIDE_FI_AUTH_KEY)))
 		return 0;
 	if (flags & TIDE_FI_AUTH_KEY) {

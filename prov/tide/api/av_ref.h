@@ -3,7 +3,7 @@
  * entry share one reference, which can outlive the entry. A removal therefore takes the index from
  * all of them with one store, and needs no event queue's lock.
  *
- * `refs` is the address vector's hash of references, by index. The domain's lock guards it.
+ * `refs` is the address vector's hash of references, by index. Its `refs_mutex` guards it.
  */
 #ifndef TIDE_API_AV_REF_H
 #define TIDE_API_AV_REF_H

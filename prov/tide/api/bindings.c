@@ -9,6 +9,7 @@ static int bind_cq(struct tide_tx_ctx *tx_ctx, struct tide_rx_ctx *rx_ctx, struc
 {
 	uint64_t completion = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
 
+	assert(tide_worker_held(cq->worker));
 	if (flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION))
 		return -FI_EBADFLAGS;
 	tx_ctx = flags & FI_TRANSMIT ? tx_ctx : NULL;
@@ -40,6 +41,7 @@ static int bind_counter(struct tide_tx_ctx *tx_ctx, struct tide_rx_ctx *rx_ctx,
 		rx_ctx && flags & FI_REMOTE_WRITE ? &rx_ctx->remote_writes : NULL,
 	};
 
+	assert(tide_worker_held(tide_cntr_worker(counter)));
 	if (flags & ~COUNTED)
 		return -FI_EBADFLAGS;
 	for (size_t i = 0; i < tide_count(places); i++) {
@@ -53,6 +55,24 @@ static int bind_counter(struct tide_tx_ctx *tx_ctx, struct tide_rx_ctx *rx_ctx,
 		}
 	}
 	return 0;
+}
+
+void tide_join_reporting(struct tide_domain *domain, struct tide_worker *worker, struct fid *other)
+{
+	struct tide_cq *cq = other ? tide_cq_in(domain, other) : NULL;
+	struct tide_cntr *counter = other ? tide_cntr_in(domain, other) : NULL;
+
+	if (cq || counter)
+		tide_workers_join(domain, worker, cq ? cq->worker : tide_cntr_worker(counter));
+}
+
+void tide_ensure_polled(struct tide_domain *domain, struct tide_worker *worker)
+{
+	if (tide_worker_leader(worker)->polled || domain->common_worker)
+		return;
+	tide_worker_unlock(worker);
+	tide_workers_join_all(domain, worker);
+	tide_worker_lock(worker);
 }
 
 int tide_bind_reporting(struct tide_domain *domain, struct tide_tx_ctx *tx_ctx,

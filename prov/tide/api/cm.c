@@ -115,11 +115,11 @@ static int connect_to(struct fid_ep *fid, const void *address, const void *data,
 	if (!address || !tide_cm_data_is_valid(data, size) ||
 	    tide_addr_from_sockaddr(&addr, address, sizeof(union tide_sockaddr)))
 		return -FI_EINVAL;
-	tide_domain_lock(endpoint->context.domain);
+	tide_context_lock(&endpoint->context);
 	ret = prepare(endpoint, data, size);
 	if (!ret)
 		ret = dial(endpoint, &addr);
-	tide_domain_unlock(endpoint->context.domain);
+	tide_context_unlock(&endpoint->context);
 	return ret;
 }
 
@@ -145,11 +145,11 @@ static int accept_request(struct fid_ep *fid, const void *data, size_t size)
 		return -FI_ENOSYS;
 	if (!tide_cm_data_is_valid(data, size))
 		return -FI_EINVAL;
-	tide_domain_lock(endpoint->context.domain);
+	tide_context_lock(&endpoint->context);
 	ret = prepare(endpoint, data, size);
 	if (!ret)
 		ret = tide_request_accept(endpoint->context.domain->fabric, endpoint, answer);
-	tide_domain_unlock(endpoint->context.domain);
+	tide_context_unlock(&endpoint->context);
 	return ret;
 }
 
@@ -178,9 +178,9 @@ static int shut_down(struct fid_ep *fid, uint64_t flags)
 		return -FI_ENOSYS;
 	if (flags)
 		return -FI_EBADFLAGS;
-	tide_domain_lock(endpoint->context.domain);
+	tide_context_lock(&endpoint->context);
 	ret = endpoint->cm.state == TIDE_CM_ENDED ? 0 : shut_down_locked(endpoint);
-	tide_domain_unlock(endpoint->context.domain);
+	tide_context_unlock(&endpoint->context);
 	return ret;
 }
 
@@ -234,9 +234,9 @@ static int set_name(fid_t fid, void *name, size_t size)
 	endpoint = tide_context_of(fid)->endpoint;
 	if (!endpoint)
 		return -FI_ENOSYS;
-	tide_domain_lock(endpoint->context.domain);
+	tide_context_lock(&endpoint->context);
 	ret = rebind(endpoint, &addr);
-	tide_domain_unlock(endpoint->context.domain);
+	tide_context_unlock(&endpoint->context);
 	return ret;
 }
 

@@ -17,14 +17,13 @@ static struct tide_fid_cntr *cntr_of(struct fid *fid)
 
 static uint64_t look_at(struct tide_fid_cntr *cntr, const uint64_t *count, uint64_t *seen)
 {
-	struct tide_progress *progress = cntr->counter.waitable.progress;
+	struct tide_progress *leader = tide_progress_enter(cntr->counter.waitable.progress);
 	uint64_t value;
 	bool moved;
 
-	tide_progress_enter(progress);
-	moved = tide_progress_run(progress) || progress->busy || *count != *seen;
+	moved = tide_leader_run(leader) || leader->busy || *count != *seen;
 	value = *seen = *count;
-	tide_leave_polling(progress, moved);
+	tide_leave_polling(leader, moved);
 	return value;
 }
 
@@ -42,16 +41,16 @@ static uint64_t read_errors(struct fid_cntr *fid)
 	return look_at(cntr, &cntr->counter.errors, &cntr->errors_seen);
 }
 
-/* As a guest, since its purpose may be to wake another thread. */
+/* It takes the lock as a control call, since its purpose may be to wake another thread. */
 static int change(struct fid_cntr *fid, bool errors, bool adds, uint64_t value)
 {
 	struct tide_fid_cntr *cntr = cntr_of(&fid->fid);
 	uint64_t *count = errors ? &cntr->counter.errors : &cntr->counter.value;
 
-	tide_domain_lock(cntr->domain);
+	tide_worker_lock(tide_cntr_worker(&cntr->counter));
 	*count = adds ? *count + value : value;
 	tide_waitable_wake(&cntr->counter.waitable);
-	tide_domain_unlock(cntr->domain);
+	tide_worker_unlock(tide_cntr_worker(&cntr->counter));
 	return 0;
 }
 
@@ -142,17 +141,19 @@ static int control(struct fid *fid, int command, void *argument)
 static int close_counter(struct fid *fid)
 {
 	struct tide_fid_cntr *cntr = cntr_of(fid);
+	struct tide_worker *worker = tide_cntr_worker(&cntr->counter);
 	bool busy;
 
 	if (tide_domain_inherited(cntr->domain))
 		return 0;
-	tide_domain_lock(cntr->domain);
+	tide_worker_lock(worker);
 	busy = cntr->counter.users;
 	if (!busy)
 		tide_waitable_close(&cntr->counter.waitable);
-	tide_domain_unlock(cntr->domain);
+	tide_worker_unlock(worker);
 	if (busy)
 		return -FI_EBUSY;
+	tide_domain_put_worker(cntr->domain, worker);
 	tide_domain_free_object(cntr->domain, cntr);
 	return 0;
 }
@@ -184,6 +185,22 @@ static bool can_count(enum fi_cntr_events events)
 	       (events == TIDE_FI_CNTR_EVENTS_BYTES && fi_version() >= FI_VERSION(1, 22));
 }
 
+static int open_core(struct tide_fid_cntr *cntr)
+{
+	struct tide_worker *worker = tide_domain_get_worker(cntr->domain, true);
+	int ret;
+
+	if (!worker)
+		return -FI_ENOMEM;
+	tide_worker_lock(worker);
+	ret = tide_waitable_open(&cntr->counter.waitable, &worker->progress,
+				 cntr->wait_obj == FI_WAIT_FD);
+	tide_worker_unlock(worker);
+	if (ret)
+		tide_domain_put_worker(cntr->domain, worker);
+	return ret;
+}
+
 int tide_fid_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **fid,
 		       void *context)
 {
@@ -203,10 +220,7 @@ int tide_fid_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, str
 	cntr->counter.counts_bytes = attr->events == TIDE_FI_CNTR_EVENTS_BYTES;
 	cntr->domain = tide_domain_of(domain);
 
-	tide_domain_lock(cntr->domain);
-	ret = tide_waitable_open(&cntr->counter.waitable, &cntr->domain->worker.progress,
-				 attr->wait_obj == FI_WAIT_FD);
-	tide_domain_unlock(cntr->domain);
+	ret = open_core(cntr);
 	if (ret) {
 		free(cntr);
 		return ret;

@@ -30,6 +30,8 @@ static ssize_t cancel(fid_t fid, void *op_context)
 
 	if (fid->fclass == FI_CLASS_PEP)
 		return -FI_ENOSYS;
+	if (!context->srx && !context->tx_ctx)
+		return 0;
 	tide_progress_enter(context->progress);
 	if (!(context->srx && tide_cancel_receive(context->srx, op_context)) && context->tx_ctx)
 		tide_cancel_request(context->tx_ctx, op_context);
@@ -48,7 +50,8 @@ TIDE_OPS(fi_ops_ep, tide_fid_ep_ops) = {
 
 static TIDE_OPS(fi_ops_collective, no_collectives) = {0};
 
-void tide_context_init(struct tide_context *context, struct tide_domain *domain, struct fid fid)
+void tide_context_init(struct tide_context *context, struct tide_domain *domain,
+		       struct tide_worker *worker, struct fid fid)
 {
 	*context = (struct tide_context){
 		.fid = {.fid = fid,
@@ -59,12 +62,29 @@ void tide_context_init(struct tide_context *context, struct tide_domain *domain,
 			.tagged = tide_tagged_ops,
 			.atomic = tide_atomic_ops,
 			.collective = no_collectives},
-		.progress = &domain->worker.progress,
+		.progress = &worker->progress,
 		.domain = domain,
 		.queues = context,
 	};
 	tide_list_init(&context->aliases);
 	tide_limits_init(context->limits);
+}
+
+struct tide_worker *tide_context_worker(const struct tide_context *context)
+{
+	return context->endpoint ? context->endpoint->core.worker : context->srx->worker;
+}
+
+void tide_context_lock(struct tide_context *context)
+{
+	tide_domain_lock(context->domain);
+	tide_worker_lock(tide_context_worker(context));
+}
+
+void tide_context_unlock(struct tide_context *context)
+{
+	tide_worker_unlock(tide_context_worker(context));
+	tide_domain_unlock(context->domain);
 }
 
 /* NULL unless the flags name one side. */

@@ -12,12 +12,13 @@
 /* The options from FI_OPT_MAX_MSG_SIZE to FI_OPT_INJECT_ATOMIC_SIZE. */
 #define TIDE_LIMITS (TIDE_FI_OPT_INJECT_ATOMIC_SIZE - TIDE_FI_OPT_MAX_MSG_SIZE + 1)
 
+/* Its pointers change only under tide_context_lock, and data calls read them with no lock. */
 struct tide_context {
 	struct fid_ep fid;
-	struct tide_progress *progress;
-	struct tide_tx_ctx *tx_ctx; /* NULL while it cannot transmit */
-	struct tide_srx *srx;	    /* NULL while it cannot receive */
-	uint64_t tx_flags;	    /* for the calls that take none */
+	struct tide_progress *progress; /* its worker's; valid once `tx_ctx` or `srx` is set */
+	struct tide_tx_ctx *tx_ctx;	/* NULL while it cannot transmit */
+	struct tide_srx *srx;		/* NULL while it cannot receive */
+	uint64_t tx_flags;		/* for the calls that take none */
 	uint64_t rx_flags;
 	struct tide_srx *options;     /* where receive options go, from the start; may be NULL */
 	struct tide_fid_ep *endpoint; /* NULL for a shared receive context */
@@ -27,7 +28,15 @@ struct tide_context {
 	size_t limits[TIDE_LIMITS];
 };
 
-void tide_context_init(struct tide_context *context, struct tide_domain *domain, struct fid fid);
+void tide_context_init(struct tide_context *context, struct tide_domain *domain,
+		       struct tide_worker *worker, struct fid fid);
+
+/* For control calls: the domain's lock, and that of the context's worker. */
+void tide_context_lock(struct tide_context *context);
+void tide_context_unlock(struct tide_context *context);
+
+/* With the domain's lock, since an endpoint changes worker when it is enabled. */
+struct tide_worker *tide_context_worker(const struct tide_context *context);
 
 /* Sets the default flags of the one side that `flags` name, FI_TRANSMIT or FI_RECV. */
 int tide_context_set_flags(struct tide_context *context, uint64_t flags);

@@ -96,19 +96,19 @@ TIDE_INLINE ssize_t take(struct tide_fid_cq *queue, void *buffer, size_t count, 
 TIDE_INLINE ssize_t poll_queue(struct fid_cq *fid, void *buffer, size_t count, fi_addr_t *sources)
 {
 	struct tide_fid_cq *queue = queue_of(&fid->fid);
-	struct tide_progress *progress = queue->cq.waitable.progress;
+	struct tide_progress *leader;
 	bool came = false;
 	ssize_t ret;
 
 	if (tide_unlikely(!buffer) && count)
 		return -FI_EINVAL;
-	tide_progress_enter(progress);
+	leader = tide_progress_enter(queue->cq.waitable.progress);
 	if (tide_cq_empty(&queue->cq) || !count || ++queue->reads % READS_PER_PROGRESS == 0)
-		came = tide_progress_run(progress);
+		came = tide_leader_run(leader);
 	else
-		tide_progress_flush(progress);
+		tide_leader_flush(leader);
 	ret = take(queue, buffer, count, sources);
-	tide_leave_polling(progress, came || ret != -FI_EAGAIN || progress->busy);
+	tide_leave_polling(leader, came || ret != -FI_EAGAIN || leader->busy);
 	return ret;
 }
 
@@ -219,11 +219,11 @@ static int signal_queue(struct fid_cq *fid)
 {
 	struct tide_fid_cq *queue = queue_of(&fid->fid);
 
-	tide_domain_lock(queue->domain);
+	tide_worker_lock(queue->cq.worker);
 	queue->signalled = true;
 	queue->signals++;
 	tide_waitable_wake(&queue->cq.waitable);
-	tide_domain_unlock(queue->domain);
+	tide_worker_unlock(queue->cq.worker);
 	return 0;
 }
 
@@ -278,22 +278,41 @@ static int control(struct fid *fid, int command, void *argument)
 				     argument);
 }
 
+static bool serves_open_srx(const struct tide_cq *cq, struct tide_worker *worker)
+{
+	tide_list_each(struct tide_srx, srx, &worker->srxs, member) {
+		if (srx->own.cq == cq && !tide_list_empty(&srx->rx_ctxs))
+			return true;
+	}
+	return false;
+}
+
+static void leave_srxs(const struct tide_cq *cq, struct tide_worker *worker)
+{
+	tide_list_each(struct tide_srx, srx, &worker->srxs, member) {
+		if (srx->own.cq == cq)
+			srx->own.cq = NULL;
+	}
+}
+
 /* A shared receive context holds its own queue only through open endpoints. */
 static bool release(struct tide_fid_cq *queue)
 {
-	struct tide_list *srxs = &queue->domain->worker.srxs;
+	struct tide_list *workers = &queue->domain->open_workers;
+	struct tide_worker *leader = tide_worker_leader(queue->cq.worker);
 
-	tide_list_each(struct tide_srx, srx, srxs, member) {
-		if (srx->own.cq == &queue->cq && !tide_list_empty(&srx->rx_ctxs))
-			return false;
-	}
 	if (queue->cq.users)
 		return false;
-	tide_list_each(struct tide_srx, srx, srxs, member) {
-		if (srx->own.cq == &queue->cq)
-			srx->own.cq = NULL;
+	tide_list_each(struct tide_worker, worker, workers, of_domain) {
+		if (tide_worker_leader(worker) == leader && serves_open_srx(&queue->cq, worker))
+			return false;
+	}
+	tide_list_each(struct tide_worker, worker, workers, of_domain) {
+		if (tide_worker_leader(worker) == leader)
+			leave_srxs(&queue->cq, worker);
 	}
 	tide_cq_close(&queue->cq);
+	tide_worker_put(queue->domain, queue->cq.worker);
 	return true;
 }
 
@@ -305,7 +324,9 @@ static int close_queue(struct fid *fid)
 	if (tide_domain_inherited(queue->domain))
 		return 0;
 	tide_domain_lock(queue->domain);
+	tide_worker_lock(queue->cq.worker);
 	released = release(queue);
+	tide_worker_unlock(queue->cq.worker);
 	tide_domain_unlock(queue->domain);
 	if (!released)
 		return -FI_EBUSY;
@@ -331,6 +352,23 @@ static TIDE_OPS(fi_ops_cq, ops) = {
 struct tide_cq *tide_cq_in(const struct tide_domain *domain, struct fid *fid)
 {
 	return fid->ops == fid_ops && queue_of(fid)->domain == domain ? &queue_of(fid)->cq : NULL;
+}
+
+static int open_core(struct tide_fid_cq *queue)
+{
+	struct tide_worker *worker = tide_domain_get_worker(queue->domain, true);
+	int ret;
+
+	if (!worker)
+		return -FI_ENOMEM;
+	tide_domain_lock(queue->domain);
+	tide_worker_lock(worker);
+	ret = tide_cq_open(&queue->cq, worker, queue->wait_obj == FI_WAIT_FD);
+	tide_worker_unlock(worker);
+	if (ret)
+		tide_worker_put(queue->domain, worker);
+	tide_domain_unlock(queue->domain);
+	return ret;
 }
 
 int tide_fid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **fid,
@@ -359,9 +397,7 @@ int tide_fid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct 
 	queue->wait_obj = attr->wait_obj;
 	queue->domain = tide_domain_of(domain);
 
-	tide_domain_lock(queue->domain);
-	ret = tide_cq_open(&queue->cq, &queue->domain->worker, attr->wait_obj == FI_WAIT_FD);
-	tide_domain_unlock(queue->domain);
+	ret = open_core(queue);
 	if (ret) {
 		free(queue);
 		return ret;

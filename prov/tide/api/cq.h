@@ -25,17 +25,17 @@ int tide_cq_trywait(struct fid *fid);
 int tide_cntr_trywait(struct fid *fid);
 
 /* Ends a call that polled, and gives the core away if polling has long found nothing. */
-TIDE_INLINE void tide_leave_polling(struct tide_progress *progress, bool found)
+TIDE_INLINE void tide_leave_polling(struct tide_progress *leader, bool found)
 {
 	bool idle = false;
 
 	if (found)
-		progress->idle_passes = 0;
+		leader->idle_passes = 0;
 	else
-		idle = tide_progress_idles(progress);
-	tide_progress_leave(progress);
+		idle = tide_progress_idles(leader);
+	tide_progress_leave(leader);
 	if (tide_unlikely(idle))
-		tide_idle_yield(progress);
+		tide_idle_yield(leader);
 }
 
 #endif

@@ -12,6 +12,57 @@
 #include "api/shared_ctx.h"
 #include "util/log.h"
 
+struct tide_worker *tide_domain_get_worker(struct tide_domain *domain, bool polled)
+{
+	struct tide_worker *worker;
+
+	tide_domain_lock(domain);
+	worker = tide_worker_get(domain);
+	if (worker)
+		worker->polled |= polled;
+	tide_domain_unlock(domain);
+	return worker;
+}
+
+void tide_domain_put_worker(struct tide_domain *domain, struct tide_worker *worker)
+{
+	tide_domain_lock(domain);
+	tide_worker_put(domain, worker);
+	tide_domain_unlock(domain);
+}
+
+static void destroy_shared_state(struct tide_domain *domain)
+{
+	if (domain->common_worker)
+		tide_domain_put_worker(domain, domain->common_worker);
+	assert(tide_list_empty(&domain->open_workers) && tide_list_empty(&domain->dormant_workers));
+	tide_service_destroy(&domain->service);
+	tide_mr_table_destroy(&domain->mrs);
+	pthread_mutex_destroy(&domain->mutex);
+}
+
+static int init_shared_state(struct tide_domain *domain)
+{
+	bool serialised = domain->threading == FI_THREAD_DOMAIN;
+	int ret = tide_settings_read(&domain->settings);
+
+	if (ret)
+		return ret;
+	pthread_mutex_init(&domain->mutex, NULL);
+	tide_mr_table_init(&domain->mrs, !serialised);
+	tide_service_init(&domain->service, &domain->settings);
+	tide_list_init(&domain->open_workers);
+	tide_list_init(&domain->dormant_workers);
+	tide_list_init(&domain->unused_workers);
+	if (!serialised)
+		return 0;
+	domain->common_worker = tide_worker_get(domain);
+	if (domain->common_worker)
+		return 0;
+	destroy_shared_state(domain);
+	return -FI_ENOMEM;
+}
+
 static int close_domain(struct fid *fid)
 {
 	struct tide_domain *domain = tide_container(fid, struct tide_domain, fid.fid);
@@ -20,7 +71,7 @@ static int close_domain(struct fid *fid)
 		return 0;
 	if (atomic_load(&domain->users))
 		return -FI_EBUSY;
-	tide_worker_close(&domain->worker);
+	destroy_shared_state(domain);
 	tide_eq_unbind(&domain->eq, fid);
 	atomic_fetch_sub(&domain->fabric->users, 1);
 	free(domain);
@@ -79,7 +130,7 @@ static bool suits_hints(const struct tide_domain *domain, const struct tide_hint
 	       (!family || !domain->family || family == domain->family) &&
 	       (!attr->threading || attr->threading == FI_THREAD_DOMAIN ||
 		domain->threading != FI_THREAD_DOMAIN) &&
-	       (attr->data_progress != FI_PROGRESS_AUTO || domain->worker.progress.automatic);
+	       (attr->data_progress != FI_PROGRESS_AUTO || domain->automatic);
 }
 
 bool tide_domain_narrow_hints(struct tide_hints *hints)
@@ -102,8 +153,7 @@ bool tide_domain_narrow_hints(struct tide_hints *hints)
 		hints->info.addr_format =
 			domain->family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
 	hints->domain.threading = domain->threading;
-	hints->domain.data_progress =
-		domain->worker.progress.automatic ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
+	hints->domain.data_progress = domain->automatic ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
 	hints->domain.mr_mode = domain->mr_mode;
 	if (domain->keys_in_av)
 		hints->domain.auth_key_size = TIDE_FI_AV_AUTH_KEY;
@@ -118,6 +168,7 @@ static int read_attributes(struct tide_domain *domain, const struct tide_hints *
 		 asked->domain.name ? asked->domain.name : "");
 	domain->family = tide_family_of_format(asked->info.addr_format);
 	domain->threading = asked->domain.threading;
+	domain->automatic = asked->domain.data_progress == FI_PROGRESS_AUTO;
 	domain->mr_mode = mr_mode;
 	domain->tclass = asked->domain.tclass;
 	domain->caps = asked->info.caps | (asked->domain.caps & FI_DIRECTED_RECV);
@@ -145,8 +196,7 @@ int tide_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct
 		return -FI_ENOMEM;
 	ret = read_attributes(domain, &asked);
 	if (!ret)
-		ret = tide_worker_open(&domain->worker, asked.domain.threading == FI_THREAD_DOMAIN,
-				       asked.domain.data_progress == FI_PROGRESS_AUTO);
+		ret = init_shared_state(domain);
 	if (ret) {
 		free(domain);
 		return ret;

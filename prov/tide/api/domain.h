@@ -1,7 +1,10 @@
 /*
- * The domain: one engine and one lock for all its objects. Data calls take the lock as callers;
- * calls that open, bind, close or change the table take it as guests, and so are always
- * thread-safe.
+ * The domain. It keeps what its workers share: the settings, the regions, the address vectors and
+ * one service thread.
+ *
+ * A data call takes only its worker's lock. Calls that open, bind or close objects, or change an
+ * address vector, take the domain's lock first, and so are always thread-safe. Only the holder of
+ * the domain's lock may hold the locks of two workers. The service thread never takes it.
  */
 #ifndef TIDE_API_DOMAIN_H
 #define TIDE_API_DOMAIN_H
@@ -12,10 +15,11 @@
 #include "api/info_offer.h"
 #include "api/worker.h"
 #include "link/handshake.h"
+#include "progress/service.h"
+#include "proto/core/mr.h"
 
 struct tide_domain {
 	struct fid_domain fid;
-	struct tide_worker worker;
 	struct tide_fabric *fabric;
 	atomic_size_t users;
 	char interface[IF_NAMESIZE];
@@ -24,12 +28,23 @@ struct tide_domain {
 	enum fi_threading threading;
 	int mr_mode;
 	bool connected;		/* it was opened for FI_EP_MSG */
+	bool automatic;		/* FI_PROGRESS_AUTO */
 	bool virtual_addresses; /* FI_MR_VIRT_ADDR */
 	bool chooses_keys;	/* FI_MR_PROV_KEY */
 	uint32_t tclass;	/* for endpoints that have none of their own */
 	bool keys_in_av;	/* FI_AV_AUTH_KEY */
 	struct tide_key key;
 	struct tide_eq *eq; /* for endpoints that are given none */
+	struct tide_settings settings;
+	struct tide_mr_table mrs;
+	struct tide_service service;
+
+	/* The domain's lock guards the rest, and which objects are bound to which. */
+	pthread_mutex_t mutex;
+	struct tide_list open_workers; /* in the order of their opening, which is the lock order */
+	struct tide_list dormant_workers;
+	struct tide_list unused_workers;
+	struct tide_worker *common_worker; /* NULL unless the whole domain is one group */
 };
 
 int tide_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **fid,
@@ -45,18 +60,24 @@ static inline struct tide_domain *tide_domain_of(struct fid_domain *fid)
 
 static inline void tide_domain_lock(struct tide_domain *domain)
 {
-	tide_progress_control_enter(&domain->worker.progress);
+	pthread_mutex_lock(&domain->mutex);
 }
 
+/* The caller holds no worker's lock. */
 static inline void tide_domain_unlock(struct tide_domain *domain)
 {
-	tide_progress_control_leave(&domain->worker.progress);
+	tide_workers_reap(domain);
+	pthread_mutex_unlock(&domain->mutex);
 }
+
+/* tide_worker_get and tide_worker_put, under the domain's lock. A CQ or counter is `polled`. */
+struct tide_worker *tide_domain_get_worker(struct tide_domain *domain, bool polled);
+void tide_domain_put_worker(struct tide_domain *domain, struct tide_worker *worker);
 
 /* A forked child's copy of its parent's objects is left alone when it is closed. */
 static inline bool tide_domain_inherited(const struct tide_domain *domain)
 {
-	return tide_progress_inherited(&domain->worker.progress);
+	return tide_service_inherited(&domain->service);
 }
 
 /* Frees one of the domain's objects, which was counted among its users. */

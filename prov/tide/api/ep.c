@@ -61,6 +61,8 @@ static int bind_srx(struct tide_fid_ep *endpoint, struct tide_srx *srx)
 
 	if (!srx || !rx_ctx || rx_ctx->srx != endpoint->srxs)
 		return -FI_EINVAL;
+	if (endpoint->placed && srx->worker != endpoint->core.worker)
+		return -FI_EOPBADSTATE;
 	if (endpoint->min_multi_recv_set)
 		srx->min_multi_recv = rx_ctx->srx->min_multi_recv;
 	tide_unexp_remove_rx_ctx(rx_ctx);
@@ -93,15 +95,32 @@ static int bind_object(struct tide_fid_ep *endpoint, struct fid *other, uint64_t
 	}
 }
 
+static void join_group(struct tide_fid_ep *endpoint, struct fid *other)
+{
+	struct tide_domain *domain = endpoint->context.domain;
+	struct tide_srx *srx = tide_shared_rx_in(domain, other);
+	struct tide_worker *shared = srx ? srx->worker : tide_stx_worker(domain, other);
+
+	if (shared)
+		tide_workers_join(domain, endpoint->core.worker, shared);
+	else
+		tide_join_reporting(domain, endpoint->core.worker, other);
+}
+
 static int bind_endpoint(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct tide_fid_ep *endpoint = endpoint_of(fid);
-	int ret;
+	int ret = -FI_EOPBADSTATE;
 
 	if (!other)
 		return -FI_EINVAL;
 	tide_domain_lock(endpoint->context.domain);
-	ret = endpoint->enabled ? -FI_EOPBADSTATE : bind_object(endpoint, other, flags);
+	if (!endpoint->enabled) {
+		join_group(endpoint, other);
+		tide_worker_lock(endpoint->core.worker);
+		ret = bind_object(endpoint, other, flags);
+		tide_worker_unlock(endpoint->core.worker);
+	}
 	tide_domain_unlock(endpoint->context.domain);
 	return ret;
 }
@@ -131,19 +150,44 @@ static int check_bindings(struct tide_fid_ep *endpoint)
 				    own_rx_ctx(endpoint), endpoint->rx_attr.caps);
 }
 
+/* An SRX keeps its entries by peer, and peers are a worker's, so its endpoints must have its own.
+ */
+static int place(struct tide_fid_ep *endpoint)
+{
+	struct tide_domain *domain = endpoint->context.domain;
+	struct tide_ep *ep = &endpoint->core;
+	struct tide_worker *first = ep->worker, *worker;
+	int ret;
+
+	if (own_rx_ctx(endpoint))
+		tide_ensure_polled(domain, first);
+	ret = tide_worker_open(domain, tide_worker_leader(first));
+	if (ret)
+		return ret;
+	worker = ep->rx_ctxs->srx == endpoint->srxs ? tide_worker_leader(first)
+						    : ep->rx_ctxs->srx->worker;
+	tide_ep_move(ep, endpoint->srxs, tide_worker_hold(worker));
+	tide_worker_put(domain, first);
+	endpoint->context.progress = ep->cm->listener.progress = &worker->progress;
+	endpoint->placed = true;
+	return 0;
+}
+
 static int start(struct tide_fid_ep *endpoint)
 {
 	struct tide_ep *ep = &endpoint->core;
 
 	if (tide_fid_ep_is_connected(endpoint))
 		return tide_service_start(&ep->worker->progress);
-	if (endpoint->av->keys && !endpoint->av->core.keyring.members)
+	if (endpoint->av->keys && !endpoint->av->table.keyring.members)
 		return -FI_EINVAL;
-	ep->av = &endpoint->av->core;
+	ep->av = tide_av_view(&endpoint->av->table, ep->worker);
+	if (!ep->av)
+		return -FI_ENOMEM;
 	/* The endpoint keeps the keys of this moment. An earlier try at enabling may have held
 	 * some. */
 	tide_av_keys_release(endpoint->av, &ep->cm->identity.keyring);
-	ep->cm->identity.keyring = ep->av->keyring;
+	ep->cm->identity.keyring = endpoint->av->table.keyring;
 	tide_av_keys_hold(endpoint->av, &ep->cm->identity.keyring);
 	for (size_t i = 0; i < ep->rx_ctx_count; i++) {
 		int ret = tide_srx_use_av(ep->rx_ctxs[i].srx, ep->av);
@@ -161,6 +205,8 @@ int tide_fid_ep_enable(struct tide_fid_ep *endpoint)
 	if (endpoint->enabled)
 		return 0;
 	ret = check_bindings(endpoint);
+	if (!ret && !endpoint->placed)
+		ret = place(endpoint);
 	if (!ret)
 		ret = start(endpoint);
 	if (ret)
@@ -180,10 +226,10 @@ static int control(struct fid *fid, int command, void *argument)
 	struct tide_fid_ep *endpoint = endpoint_of(fid);
 	int ret;
 
-	tide_domain_lock(endpoint->context.domain);
+	tide_context_lock(&endpoint->context);
 	ret = command == FI_ENABLE ? tide_fid_ep_enable(endpoint)
 				   : tide_context_control(&endpoint->context, command, argument);
-	tide_domain_unlock(endpoint->context.domain);
+	tide_context_unlock(&endpoint->context);
 	return ret;
 }
 
@@ -206,11 +252,20 @@ static void dismantle(struct tide_fid_ep *endpoint)
 	}
 	for (size_t i = 0; i < endpoint->core.tx_ctx_count; i++)
 		tide_unbind_tx_ctx(&endpoint->tx_ctxs[i]);
+}
+
+static void leave_domain(struct tide_fid_ep *endpoint)
+{
+	struct tide_domain *domain = endpoint->context.domain;
+
+	tide_domain_lock(domain);
 	if (endpoint->av) {
 		tide_av_keys_release(endpoint->av, &endpoint->cm_ep.identity.keyring);
 		endpoint->av->users--;
 	}
 	tide_stx_unbind(&endpoint->stx);
+	tide_worker_put(domain, endpoint->core.worker);
+	tide_domain_unlock(domain);
 }
 
 static void free_endpoint(struct tide_fid_ep *endpoint)
@@ -234,11 +289,14 @@ static int close_endpoint(struct fid *fid)
 	tide_domain_lock(domain);
 	busy = endpoint->tx_ctxs_open || endpoint->rx_ctxs_open ||
 	       !tide_list_empty(&endpoint->context.aliases);
-	if (!busy)
-		dismantle(endpoint);
 	tide_domain_unlock(domain);
 	if (busy)
 		return -FI_EBUSY;
+	/* The linger may be long, so the domain's lock is not held for it. */
+	tide_worker_lock(endpoint->core.worker);
+	dismantle(endpoint);
+	tide_worker_unlock(endpoint->core.worker);
+	leave_domain(endpoint);
 	if (tide_fid_ep_is_connected(endpoint))
 		tide_request_reject_for(domain->fabric, endpoint);
 	tide_eq_unbind(&endpoint->eq, fid);
@@ -325,8 +383,7 @@ static int set_up(struct tide_fid_ep *endpoint, const struct tide_hints *asked)
 
 	ep->notify = connected ? tide_cm_notify : tide_extension_notify;
 	if (!ret)
-		ret = tide_identity_init(&ep->cm->identity, &domain->worker.settings, connected,
-					 &key);
+		ret = tide_identity_init(&ep->cm->identity, &domain->settings, connected, &key);
 	tide_identity_set_tclass(&ep->cm->identity,
 				 asked->tx.tclass ? asked->tx.tclass : domain->tclass);
 	endpoint->usable_transports = ep->cm->identity.transports;
@@ -338,7 +395,7 @@ static int set_up(struct tide_fid_ep *endpoint, const struct tide_hints *asked)
 	return take_address(endpoint, asked);
 }
 
-/* Without the domain's lock, since a passive endpoint's may be needed. */
+/* Without the worker's lock, since a passive endpoint's may be needed. */
 static int take_handle(struct tide_fid_ep *endpoint, fid_t handle)
 {
 	struct tide_fabric *fabric = endpoint->context.domain->fabric;
@@ -352,6 +409,7 @@ static int open_endpoint(struct tide_domain *domain, struct fi_info *info, struc
 			 struct fid_ep **fid)
 {
 	struct tide_fid_ep *endpoint;
+	struct tide_worker *worker;
 	struct tide_hints asked;
 	int ret = fid ? tide_info_read(&asked, domain->fabric->version, info) : -FI_EINVAL;
 
@@ -365,19 +423,22 @@ static int open_endpoint(struct tide_domain *domain, struct fi_info *info, struc
 			       : tide_hints_keys_in_av(&asked))
 		return -FI_EINVAL;
 	endpoint = calloc(1, sizeof(*endpoint));
-	if (!endpoint)
+	worker = endpoint ? tide_domain_get_worker(domain, false) : NULL;
+	if (!worker) {
+		free(endpoint);
 		return -FI_ENOMEM;
+	}
 	atomic_fetch_add(&domain->users, 1);
-	tide_context_init(&endpoint->context, domain, header);
+	tide_context_init(&endpoint->context, domain, worker, header);
 	endpoint->context.endpoint = endpoint;
 	endpoint->context.tx_flags = asked.tx.op_flags;
 	endpoint->context.rx_flags = asked.rx.op_flags;
 
-	tide_domain_lock(domain);
-	tide_ep_init(&endpoint->core, &domain->worker);
+	tide_worker_lock(worker);
+	tide_ep_init(&endpoint->core, worker);
 	tide_cm_ep_init(&endpoint->cm_ep, &endpoint->core);
 	ret = set_up(endpoint, &asked);
-	tide_domain_unlock(domain);
+	tide_worker_unlock(worker);
 	if (!ret && tide_fid_ep_is_connected(endpoint) && asked.info.handle)
 		ret = take_handle(endpoint, asked.info.handle);
 	if (ret)

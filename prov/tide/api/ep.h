@@ -21,12 +21,13 @@ struct tide_cm {
 	struct tide_event *last_event;
 };
 
+/* It is a user of `core.worker`. Control calls change it under tide_context_lock. */
 struct tide_fid_ep {
 	struct tide_context context;
-	struct tide_ep core; /* with the receivers */
+	struct tide_ep core; /* with the receive contexts */
 	struct tide_cm_ep cm_ep;
 	struct tide_tx_ctx *tx_ctxs;
-	struct tide_srx *srxs; /* one for each receiver, unless a shared one is bound */
+	struct tide_srx *srxs; /* one for each receive context, unless a shared one is bound */
 	uint64_t tx_ctxs_open; /* a bit for each context of a scalable endpoint */
 	uint64_t rx_ctxs_open;
 	/* A scalable endpoint has no contexts on a side that it shares, and serves that itself. */
@@ -36,6 +37,7 @@ struct tide_fid_ep {
 	struct fi_rx_attr rx_attr;
 	unsigned usable_transports; /* whatever FI_OPT_SHARED_MEMORY_PERMITTED says */
 	bool min_multi_recv_set;
+	bool placed; /* it has its last worker, from the first attempt to enable it */
 	bool enabled;
 	bool notices;
 	struct tide_fid_av *av;
@@ -49,7 +51,7 @@ int tide_fid_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid
 int tide_fid_ep_open_scalable(struct fid_domain *domain, struct fi_info *info, struct fid_ep **fid,
 			      void *context);
 
-/* With the domain's lock held. Enabling twice is harmless. */
+/* Under tide_context_lock. Enabling twice is harmless. */
 int tide_fid_ep_enable(struct tide_fid_ep *endpoint);
 
 /* Gives -FI_ENOCQ if a side with those capabilities has nowhere to report. NULL is no side. */

@@ -159,16 +159,19 @@ static TIDE_OPS(fi_ops_ep, ep_ops) = {
 static int release(struct tide_export *exported)
 {
 	struct tide_domain *domain = exported->shared->domain;
+	struct tide_worker *worker = exported->shared->srx->worker;
 	bool last;
 
 	if (tide_domain_inherited(domain))
 		return 0;
 	tide_domain_lock(domain);
+	tide_worker_lock(worker);
 	last = !--exported->open;
 	if (last) {
 		tide_peer_prov_close(&exported->peer_prov);
 		exported->peer_prov.rx_ctx.cq->users--;
 	}
+	tide_worker_unlock(worker);
 	tide_domain_unlock(domain);
 	if (last)
 		tide_domain_free_object(domain, exported);
@@ -208,11 +211,13 @@ static int open_export(struct tide_export *exported, struct tide_context *shared
 		.open = 2,
 	};
 	tide_domain_lock(shared->domain);
+	tide_workers_join(shared->domain, srx->worker, cq->worker);
+	tide_worker_lock(srx->worker);
 	exported->peer_prov.rx_ctx = (struct tide_rx_ctx){
 		.cq = cq, .counter = srx->own.counter, .completion = srx->own.completion};
 	ret = tide_peer_prov_open(&exported->peer_prov, srx);
 	cq->users += !ret;
-	tide_domain_unlock(shared->domain);
+	tide_context_unlock(shared);
 	return ret;
 }
 

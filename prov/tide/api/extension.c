@@ -35,12 +35,12 @@ static int srx_remove_peer(struct fid *fid, fi_addr_t addr, uint64_t flags,
 		return -FI_EBADFLAGS;
 	if (!srx || revision < OLDEST_REVISION)
 		return -FI_EINVAL;
-	tide_progress_control_enter(&srx->worker->progress);
+	tide_context_lock(tide_context_of(fid));
 	entry = entry_in(srx->av, addr);
-	if (entry && entry->peer)
-		tide_purge_from_srx(entry->peer, srx, &purged);
+	if (entry && tide_av_peer(srx->av, entry))
+		tide_purge_from_srx(tide_av_peer(srx->av, entry), srx, &purged);
 	tide_progress_flush(&srx->worker->progress);
-	tide_progress_control_leave(&srx->worker->progress);
+	tide_context_unlock(tide_context_of(fid));
 	if (!entry)
 		return -FI_EINVAL;
 	if (report) {
@@ -61,11 +61,11 @@ static int srx_peer_id(struct fid *fid, fi_addr_t addr, uint64_t flags, fi_addr_
 		return -FI_EBADFLAGS;
 	if (!srx || !id)
 		return -FI_EINVAL;
-	tide_progress_control_enter(&srx->worker->progress);
+	tide_context_lock(tide_context_of(fid));
 	entry = entry_in(srx->av, addr);
 	if (entry)
 		*id = tide_peer_prov_id(srx->av, entry);
-	tide_progress_control_leave(&srx->worker->progress);
+	tide_context_unlock(tide_context_of(fid));
 	return entry ? 0 : -FI_EINVAL;
 }
 
@@ -79,10 +79,12 @@ static int peer_query(struct fid *fid, fi_addr_t addr, uint64_t flags, struct fi
 		return -FI_EBADFLAGS;
 	if (!endpoint || !snapshot)
 		return -FI_EINVAL;
-	tide_domain_lock(endpoint->context.domain);
+	tide_context_lock(&endpoint->context);
 	entry = entry_in(endpoint->core.av, addr);
-	ret = entry ? tide_snapshot_take(&endpoint->core, entry->peer, snapshot) : -FI_EINVAL;
-	tide_domain_unlock(endpoint->context.domain);
+	ret = entry ? tide_snapshot_take(&endpoint->core, tide_av_peer(endpoint->core.av, entry),
+					 snapshot)
+		    : -FI_EINVAL;
+	tide_context_unlock(&endpoint->context);
 	return ret;
 }
 
@@ -90,21 +92,23 @@ static int peer_reset(struct fid *fid, fi_addr_t addr, uint64_t flags)
 {
 	struct tide_fid_ep *endpoint = endpoint_behind(fid);
 	struct tide_av_entry *entry;
+	struct tide_peer *peer;
 
 	if (flags)
 		return -FI_EBADFLAGS;
 	if (!endpoint)
 		return -FI_EINVAL;
-	tide_domain_lock(endpoint->context.domain);
+	tide_context_lock(&endpoint->context);
 	entry = entry_in(endpoint->core.av, addr);
-	if (entry && entry->peer) {
-		tide_list_each(struct tide_conn, conn, &entry->peer->conns, of_peer) {
+	peer = entry ? tide_av_peer(endpoint->core.av, entry) : NULL;
+	if (peer) {
+		tide_list_each(struct tide_conn, conn, &peer->conns, of_peer) {
 			if (conn->ep == &endpoint->core)
 				tide_conn_reset(conn, "the application asked for a reset");
 		}
 	}
 	tide_progress_flush(endpoint->context.progress);
-	tide_domain_unlock(endpoint->context.domain);
+	tide_context_unlock(&endpoint->context);
 	return entry ? 0 : -FI_EINVAL;
 }
 
@@ -118,8 +122,10 @@ static int peer_remove_if_down(struct fid *fid, fi_addr_t addr, uint64_t epoch, 
 	if (!endpoint)
 		return -FI_EINVAL;
 	tide_domain_lock(endpoint->context.domain);
+	tide_workers_lock(endpoint->context.domain);
 	removed = tide_notice_remove_if_down(endpoint, addr, epoch);
-	tide_progress_flush(endpoint->context.progress);
+	tide_workers_flush(endpoint->context.domain);
+	tide_workers_unlock(endpoint->context.domain);
 	tide_domain_unlock(endpoint->context.domain);
 	return removed ? 0 : -FI_ENOENT;
 }
@@ -133,12 +139,12 @@ static int notices(struct fid *fid, int enable, uint64_t flags)
 		return -FI_EBADFLAGS;
 	if (!endpoint)
 		return -FI_EINVAL;
-	tide_domain_lock(endpoint->context.domain);
+	tide_context_lock(&endpoint->context);
 	has_eq = endpoint->eq || (!endpoint->enabled && endpoint->context.domain->eq);
 	endpoint->notices = enable && has_eq;
 	if (endpoint->notices)
 		tide_reserve_expect_notices(endpoint->core.worker);
-	tide_domain_unlock(endpoint->context.domain);
+	tide_context_unlock(&endpoint->context);
 	return has_eq ? 0 : -FI_ENOEQ;
 }
 

@@ -14,7 +14,7 @@ int tide_extension_open(struct fid *fid, const char *name, uint64_t flags, void 
 void tide_extension_notify(struct tide_ep *ep, const struct tide_conn *conn,
 			   const struct tide_link_change *change);
 
-/* fi_tide_peer_remove_if_down, with the domain's lock held. False if the notice is out of date. */
+/* fi_tide_peer_remove_if_down, under tide_workers_lock. False if the notice is out of date. */
 bool tide_notice_remove_if_down(struct tide_fid_ep *endpoint, fi_addr_t addr, uint64_t epoch);
 
 /* In export.c. */

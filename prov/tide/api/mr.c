@@ -12,7 +12,7 @@
 
 struct tide_fid_mr {
 	struct fid_mr fid;
-	struct tide_mr core; /* known to the engine only if it allows remote access */
+	struct tide_mr core; /* in the domain's table only if it allows remote access */
 	struct tide_domain *domain;
 	struct tide_fid_av *av; /* whose keys it holds, under FI_AV_AUTH_KEY */
 };
@@ -22,19 +22,49 @@ static struct tide_fid_mr *mr_of(struct fid *fid)
 	return tide_container(fid, struct tide_fid_mr, fid.fid);
 }
 
+static void purge_in(struct tide_worker *worker, struct tide_mr *mr)
+{
+	tide_worker_lock(worker);
+	tide_purge_mr(worker, mr);
+	tide_worker_unlock(worker);
+}
+
+/* The workers are visited in turn, so none waits for another. */
+static void withdraw(struct tide_domain *domain, struct tide_mr *mr)
+{
+	if (!domain->mrs.shared) {
+		tide_worker_lock(domain->common_worker);
+		tide_mr_remove(&domain->mrs, mr);
+		tide_purge_mr(domain->common_worker, mr);
+		tide_worker_unlock(domain->common_worker);
+		return;
+	}
+	tide_mr_remove(&domain->mrs, mr);
+	tide_domain_lock(domain);
+	tide_list_each(struct tide_worker, worker, &domain->open_workers, of_domain)
+		purge_in(worker, mr);
+	tide_domain_unlock(domain);
+}
+
+static void unbind_counter(struct tide_mr *mr)
+{
+	struct tide_worker *worker = tide_cntr_worker(mr->writes);
+
+	tide_worker_lock(worker);
+	tide_unbind_counter(&mr->writes);
+	tide_worker_unlock(worker);
+}
+
 static int close_mr(struct fid *fid)
 {
 	struct tide_fid_mr *mr = mr_of(fid);
 
 	if (tide_domain_inherited(mr->domain))
 		return 0;
-	if (mr->core.access & REMOTE_ACCESS || mr->core.writes) {
-		tide_domain_lock(mr->domain);
-		if (mr->core.access & REMOTE_ACCESS)
-			tide_purge_mr(&mr->domain->worker, &mr->core);
-		tide_unbind_counter(&mr->core.writes);
-		tide_domain_unlock(mr->domain);
-	}
+	if (mr->core.access & REMOTE_ACCESS)
+		withdraw(mr->domain, &mr->core);
+	if (mr->core.writes)
+		unbind_counter(&mr->core);
 	if (mr->av)
 		tide_mr_scope_close(&mr->core.scope, mr->av);
 	tide_domain_free_object(mr->domain, mr);
@@ -54,8 +84,14 @@ static int bind_mr(struct fid *fid, struct fid *other, uint64_t flags)
 		return -FI_EBADFLAGS;
 	tide_domain_lock(mr->domain);
 	if (counter && !mr->core.writes) {
+		struct tide_worker *worker = tide_cntr_worker(counter);
+
+		/* Any endpoint may now write to the counter. */
+		tide_workers_join_all(mr->domain, worker);
+		tide_worker_lock(worker);
 		mr->core.writes = counter;
 		counter->users++;
+		tide_worker_unlock(worker);
 		ret = 0;
 	}
 	tide_domain_unlock(mr->domain);
@@ -111,15 +147,16 @@ static int expose(struct tide_fid_mr *mr)
 	struct tide_domain *domain = mr->domain;
 	int ret;
 
-	tide_domain_lock(domain);
+	if (!domain->mrs.shared)
+		tide_worker_lock(domain->common_worker);
 	do {
 		if (domain->chooses_keys)
 			mr->core.key = tide_random_nonzero() >> 1; /* never FI_KEY_NOTAVAIL */
-		ret = domain->chooses_keys && !mr->core.key
-			      ? -FI_EIO
-			      : tide_mr_add(&domain->worker, &mr->core);
+		ret = domain->chooses_keys && !mr->core.key ? -FI_EIO
+							    : tide_mr_add(&domain->mrs, &mr->core);
 	} while (ret == -FI_ENOKEY && domain->chooses_keys);
-	tide_domain_unlock(domain);
+	if (!domain->mrs.shared)
+		tide_worker_unlock(domain->common_worker);
 	return ret;
 }
 

@@ -7,10 +7,22 @@
 static bool name_entry(struct tide_event *event, struct tide_fid_av *av,
 		       const struct tide_conn *conn)
 {
+	bool named;
+
+	pthread_mutex_lock(&av->refs_mutex);
 	event->peer = tide_av_ref_get(conn->worker, &av->refs, conn->peer->av_id.index);
-	return event->peer &&
-	       (event->type != FI_TIDE_EVENT_LINK_DOWN ||
-		tide_av_ref_note_down(conn->worker, event->peer, event->about, conn->epoch.number));
+	named = event->peer && (event->type != FI_TIDE_EVENT_LINK_DOWN ||
+				tide_av_ref_note_down(conn->worker, event->peer, event->about,
+						      conn->epoch.number));
+	pthread_mutex_unlock(&av->refs_mutex);
+	return named;
+}
+
+static void note_up(struct tide_fid_av *av, const struct tide_peer *peer)
+{
+	pthread_mutex_lock(&av->refs_mutex);
+	tide_av_refs_note_up(&av->refs, peer->av_id.index);
+	pthread_mutex_unlock(&av->refs_mutex);
 }
 
 /* NULL for lack of memory. */
@@ -56,21 +68,29 @@ void tide_extension_notify(struct tide_ep *ep, const struct tide_conn *conn,
 
 	/* A return to any endpoint counts, also to one that has not asked for notices. */
 	if (change->type == TIDE_CHANGE_UP && tide_peer_in_av(conn->peer))
-		tide_av_refs_note_up(&endpoint->av->refs, conn->peer->av_id.index);
+		note_up(endpoint->av, conn->peer);
 	if (endpoint->notices && change->type != TIDE_CHANGE_FAILED)
 		tide_eq_post(endpoint->eq, new_notice(endpoint, conn, change));
+}
+
+static void finish_handshakes(struct tide_peer *peer)
+{
+	tide_list_each(struct tide_conn, conn, &peer->conns, of_peer)
+		tide_cm_finish_handshake(conn);
 }
 
 bool tide_notice_remove_if_down(struct tide_fid_ep *endpoint, fi_addr_t addr, uint64_t epoch)
 {
 	struct tide_fid_av *av = endpoint->av;
-	struct tide_av_entry *entry = av ? tide_av_at(&av->core, addr) : NULL;
+	struct tide_av_entry *entry = av ? tide_av_table_at(&av->table, addr) : NULL;
 
-	if (!entry || !entry->peer)
+	if (!entry)
 		return false;
-	tide_list_each(struct tide_conn, conn, &entry->peer->conns, of_peer)
-		tide_cm_finish_handshake(conn);
-	if (!tide_av_refs_still_down(&av->refs, tide_av_index(&av->core, entry),
+	tide_list_each(struct tide_av, view, &av->table.views, of_table) {
+		if (tide_av_peer(view, entry))
+			finish_handshakes(tide_av_peer(view, entry));
+	}
+	if (!tide_av_refs_still_down(&av->refs, tide_av_table_index(&av->table, entry),
 				     &endpoint->context.fid.fid, epoch))
 		return false;
 	tide_fid_av_release(av, entry);

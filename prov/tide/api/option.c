@@ -92,12 +92,12 @@ static int set_shm_permitted(fid_t fid, const void *value, size_t size)
 	endpoint = tide_context_of(fid)->endpoint;
 	if (!endpoint)
 		return -FI_ENOPROTOOPT;
-	tide_domain_lock(endpoint->context.domain);
+	tide_context_lock(&endpoint->context);
 	ret = endpoint->enabled
 		      ? -FI_EOPBADSTATE
 		      : tide_permit_shm(&endpoint->cm_ep.identity, endpoint->usable_transports,
 					*(const bool *) value);
-	tide_domain_unlock(endpoint->context.domain);
+	tide_context_unlock(&endpoint->context);
 	return ret;
 }
 
@@ -106,7 +106,7 @@ static void set_min_multi_recv(struct tide_context *context, size_t minimum)
 {
 	struct tide_fid_ep *endpoint = context->endpoint;
 
-	tide_domain_lock(context->domain);
+	tide_context_lock(context);
 	if (context->options) {
 		context->options->min_multi_recv = minimum;
 	} else {
@@ -115,7 +115,7 @@ static void set_min_multi_recv(struct tide_context *context, size_t minimum)
 	}
 	if (endpoint)
 		endpoint->min_multi_recv_set = true;
-	tide_domain_unlock(context->domain);
+	tide_context_unlock(context);
 }
 
 int tide_option_set(fid_t fid, int level, int name, const void *value, size_t size)

@@ -5,6 +5,7 @@
 #include "api/info.h"
 #include "api/option.h"
 #include "api/request.h"
+#include "progress/service.h"
 #include "transport/socket.h"
 
 struct tide_pep {
@@ -15,7 +16,8 @@ struct tide_pep {
 	struct tide_eq *eq;
 	bool listening;
 	unsigned usable_transports;
-	struct tide_progress progress;
+	struct tide_service service;
+	struct tide_progress progress; /* its lock guards the passive endpoint */
 	struct tide_identity identity;
 	struct tide_listener listener;
 };
@@ -146,7 +148,7 @@ int tide_pep_hand_over_address(struct tide_fabric *fabric, fid_t handle, struct 
 {
 	int ret = -FI_EINVAL;
 
-	/* One that is not listening has no thread, so its worker's lock is not needed. */
+	/* One that is not listening has no thread, so its lock is not needed. */
 	pthread_mutex_lock(&fabric->mutex);
 	tide_list_each(struct tide_pep, pep, &fabric->peps, member) {
 		if (&pep->fid.fid == handle)
@@ -161,7 +163,7 @@ static int close_pep(struct fid *fid)
 	struct tide_pep *pep = pep_of(fid);
 	struct tide_fabric *fabric = pep->fabric;
 
-	if (tide_progress_inherited(&pep->progress))
+	if (tide_service_inherited(&pep->service))
 		return 0;
 	pthread_mutex_lock(&fabric->mutex);
 	tide_list_unlink(&pep->member);
@@ -170,7 +172,8 @@ static int close_pep(struct fid *fid)
 	tide_progress_control_enter(&pep->progress);
 	tide_listener_close(&pep->listener);
 	tide_progress_control_leave(&pep->progress);
-	tide_progress_close(&pep->progress);
+	tide_progress_destroy(&pep->progress);
+	tide_service_destroy(&pep->service);
 	tide_request_reject_all_of(fabric, pep);
 	tide_eq_unbind(&pep->eq, fid);
 	fi_freeinfo(pep->info);
@@ -233,19 +236,23 @@ int tide_pep_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct fi
 	if (!pep)
 		return -FI_ENOMEM;
 	ret = tide_settings_read(&settings);
-	if (!ret)
-		ret = tide_progress_open(&pep->progress, &settings, false, false);
 	if (ret) {
 		free(pep);
 		return ret;
 	}
+	tide_service_init(&pep->service, &settings);
+	tide_progress_init(&pep->progress, &pep->service, false, false);
 	pep->fid = (struct fid_pep){{FI_CLASS_PEP, context, fid_ops}, tide_fid_ep_ops, tide_cm_ops};
 	pep->fabric = fabric;
 	tide_list_init(&pep->member);
 	tide_listener_init(&pep->listener, &pep->progress, &pep->identity, opened);
 	atomic_fetch_add(&fabric->users, 1);
 
-	ret = set_up(pep, info, &asked, &settings);
+	tide_progress_control_enter(&pep->progress);
+	ret = tide_progress_open(&pep->progress);
+	tide_progress_control_leave(&pep->progress);
+	if (!ret)
+		ret = set_up(pep, info, &asked, &settings);
 	if (ret) {
 		close_pep(&pep->fid.fid);
 		return ret;

@@ -1,4 +1,4 @@
-/* Passive endpoints. Each has a worker of its own, since it belongs to no domain. */
+/* Passive endpoints. Each has a progress engine of its own, since it belongs to no domain. */
 #ifndef TIDE_API_PEP_H
 #define TIDE_API_PEP_H
 

@@ -28,9 +28,9 @@ static int close_lane(struct fid *fid)
 
 	if (tide_domain_inherited(domain))
 		return 0;
-	tide_domain_lock(domain);
+	tide_context_lock(&lane->context);
 	if (!tide_list_empty(&lane->context.aliases)) {
-		tide_domain_unlock(domain);
+		tide_context_unlock(&lane->context);
 		return -FI_EBUSY;
 	}
 	if (lane->tx_ctx) {
@@ -42,7 +42,7 @@ static int close_lane(struct fid *fid)
 		tide_purge_rx_ctx(lane->rx_ctx);
 	}
 	*lane->open &= ~lane->bit;
-	tide_domain_unlock(domain);
+	tide_context_unlock(&lane->context);
 	free(lane);
 	return 0;
 }
@@ -50,13 +50,19 @@ static int close_lane(struct fid *fid)
 static int bind_lane(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct lane *lane = lane_of(fid);
+	struct tide_domain *domain = lane->context.domain;
 	int ret = -FI_EOPBADSTATE;
 
-	tide_domain_lock(lane->context.domain);
-	if (!lane->context.tx_ctx && !lane->context.srx)
-		ret = tide_bind_reporting(lane->context.domain, lane->tx_ctx, lane->rx_ctx, other,
-					  flags);
-	tide_domain_unlock(lane->context.domain);
+	tide_domain_lock(domain);
+	if (!lane->context.tx_ctx && !lane->context.srx) {
+		struct tide_worker *worker = tide_context_worker(&lane->context);
+
+		tide_join_reporting(domain, worker, other);
+		tide_worker_lock(worker);
+		ret = tide_bind_reporting(domain, lane->tx_ctx, lane->rx_ctx, other, flags);
+		tide_worker_unlock(worker);
+	}
+	tide_domain_unlock(domain);
 	return ret;
 }
 
@@ -68,6 +74,9 @@ static int enable(struct lane *lane)
 		ret = tide_fid_ep_enable(lane->context.endpoint);
 	if (ret)
 		return ret;
+	if (lane->rx_ctx)
+		tide_ensure_polled(lane->context.domain, tide_context_worker(&lane->context));
+	lane->context.progress = lane->context.endpoint->context.progress;
 	lane->context.tx_ctx = lane->tx_ctx;
 	lane->context.srx = lane->context.options;
 	tide_aliases_update(&lane->context);
@@ -79,10 +88,10 @@ static int control(struct fid *fid, int command, void *argument)
 	struct lane *lane = lane_of(fid);
 	int ret;
 
-	tide_domain_lock(lane->context.domain);
+	tide_context_lock(&lane->context);
 	ret = command == FI_ENABLE ? enable(lane)
 				   : tide_context_control(&lane->context, command, argument);
-	tide_domain_unlock(lane->context.domain);
+	tide_context_unlock(&lane->context);
 	return ret;
 }
 
@@ -130,14 +139,13 @@ static int open_lane(struct fid_ep *scalable, int index, struct fid header, stru
 	lane = calloc(1, sizeof(*lane));
 	if (!lane)
 		return -FI_ENOMEM;
-	tide_context_init(&lane->context, parent->domain, header);
+	tide_context_lock(parent);
+	tide_context_init(&lane->context, parent->domain, tide_context_worker(parent), header);
 	lane->context.tx_flags = parent->tx_flags;
 	lane->context.rx_flags = parent->rx_flags;
 	memcpy(lane->context.limits, parent->limits, sizeof(parent->limits));
-
-	tide_domain_lock(parent->domain);
 	ret = seat(lane, parent->endpoint, index);
-	tide_domain_unlock(parent->domain);
+	tide_context_unlock(parent);
 	if (ret)
 		free(lane);
 	else

@@ -4,7 +4,7 @@
 
 #include "api/context.h"
 
-/* Queues belong to links, so endpoints that share a transmit context have nothing to share. */
+/* Queues belong to links, so endpoints that share a transmit context share only a worker. */
 struct tide_stx;
 
 int tide_shared_rx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **fid,
@@ -15,6 +15,10 @@ struct tide_srx *tide_shared_rx_in(const struct tide_domain *domain, struct fid 
 
 int tide_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **fid,
 		  void *context);
+
+/* NULL unless the object is a shared transmit context of that domain. */
+struct tide_worker *tide_stx_worker(const struct tide_domain *domain, struct fid *fid);
+
 int tide_stx_bind(struct tide_stx **stx, const struct tide_domain *domain, struct fid *fid);
 uint64_t tide_stx_msg_order(const struct tide_stx *stx);
 void tide_stx_unbind(struct tide_stx **stx);

@@ -10,7 +10,8 @@ void tide_lock_init(struct tide_lock *lock, bool callers_serialised)
 	atomic_init(&lock->caller_inside, false);
 	atomic_init(&lock->control_waiters, 0);
 	lock->biased = callers_serialised && tide_barrier_enlist(TIDE_BARRIER_PROCESS);
-	lock->mutex_held = false;
+	lock->by_mutex = !lock->biased;
+	atomic_init(&lock->holder, 0);
 	pthread_mutex_init(&lock->mutex, NULL);
 	pthread_mutex_init(&lock->gate, NULL);
 }
@@ -28,7 +29,17 @@ void tide_lock_enter_slowly(struct tide_lock *lock)
 		pthread_mutex_unlock(&lock->gate);
 	}
 	pthread_mutex_lock(&lock->mutex);
-	lock->mutex_held = true;
+	tide_lock_note_held(lock, true);
+	if (lock->biased)
+		lock->by_mutex = true;
+}
+
+void tide_lock_leave_slowly(struct tide_lock *lock)
+{
+	if (lock->biased)
+		lock->by_mutex = false;
+	tide_lock_note_held(lock, false);
+	pthread_mutex_unlock(&lock->mutex);
 }
 
 static void announce_control(struct tide_lock *lock)
@@ -45,12 +56,14 @@ static bool caller_inside(struct tide_lock *lock)
 
 void tide_lock_control_enter(struct tide_lock *lock)
 {
+	assert(!tide_lock_held(lock));
 	pthread_mutex_lock(&lock->gate);
 	announce_control(lock);
 	pthread_mutex_lock(&lock->mutex);
 	pthread_mutex_unlock(&lock->gate);
 	while (caller_inside(lock))
 		sched_yield();
+	tide_lock_note_held(lock, true);
 }
 
 bool tide_lock_control_try(struct tide_lock *lock, int timeout_ms)
@@ -65,11 +78,13 @@ bool tide_lock_control_try(struct tide_lock *lock, int timeout_ms)
 		}
 		sched_yield();
 	}
+	tide_lock_note_held(lock, true);
 	return true;
 }
 
 void tide_lock_control_leave(struct tide_lock *lock)
 {
+	tide_lock_note_held(lock, false);
 	atomic_fetch_sub_explicit(&lock->control_waiters, 1, memory_order_release);
 	pthread_mutex_unlock(&lock->mutex);
 }

@@ -1,6 +1,14 @@
 /*
- * The progress engine of one domain or passive endpoint. Everything that hangs off a worker is
- * guarded by its lock, so any handler may run in the caller's thread or in the service thread.
+ * The progress engine of one worker or passive endpoint. Its lock guards everything that hangs off
+ * it, so any handler may run in the caller's thread or in the service thread.
+ *
+ * An engine is *dormant* until it is opened. It is then little more than a lock, with no
+ * descriptors, which is all that an idle CQ or counter needs.
+ *
+ * Engines can be joined into a *group*, for good. One is its *leader*, and the others *follow* it:
+ * they use its lock, tasks and timers, and its passes poll them. Only their pollers and reactors
+ * stay their own, so no transport has to move. The functions here take any engine of a group,
+ * unless their parameter is named `leader`.
  */
 #ifndef TIDE_PROGRESS_PROGRESS_H
 #define TIDE_PROGRESS_PROGRESS_H
@@ -27,65 +35,111 @@ struct tide_task {
 	void (*run)(struct tide_task *task);
 };
 
-struct tide_service {
-	pthread_t thread;
-	bool started;
-	bool stopping;
-	bool ticking; /* it looks in every few milliseconds, for work that the caller left */
-	int wake_fd;
-	uint64_t wakes_at;
-	struct tide_clock clock; /* of the timers; this thread winds it */
-	uint32_t wind_ms;	 /* how often, and so how much of a stop a timeout may miss */
-	uint32_t absence_ms;	 /* a caller that is away this long has its input taken in for it */
-	struct tide_list member; /* of the process's running services */
+struct tide_service;
+
+/* The service thread's plan for one open engine, which it uses without the engine's lock. */
+struct tide_rounds {
+	struct tide_list member; /* of the service's engines, under the service's mutex */
+	atomic_bool woken;
+	struct tide_watch control;
+	struct tide_watch data; /* while the thread stands in */
+	uint64_t next_timer;
+	uint64_t next_tick;
+	uint64_t tick_ms;
+	unsigned passes_seen;
+	uint64_t next_check; /* of whether the caller is absent */
+	uint64_t check_ms;
+	uint64_t absence_ms;
+	unsigned passes_checked;
+	bool absent;
+	bool standing_in; /* automatic progress: the thread counts as one of the sleepers */
 };
 
+/* The leader's lock guards all of this, but for `rounds`, the atomics and what never changes. */
 struct tide_progress {
 	struct tide_lock lock;
+	_Atomic(struct tide_progress *) follows; /* NULL in a leader; set once, under both locks */
 	struct tide_list pollers;
 	struct tide_list tasks;
 	atomic_uint passes; /* the service thread reads it without the lock */
 	unsigned idle_passes;
 	atomic_uint patience; /* for that many; set without the lock */
-	unsigned sleepers;    /* threads that rely on the data reactor to wake them */
+	unsigned sleepers;    /* the group's threads that rely on the data reactor to wake them */
 	bool busy;	      /* a task stopped early, to be fair, and can go on at once */
 	bool spare_bulk; /* the service thread is running, and large transfers are not its job */
 	bool automatic;	 /* FI_PROGRESS_AUTO */
-	unsigned generation;
-	void (*at_exit)(
-		struct tide_progress *progress); /* may be NULL; runs under the control lock */
+	bool ticking; /* the service thread looks in every few ms, for work that the caller left */
+	uint32_t absence_ms; /* a caller that is away this long has its input taken in for it */
+	uint64_t wakes_at;   /* when the service thread next runs the timers */
+	struct tide_service *service;
+	const struct tide_clock *clock;			 /* the service's */
+	void (*at_exit)(struct tide_progress *progress); /* may be NULL; runs under the lock */
 	int kick_fd; /* in the data reactor: wakes sleepers when arming did not settle */
 	struct tide_watch kick;
+	struct tide_list waitables; /* the group's */
 	struct tide_list spare_sleepers;
+	struct tide_list followers; /* the open ones, and also those of former leaders */
+	struct tide_list of_leader;
+	struct tide_poller as_poller; /* a follower's place among its leader's pollers */
+	struct tide_watch as_watch;   /* its data reactor's place in its leader's */
 	struct tide_timers timers;
-	struct tide_service service;
+	struct tide_rounds rounds;
 	struct tide_reactor data;    /* established links: for whoever drives progress */
 	struct tide_reactor control; /* listeners, handshakes, hang-ups: for the service thread */
 };
 
-int tide_progress_open(struct tide_progress *progress, const struct tide_settings *settings,
-		       bool callers_serialised, bool automatic);
+/* Makes a dormant engine. One whose callers are serialised cannot be joined with another. */
+void tide_progress_init(struct tide_progress *progress, struct tide_service *service,
+			bool callers_serialised, bool automatic);
 
-/* The caller does not hold the lock. */
-void tide_progress_close(struct tide_progress *progress);
+/* Gives a dormant leader its descriptors, and its place with the service thread. Locked. */
+int tide_progress_open(struct tide_progress *leader);
 
-/* Whether this is a forked child's copy, which must not be touched. */
-bool tide_progress_inherited(const struct tide_progress *progress);
+/* Without the lock. Nothing follows the engine, and it has no poller, task or timer left. */
+void tide_progress_destroy(struct tide_progress *progress);
 
-void tide_progress_run_tasks(struct tide_progress *progress);
+/*
+ * Makes the group of `other` follow `leader`, which is open unless both are dormant, and which must
+ * outlive `other`. Entered with both control locks, and gives up that of `other`.
+ */
+void tide_progress_join(struct tide_progress *leader, struct tide_progress *other);
+
+/* The answer stays true for as long as the lock is held. */
+TIDE_INLINE struct tide_progress *tide_progress_leader(struct tide_progress *progress)
+{
+	struct tide_progress *next;
+
+	while (tide_unlikely(next = atomic_load_explicit(&progress->follows, memory_order_acquire)))
+		progress = next;
+	return progress;
+}
+
+/* For assertions only. */
+static inline bool tide_progress_held(struct tide_progress *progress)
+{
+	return tide_lock_held(&tide_progress_leader(progress)->lock);
+}
+
+static inline bool tide_progress_is_open(const struct tide_progress *progress)
+{
+	return progress->data.fd >= 0;
+}
+
+void tide_progress_run_tasks(struct tide_progress *leader);
 void tide_progress_set_timer(struct tide_progress *progress, struct tide_timer *timer,
 			     uint64_t when);
+void tide_progress_count_sleeper(struct tide_progress *progress, bool asleep);
 
-/* Makes ready for sleeping on the data reactor, doing whatever work that turns up. */
+/* Makes ready for sleeping on the leader's data reactor, doing whatever work that turns up. */
 void tide_progress_arm(struct tide_progress *progress);
 
 /* Called before the lock is given up with tasks or sleepers outstanding. */
-void tide_progress_hand_over(struct tide_progress *progress);
+void tide_progress_hand_over(struct tide_progress *leader);
 
 /* The time by which timers are set. It leaves out any for which the process was stopped. */
 static inline uint64_t tide_progress_now(const struct tide_progress *progress)
 {
-	return tide_clock_read(&progress->service.clock);
+	return tide_clock_read(progress->clock);
 }
 
 static inline void tide_task_init(struct tide_task *task, void (*run)(struct tide_task *))
@@ -97,30 +151,21 @@ static inline void tide_task_init(struct tide_task *task, void (*run)(struct tid
 static inline void tide_progress_defer(struct tide_progress *progress, struct tide_task *task)
 {
 	if (!tide_list_linked(&task->member))
-		tide_list_append(&progress->tasks, &task->member);
+		tide_list_append(&tide_progress_leader(progress)->tasks, &task->member);
 }
 
-static inline unsigned tide_progress_passes(const struct tide_progress *progress)
+static inline unsigned tide_progress_passes(struct tide_progress *progress)
 {
-	return atomic_load_explicit(&progress->passes, memory_order_relaxed);
+	return atomic_load_explicit(&tide_progress_leader(progress)->passes, memory_order_relaxed);
 }
 
-static inline bool tide_progress_has_tasks(const struct tide_progress *progress)
+static inline bool tide_progress_has_tasks(const struct tide_progress *leader)
 {
-	return !tide_list_empty(&progress->tasks);
+	return !tide_list_empty(&leader->tasks);
 }
 
-/* The output half of a pass: sends what was gathered or queued. */
-TIDE_INLINE void tide_progress_flush(struct tide_progress *progress)
-{
-	atomic_store_explicit(&progress->passes, tide_progress_passes(progress) + 1,
-			      memory_order_relaxed);
-	if (tide_progress_has_tasks(progress))
-		tide_progress_run_tasks(progress);
-}
-
-/* One pass over all input and output. Returns whether anything came. */
-TIDE_INLINE bool tide_progress_run(struct tide_progress *progress)
+/* Polls one engine's transports. Returns whether anything came. */
+TIDE_INLINE bool tide_progress_poll(struct tide_progress *progress)
 {
 	bool came = false;
 
@@ -130,25 +175,64 @@ TIDE_INLINE bool tide_progress_run(struct tide_progress *progress)
 
 		came |= poller->poll(poller);
 	}
-	tide_progress_flush(progress);
 	return came;
 }
 
-TIDE_INLINE void tide_progress_enter(struct tide_progress *progress)
+TIDE_INLINE void tide_leader_flush(struct tide_progress *leader)
 {
-	tide_lock_enter(&progress->lock);
+	atomic_store_explicit(&leader->passes,
+			      atomic_load_explicit(&leader->passes, memory_order_relaxed) + 1,
+			      memory_order_relaxed);
+	if (tide_progress_has_tasks(leader))
+		tide_progress_run_tasks(leader);
+}
+
+TIDE_INLINE bool tide_leader_run(struct tide_progress *leader)
+{
+	bool came = tide_progress_poll(leader);
+
+	tide_leader_flush(leader);
+	return came;
+}
+
+/* The output half of a pass: sends what was gathered or queued. */
+static inline void tide_progress_flush(struct tide_progress *progress)
+{
+	tide_leader_flush(tide_progress_leader(progress));
+}
+
+/* One pass over all the group's input and output. Returns whether anything came. */
+static inline bool tide_progress_run(struct tide_progress *progress)
+{
+	return tide_leader_run(tide_progress_leader(progress));
+}
+
+struct tide_progress *tide_progress_enter_slowly(struct tide_progress *progress);
+void tide_progress_leave_slowly(struct tide_progress *progress);
+
+/* Takes the lock for a data-path call, and returns the leader. */
+TIDE_INLINE struct tide_progress *tide_progress_enter(struct tide_progress *progress)
+{
+	return tide_lock_try_biased(&progress->lock) ? progress
+						     : tide_progress_enter_slowly(progress);
+}
+
+TIDE_INLINE bool tide_progress_needs_hand_over(const struct tide_progress *leader)
+{
+	return leader->sleepers || (tide_progress_has_tasks(leader) && !leader->ticking);
 }
 
 TIDE_INLINE void tide_progress_leave(struct tide_progress *progress)
 {
-	if (tide_unlikely(progress->sleepers ||
-			  (tide_progress_has_tasks(progress) && !progress->service.ticking)))
-		tide_progress_hand_over(progress);
-	tide_lock_leave(&progress->lock);
+	/* An engine with a biased lock is its own leader. */
+	if (tide_unlikely(progress->lock.by_mutex || tide_progress_needs_hand_over(progress)))
+		tide_progress_leave_slowly(progress);
+	else
+		tide_lock_leave_biased(&progress->lock);
 }
 
 /* The same for control calls, which the application need not serialise. */
-void tide_progress_control_enter(struct tide_progress *progress);
+struct tide_progress *tide_progress_control_enter(struct tide_progress *progress);
 void tide_progress_control_leave(struct tide_progress *progress);
 
 #endif

@@ -3,33 +3,15 @@
 #include <poll.h>
 #include <signal.h>
 
-#include "util/clock.h"
+#include "progress/rounds.h"
 #include "util/process.h"
-
-/* The tick slows down while the caller does the work itself, and more while nothing moves. */
-#define TICK_FIRST_MS 1
-#define TICK_CALLER_ACTIVE_MS 8
-#define TICK_STALLED_MS 32
 
 /* exit() may be called from a signal handler that interrupted the lock's holder. */
 #define EXIT_LOCK_TIMEOUT_MS 500
 
 #define CHECKS_PER_LINGER 8
-
-/* The thread's own view, which it uses without the lock. */
-struct rounds {
-	struct tide_progress *progress;
-	uint64_t next_timer;
-	uint64_t next_tick;
-	uint64_t tick_ms;
-	unsigned passes_seen;
-	uint64_t next_check; /* of whether the caller is absent */
-	uint64_t check_ms;
-	uint64_t absence_ms;
-	unsigned passes_checked;
-	bool absent;
-	bool standing_in; /* automatic progress: it counts as one of the worker's sleepers */
-};
+#define WINDS_PER_TIMEOUT 8
+#define WIND_MIN_MS 20
 
 /* Guarded by the descriptors' mutex, which a forked child is sure to find unlocked. */
 static struct tide_list running = {&running, &running};
@@ -44,34 +26,34 @@ static void lock_running(void)
 	}
 }
 
-static bool caller_was_here(struct rounds *rounds)
+static uint32_t wind_interval(const struct tide_settings *settings)
 {
-	unsigned passes = tide_progress_passes(rounds->progress);
-	bool changed = passes != rounds->passes_seen;
+	uint64_t shortest = settings->connect_timeout_ms;
 
-	rounds->passes_seen = passes;
-	return changed;
+	if (settings->link_timeout_ms)
+		shortest = tide_min(shortest, settings->link_timeout_ms);
+	if (settings->linger_ms)
+		shortest = tide_min(shortest, settings->linger_ms);
+	return (uint32_t) tide_max(shortest / WINDS_PER_TIMEOUT, WIND_MIN_MS);
 }
 
-static void schedule_tick(struct rounds *rounds, uint64_t now, uint64_t slowest)
+void tide_service_init(struct tide_service *service, const struct tide_settings *settings)
 {
-	rounds->next_tick = now + rounds->tick_ms;
-	rounds->tick_ms = tide_min(2 * rounds->tick_ms, slowest);
+	*service = (struct tide_service){
+		.wind_ms = wind_interval(settings),
+		.generation = tide_process_generation(),
+		.wake_fd = -1,
+		.reactor.fd = -1,
+	};
+	tide_clock_init(&service->clock);
+	tide_list_init(&service->engines);
+	pthread_mutex_init(&service->mutex, NULL);
+	pthread_cond_init(&service->visit_over, NULL);
 }
 
-/* While input keeps coming for an absent caller, the checks follow each other quickly. */
-static bool caller_is_absent(struct rounds *rounds, uint64_t now)
+bool tide_service_inherited(const struct tide_service *service)
 {
-	unsigned passes = tide_progress_passes(rounds->progress);
-	bool absent = passes == rounds->passes_checked;
-
-	if (now < rounds->next_check)
-		return false;
-	rounds->passes_checked = passes;
-	rounds->check_ms =
-		absent ? tide_min(2 * rounds->check_ms, rounds->absence_ms) : rounds->absence_ms;
-	rounds->next_check = now + rounds->check_ms;
-	return absent;
+	return service->generation != tide_process_generation();
 }
 
 /* The half interval more lets the thread wake a little late without the clock losing time. */
@@ -90,153 +72,152 @@ static int poll_timeout(struct tide_service *service, uint64_t deadline)
 	return (int) tide_min(deadline - tide_min(deadline, now), service->wind_ms);
 }
 
-/* Sleeps until there is a reason to take the lock. Returns whether the caller is away. */
-static bool await_work(struct rounds *rounds)
+static void control_is_ready(struct tide_watch *watch, uint32_t events)
 {
-	struct tide_progress *progress = rounds->progress;
-	struct pollfd fds[] = {
-		{.fd = progress->service.wake_fd, .events = POLLIN},
-		{.fd = progress->control.fd, .events = POLLIN},
-		{.fd = rounds->standing_in ? progress->data.fd : -1, .events = POLLIN},
-	};
-
-	for (;;) {
-		uint64_t deadline = tide_min(tide_min(rounds->next_timer, rounds->next_tick),
-					     rounds->next_check);
-		int ready = poll(fds, tide_count(fds), poll_timeout(&progress->service, deadline));
-		uint64_t now = wind_clock(&progress->service);
-
-		if (fds[0].revents)
-			tide_flag_lower(fds[0].fd);
-		if (!ready && now < deadline)
-			continue;
-		rounds->absent = caller_is_absent(rounds, now);
-		if (rounds->absent)
-			return true;
-		if (rounds->standing_in || now >= rounds->next_tick) {
-			if (!caller_was_here(rounds))
-				return true;
-			schedule_tick(rounds, now, TICK_CALLER_ACTIVE_MS);
-		}
-		if (ready || rounds->standing_in || now >= rounds->next_timer)
-			return false;
-	}
+	(void) events;
+	atomic_store(&tide_container(watch, struct tide_rounds, control)->woken, true);
 }
 
-static void stand_in(struct rounds *rounds, bool standing_in)
+static void data_is_ready(struct tide_watch *watch, uint32_t events)
 {
-	if (standing_in != rounds->standing_in)
-		rounds->progress->sleepers += standing_in ? 1U : -1U;
-	rounds->standing_in = standing_in;
+	(void) events;
+	atomic_store(&tide_container(watch, struct tide_rounds, data)->woken, true);
 }
 
-/* Every link has a timer, so without one there is no peer to wait for us. */
-static void plan_next_check(struct rounds *rounds, uint64_t now)
+/* If the data reactor cannot be watched, the thread ticks instead. */
+static void stand_in(struct tide_progress *progress, bool standing_in)
 {
-	uint32_t absence_ms = rounds->progress->service.absence_ms;
+	struct tide_service *service = progress->service;
 
-	if (rounds->next_timer == TIDE_NEVER || rounds->standing_in) {
-		rounds->next_check = TIDE_NEVER;
-	} else if (rounds->next_check == TIDE_NEVER || absence_ms != rounds->absence_ms) {
-		rounds->check_ms = rounds->absence_ms = absence_ms;
-		rounds->next_check = now + absence_ms;
-		rounds->passes_checked = tide_progress_passes(rounds->progress);
-	}
-}
-
-static void plan_next_round(struct rounds *rounds, bool caller_away, uint64_t now)
-{
-	struct tide_progress *progress = rounds->progress;
-
-	if (progress->automatic)
-		progress->service.ticking =
-			!rounds->standing_in || tide_progress_has_tasks(progress);
-	else if (caller_away || !progress->service.ticking)
-		progress->service.ticking = tide_progress_has_tasks(progress);
-
-	if (!progress->service.ticking) {
-		rounds->next_tick = TIDE_NEVER;
-		rounds->tick_ms = TICK_FIRST_MS;
-	} else if (caller_away || rounds->next_tick == TIDE_NEVER) {
-		schedule_tick(rounds, now, TICK_STALLED_MS);
-	}
-	rounds->next_timer = tide_timers_next(&progress->timers);
-	progress->service.wakes_at = rounds->next_timer;
-	plan_next_check(rounds, now);
-}
-
-static void progress_for_caller(struct rounds *rounds, uint64_t now)
-{
-	bool came = tide_reactor_dispatch(&rounds->progress->data);
-
-	if (!tide_progress_run(rounds->progress) && !came)
+	if (standing_in == progress->rounds.standing_in)
 		return;
-	rounds->tick_ms = TICK_FIRST_MS;
-	if (rounds->absent) {
-		rounds->check_ms = TICK_FIRST_MS;
-		rounds->next_check = now + TICK_FIRST_MS;
+	pthread_mutex_lock(&service->mutex);
+	if (standing_in)
+		standing_in = !tide_reactor_watch(&service->reactor, &progress->rounds.data,
+						  progress->data.fd, EPOLLIN);
+	else
+		tide_reactor_forget(&service->reactor, &progress->rounds.data);
+	pthread_mutex_unlock(&service->mutex);
+	tide_rounds_stand_in(progress, standing_in);
+}
+
+/* A group is served as one, by its leader's plan. A follower only wakes the thread for it. */
+static void visit(struct tide_progress *progress, enum tide_round round)
+{
+	struct tide_progress *leader = tide_progress_control_enter(progress);
+
+	if (progress != leader) {
+		stand_in(progress, false);
+		tide_rounds_clear(&progress->rounds);
+		round = TIDE_ROUND_BESIDE_CALLER;
+	}
+	stand_in(leader, leader->automatic && round == TIDE_ROUND_CALLER_AWAY);
+	tide_rounds_run(leader, round);
+	tide_lock_control_leave(&leader->lock);
+}
+
+/* With the mutex, which it gives up for each visit. */
+static void visit_those_due(struct tide_service *service)
+{
+	for (struct tide_list *node = service->engines.next; node != &service->engines;
+	     node = node->next) {
+		struct tide_progress *progress =
+			tide_container(node, struct tide_progress, rounds.member);
+		enum tide_round round = tide_rounds_due(progress, wind_clock(service));
+
+		if (round == TIDE_ROUND_NONE)
+			continue;
+		service->visited = progress;
+		pthread_mutex_unlock(&service->mutex);
+		visit(progress, round);
+		pthread_mutex_lock(&service->mutex);
+		service->visited = NULL;
+		pthread_cond_broadcast(&service->visit_over);
 	}
 }
 
-static void do_round(struct rounds *rounds, bool caller_away)
+/* With the mutex, which it gives up while it sleeps. */
+static void await_work(struct tide_service *service)
 {
-	struct tide_progress *progress = rounds->progress;
-	unsigned passes = tide_progress_passes(progress);
-	uint64_t now = tide_progress_now(progress);
+	struct pollfd fds[] = {{.fd = service->wake_fd, .events = POLLIN},
+			       {.fd = service->reactor.fd, .events = POLLIN}};
+	uint64_t deadline = TIDE_NEVER;
 
-	progress->service.wakes_at = 0; /* awake: new timers need not wake it */
-	stand_in(rounds, progress->automatic && caller_away);
-	progress->spare_bulk = !progress->automatic && !progress->sleepers;
-
-	tide_reactor_dispatch(&progress->control);
-	tide_timers_run(&progress->timers, now);
-	if (rounds->absent ||
-	    (caller_away && !progress->sleepers && tide_progress_has_tasks(progress)))
-		progress_for_caller(rounds, now);
-	else if (!progress->sleepers)
-		tide_progress_run_tasks(progress);
-	if (progress->sleepers)
-		tide_progress_arm(progress);
-
-	progress->spare_bulk = false;
-	passes = tide_progress_passes(progress) - passes;
-	rounds->passes_seen += passes;
-	rounds->passes_checked += passes;
-	plan_next_round(rounds, caller_away, now);
+	tide_list_each(struct tide_rounds, rounds, &service->engines, member)
+		deadline = tide_min(deadline, tide_rounds_deadline(rounds));
+	pthread_mutex_unlock(&service->mutex);
+	poll(fds, tide_count(fds), poll_timeout(service, deadline));
+	if (fds[0].revents)
+		tide_flag_lower(service->wake_fd);
+	pthread_mutex_lock(&service->mutex);
+	if (fds[1].revents)
+		tide_reactor_dispatch(&service->reactor);
 }
 
 static void *serve(void *argument)
 {
-	struct tide_progress *progress = argument;
-	struct rounds rounds = {progress, .next_tick = TIDE_NEVER, .tick_ms = TICK_FIRST_MS,
-				.next_check = TIDE_NEVER};
-	bool stopping = false;
+	struct tide_service *service = argument;
 
-	while (!stopping) {
-		bool caller_away = await_work(&rounds);
-
-		tide_lock_control_enter(&progress->lock);
-		stopping = progress->service.stopping;
-		if (stopping)
-			stand_in(&rounds, false);
-		else
-			do_round(&rounds, caller_away);
-		tide_lock_control_leave(&progress->lock);
+	pthread_mutex_lock(&service->mutex);
+	while (!atomic_load(&service->stopping)) {
+		visit_those_due(service);
+		await_work(service);
 	}
+	pthread_mutex_unlock(&service->mutex);
 	return NULL;
 }
 
-int tide_service_start(struct tide_progress *progress)
+static int open_descriptors(struct tide_service *service)
 {
-	struct tide_service *service = &progress->service;
-	sigset_t all, saved;
-	int ret;
-
-	if (service->started)
-		return 0;
-	service->wake_fd = tide_flag_open();
+	if (service->wake_fd < 0)
+		service->wake_fd = tide_flag_open();
 	if (service->wake_fd < 0)
 		return service->wake_fd;
+	return service->reactor.fd < 0 ? tide_reactor_open(&service->reactor) : 0;
+}
+
+int tide_service_add(struct tide_progress *progress)
+{
+	struct tide_service *service = progress->service;
+	struct tide_rounds *rounds = &progress->rounds;
+	int ret;
+
+	rounds->control.ready = control_is_ready;
+	rounds->data.ready = data_is_ready;
+	tide_rounds_clear(rounds);
+	pthread_mutex_lock(&service->mutex);
+	ret = open_descriptors(service);
+	if (!ret)
+		ret = tide_reactor_watch(&service->reactor, &rounds->control, progress->control.fd,
+					 EPOLLIN);
+	if (!ret)
+		tide_list_append(&service->engines, &rounds->member);
+	pthread_mutex_unlock(&service->mutex);
+	if (!ret)
+		tide_service_wake(progress);
+	return ret;
+}
+
+void tide_service_remove(struct tide_progress *progress)
+{
+	struct tide_service *service = progress->service;
+
+	pthread_mutex_lock(&service->mutex);
+	while (service->visited == progress)
+		pthread_cond_wait(&service->visit_over, &service->mutex);
+	tide_list_unlink(&progress->rounds.member);
+	tide_reactor_forget(&service->reactor, &progress->rounds.control);
+	pthread_mutex_unlock(&service->mutex);
+
+	tide_progress_control_enter(progress);
+	stand_in(progress, false);
+	tide_progress_control_leave(progress);
+}
+
+static int start_thread(struct tide_service *service)
+{
+	sigset_t all, saved;
+	int ret;
 
 	/* A fault in the application's buffer is for its handler, and a blocked one would kill. */
 	sigfillset(&all);
@@ -244,12 +225,10 @@ int tide_service_start(struct tide_progress *progress)
 	sigdelset(&all, SIGBUS);
 	wind_clock(service);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	ret = -pthread_create(&service->thread, NULL, serve, progress);
+	ret = -pthread_create(&service->thread, NULL, serve, service);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	if (ret) {
-		tide_fd_close(&service->wake_fd);
+	if (ret)
 		return ret;
-	}
 	pthread_setname_np(service->thread, "tide");
 	service->started = true;
 
@@ -259,66 +238,141 @@ int tide_service_start(struct tide_progress *progress)
 	return 0;
 }
 
+int tide_service_start(struct tide_progress *progress)
+{
+	struct tide_service *service = progress->service;
+	int ret;
+
+	assert(tide_progress_held(progress) && tide_progress_is_open(progress));
+	pthread_mutex_lock(&service->mutex);
+	ret = service->started ? 0 : start_thread(service);
+	pthread_mutex_unlock(&service->mutex);
+	return ret;
+}
+
 void tide_service_wake(struct tide_progress *progress)
 {
-	if (progress->service.started)
-		tide_flag_raise(progress->service.wake_fd);
-	progress->service.wakes_at = 0;
+	assert(tide_progress_is_open(progress));
+	progress->wakes_at = 0;
+	atomic_store(&progress->rounds.woken, true);
+	tide_flag_raise(progress->service->wake_fd);
 }
 
 void tide_service_serve_linger(struct tide_progress *progress, uint32_t linger_ms)
 {
+	struct tide_progress *leader = tide_progress_leader(progress);
 	uint32_t absence_ms =
-		(uint32_t) tide_max(linger_ms / CHECKS_PER_LINGER, TICK_CALLER_ACTIVE_MS);
+		(uint32_t) tide_max(linger_ms / CHECKS_PER_LINGER, TIDE_TICK_CALLER_ACTIVE_MS);
 
-	if (!linger_ms || absence_ms >= progress->service.absence_ms)
+	if (!linger_ms || absence_ms >= leader->absence_ms)
 		return;
-	progress->service.absence_ms = absence_ms;
-	tide_service_wake(progress);
+	leader->absence_ms = absence_ms;
+	tide_service_wake(leader);
 }
 
-/* Entered with the lock held as a guest, and gives it up. */
-static void end_thread(struct tide_progress *progress)
+/* Has every engine's next round planned anew. */
+static void wake_all(struct tide_service *service)
 {
-	struct tide_service *service = &progress->service;
-	bool started = service->started;
+	pthread_mutex_lock(&service->mutex);
+	tide_list_each(struct tide_rounds, rounds, &service->engines, member)
+		atomic_store(&rounds->woken, true);
+	pthread_mutex_unlock(&service->mutex);
+	tide_flag_raise(service->wake_fd);
+}
 
-	service->stopping = true;
-	tide_service_wake(progress);
+void tide_service_begin_linger(struct tide_service *service)
+{
+	atomic_fetch_add(&service->lingerers, 1);
+	wake_all(service);
+}
+
+void tide_service_end_linger(struct tide_service *service)
+{
+	atomic_fetch_sub(&service->lingerers, 1);
+	wake_all(service);
+}
+
+static void end_thread(struct tide_service *service)
+{
+	bool started;
+
+	pthread_mutex_lock(&service->mutex);
+	started = service->started;
 	service->started = false;
-	tide_lock_control_leave(&progress->lock);
+	pthread_mutex_unlock(&service->mutex);
 	if (!started)
 		return;
-
+	atomic_store(&service->stopping, true);
+	tide_flag_raise(service->wake_fd);
 	pthread_join(service->thread, NULL);
-	tide_fd_close(&service->wake_fd);
 	lock_running();
 	tide_list_remove(&service->member);
 	tide_fd_end();
 }
 
-void tide_service_stop(struct tide_progress *progress)
+void tide_service_destroy(struct tide_service *service)
 {
-	tide_lock_control_enter(&progress->lock);
-	end_thread(progress);
+	assert(tide_list_empty(&service->engines));
+	end_thread(service);
+	tide_reactor_close(&service->reactor);
+	tide_fd_close(&service->wake_fd);
+	pthread_cond_destroy(&service->visit_over);
+	pthread_mutex_destroy(&service->mutex);
+}
+
+/* The first engine if `progress` is NULL, and NULL after the last. */
+static struct tide_progress *engine_after(struct tide_service *service,
+					  struct tide_progress *progress)
+{
+	struct tide_list *engines = &service->engines;
+
+	pthread_mutex_lock(&service->mutex);
+	progress = progress
+			   ? tide_list_after(engines, progress, struct tide_progress, rounds.member)
+			   : tide_list_first(engines, struct tide_progress, rounds.member);
+	pthread_mutex_unlock(&service->mutex);
+	return progress;
+}
+
+/* A lock that is never given up would block the thread, and with it the clock of every linger. */
+static bool locks_can_be_had(struct tide_service *service)
+{
+	for (struct tide_progress *progress = NULL; (progress = engine_after(service, progress));) {
+		struct tide_lock *lock = &tide_progress_leader(progress)->lock;
+
+		if (!tide_lock_control_try(lock, EXIT_LOCK_TIMEOUT_MS))
+			return false;
+		tide_lock_control_leave(lock);
+	}
+	return true;
+}
+
+/* The thread goes on until the end, since one engine's links may lead to another. */
+static void stop_at_exit(struct tide_service *service)
+{
+	if (!locks_can_be_had(service))
+		return;
+	for (struct tide_progress *progress = NULL; (progress = engine_after(service, progress));) {
+		tide_progress_control_enter(progress);
+		if (progress->at_exit)
+			progress->at_exit(progress);
+		tide_progress_control_leave(progress);
+	}
+	end_thread(service);
 }
 
 void tide_service_stop_all(void)
 {
 	for (;;) {
-		struct tide_progress *progress;
+		struct tide_service *service;
 
 		lock_running();
-		progress = tide_list_first(&running, struct tide_progress, service.member);
-		if (progress)
-			tide_list_remove(&progress->service.member);
+		service = tide_list_first(&running, struct tide_service, member);
+		if (service)
+			tide_list_remove(&service->member);
 		tide_fd_end();
-		if (!progress)
+		if (!service)
 			return;
-		if (tide_lock_control_try(&progress->lock, EXIT_LOCK_TIMEOUT_MS)) {
-			if (progress->at_exit)
-				progress->at_exit(progress);
-			end_thread(progress);
-		}
+		stop_at_exit(service);
 	}
 }

@@ -1,13 +1,45 @@
 /*
- * A worker's service thread. It sleeps on the control reactor and the timers, flushes what the
- * caller left behind, and under FI_PROGRESS_AUTO moves data while the caller is away.
+ * The one service thread of a domain or passive endpoint. For each of its open engines it sleeps on
+ * the control reactor and the timers, flushes what the caller left behind, and under
+ * FI_PROGRESS_AUTO moves data while the caller is away. It holds one engine's lock at a time.
  */
 #ifndef TIDE_PROGRESS_SERVICE_H
 #define TIDE_PROGRESS_SERVICE_H
 
 #include "progress/progress.h"
 
-/* With the lock held. Starting twice is harmless. */
+struct tide_service {
+	struct tide_clock clock; /* of the timers; the thread winds it */
+	uint32_t wind_ms;	 /* how often, and so how much of a stop a timeout may miss */
+	unsigned generation;
+	atomic_bool stopping;
+	atomic_uint lingerers;	 /* closes that are waiting for their peers */
+	int wake_fd;		 /* opened with the first engine, like the reactor */
+	struct tide_list member; /* of the process's running services */
+
+	/* The mutex guards the rest. It is taken after an engine's lock. */
+	pthread_mutex_t mutex;
+	bool started;
+	pthread_t thread;
+	struct tide_list engines;
+	struct tide_progress *visited; /* the thread has let go of the mutex, to serve this one */
+	pthread_cond_t visit_over;
+	struct tide_reactor reactor; /* of the engines' reactors */
+};
+
+void tide_service_init(struct tide_service *service, const struct tide_settings *settings);
+
+/* Ends the thread. No engine is left. */
+void tide_service_destroy(struct tide_service *service);
+
+/* Whether this is a forked child's copy, which must not be touched. */
+bool tide_service_inherited(const struct tide_service *service);
+
+/* For an engine that is being opened, with its lock; and for one that is closing, without. */
+int tide_service_add(struct tide_progress *progress);
+void tide_service_remove(struct tide_progress *progress);
+
+/* These take an open engine, with its lock. Starting twice is harmless. */
 int tide_service_start(struct tide_progress *progress);
 void tide_service_wake(struct tide_progress *progress);
 
@@ -18,8 +50,12 @@ void tide_service_wake(struct tide_progress *progress);
  */
 void tide_service_serve_linger(struct tide_progress *progress, uint32_t linger_ms);
 
-/* Without the lock. */
-void tide_service_stop(struct tide_progress *progress);
+/*
+ * Brackets a close's wait for its peers. One of them may be an endpoint of another engine, which
+ * only the closing thread would have driven, so meanwhile even a short absence counts.
+ */
+void tide_service_begin_linger(struct tide_service *service);
+void tide_service_end_linger(struct tide_service *service);
 
 /* At exit or unloading: closes the links that the application left open, and stops the threads. */
 void tide_service_stop_all(void);

@@ -26,8 +26,25 @@ static int include(int set, int fd)
 											   : 0;
 }
 
+/* Makes `fd` follow the leader's data reactor. A dormant engine has none. */
+static int include_reactor(struct tide_waitable *waitable, const struct tide_progress *leader)
+{
+	int ret;
+
+	if (waitable->fd < 0 || waitable->reactor_fd == leader->data.fd)
+		return 0;
+	ret = include(waitable->fd, leader->data.fd);
+	if (ret)
+		return ret;
+	if (waitable->reactor_fd >= 0)
+		epoll_ctl(waitable->fd, EPOLL_CTL_DEL, waitable->reactor_fd, NULL);
+	waitable->reactor_fd = leader->data.fd;
+	return 0;
+}
+
 static int open_fd(struct tide_waitable *waitable)
 {
+	const struct tide_progress *leader = tide_progress_leader(waitable->progress);
 	int ret;
 
 	waitable->external.flag_fd = tide_flag_open();
@@ -37,7 +54,7 @@ static int open_fd(struct tide_waitable *waitable)
 	if (waitable->fd < 0)
 		return waitable->fd;
 	ret = include(waitable->fd, waitable->external.flag_fd);
-	return ret ? ret : include(waitable->fd, waitable->progress->data.fd);
+	return ret ? ret : include_reactor(waitable, leader);
 }
 
 int tide_waitable_need_fd(struct tide_waitable *waitable)
@@ -53,10 +70,17 @@ int tide_waitable_need_fd(struct tide_waitable *waitable)
 
 int tide_waitable_open(struct tide_waitable *waitable, struct tide_progress *progress, bool with_fd)
 {
-	*waitable = (struct tide_waitable){.progress = progress, .fd = -1, .external.flag_fd = -1};
+	int ret;
+
+	assert(tide_progress_held(progress));
+	*waitable = (struct tide_waitable){
+		.progress = progress, .fd = -1, .external.flag_fd = -1, .reactor_fd = -1};
 	tide_list_init(&waitable->sleepers);
 	tide_list_init(&waitable->external.member);
-	return with_fd ? tide_waitable_need_fd(waitable) : 0;
+	ret = with_fd ? tide_waitable_need_fd(waitable) : 0;
+	if (!ret)
+		tide_list_append(&tide_progress_leader(progress)->waitables, &waitable->member);
+	return ret;
 }
 
 static void enrol(struct tide_waitable *waitable, struct tide_sleeper *sleeper)
@@ -66,7 +90,7 @@ static void enrol(struct tide_waitable *waitable, struct tide_sleeper *sleeper)
 	sleeper->raised = false;
 	if (!tide_list_linked(&sleeper->member)) {
 		tide_list_append(&waitable->sleepers, &sleeper->member);
-		waitable->progress->sleepers++;
+		tide_progress_count_sleeper(waitable->progress, true);
 	}
 }
 
@@ -74,13 +98,15 @@ static void withdraw(struct tide_waitable *waitable, struct tide_sleeper *sleepe
 {
 	if (tide_list_linked(&sleeper->member)) {
 		tide_list_remove(&sleeper->member);
-		waitable->progress->sleepers--;
+		tide_progress_count_sleeper(waitable->progress, false);
 	}
 }
 
 void tide_waitable_close(struct tide_waitable *waitable)
 {
+	assert(tide_progress_held(waitable->progress));
 	withdraw(waitable, &waitable->external);
+	tide_list_unlink(&waitable->member);
 	tide_fd_close(&waitable->fd);
 	tide_fd_close(&waitable->external.flag_fd);
 }
@@ -94,8 +120,23 @@ void tide_waitable_wake_all(struct tide_waitable *waitable)
 	}
 }
 
+void tide_waitables_move(struct tide_progress *leader, struct tide_progress *from)
+{
+	struct tide_list moved;
+
+	tide_list_move(&moved, &from->waitables);
+	tide_list_each(struct tide_waitable, waitable, &moved, member) {
+		tide_waitable_wake_all(waitable);
+		(void) include_reactor(waitable, leader); /* fi_trywait tries again */
+		tide_list_unlink(&waitable->member);
+		tide_list_append(&leader->waitables, &waitable->member);
+	}
+}
+
 bool tide_waitable_arm_fd(struct tide_waitable *waitable)
 {
+	if (include_reactor(waitable, tide_progress_leader(waitable->progress)))
+		return false;
 	enrol(waitable, &waitable->external);
 	tide_progress_arm(waitable->progress);
 	return !waitable->external.raised;
@@ -166,7 +207,7 @@ static bool poll_unlocked(struct tide_progress *progress, struct pollfd *fds, nf
 static bool sleep_once(struct tide_waitable *waitable, int timeout_ms, struct signals *signals)
 {
 	struct tide_progress *progress = waitable->progress;
-	struct pollfd fds[] = {{.fd = progress->data.fd, .events = POLLIN},
+	struct pollfd fds[] = {{.fd = tide_progress_leader(progress)->data.fd, .events = POLLIN},
 			       {.fd = -1, .events = POLLIN}};
 	struct tide_sleeper *sleeper = NULL;
 	bool interrupted;
@@ -185,7 +226,7 @@ static bool sleep_once(struct tide_waitable *waitable, int timeout_ms, struct si
 		tide_list_append(&progress->spare_sleepers, &sleeper->member);
 	}
 	if (fds[0].revents)
-		tide_reactor_dispatch(&progress->data);
+		tide_reactor_dispatch(&tide_progress_leader(progress)->data);
 	return interrupted;
 }
 
@@ -196,9 +237,10 @@ static int progress_until(struct tide_waitable *waitable, bool (*done)(void *arg
 	bool interrupted = false;
 
 	for (unsigned passes = 1, quiet = 0;; passes++) {
+		struct tide_progress *leader = tide_progress_leader(progress);
 		int timeout_ms;
 
-		quiet = tide_progress_run(progress) || progress->busy ? 0 : quiet + 1;
+		quiet = tide_leader_run(leader) || leader->busy ? 0 : quiet + 1;
 		if (done(argument))
 			return 0;
 		if (interrupted)
@@ -207,14 +249,14 @@ static int progress_until(struct tide_waitable *waitable, bool (*done)(void *arg
 		if (!timeout_ms)
 			return -ETIMEDOUT;
 		/* A wait that ends within microseconds is spared the two system calls. */
-		if (progress->busy || passes == PASSES_BEFORE_SLEEP)
+		if (leader->busy || passes == PASSES_BEFORE_SLEEP)
 			block_signals(signals);
 		if (passes % PASSES_PER_SIGNAL_CHECK == 0) {
 			interrupted = poll_unlocked(progress, NULL, 0, 0, signals);
 		} else if (quiet >= PASSES_BEFORE_SLEEP) {
 			interrupted = sleep_once(waitable, timeout_ms, signals);
 		} else {
-			/* Lets guests and other callers in. */
+			/* Lets control calls and other callers in. */
 			tide_progress_leave(progress);
 			tide_progress_enter(progress);
 		}

@@ -11,12 +11,14 @@ struct tide_sleeper {
 	bool raised;
 };
 
-/* Something to wait for. */
+/* Something to wait for. The lock of its engine guards it. */
 struct tide_waitable {
 	struct tide_list sleepers;
 	struct tide_progress *progress;
 	int fd;			      /* the FI_WAIT_FD object, or -1 */
 	struct tide_sleeper external; /* stands for the application, asleep on `fd` */
+	int reactor_fd;		      /* the data reactor that `fd` includes, or -1 */
+	struct tide_list member;      /* of its leader's waitables */
 };
 
 int tide_waitable_open(struct tide_waitable *waitable, struct tide_progress *progress,
@@ -27,6 +29,12 @@ int tide_waitable_need_fd(struct tide_waitable *waitable);
 
 void tide_waitable_close(struct tide_waitable *waitable);
 void tide_waitable_wake_all(struct tide_waitable *waitable);
+
+/*
+ * For when the waitables of `from` get another data reactor, that of `leader`, which may be the
+ * same engine. Their sleepers are woken, since those are asleep on the wrong one.
+ */
+void tide_waitables_move(struct tide_progress *leader, struct tide_progress *from);
 
 TIDE_INLINE void tide_waitable_wake(struct tide_waitable *waitable)
 {

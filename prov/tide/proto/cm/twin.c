@@ -101,7 +101,7 @@ bool tide_twin_unite(struct tide_av *av, struct tide_peer *dialled,
 	if (!*primary)
 		return true;
 	for (cursor = 0; (entry = tide_av_next_covered(av, addresses, count, &cursor));) {
-		if (!adopt(*primary, entry->peer))
+		if (!adopt(*primary, tide_av_peer(av, entry)))
 			return false;
 	}
 	return !dialled || adopt(*primary, dialled);

@@ -1,4 +1,7 @@
-/* The address vector's table. An entry is only an address until its peer is used. */
+/*
+ * The address vector. Its *table* of addresses belongs to the domain. Each worker that uses it has
+ * a *view*, with that worker's own peers. An entry is only an address until its peer is used.
+ */
 #ifndef TIDE_PROTO_CORE_AV_H
 #define TIDE_PROTO_CORE_AV_H
 
@@ -6,7 +9,6 @@
 #include "proto/core/cq.h"
 
 struct tide_av_entry {
-	struct tide_peer *peer;
 	fi_addr_t user_id; /* what completions report as the source */
 	struct tide_addr addr;
 	uint32_t references; /* 0: free */
@@ -15,7 +17,8 @@ struct tide_av_entry {
 	uint32_t free_heap; /* not this entry's: one cell of the heap, so freeing cannot fail */
 };
 
-struct tide_av {
+/* Any open worker's lock allows reading it. A change needs the domain's lock and all of those. */
+struct tide_av_table {
 	struct tide_av_entry *entries;
 	uint32_t size; /* entries that have ever been used */
 	uint32_t capacity;
@@ -27,24 +30,38 @@ struct tide_av {
 	unsigned context_shift; /* 0 if there are no such bits */
 	struct tide_keyring keyring;
 	const fi_addr_t *key_ids; /* what error entries call each of its keys */
+	struct tide_list views;	  /* the domain's lock guards this list */
+};
+
+/* One worker's view, under that worker's lock. */
+struct tide_av {
+	struct tide_peer **peers; /* by index; NULL where this worker has not used the entry */
+	uint32_t capacity;	  /* at least the table's size */
+	struct tide_av_table *table;
 	struct tide_hash aliases; /* see struct tide_alias */
 	struct tide_worker *worker;
+	struct tide_list of_table;
+	struct tide_list of_worker;
 };
 
 #define TIDE_AV_NONE UINT32_MAX
 
-void tide_av_init(struct tide_av *av, struct tide_worker *worker, unsigned context_bits);
+void tide_av_table_init(struct tide_av_table *table, unsigned context_bits);
 
-/* No entry may have a peer any more. */
+/* It has no view any more. */
+void tide_av_table_destroy(struct tide_av_table *table);
+
+/* The worker's view, made if need be. NULL for lack of memory. */
+struct tide_av *tide_av_view(struct tide_av_table *table, struct tide_worker *worker);
+
+/* No entry has a peer in the view any more. */
 void tide_av_destroy(struct tide_av *av);
 
 /* Returns the entry, which is new if it has one reference; NULL for lack of memory. */
-struct tide_av_entry *tide_av_insert(struct tide_av *av, const struct tide_addr *addr);
+struct tide_av_entry *tide_av_insert(struct tide_av_table *table, const struct tide_addr *addr);
 
 /* For an entry whose last reference has gone. */
-void tide_av_vacate(struct tide_av *av, struct tide_av_entry *entry);
-
-struct tide_av_entry *tide_av_find(const struct tide_av *av, const struct tide_addr *addr);
+void tide_av_vacate(struct tide_av_table *table, struct tide_av_entry *entry);
 
 /*
  * Walks the entries at which a peer that has announced these addresses answers; an entry may come
@@ -54,22 +71,48 @@ struct tide_av_entry *tide_av_next_covered(const struct tide_av *av,
 					   const struct tide_addr *addresses, size_t count,
 					   size_t *cursor);
 
-static inline uint32_t tide_av_index(const struct tide_av *av, const struct tide_av_entry *entry)
+static inline uint32_t tide_av_table_index(const struct tide_av_table *table,
+					   const struct tide_av_entry *entry)
 {
-	return (uint32_t) (entry - av->entries);
+	return (uint32_t) (entry - table->entries);
 }
 
 /* NULL for a free or out-of-range index. */
+TIDE_INLINE struct tide_av_entry *tide_av_table_at(const struct tide_av_table *table,
+						   fi_addr_t addr)
+{
+	uint64_t index = addr & table->index_mask;
+
+	return index < table->size && table->entries[index].references ? &table->entries[index]
+								       : NULL;
+}
+
+static inline uint32_t tide_av_index(const struct tide_av *av, const struct tide_av_entry *entry)
+{
+	return tide_av_table_index(av->table, entry);
+}
+
 TIDE_INLINE struct tide_av_entry *tide_av_at(const struct tide_av *av, fi_addr_t addr)
 {
-	uint64_t index = addr & av->index_mask;
+	assert(tide_worker_held(av->worker));
+	return tide_av_table_at(av->table, addr);
+}
 
-	return index < av->size && av->entries[index].references ? &av->entries[index] : NULL;
+/* The worker's peer at that index, if it has one. Any number may be given. */
+TIDE_INLINE struct tide_peer *tide_av_peer_at(const struct tide_av *av, fi_addr_t index)
+{
+	return index < av->capacity ? av->peers[index] : NULL;
+}
+
+static inline struct tide_peer *tide_av_peer(const struct tide_av *av,
+					     const struct tide_av_entry *entry)
+{
+	return av->peers[tide_av_index(av, entry)];
 }
 
 TIDE_INLINE uint64_t tide_av_context(const struct tide_av *av, fi_addr_t addr)
 {
-	return (addr & ~av->index_mask) >> av->context_shift;
+	return (addr & ~av->table->index_mask) >> av->table->context_shift;
 }
 
 static inline fi_addr_t tide_av_id_source(const struct tide_av_id *av_id)

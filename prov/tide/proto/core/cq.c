@@ -31,8 +31,10 @@ int tide_cq_open(struct tide_cq *cq, struct tide_worker *worker, bool with_fd)
 
 static void free_overflow(struct tide_cq *cq, struct overflow *overflow)
 {
+	struct tide_worker *leader = tide_worker_leader(cq->worker);
+
 	tide_list_unlink(&overflow->member);
-	tide_reserve_recycle(cq->worker, &cq->worker->blocks, overflow);
+	tide_reserve_recycle(leader, &leader->blocks, overflow);
 }
 
 void tide_cq_close(struct tide_cq *cq)
@@ -89,11 +91,12 @@ void tide_cq_settle(struct tide_cq *cq)
 		resize(cq, FIRST_SLOTS);
 }
 
-void tide_cq_write(struct tide_cq *cq, const struct tide_completion *completion,
-		   const struct tide_failure *failure)
+void tide_cq_write(struct tide_worker *writer, struct tide_cq *cq,
+		   const struct tide_completion *completion, const struct tide_failure *failure)
 {
 	struct overflow entry = {.completion = *completion}, *kept;
 
+	assert(tide_worker_leader(writer) == tide_worker_leader(cq->worker));
 	if (failure) {
 		entry.completion.entry.flags |= TIDE_CQ_FAILED;
 		entry.failure = *failure;
@@ -104,12 +107,12 @@ void tide_cq_write(struct tide_cq *cq, const struct tide_completion *completion,
 		append(cq, &entry.completion, &entry.failure);
 		return;
 	}
-	kept = tide_reserve_take(cq->worker);
+	kept = tide_reserve_take(writer);
 	*kept = entry;
 	tide_list_append(&cq->overflow, &kept->member);
 }
 
-void tide_cq_forget_av(struct tide_cq *cq, const struct tide_av *av)
+void tide_cq_forget_av(struct tide_cq *cq, const struct tide_av_table *av)
 {
 	for (size_t position = cq->head; position != cq->tail; position++) {
 		struct tide_completion *completion = &tide_cq_slot(cq, position)->completion;

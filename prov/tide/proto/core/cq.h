@@ -10,7 +10,7 @@
 
 /* Names a table's entry for as long as the same peer has it. */
 struct tide_av_id {
-	struct tide_av *av; /* NULL: nobody */
+	struct tide_av_table *av; /* NULL: nobody */
 	uint32_t index;
 	uint32_t generation;
 };
@@ -38,6 +38,7 @@ union tide_cq_slot {
 	struct tide_failure failure;
 };
 
+/* The lock of its worker guards it, and every worker that writes to it shares that lock. */
 struct tide_cq {
 	union tide_cq_slot *slots;
 	size_t mask;
@@ -51,6 +52,7 @@ struct tide_cq {
 	struct tide_list member;
 };
 
+/* Guarded in the same way, by the lock of its waitable's engine. */
 struct tide_cntr {
 	uint64_t value;
 	uint64_t errors;
@@ -59,15 +61,20 @@ struct tide_cntr {
 	size_t users;
 };
 
+static inline struct tide_worker *tide_cntr_worker(const struct tide_cntr *counter)
+{
+	return tide_container(counter->waitable.progress, struct tide_worker, progress);
+}
+
 int tide_cq_open(struct tide_cq *cq, struct tide_worker *worker, bool with_fd);
 void tide_cq_close(struct tide_cq *cq);
 
 /* For when the reader has emptied the queue, or has made room for its overflow. */
 void tide_cq_settle(struct tide_cq *cq);
 
-/* Adds any completion. `failure` is NULL for a success. The reserve must be good for a block. */
-void tide_cq_write(struct tide_cq *cq, const struct tide_completion *completion,
-		   const struct tide_failure *failure);
+/* Adds any completion. `failure` is NULL for a success. The writer's reserve pays for overflow. */
+void tide_cq_write(struct tide_worker *writer, struct tide_cq *cq,
+		   const struct tide_completion *completion, const struct tide_failure *failure);
 
 /* The `err` of an error entry with that cause. Open MPI takes only a few for a lost rank. */
 static inline int tide_cq_error_for(int cause)
@@ -77,7 +84,7 @@ static inline int tide_cq_error_for(int cause)
 	return cause == FI_ETIMEDOUT ? FI_ECONNRESET : cause;
 }
 
-void tide_cq_forget_av(struct tide_cq *cq, const struct tide_av *av);
+void tide_cq_forget_av(struct tide_cq *cq, const struct tide_av_table *av);
 
 static inline bool tide_cq_empty(const struct tide_cq *cq)
 {
@@ -110,6 +117,7 @@ static inline bool tide_cq_has_batch_room(const struct tide_cq *cq, size_t count
 /* The reader has taken that many slots. */
 TIDE_INLINE void tide_cq_consume(struct tide_cq *cq, size_t slots)
 {
+	assert(slots <= cq->tail - cq->head);
 	cq->head += slots;
 	if (tide_cq_empty(cq) || tide_unlikely(!tide_list_empty(&cq->overflow)))
 		tide_cq_settle(cq);
@@ -118,10 +126,12 @@ TIDE_INLINE void tide_cq_consume(struct tide_cq *cq, size_t slots)
 /* There is room, and nobody is left asleep. */
 static inline struct tide_completion *tide_cq_append(struct tide_cq *cq)
 {
+	assert(tide_worker_held(cq->worker) && cq->tail - cq->head <= cq->mask);
 	return &tide_cq_slot(cq, cq->tail++)->completion;
 }
 
-TIDE_INLINE void tide_cq_add(struct tide_cq *cq, struct tide_completion completion)
+TIDE_INLINE void tide_cq_add(struct tide_worker *writer, struct tide_cq *cq,
+			     struct tide_completion completion)
 {
 	if (tide_likely(tide_cq_has_room(cq))) {
 		tide_waitable_wake(&cq->waitable);
@@ -129,7 +139,7 @@ TIDE_INLINE void tide_cq_add(struct tide_cq *cq, struct tide_completion completi
 	} else {
 		struct tide_completion copy = completion; /* so the other branch needs no stack */
 
-		tide_cq_write(cq, &copy, NULL);
+		tide_cq_write(writer, cq, &copy, NULL);
 	}
 }
 
@@ -138,6 +148,7 @@ TIDE_INLINE void tide_cntr_note(struct tide_cntr *counter, uint64_t size)
 {
 	if (tide_likely(!counter))
 		return;
+	assert(tide_progress_held(counter->waitable.progress));
 	counter->value += counter->counts_bytes ? size : 1;
 	tide_waitable_wake(&counter->waitable);
 }

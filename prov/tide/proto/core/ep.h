@@ -21,6 +21,7 @@ struct tide_link_change {
 	uint8_t data[TIDE_HANDSHAKE_DATA_MAX];
 };
 
+/* Its worker's lock guards it. */
 struct tide_ep {
 	struct tide_worker *worker;
 	struct tide_av *av; /* NULL on a connected endpoint */
@@ -42,6 +43,12 @@ struct tide_ep {
 
 /* The caller fills in the contexts and `notify`. */
 void tide_ep_init(struct tide_ep *ep, struct tide_worker *worker);
+
+/*
+ * Hands an endpoint that has never been enabled, with the receive contexts that are its own, to
+ * another worker of its group.
+ */
+void tide_ep_move(struct tide_ep *ep, struct tide_srx *own_srxs, struct tide_worker *worker);
 
 /* Whether any of the endpoint's messages go to that receive context. */
 bool tide_ep_feeds(const struct tide_ep *ep, const struct tide_srx *srx);

@@ -1,25 +1,68 @@
 #include "proto/core/mr.h"
 
-static struct tide_mr *find(struct tide_worker *worker, uint64_t key)
+void tide_mr_table_init(struct tide_mr_table *table, bool shared)
 {
-	tide_hash_each(struct tide_mr, mr, &worker->mrs, tide_hash_mix(key, 0), by_key) {
+	tide_hash_init(&table->by_key);
+	table->shared = shared;
+	pthread_mutex_init(&table->mutex, NULL);
+}
+
+void tide_mr_table_destroy(struct tide_mr_table *table)
+{
+	assert(!table->by_key.count);
+	pthread_mutex_destroy(&table->mutex);
+	tide_hash_destroy(&table->by_key);
+}
+
+static void lock(struct tide_mr_table *table)
+{
+	if (table->shared)
+		pthread_mutex_lock(&table->mutex);
+}
+
+static void unlock(struct tide_mr_table *table)
+{
+	if (table->shared)
+		pthread_mutex_unlock(&table->mutex);
+}
+
+static struct tide_mr *find(struct tide_mr_table *table, uint64_t key)
+{
+	tide_hash_each(struct tide_mr, mr, &table->by_key, tide_hash_mix(key, 0), by_key) {
 		if (mr->key == key)
 			return mr;
 	}
 	return NULL;
 }
 
-int tide_mr_add(struct tide_worker *worker, struct tide_mr *mr)
+int tide_mr_add(struct tide_mr_table *table, struct tide_mr *mr)
 {
-	if (find(worker, mr->key))
-		return -FI_ENOKEY;
-	tide_hash_insert(&worker->mrs, &mr->by_key, tide_hash_mix(mr->key, 0));
-	return 0;
+	bool taken;
+
+	lock(table);
+	taken = find(table, mr->key);
+	if (!taken)
+		tide_hash_insert(&table->by_key, &mr->by_key, tide_hash_mix(mr->key, 0));
+	unlock(table);
+	return taken ? -FI_ENOKEY : 0;
 }
 
-void tide_mr_remove(struct tide_worker *worker, struct tide_mr *mr)
+void tide_mr_remove(struct tide_mr_table *table, struct tide_mr *mr)
 {
-	tide_hash_remove(&worker->mrs, &mr->by_key);
+	lock(table);
+	assert(find(table, mr->key) == mr);
+	tide_hash_remove(&table->by_key, &mr->by_key);
+	unlock(table);
+}
+
+static struct tide_mr *look_up(struct tide_mr_table *table, uint64_t key)
+{
+	struct tide_mr *mr;
+
+	lock(table);
+	mr = find(table, key);
+	unlock(table);
+	return mr;
 }
 
 static bool answers_at(const struct tide_peer *peer, const struct tide_addr *addr)
@@ -36,7 +79,7 @@ static bool admits(const struct tide_mr_scope *scope, const struct tide_peer *pe
 {
 	if (tide_likely(!scope->keyring.keys))
 		return true;
-	return peer->av && peer->av->keyring.keys == scope->keyring.keys &&
+	return peer->av && peer->av->table->keyring.keys == scope->keyring.keys &&
 	       tide_keyring_find(&scope->keyring, peer->name.addr.auth_key) &&
 	       (!scope->only.family || answers_at(peer, &scope->only));
 }
@@ -45,10 +88,11 @@ bool tide_mr_resolve(struct tide_worker *worker, const struct tide_peer *peer,
 		     const struct tide_rma_iov *rma_iov, size_t count, uint64_t access,
 		     struct tide_mr_set *mrs, struct tide_buffer *memory)
 {
+	assert(tide_worker_held(worker) && count <= TIDE_IOV_MAX);
 	memory->count = memory->size = 0;
 	mrs->count = count;
 	for (size_t i = 0; i < count; i++) {
-		struct tide_mr *mr = find(worker, rma_iov[i].key);
+		struct tide_mr *mr = look_up(worker->mrs, rma_iov[i].key);
 		uint64_t offset;
 
 		if (!mr || (mr->access & access) != access || !admits(&mr->scope, peer) ||

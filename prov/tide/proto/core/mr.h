@@ -11,6 +11,18 @@ struct tide_mr_scope {
 	struct tide_addr only;	     /* the one peer, unless its family is 0 */
 };
 
+/*
+ * A domain's regions, by key. Where the domain can have several workers, the mutex guards the
+ * table, and is taken after a worker's lock. Otherwise the one worker's lock does, and RMA is
+ * spared it.
+ */
+struct tide_mr_table {
+	struct tide_hash by_key;
+	bool shared;
+	pthread_mutex_t mutex;
+};
+
+/* Nothing changes while it is in the table but `writes`, which is set under every worker's lock. */
 struct tide_mr {
 	struct tide_hash_node by_key;
 	uint64_t key;
@@ -29,7 +41,7 @@ struct tide_rma_iov {
 	uint64_t key;
 };
 
-/* The `tag` of a TIDE_FRAME_WRITE, READ or ATOMIC, whose payload starts with the spans. */
+/* The `tag` of a TIDE_FRAME_WRITE, READ or ATOMIC, whose payload starts with the ranges. */
 union tide_rma_form {
 	struct {
 		uint8_t rma_iov_count;
@@ -46,13 +58,19 @@ struct tide_mr_set {
 	struct tide_mr *of_iov[TIDE_IOV_MAX];
 };
 
+void tide_mr_table_init(struct tide_mr_table *table, bool shared);
+void tide_mr_table_destroy(struct tide_mr_table *table);
+
 /* Gives -FI_ENOKEY if the key is taken. */
-int tide_mr_add(struct tide_worker *worker, struct tide_mr *mr);
+int tide_mr_add(struct tide_mr_table *table, struct tide_mr *mr);
 
-/* No new request finds the region. tide_purge_mr ends those that are under way, too. */
-void tide_mr_remove(struct tide_worker *worker, struct tide_mr *mr);
+/*
+ * No new request finds the region. It must stay until tide_purge_mr has visited each worker, since
+ * a worker uses what it has found for as long as it holds its lock.
+ */
+void tide_mr_remove(struct tide_mr_table *table, struct tide_mr *mr);
 
-/* False unless every span lies in a region that allows that peer all of `access`. */
+/* False unless every range lies in a region that allows that peer all of `access`. */
 bool tide_mr_resolve(struct tide_worker *worker, const struct tide_peer *peer,
 		     const struct tide_rma_iov *rma_iov, size_t count, uint64_t access,
 		     struct tide_mr_set *mrs, struct tide_buffer *memory);

@@ -146,7 +146,8 @@ static void report_failure(const struct tide_op *op, int error)
 	if (op->flags & FI_TAGGED)
 		completion.entry.tag = op->frame.tag;
 	if (op->tx_ctx->cq && error != TIDE_DROPPED)
-		tide_cq_write(op->tx_ctx->cq, &completion, &(struct tide_failure){.error = error});
+		tide_cq_write(op->conn->worker, op->tx_ctx->cq, &completion,
+			      &(struct tide_failure){.error = error});
 	tide_cntr_note_error(counter_of(op));
 }
 

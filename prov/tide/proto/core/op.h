@@ -6,7 +6,7 @@
 #ifndef TIDE_PROTO_CORE_OP_H
 #define TIDE_PROTO_CORE_OP_H
 
-#include "proto/core/conn.h"
+#include "proto/core/ep.h"
 #include "proto/core/mr.h"
 
 /* A transmit context: where its requests are reported, and in what order they must take effect. */
@@ -150,7 +150,7 @@ TIDE_INLINE void tide_tx_ctx_report(const struct tide_tx_ctx *tx_ctx, struct tid
 				    void *context, uint64_t flags, uint64_t size)
 {
 	if (flags & FI_COMPLETION && tide_likely(tx_ctx->cq))
-		tide_cq_add(tx_ctx->cq, tide_tx_ctx_completion(context, flags));
+		tide_cq_add(tx_ctx->ep->worker, tx_ctx->cq, tide_tx_ctx_completion(context, flags));
 	tide_cntr_note(counter, size);
 }
 

@@ -89,6 +89,7 @@ static struct tide_peer *destroy(struct tide_peer *peer)
 {
 	struct tide_peer *primary = peer->primary;
 
+	assert(tide_list_empty(&peer->conns) && !tide_peer_in_av(peer));
 	tide_list_each(struct tide_peer_queues, queues, &peer->peer_queues, of_peer)
 		tide_peer_queues_destroy(queues);
 	unlist_aliases(peer);
@@ -121,16 +122,18 @@ static void seat(struct tide_peer *peer, struct tide_av_entry *entry)
 {
 	struct tide_av *av = peer->av;
 
+	assert(!tide_peer_in_av(peer) && !tide_av_peer(av, entry));
 	unlist_aliases(peer);
-	peer->av_id = (struct tide_av_id){av, tide_av_index(av, entry), entry->generation};
-	entry->peer = peer;
+	peer->av_id = (struct tide_av_id){av->table, tide_av_index(av, entry), entry->generation};
+	av->peers[peer->av_id.index] = peer;
 	list_aliases(peer);
 }
 
 struct tide_peer *tide_peer_of_entry(struct tide_av *av, struct tide_av_entry *entry)
 {
-	struct tide_peer *peer = entry->peer;
+	struct tide_peer *peer = tide_av_peer(av, entry);
 
+	assert(tide_worker_held(av->worker) && entry->references);
 	if (peer)
 		return peer;
 	peer = tide_peer_create(av, &entry->addr);
@@ -216,13 +219,12 @@ void tide_peer_bind_entry(struct tide_av *av, struct tide_av_entry *entry)
 	}
 }
 
-void tide_peer_unbind_entry(struct tide_av_entry *entry)
+void tide_peer_unbind_entry(struct tide_peer *peer)
 {
-	struct tide_peer *peer = entry->peer;
-
+	assert(tide_peer_in_av(peer) && tide_worker_held(peer->av->worker));
 	tide_list_each(struct tide_peer_queues, queues, &peer->peer_queues, of_peer)
 		queues->srx->last_queues = NULL;
-	entry->peer = NULL;
+	peer->av->peers[peer->av_id.index] = NULL;
 	tide_list_remove(&peer->of_primary);
 	unlist_aliases(peer);
 	peer->av_id.av = NULL;
@@ -234,6 +236,7 @@ struct tide_peer_queues *tide_peer_queues_get(struct tide_peer *peer, struct tid
 {
 	struct tide_peer_queues *queues = tide_peer_queues_find(peer, srx);
 
+	assert(!peer->av || peer->av->worker == srx->worker);
 	if (queues)
 		return queues;
 	queues = malloc(sizeof(*queues));

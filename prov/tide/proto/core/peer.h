@@ -1,13 +1,14 @@
 /*
  * A remote endpoint that is in use. Queues and links hang off this object and never off an index,
- * so the next owner of an index inherits nothing. A peer that is not in the table is a *stranger*.
+ * so the next owner of an index inherits nothing. A peer with no entry is an *unknown peer*. Each
+ * worker has its own object for a remote endpoint, which its lock guards.
  */
 #ifndef TIDE_PROTO_CORE_PEER_H
 #define TIDE_PROTO_CORE_PEER_H
 
 #include "proto/core/srx.h"
 
-/* One of a peer's addresses. The table's `aliases` finds the peer by any of them. */
+/* One of a peer's addresses. The view's `aliases` finds the peer by any of them. */
 struct tide_alias {
 	struct tide_addr addr;
 	struct tide_peer *peer;
@@ -18,7 +19,7 @@ struct tide_peer {
 	struct tide_av_id av_id;
 	struct tide_list conns;
 	struct tide_list peer_queues;
-	size_t references;	   /* its entry, its connections and its waiting messages */
+	size_t references;	   /* its entry, its connections and its unexpected messages */
 	struct tide_av *av;	   /* NULL for a connected endpoint's peer */
 	struct tide_alias name;	   /* as in the table, or else as it announced itself */
 	struct tide_alias *others; /* all that it last announced, perhaps with its name */
@@ -41,7 +42,7 @@ struct tide_peer_queues {
 	size_t stale;		    /* messages from an epoch that was reset */
 };
 
-/* A stranger with one reference. NULL for lack of memory. */
+/* An unknown peer with one reference. NULL for lack of memory. */
 struct tide_peer *tide_peer_create(struct tide_av *av, const struct tide_addr *addr);
 void tide_peer_release(struct tide_peer *peer);
 
@@ -78,11 +79,12 @@ bool tide_peer_learn(struct tide_peer *peer, const struct tide_addr *addresses, 
 /* Each gets the addresses that the other has announced, which needs no memory. */
 void tide_peer_swap_addresses(struct tide_peer *a, struct tide_peer *b);
 
-/* A stranger with a new entry's address becomes that entry's peer. A linked peer gets a twin. */
+/* An unknown peer with a new entry's address becomes that entry's peer. A linked peer gets a twin.
+ */
 void tide_peer_bind_entry(struct tide_av *av, struct tide_av_entry *entry);
 
-/* The entry's peer becomes a stranger, and loses the entry's reference. */
-void tide_peer_unbind_entry(struct tide_av_entry *entry);
+/* The peer becomes an unknown peer, and loses its entry's reference. */
+void tide_peer_unbind_entry(struct tide_peer *peer);
 
 TIDE_INLINE struct tide_peer_queues *tide_peer_queues_find(struct tide_peer *peer,
 							   const struct tide_srx *srx)

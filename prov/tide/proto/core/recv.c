@@ -28,7 +28,7 @@ static void report_failure(const struct tide_rx_ctx *rx_ctx,
 	struct tide_cq *cq = tide_rx_ctx_cq(rx_ctx);
 
 	if (cq)
-		tide_cq_write(cq, completion, failure);
+		tide_cq_write(rx_ctx->srx->worker, cq, completion, failure);
 }
 
 void tide_recv_fail(struct tide_srx *srx, struct tide_recv *recv, int error)
@@ -63,7 +63,7 @@ static void check_source(const struct tide_envelope *envelope, struct tide_failu
 		failure->source = envelope->peer->name.addr;
 		failure->key_id =
 			failure->source.auth_key
-				? envelope->peer->av->key_ids[failure->source.auth_key - 1]
+				? envelope->peer->av->table->key_ids[failure->source.auth_key - 1]
 				: FI_ADDR_NOTAVAIL;
 	}
 }
@@ -80,7 +80,8 @@ void tide_recv_report_cq_data(const struct tide_envelope *envelope, uint64_t kin
 
 	check_source(envelope, &failure);
 	if (cq)
-		tide_cq_write(cq, &completion, failure.error ? &failure : NULL);
+		tide_cq_write(envelope->rx_ctx->srx->worker, cq, &completion,
+			      failure.error ? &failure : NULL);
 }
 
 static void report(const struct tide_envelope *envelope, const struct tide_recv *recv,
@@ -104,7 +105,7 @@ static void report(const struct tide_envelope *envelope, const struct tide_recv 
 		report_failure(rx_ctx, completion, &failure);
 	else if (cq && ((recv->flags | tide_rx_ctx_completion(rx_ctx)) & FI_COMPLETION ||
 			completion->entry.flags & FI_MULTI_RECV))
-		tide_cq_add(cq, *completion);
+		tide_cq_add(rx_ctx->srx->worker, cq, *completion);
 }
 
 void tide_recv_complete(const struct tide_envelope *envelope, const struct tide_slice *slice,
@@ -154,7 +155,7 @@ void tide_recv_report_found(struct tide_srx *srx, struct tide_recv *recv,
 	struct tide_cq *cq = tide_rx_ctx_cq(envelope->rx_ctx);
 
 	if (cq)
-		tide_cq_add(cq, completion_of(recv, envelope, NULL, envelope->size));
+		tide_cq_add(srx->worker, cq, completion_of(recv, envelope, NULL, envelope->size));
 	tide_recv_free(srx, recv);
 }
 

@@ -38,6 +38,7 @@ bool tide_reserve_admits_unexpected(struct tide_worker *worker)
 	struct tide_pool *reserve = &worker->reserve;
 	size_t wanted = full(worker);
 
+	assert(tide_worker_held(worker));
 	while (reserve->spare_count < wanted && worker->blocks.spare)
 		tide_pool_push(reserve, tide_pool_pop(&worker->blocks));
 	return tide_likely(reserve->spare_count >= wanted) || tide_pool_fill(reserve, wanted);
@@ -85,7 +86,7 @@ void tide_reserve_recycle(struct tide_worker *worker, struct tide_pool *pool, vo
 	struct tide_pool *reserve = &worker->reserve;
 	size_t wanted = full(worker);
 
-	assert(pool->size >= TIDE_BLOCK_SIZE);
+	assert(tide_worker_held(worker) && pool->size >= TIDE_BLOCK_SIZE);
 	/* Being one request short is usual, and the next admission makes it up with real blocks. */
 	if (tide_unlikely(reserve->spare_count + BLOCKS_PER_REQUEST < wanted)) {
 		tide_pool_push(reserve, object);

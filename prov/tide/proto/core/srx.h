@@ -1,6 +1,6 @@
 /*
- * A receive context: posted receives and waiting messages. An ordinary endpoint has one of its own,
- * and fi_srx_context makes one that several endpoints feed.
+ * A receive context: posted receives and unexpected messages. An ordinary endpoint has one of its
+ * own, and fi_srx_context makes one that several endpoints feed.
  */
 #ifndef TIDE_PROTO_CORE_SRX_H
 #define TIDE_PROTO_CORE_SRX_H
@@ -21,6 +21,7 @@ struct tide_rx_ctx {
 	struct tide_list of_srx;
 };
 
+/* Its worker's lock guards it. Every endpoint that feeds it has the same worker. */
 struct tide_srx {
 	struct tide_worker *worker;
 	struct tide_av *av;
@@ -29,11 +30,11 @@ struct tide_srx {
 	size_t min_multi_recv;
 	fi_addr_t last_source;
 	struct tide_peer_queues
-		*last_queues;		 /* its origin, or NULL: spares a chain of five loads */
+		*last_queues;		 /* its queues, or NULL: spares a chain of five loads */
 	struct tide_matcher matchers[2]; /* untagged and tagged */
-	uint64_t pooled;		 /* bytes of waiting messages whose credit has gone back */
-	struct tide_list held;		 /* those that the pool had no room for, oldest first */
-	size_t over_bound;		 /* how many of those have outlived their links */
+	uint64_t pooled;       /* bytes of unexpected messages whose credit has gone back */
+	struct tide_list held; /* those that the pool had no room for, oldest first */
+	size_t over_bound;     /* how many of those have outlived their links */
 	struct tide_hash claims;
 	struct tide_list peer_queues;
 	struct tide_list rx_ctxs; /* oldest first */

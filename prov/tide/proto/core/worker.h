@@ -1,14 +1,19 @@
-/* The state that one domain's objects share. The worker's lock guards all of this layer. */
+/*
+ * What the endpoints that share a CQ, a counter or a shared context have in common. The lock of
+ * `progress` guards the worker and everything in proto/ that hangs off it. api/worker.h says which
+ * objects get which worker.
+ */
 #ifndef TIDE_PROTO_CORE_WORKER_H
 #define TIDE_PROTO_CORE_WORKER_H
 
 #include "transport/iface.h"
 #include "util/hash.h"
 
-/* Waiting messages and copied payloads come in sizes from 64 bytes up, each twice the last. */
+/* Unexpected messages and copied payloads come in sizes from 64 bytes up, each twice the last. */
 #define TIDE_SIZE_CLASSES 11
 
-/* Holds a receive, an inflow, a reply or a completion that has overflowed: see reserve.h. */
+/* Holds a receive, an incoming transfer, a control frame or a completion that has overflowed: see
+ * reserve.h. */
 #define TIDE_BLOCK_SIZE 248
 
 struct tide_worker {
@@ -18,7 +23,7 @@ struct tide_worker {
 	struct tide_pool blocks;
 	struct tide_pool reserve;
 	struct tide_pool by_size[TIDE_SIZE_CLASSES];
-	void *headroom; /* NULL while memory is short */
+	void *headroom; /* NULL while memory is short, and in a dormant worker */
 	struct tide_timer memory_check;
 	struct tide_timer cancel_check;
 	size_t live_epochs;
@@ -27,14 +32,33 @@ struct tide_worker {
 	struct tide_hash ops_by_id;
 	struct tide_hash unexp_by_id; /* those whose senders wait */
 	struct tide_hash xfers_by_id;
-	struct tide_hash mrs;
+	struct tide_mr_table *mrs; /* the domain's */
+	struct tide_list avs;	   /* its views of the domain's address vectors */
 	struct tide_list eps;
 	struct tide_list cqs;
 	struct tide_list srxs;
 	struct tide_list exposed; /* connections that may be holding on to a region */
 	struct tide_iface iface;
-	struct tide_settings settings;
+	struct tide_settings settings; /* a copy of the domain's, which never change */
+
+	/* The domain's lock guards these, which are for api/worker.h. */
+	size_t users;
+	struct tide_worker *joined; /* the leader that it first followed, which it keeps alive */
+	bool polled;		    /* in a leader: the group has a CQ or a counter */
+	struct tide_list of_domain;
 };
+
+/* For assertions only: whether this thread holds the worker's lock. */
+static inline bool tide_worker_held(struct tide_worker *worker)
+{
+	return tide_progress_held(&worker->progress);
+}
+
+static inline struct tide_worker *tide_worker_leader(struct tide_worker *worker)
+{
+	return tide_container(tide_progress_leader(&worker->progress), struct tide_worker,
+			      progress);
+}
 
 /* The pool whose objects hold a struct tide_unexp and a payload of up to 64 KiB. */
 static inline struct tide_pool *tide_worker_pool_for(struct tide_worker *worker, size_t payload)

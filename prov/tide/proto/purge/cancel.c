@@ -15,6 +15,7 @@ bool tide_cancel_request(struct tide_tx_ctx *tx_ctx, void *context)
 	const struct tide_abort abort = {TIDE_ABORT_REQUESTS, FI_ECANCELED, .tx_ctx = tx_ctx,
 					 .context = &context};
 
+	assert(tide_worker_held(tx_ctx->ep->worker));
 	tide_list_each(struct tide_conn, conn, &tx_ctx->ep->conns, of_ep) {
 		if (tide_abort(conn, &abort))
 			return true;

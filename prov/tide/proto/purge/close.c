@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <poll.h>
 
+#include "progress/service.h"
 #include "proto/cm/ep.h"
 #include "proto/conn/close.h"
 #include "proto/core/abort.h"
@@ -14,6 +15,7 @@
 
 static void abort_on_each_conn(struct tide_ep *ep, struct tide_abort abort)
 {
+	assert(tide_worker_held(ep->worker));
 	abort.error = FI_ECANCELED;
 	tide_list_each(struct tide_conn, conn, &ep->conns, of_ep)
 		tide_abort(conn, &abort);
@@ -38,7 +40,7 @@ static bool may_use_regions(const struct tide_conn *conn)
 
 void tide_purge_mr(struct tide_worker *worker, struct tide_mr *mr)
 {
-	tide_mr_remove(worker, mr);
+	assert(tide_worker_held(worker));
 	tide_list_each(struct tide_conn, conn, &worker->exposed, exposed) {
 		tide_abort(conn, &(struct tide_abort){TIDE_ABORT_TARGET | TIDE_ABORT_SENT_READS,
 						      FI_EACCES, .mr = mr});
@@ -109,6 +111,7 @@ static void linger(struct tide_worker *worker, const struct tide_ep *only)
 	uint64_t linger_ms = worker->settings.linger_ms, sampled_at = tide_progress_now(progress);
 	uint64_t deadline = sampled_at + linger_ms;
 	struct backlog least = {SIZE_MAX, SIZE_MAX};
+	bool waited = false;
 
 	for (;;) {
 		uint64_t now = tide_progress_now(progress);
@@ -122,12 +125,17 @@ static void linger(struct tide_worker *worker, const struct tide_ep *only)
 			sampled_at = now;
 		}
 		if (!has_links(worker, only) || now >= deadline)
-			return;
+			break;
+		if (!waited)
+			tide_service_begin_linger(progress->service);
+		waited = true;
 		tide_progress_control_leave(progress);
 		poll(&(struct pollfd){.fd = progress->data.fd, .events = POLLIN}, 1, 1);
 		tide_progress_control_enter(progress);
 		tide_reactor_dispatch(&progress->data);
 	}
+	if (waited)
+		tide_service_end_linger(progress->service);
 }
 
 static void log_traffic(const struct tide_ep *ep)

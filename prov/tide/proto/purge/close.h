@@ -20,7 +20,7 @@ void tide_eps_close_at_exit(struct tide_worker *worker);
 void tide_purge_tx_ctx(struct tide_tx_ctx *tx_ctx);
 void tide_purge_rx_ctx(struct tide_rx_ctx *rx_ctx);
 
-/* Removes a region. No peer touches its memory once this returns. */
+/* For a region that has left the table. Once this returns, the worker's peers cannot touch it. */
 void tide_purge_mr(struct tide_worker *worker, struct tide_mr *mr);
 
 #endif

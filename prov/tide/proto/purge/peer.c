@@ -56,16 +56,18 @@ static void purge(struct tide_peer *peer, const struct tide_srx *srx, struct tid
 
 void tide_purge_from_srx(struct tide_peer *peer, struct tide_srx *srx, struct tide_purged *purged)
 {
+	assert(tide_worker_held(srx->worker));
 	purge(tide_peer_primary(peer), srx, purged);
 }
 
-void tide_purge_entry(struct tide_av *av, struct tide_av_entry *entry)
+void tide_purge_entry(struct tide_av *av, const struct tide_av_entry *entry)
 {
-	struct tide_peer *peer = entry->peer;
+	struct tide_peer *peer = tide_av_peer(av, entry);
 
+	assert(tide_worker_held(av->worker));
 	if (peer) {
 		tide_peer_hold(peer);
-		tide_peer_unbind_entry(entry);
+		tide_peer_unbind_entry(peer);
 		tide_list_each(struct tide_conn, conn, &peer->conns, of_peer) {
 			/* Rule P4: our own requests. Injects go on until the link has ended. */
 			tide_abort(conn, &(struct tide_abort){TIDE_ABORT_REQUESTS,
@@ -79,7 +81,6 @@ void tide_purge_entry(struct tide_av *av, struct tide_av_entry *entry)
 		tide_twin_promote(peer);
 		tide_peer_release(peer);
 	}
-	tide_av_vacate(av, entry);
 }
 
 void tide_purge_av(struct tide_av *av)
@@ -88,9 +89,9 @@ void tide_purge_av(struct tide_av *av)
 		if (srx->av == av)
 			tide_srx_drop_av(srx);
 	}
-	for (uint32_t index = 0; index < av->size; index++) {
-		if (av->entries[index].peer)
-			tide_peer_unbind_entry(&av->entries[index]);
+	for (uint32_t index = 0; index < av->capacity; index++) {
+		if (av->peers[index])
+			tide_peer_unbind_entry(av->peers[index]);
 	}
 	tide_av_destroy(av);
 }

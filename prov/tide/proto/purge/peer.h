@@ -7,10 +7,10 @@
 /* From one receive context. The peer keeps its entry and its links. */
 void tide_purge_from_srx(struct tide_peer *peer, struct tide_srx *srx, struct tide_purged *purged);
 
-/* From everything that uses the table. Frees the entry, and lets the peer's links drain and end. */
-void tide_purge_entry(struct tide_av *av, struct tide_av_entry *entry);
+/* From everything in one worker's view. The peer's links drain and end. */
+void tide_purge_entry(struct tide_av *av, const struct tide_av_entry *entry);
 
-/* Lets go of every peer, and destroys the table. No endpoint uses it. */
+/* Lets go of every peer, and destroys the view. No endpoint uses it. */
 void tide_purge_av(struct tide_av *av);
 
 #endif

@@ -26,6 +26,7 @@ static void drop_queues(struct tide_peer_queues *queues)
 
 void tide_srx_destroy(struct tide_srx *srx)
 {
+	assert(tide_worker_held(srx->worker) && tide_list_empty(&srx->rx_ctxs));
 	tide_srx_end_posted(srx, 0);
 	tide_list_each(struct tide_peer_queues, queues, &srx->peer_queues, of_srx)
 		drop_queues(queues);
@@ -43,14 +44,14 @@ void tide_srx_drop_av(struct tide_srx *srx)
 			drop_queues(queues);
 	}
 	if (srx->av)
-		tide_srx_cancel_for_keys(srx, srx->av->keyring.members);
+		tide_srx_cancel_for_keys(srx, srx->av->table->keyring.members);
 	srx->av = NULL;
 }
 
 static bool av_is_in_use(const struct tide_srx *srx)
 {
 	tide_list_each(struct tide_rx_ctx, rx_ctx, &srx->rx_ctxs, of_srx) {
-		/* One without a port stands for another provider, which holds our indices. */
+		/* One without an endpoint stands for another provider, which holds our indices. */
 		if (!rx_ctx->ep || rx_ctx->ep->av == srx->av)
 			return true;
 	}
@@ -59,6 +60,7 @@ static bool av_is_in_use(const struct tide_srx *srx)
 
 int tide_srx_use_av(struct tide_srx *srx, struct tide_av *av)
 {
+	assert(av->worker == srx->worker);
 	if (srx->av && srx->av != av) {
 		if (av_is_in_use(srx))
 			return -FI_EINVAL;

@@ -225,6 +225,7 @@ bool tide_target_serve(struct tide_conn *conn, struct tide_rx_ctx *rx_ctx,
 	struct request request;
 	bool valid;
 
+	assert(tide_worker_held(conn->worker));
 	tide_envelope_init(&request.envelope, conn, rx_ctx, frame);
 	request.mrs.count = request.memory.count = request.memory.size = 0;
 	valid = parse(&request, frame, payload);

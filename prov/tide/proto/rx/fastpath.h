@@ -18,9 +18,9 @@ TIDE_INLINE struct tide_peer_queues *tide_fastpath_queues(struct tide_srx *srx, 
 
 	if (tide_likely(index == srx->last_source && srx->last_queues))
 		return srx->last_queues;
-	if (tide_unlikely(!av || index >= av->size))
+	if (tide_unlikely(!av))
 		return NULL;
-	peer = av->entries[index].peer;
+	peer = tide_av_peer_at(av, index);
 	if (tide_unlikely(!peer || tide_list_empty(&peer->peer_queues)))
 		return NULL;
 	queues = tide_container(peer->peer_queues.next, struct tide_peer_queues, of_peer);

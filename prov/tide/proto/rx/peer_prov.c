@@ -40,15 +40,21 @@ struct tide_prov_msg {
 /* The worker whose lock this thread holds while it is calling another provider. */
 static _Thread_local struct tide_progress *calling_out;
 
+static bool calls_back(const struct tide_peer_prov *peer_prov)
+{
+	return calling_out &&
+	       tide_progress_leader(calling_out) == tide_progress_leader(peer_prov->progress);
+}
+
 void tide_peer_prov_enter(struct tide_peer_prov *peer_prov)
 {
-	if (calling_out != peer_prov->progress)
+	if (!calls_back(peer_prov))
 		tide_progress_enter(peer_prov->progress);
 }
 
 void tide_peer_prov_leave(struct tide_peer_prov *peer_prov)
 {
-	if (calling_out != peer_prov->progress)
+	if (!calls_back(peer_prov))
 		tide_progress_leave(peer_prov->progress);
 }
 
@@ -93,7 +99,7 @@ struct tide_av_id tide_peer_prov_av_id(const struct tide_peer_prov *peer_prov, f
 	struct tide_av *av = peer_prov->rx_ctx.srx->av;
 	const struct tide_av_entry *entry = entry_named(av, addr);
 
-	return entry ? (struct tide_av_id){av, (uint32_t) addr, entry->generation}
+	return entry ? (struct tide_av_id){av->table, (uint32_t) addr, entry->generation}
 		     : (struct tide_av_id){0};
 }
 
@@ -207,12 +213,13 @@ void tide_peer_prov_complete(struct tide_peer_prov *peer_prov,
 			     const struct tide_completion *completion,
 			     const struct tide_failure *failure)
 {
+	struct tide_worker *worker = peer_prov->rx_ctx.srx->worker;
 	struct tide_cq *cq = peer_prov->rx_ctx.cq;
 
 	if (!cq)
 		return;
-	if (tide_cq_has_room(cq) || tide_reserve_admits_request(cq->worker))
-		tide_cq_write(cq, completion, failure);
+	if (tide_cq_has_room(cq) || tide_reserve_admits_request(worker))
+		tide_cq_write(worker, cq, completion, failure);
 	else
 		cq->overrun = true;
 }

@@ -53,7 +53,8 @@ static int direct_at_peer(struct tide_srx *srx, struct tide_recv *recv, fi_addr_
 
 static int direct_at_key(const struct tide_srx *srx, struct tide_recv *recv, fi_addr_t handle)
 {
-	recv->posted.selector.group = srx->av ? tide_keyring_number(&srx->av->keyring, handle) : 0;
+	recv->posted.selector.group =
+		srx->av ? tide_keyring_number(&srx->av->table->keyring, handle) : 0;
 	return recv->posted.selector.group ? 0 : -FI_EINVAL;
 }
 

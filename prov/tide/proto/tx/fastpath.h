@@ -21,7 +21,7 @@ TIDE_INLINE struct tide_conn *tide_fastpath_route(struct tide_ep *ep, fi_addr_t 
 	av = ep->av;
 	if (!av)
 		return tide_list_first(&ep->conns, struct tide_conn, of_ep);
-	peer = dest < av->size ? av->entries[dest].peer : NULL;
+	peer = tide_av_peer_at(av, dest);
 	if (tide_unlikely(!peer))
 		return NULL;
 	ep->last_dest = dest;

@@ -1,0 +1,30 @@
+/* What the service thread does for one engine, and when. Only that thread calls these. */
+#ifndef TIDE_PROGRESS_ROUNDS_H
+#define TIDE_PROGRESS_ROUNDS_H
+
+#include "progress/progress.h"
+
+/* The thread does not look in more often than this on a caller that does the work itself. */
+#define TIDE_TICK_CALLER_ACTIVE_MS 8
+
+enum tide_round {
+	TIDE_ROUND_NONE,
+	TIDE_ROUND_BESIDE_CALLER,
+	TIDE_ROUND_CALLER_AWAY
+};
+
+/* Plans nothing, so that only a wake-up leads to a round. */
+void tide_rounds_clear(struct tide_rounds *rounds);
+
+uint64_t tide_rounds_deadline(const struct tide_rounds *rounds);
+
+/* Decides, without the lock, whether there is a reason to take it. */
+enum tide_round tide_rounds_due(struct tide_progress *progress, uint64_t now);
+
+/* With the lock: starts or stops standing in for a caller that is away. */
+void tide_rounds_stand_in(struct tide_progress *progress, bool standing_in);
+
+/* With the lock: runs the handlers, timers and tasks of the group, and plans the next round. */
+void tide_rounds_run(struct tide_progress *leader, enum tide_round round);
+
+#endif
