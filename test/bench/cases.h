@@ -12,6 +12,10 @@ void case_ring(void);
 void case_write(void);
 void case_read(void);
 
+/* threads.c */
+void case_threads(void);
+void case_processes(void);
+
 /* floor.c */
 void case_line(void);
 void case_socket(void);

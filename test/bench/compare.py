@@ -130,11 +130,13 @@ class Contest:
 
     def judge_ratio(self, ratio: Ratio, turns: list[Turn]) -> str | None:
         rivals = [name for name in ratio.rivals if values(turns, name)]
-        ratios = [min(turn[name]["ns"] for name in rivals) / turn["tide"]["ns"]
+        ratios = [min(turn[name][ratio.metric] for name in rivals) / turn["tide"][ratio.metric]
                   for turn in turns if rivals and {"tide", *rivals} <= turn.keys()]
         if not ratios:
             return None
         text = f"{median(ratios):.2f}x {'/'.join(rivals)}"
+        if ratio.metric != "ns":
+            text += f" in {ratio.metric}"
         if ratio.at_least is None:
             return text
         return f"{text} (target {ratio.at_least:.3g}: " \

@@ -15,9 +15,15 @@ static struct fi_info *choose(struct fi_info *list)
 	return fi_dupinfo(list);
 }
 
-void port_open(struct port *port, uint64_t caps)
+void port_open_cq(struct port *port)
 {
-	struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_TAGGED, .size = 4096};
+	struct fi_cq_attr attr = {.format = FI_CQ_FORMAT_TAGGED, .size = 4096};
+
+	CHECK(fi_cq_open(port->domain, &attr, &port->cq, NULL));
+}
+
+void port_open_threaded(struct port *port, uint64_t caps, enum fi_threading threading)
+{
 	struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
 	struct fi_info *hints = fi_allocinfo();
 	struct fi_info *list;
@@ -27,7 +33,7 @@ void port_open(struct port *port, uint64_t caps)
 	hints->caps = FI_TAGGED | FI_DIRECTED_RECV | caps;
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
-	hints->domain_attr->threading = FI_THREAD_DOMAIN;
+	hints->domain_attr->threading = threading;
 	hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 	hints->fabric_attr->prov_name = strdup(options.provider);
 	CHECK(fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &list));
@@ -41,7 +47,12 @@ void port_open(struct port *port, uint64_t caps)
 	CHECK(fi_fabric(port->info->fabric_attr, &port->fabric, NULL));
 	CHECK(fi_domain(port->fabric, port->info, &port->domain, NULL));
 	CHECK(fi_av_open(port->domain, &av_attr, &port->av, NULL));
-	CHECK(fi_cq_open(port->domain, &cq_attr, &port->cq, NULL));
+	port_open_cq(port);
+}
+
+void port_open(struct port *port, uint64_t caps)
+{
+	port_open_threaded(port, caps, FI_THREAD_DOMAIN);
 }
 
 struct fid_ep *port_add_endpoint(struct port *port)

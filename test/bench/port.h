@@ -55,6 +55,8 @@ static inline void port_check(ssize_t result, const char *call)
 
 /* Opens everything but an endpoint. `caps` are wanted beside tagged, directed messages. */
 void port_open(struct port *port, uint64_t caps);
+void port_open_threaded(struct port *port, uint64_t caps, enum fi_threading threading);
+void port_open_cq(struct port *port);
 struct fid_ep *port_add_endpoint(struct port *port);
 fi_addr_t port_insert(struct port *port, const void *name);
 void port_close(struct port *port);

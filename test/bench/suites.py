@@ -17,6 +17,7 @@ class Ratio:
 
     rivals: tuple[str, ...]
     at_least: float | None
+    metric: str = "ns"
 
 
 @dataclass(frozen=True)
@@ -150,6 +151,17 @@ def scale(sizes: list[int]) -> Iterator[Row]:
                       {"tide": Measure(f"-c {count} ring", "tide", transport)})
 
 
+def threads(sizes: list[int]) -> Iterator[Row]:
+    """Two threads of one FI_THREAD_SAFE domain against two processes, in elapsed and CPU time."""
+    for transport in TRANSPORTS:
+        for size in sizes or [8]:
+            arguments = f"-s {size} -w {window_for(size)}"
+            yield Row(f"{transport}-threads", size, "rate",
+                      {"tide": Measure(f"{arguments} threads", "tide", transport),
+                       "processes": Measure(f"{arguments} processes", "tide", transport)},
+                      [Ratio(("processes",), 0.9), Ratio(("processes",), 0.9, "cpu-ns")])
+
+
 def steady(sizes: list[int]) -> Iterator[Row]:
     """Events for each message. Timers are no message's, but a long one sees more of them."""
     for transport in TRANSPORTS:
@@ -175,5 +187,6 @@ SUITES = {
     "rma": Suite(rma, 5, 50),
     "mpi": Suite(mpi, 5, 100),
     "scale": Suite(scale, 5, 100),
+    "threads": Suite(threads, 7, 200),
     "steady": Suite(steady, 1, 200),
 }

@@ -32,6 +32,7 @@ bool team_crowded;
 struct card *team_cards;
 
 static struct board *board;
+static cpu_set_t allowed;
 static void (*waiting)(void *context);
 static void *waiting_context;
 
@@ -143,17 +144,13 @@ void team_time(void (*run)(void *context, uint64_t rounds), void *context, size_
 }
 
 /* Ranks take the allowed processors in turn, so `taskset` chooses which. */
-static void pin(void)
+void team_pin(unsigned rank)
 {
+	unsigned skip = rank % (unsigned) CPU_COUNT(&allowed);
 	cpu_set_t cpus;
-	unsigned skip;
 	int cpu = 0;
 
-	if (sched_getaffinity(0, sizeof(cpus), &cpus))
-		die("sched_getaffinity: %s", strerror(errno));
-	team_crowded = team_size > (unsigned) CPU_COUNT(&cpus);
-	skip = team_rank % (unsigned) CPU_COUNT(&cpus);
-	while (!CPU_ISSET(cpu, &cpus) || skip--)
+	while (!CPU_ISSET(cpu, &allowed) || skip--)
 		cpu++;
 	CPU_ZERO(&cpus);
 	CPU_SET(cpu, &cpus);
@@ -166,7 +163,7 @@ static _Noreturn void be_rank(unsigned rank, void (*work)(void))
 	team_rank = rank;
 	prctl(PR_SET_PDEATHSIG, SIGTERM);
 	alarm(DEADLINE_S + (unsigned) (options.budget_ms / 250));
-	pin();
+	team_pin(rank);
 	if (options.count_events)
 		events_start(&board->events);
 	work();
@@ -185,6 +182,9 @@ int team_run(unsigned ranks, void (*work)(void))
 		die("mmap: %s", strerror(errno));
 	team_cards = board->cards;
 	team_size = ranks;
+	if (sched_getaffinity(0, sizeof(allowed), &allowed))
+		die("sched_getaffinity: %s", strerror(errno));
+	team_crowded = ranks > (unsigned) CPU_COUNT(&allowed);
 
 	for (unsigned rank = 0; rank < ranks; rank++) {
 		pids[rank] = fork();

@@ -38,6 +38,9 @@ extern struct card *team_cards;
 /* Runs `work` in `ranks` pinned processes, and returns an exit status. */
 int team_run(unsigned ranks, void (*work)(void));
 
+/* Moves this thread to the processor that the given rank has, or would have. */
+void team_pin(unsigned rank);
+
 /* Has every barrier call `progress` while it waits. NULL ends that. */
 void team_while_waiting(void (*progress)(void *context), void *context);
 void team_barrier(void);
