@@ -187,7 +187,8 @@ TEST(bounds, L13_a_removed_peer_that_is_stopped_loses_its_link_after_the_linger)
 	CHECK_OK(remove_peer(pair.self, 1));
 	expect_released(pair.self, &before);
 	node_continue(pair.peer);
-	AWAIT(state_of(pair.peer, 0) != FI_TIDE_LINK_UP ||
+	/* A send that is posted while the peer still tries to resume would fail with the epoch. */
+	AWAIT(state_of(pair.peer, 0) == FI_TIDE_LINK_DOWN ||
 	      peer_value(pair.peer, 0, FI_TIDE_PEER_EPOCH) > epoch);
 	exchange(pair.peer, 0, pair.self, SMALL);
 }

@@ -33,6 +33,8 @@ static struct pair pair_with_self_away(enum fi_ep_type type)
 	if (type == FI_EP_MSG) {
 		pair.self = node_open(CM_CLIENT);
 		pair = cm_advance(pair.self, node_spawn(CM_SERVER), CM_CONNECTED);
+		/* A server has FI_CONNECTED before its link is up, and its sends wait. */
+		exchange(pair.peer, 0, pair.self, SMALL);
 	} else {
 		pair = pair_up();
 	}
