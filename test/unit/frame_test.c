@@ -120,19 +120,19 @@ static void start(struct reader *reader, bool in_place)
 static void feed(struct reader *reader, const uint8_t *bytes, size_t size, size_t per_read)
 {
 	while (size && !reader->channel.stopped) {
-		struct tide_intake intake;
+		struct tide_read_plan plan;
 		size_t got = 0;
 
-		if (!tide_inbox_prepare(&reader->inbox, &intake))
+		if (!tide_inbox_prepare(&reader->inbox, &plan))
 			cr_assert_fail("out of memory");
-		for (const struct iovec *part = intake.parts; part < intake.parts + intake.count;
+		for (const struct iovec *part = plan.parts; part < plan.parts + plan.count;
 		     part++) {
 			size_t piece = tide_min(part->iov_len, tide_min(size, per_read) - got);
 
 			memcpy(part->iov_base, bytes + got, piece);
 			got += piece;
 		}
-		tide_inbox_fill(&reader->inbox, &intake, got);
+		tide_inbox_fill(&reader->inbox, &plan, got);
 		bytes += got;
 		size -= got;
 	}

@@ -11,7 +11,7 @@ TestSuite(outbox, .timeout = 60);
 #define STREAM_MAX (2 * TIDE_MIB)
 #define FRAME_MAX (sizeof(struct tide_frame) + TIDE_FRAME_PAYLOAD_MAX)
 #define STEP_MAX (FRAME_MAX * (TIDE_BUFFER_PARTS + 1))
-#define LOANS_MAX 4096
+#define ZCOPIES_MAX 4096
 
 /* Criterion's assertions cost too much for every step. */
 #define REQUIRE(condition)                                                                         \
@@ -20,20 +20,21 @@ TestSuite(outbox, .timeout = 60);
 			cr_assert_fail("%s, at byte %zu", #condition, model.committed);            \
 	} while (0)
 
-struct loan {
+struct zcopy {
 	size_t start, end;
-	bool lent;
+	bool in_use;
 };
 
 static uint8_t stream[STREAM_MAX + STEP_MAX];
-static uint8_t application[sizeof(stream)]; /* a loan lies here at its place in the stream */
+static uint8_t
+	application[sizeof(stream)]; /* a zero-copy segment lies here at its place in the stream */
 static struct tide_segment_pools pools;
 static struct tide_outbox outbox;
 static struct dice dice;
 static struct {
 	size_t acknowledged, sent, committed;
-	struct loan loans[LOANS_MAX];
-	size_t oldest, count; /* the loans before `oldest` have been acknowledged */
+	struct zcopy zcopies[ZCOPIES_MAX];
+	size_t oldest, count; /* those before `oldest` have been acknowledged */
 } model;
 static size_t tails_kept, tails_refused;
 
@@ -54,7 +55,7 @@ static void tear_down(void)
 static void start_stream(void)
 {
 	tide_outbox_clear(&outbox);
-	REQUIRE(!outbox.first && !outbox.last && !outbox.loans);
+	REQUIRE(!outbox.first && !outbox.last && !outbox.zcopy_count);
 	outbox = (struct tide_outbox){.pools = &pools};
 	memset(&model, 0, sizeof(model));
 }
@@ -67,18 +68,18 @@ static size_t some_size(void)
 }
 
 /* The application reuses its memory at once. */
-static void give_back(struct loan *loan)
+static void give_back(struct zcopy *zcopy)
 {
-	if (loan->lent)
-		memset(application + loan->start, 0, loan->end - loan->start);
-	loan->lent = false;
+	if (zcopy->in_use)
+		memset(application + zcopy->start, 0, zcopy->end - zcopy->start);
+	zcopy->in_use = false;
 }
 
 static void note_acknowledged(size_t position)
 {
 	model.acknowledged = position;
-	while (model.oldest < model.count && model.loans[model.oldest].end <= position)
-		give_back(&model.loans[model.oldest++]);
+	while (model.oldest < model.count && model.zcopies[model.oldest].end <= position)
+		give_back(&model.zcopies[model.oldest++]);
 }
 
 static void copy_in(void)
@@ -99,7 +100,7 @@ static void expect_frame(const struct tide_frame *frame)
 	model.committed += sizeof(*frame);
 }
 
-static void lend(size_t parts, size_t size)
+static void append_zcopy(size_t parts, size_t size)
 {
 	struct tide_frame header = {.sequence = 7,
 				    .length = (uint32_t) (parts * size),
@@ -115,19 +116,19 @@ static void lend(size_t parts, size_t size)
 		model.committed += size;
 		memcpy(application + start, stream + start, size);
 		tide_buffer_add(&payload, application + start, size);
-		REQUIRE(model.count < LOANS_MAX);
-		model.loans[model.count++] = (struct loan){start, model.committed, true};
+		REQUIRE(model.count < ZCOPIES_MAX);
+		model.zcopies[model.count++] = (struct zcopy){start, model.committed, true};
 	}
 	expect_frame(&(struct tide_frame){
 		.sequence = 8, .type = TIDE_FRAME_DATA, .data = 5 + header.length});
-	REQUIRE(tide_outbox_lend(&outbox, &header, &payload));
+	REQUIRE(tide_outbox_append_zcopy(&outbox, &header, &payload));
 }
 
-static void lend_some(void)
+static void append_some_zcopy(void)
 {
 	size_t parts = 1 + roll(&dice, TIDE_BUFFER_PARTS);
 
-	lend(parts, some_size());
+	append_zcopy(parts, some_size());
 }
 
 static void send_some(void)
@@ -165,25 +166,25 @@ static void rewind_some(void)
 	note_acknowledged(position);
 }
 
-static void recall(void)
+static void revoke_some(void)
 {
 	size_t start = model.acknowledged + roll(&dice, model.committed - model.acknowledged + 1);
 	size_t size = some_size();
 
-	tide_outbox_recall(&outbox, application + start, size);
+	tide_outbox_revoke(&outbox, application + start, size);
 	for (size_t i = model.oldest; i < model.count; i++)
-		if (model.loans[i].start < start + size && start < model.loans[i].end)
-			give_back(&model.loans[i]);
+		if (model.zcopies[i].start < start + size && start < model.zcopies[i].end)
+			give_back(&model.zcopies[i]);
 }
 
 static bool keep_tail(size_t last)
 {
-	size_t end = model.loans[last].end;
+	size_t end = model.zcopies[last].end;
 	bool kept = tide_outbox_expect_tail(&outbox) && tide_outbox_keep_tail(&outbox, end);
 
 	REQUIRE(kept == (end - model.acknowledged <= TIDE_FRAME_TAIL_MAX));
 	for (size_t i = model.oldest; kept && i <= last; i++)
-		give_back(&model.loans[i]);
+		give_back(&model.zcopies[i]);
 	return kept;
 }
 
@@ -201,7 +202,7 @@ static void keep_some_tail(void)
 static void compare(void)
 {
 	const struct tide_segment *segment = outbox.first, *last = NULL;
-	size_t position = model.acknowledged, loans = 0;
+	size_t position = model.acknowledged, zcopies = 0;
 
 	REQUIRE(outbox.acknowledged == model.acknowledged && outbox.sent == model.sent &&
 		outbox.committed == model.committed);
@@ -215,15 +216,16 @@ static void compare(void)
 	}
 	REQUIRE(position == model.committed && outbox.last == last);
 	for (size_t i = model.oldest; i < model.count; i++)
-		loans += model.loans[i].lent;
-	REQUIRE(outbox.loans == loans);
+		zcopies += model.zcopies[i].in_use;
+	REQUIRE(outbox.zcopy_count == zcopies);
 }
 
 Test(outbox, random_calls_agree_with_an_array, .init = set_up, .fini = tear_down)
 {
-	static void (*const steps[])(void) = {
-		copy_in,     copy_in,	  lend_some,   lend_some, send_some,	  send_some,
-		acknowledge, acknowledge, rewind_some, recall,	  keep_some_tail, keep_some_tail};
+	static void (*const steps[])(void) = {copy_in,		 copy_in,	 append_some_zcopy,
+					      append_some_zcopy, send_some,	 send_some,
+					      acknowledge,	 acknowledge,	 rewind_some,
+					      revoke_some,	 keep_some_tail, keep_some_tail};
 
 	for (unsigned round = 0; round < 20; round++) {
 		start_stream();
@@ -238,15 +240,15 @@ Test(outbox, random_calls_agree_with_an_array, .init = set_up, .fini = tear_down
 Test(outbox, a_tail_may_be_as_long_as_the_limit_and_no_longer, .init = set_up, .fini = tear_down)
 {
 	start_stream();
-	lend(1, 2 * TIDE_FRAME_TAIL_MAX);
+	append_zcopy(1, 2 * TIDE_FRAME_TAIL_MAX);
 	outbox.sent = model.sent = model.committed;
 	for (size_t left = TIDE_FRAME_TAIL_MAX + 1; left >= TIDE_FRAME_TAIL_MAX; left--) {
-		tide_outbox_acknowledge(&outbox, model.loans[0].end - left);
-		note_acknowledged(model.loans[0].end - left);
+		tide_outbox_acknowledge(&outbox, model.zcopies[0].end - left);
+		note_acknowledged(model.zcopies[0].end - left);
 		keep_tail(0);
 		compare();
 	}
-	cr_assert_eq(outbox.loans, 0);
+	cr_assert_eq(outbox.zcopy_count, 0);
 	copy_in();
 	compare();
 }
@@ -259,14 +261,14 @@ Test(outbox, an_unreadable_tail_is_told_by_its_trailer, .init = set_up, .fini = 
 
 	start_stream();
 	tide_buffer_set(&payload, page, 64);
-	cr_assert(tide_outbox_lend(
+	cr_assert(tide_outbox_append_zcopy(
 		&outbox, &(struct tide_frame){.length = 64, .flags = TIDE_FRAME_FIN_EARLY},
 		&payload));
 	cr_assert(tide_outbox_expect_tail(&outbox));
 	cr_assert(tide_outbox_keep_tail(&outbox, sizeof(trailer) + 64));
-	cr_assert_eq(outbox.spoilt_early, sizeof(trailer) + 64);
+	cr_assert_eq(outbox.unreadable_tail_end, sizeof(trailer) + 64);
 	memcpy(&trailer, outbox.last->bytes, sizeof(trailer));
 	cr_assert_eq(trailer.tag, TIDE_DATA_UNREADABLE);
-	cr_assert_eq(outbox.loans, 0);
+	cr_assert_eq(outbox.zcopy_count, 0);
 	munmap(page, 64);
 }

@@ -9,7 +9,7 @@
 #define CHUNK (512 * KIB)
 
 /* Leaves a matched message's first chunk registered by its sender, and both nodes held. */
-static struct op *lend_a_chunk(struct pair pair, struct op *receive)
+static struct op *export_a_chunk(struct pair pair, struct op *receive)
 {
 	size_t before = pinned_bytes(pair.self);
 	struct op *send;
@@ -22,7 +22,7 @@ static struct op *lend_a_chunk(struct pair pair, struct op *receive)
 	return send;
 }
 
-TEST(loans, large_transfers_are_read_by_the_device_and_leave_nothing_registered)
+TEST(zcopy, large_transfers_are_read_by_the_device_and_leave_nothing_registered)
 {
 	struct pair pair = pair_on_two_devices();
 	struct region *region = region_open(pair.peer, 2 * LARGE, REMOTE_ACCESS, 1);
@@ -41,12 +41,12 @@ TEST(loans, large_transfers_are_read_by_the_device_and_leave_nothing_registered)
 	AWAIT(pinned_bytes(pair.peer) == there);
 }
 
-TEST(loans, P4_a_removal_takes_back_what_the_peer_was_about_to_read)
+TEST(zcopy, P4_a_removal_takes_back_what_the_peer_was_about_to_read)
 {
 	struct pair pair = pair_apart(CONFIG());
 	size_t before = pinned_bytes(pair.self);
 	struct op *receive = post_recv(pair.peer, XFER(.size = LARGE));
-	struct op *send = lend_a_chunk(pair, receive);
+	struct op *send = export_a_chunk(pair, receive);
 
 	CHECK_OK(remove_peer(pair.self, 0));
 	CHECK_EQ(pinned_bytes(pair.self), before);
@@ -57,12 +57,12 @@ TEST(loans, P4_a_removal_takes_back_what_the_peer_was_about_to_read)
 		expect_payload(receive, LARGE, 1);
 }
 
-TEST(loans, P3_a_removal_stops_a_read_that_is_under_way)
+TEST(zcopy, P3_a_removal_stops_a_read_that_is_under_way)
 {
 	struct pair pair = pair_on_two_devices();
 	size_t before = pinned_bytes(pair.peer);
 	struct op *receive = post_recv(pair.peer, XFER(.size = LARGE));
-	struct op *send = lend_a_chunk(pair, receive);
+	struct op *send = export_a_chunk(pair, receive);
 
 	fabric_cut();
 	AWAIT((node_drive(pair.peer), pinned_bytes(pair.peer) >= before + CHUNK));
@@ -82,7 +82,7 @@ static void purge_first_peer(struct node *node, void *unused)
 	CHECK_OK(fi_tide_srx_remove_peer(node->rx, 0, 0, NULL));
 }
 
-TEST(loans, P5_a_purge_drops_what_has_arrived_behind_a_loan)
+TEST(zcopy, P5_a_purge_drops_what_has_arrived_behind_an_rdma_read)
 {
 	struct pair pair = pair_on_two_devices();
 	uint64_t key = region_open(pair.self, LARGE, REMOTE_ACCESS, 1)->key, sends;
@@ -104,7 +104,7 @@ TEST(loans, P5_a_purge_drops_what_has_arrived_behind_a_loan)
 	expect_done(write);
 }
 
-TEST(loans, a_removed_peer_cannot_fetch_what_it_had_asked_to_read)
+TEST(zcopy, a_removed_peer_cannot_fetch_what_it_had_asked_to_read)
 {
 	struct pair pair = pair_apart(CONFIG());
 	struct region *region = region_open(pair.self, LARGE, REMOTE_ACCESS, 1);
@@ -123,11 +123,11 @@ TEST(loans, a_removed_peer_cannot_fetch_what_it_had_asked_to_read)
 		expect_payload(read, LARGE, 1);
 }
 
-TEST(loans, a_cancelled_send_costs_the_link_neither_its_epoch_nor_its_path)
+TEST(zcopy, a_cancelled_send_costs_the_link_neither_its_epoch_nor_its_path)
 {
 	struct pair pair = pair_up();
 	uint64_t epoch = peer_value(pair.self, 0, FI_TIDE_PEER_EPOCH);
-	struct op *send = lend_a_chunk(pair, post_recv(pair.peer, XFER(.size = LARGE, .tag = 1)));
+	struct op *send = export_a_chunk(pair, post_recv(pair.peer, XFER(.size = LARGE, .tag = 1)));
 
 	CHECK_OK(op_cancel(send));
 	expect_cancelled(send);

@@ -10,7 +10,7 @@ static void failed(struct tide_cm_sock *sock, int error)
 	tide_conn_step(sock->owner, &(struct tide_link_event){.type = TIDE_LINK_BROKEN}, NULL);
 }
 
-static void stepped(struct tide_cm_sock *sock)
+static void got_msg(struct tide_cm_sock *sock)
 {
 	if (sock->msg.type == TIDE_CM_MSG_CONFIRM && tide_cm_sock_agree(sock))
 		tide_cm_step(sock->owner, &(struct tide_link_event){.type = TIDE_LINK_CONFIRMED},
@@ -19,7 +19,7 @@ static void stepped(struct tide_cm_sock *sock)
 		failed(sock, 0);
 }
 
-static const struct tide_cm_sock_ops sock_ops = {.stepped = stepped, .failed = failed};
+static const struct tide_cm_sock_ops sock_ops = {.got_msg = got_msg, .failed = failed};
 
 static enum tide_transport transport_for(const struct tide_conn *conn,
 					 const struct tide_cm_sock *sock)

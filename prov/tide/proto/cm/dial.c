@@ -310,7 +310,7 @@ static bool learn_addresses(struct tide_conn *conn, const struct tide_cm_sock *s
 	       want_main_link(conn->ep, conn->peer->primary);
 }
 
-static void greeted(struct tide_cm_sock *sock)
+static void got_hello(struct tide_cm_sock *sock)
 {
 	struct tide_conn *conn = sock->owner;
 	unsigned transports = tide_cm_sock_transports(sock);
@@ -357,7 +357,7 @@ static void take_accept(struct tide_cm_sock *sock)
 		failed(sock, EPROTO);
 }
 
-static void stepped(struct tide_cm_sock *sock)
+static void got_msg(struct tide_cm_sock *sock)
 {
 	struct tide_conn *conn = sock->owner;
 
@@ -371,4 +371,4 @@ static void stepped(struct tide_cm_sock *sock)
 		failed(sock, EPROTO);
 }
 
-static const struct tide_cm_sock_ops sock_ops = {greeted, stepped, failed, joined};
+static const struct tide_cm_sock_ops sock_ops = {got_hello, got_msg, failed, joined};

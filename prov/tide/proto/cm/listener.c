@@ -34,7 +34,7 @@ static void expire(struct tide_timer *timer)
 	}
 }
 
-static void greeted(struct tide_cm_sock *sock)
+static void got_hello(struct tide_cm_sock *sock)
 {
 	(void) sock;
 }
@@ -48,7 +48,7 @@ static void failed(struct tide_cm_sock *sock, int error)
 	drop_sock(sock->owner, sock);
 }
 
-static void stepped(struct tide_cm_sock *sock)
+static void got_msg(struct tide_cm_sock *sock)
 {
 	struct tide_listener *listener = sock->owner;
 
@@ -63,7 +63,7 @@ static void stepped(struct tide_cm_sock *sock)
 }
 
 static const struct tide_cm_sock_ops sock_ops = {
-	.greeted = greeted, .stepped = stepped, .failed = failed};
+	.got_hello = got_hello, .got_msg = got_msg, .failed = failed};
 
 static void take_sock(struct tide_listener *listener, int socket, bool local)
 {
@@ -85,35 +85,35 @@ static void take_sock(struct tide_listener *listener, int socket, bool local)
 		tide_progress_set_timer(listener->progress, &listener->expiry, sock->deadline);
 }
 
-static void forget_doors(struct tide_listener *listener)
+static void stop_watching(struct tide_listener *listener)
 {
-	for (size_t i = 0; i < listener->door_count; i++)
-		tide_reactor_forget(&listener->progress->control, &listener->doors[i].watch);
+	for (size_t i = 0; i < listener->listen_sock_count; i++)
+		tide_reactor_forget(&listener->progress->control, &listener->listen_socks[i].watch);
 }
 
-static int watch_doors(struct tide_listener *listener)
+static int start_watching(struct tide_listener *listener)
 {
 	int ret = 0;
 
-	for (size_t i = 0; i < listener->door_count && !ret; i++) {
-		struct tide_door *door = &listener->doors[i];
+	for (size_t i = 0; i < listener->listen_sock_count && !ret; i++) {
+		struct tide_listen_sock *listen_sock = &listener->listen_socks[i];
 
-		if (door->socket >= 0)
-			ret = tide_reactor_watch(&listener->progress->control, &door->watch,
-						 door->socket, EPOLLIN);
+		if (listen_sock->socket >= 0)
+			ret = tide_reactor_watch(&listener->progress->control, &listen_sock->watch,
+						 listen_sock->socket, EPOLLIN);
 	}
 	if (ret)
-		forget_doors(listener);
+		stop_watching(listener);
 	return ret;
 }
 
-static void pause_doors(struct tide_listener *listener, int error)
+static void pause_accepting(struct tide_listener *listener, int error)
 {
 	if (!listener->starved)
 		tide_alert("cannot accept connections for now: %s%s", fi_strerror(error),
 			   error == EMFILE ? " (see ulimit -n)" : "");
 	listener->starved = true;
-	forget_doors(listener);
+	stop_watching(listener);
 	tide_progress_set_timer(listener->progress, &listener->pause,
 				tide_progress_now(listener->progress) + PAUSE_MS);
 }
@@ -121,28 +121,29 @@ static void pause_doors(struct tide_listener *listener, int error)
 static void unpause(struct tide_timer *timer)
 {
 	struct tide_listener *listener = tide_container(timer, struct tide_listener, pause);
-	int ret = watch_doors(listener);
+	int ret = start_watching(listener);
 
 	if (ret)
-		pause_doors(listener, -ret);
+		pause_accepting(listener, -ret);
 }
 
-static void knocked(struct tide_watch *watch, uint32_t events)
+static void accept_some(struct tide_watch *watch, uint32_t events)
 {
-	struct tide_door *door = tide_container(watch, struct tide_door, watch);
-	struct tide_listener *listener = door->listener;
+	struct tide_listen_sock *listen_sock =
+		tide_container(watch, struct tide_listen_sock, watch);
+	struct tide_listener *listener = listen_sock->listener;
 
 	(void) events;
 	for (int i = 0; i < ACCEPTS_PER_ROUND; i++) {
-		int socket = tide_socket_accept(door->socket, door->local);
+		int socket = tide_socket_accept(listen_sock->socket, listen_sock->local);
 
 		if (socket == -EMFILE || socket == -ENFILE || socket == -ENOMEM ||
 		    socket == -ENOBUFS)
-			pause_doors(listener, -socket);
+			pause_accepting(listener, -socket);
 		if (socket < 0)
 			return;
 		listener->starved = false;
-		take_sock(listener, socket, door->local);
+		take_sock(listener, socket, listen_sock->local);
 	}
 }
 
@@ -157,77 +158,79 @@ void tide_listener_init(struct tide_listener *listener, struct tide_progress *pr
 	tide_timer_init(&listener->pause, unpause);
 }
 
-static void close_doors(struct tide_listener *listener)
+static void close_sockets(struct tide_listener *listener)
 {
-	while (listener->door_count)
-		tide_fd_close(&listener->doors[--listener->door_count].socket);
+	while (listener->listen_sock_count)
+		tide_fd_close(&listener->listen_socks[--listener->listen_sock_count].socket);
 }
 
 /* Binds the TCP door of an address, and fills in the port if it was 0. */
-static int add_doors(struct tide_listener *listener, struct tide_addr *addr)
+static int bind_address(struct tide_listener *listener, struct tide_addr *addr)
 {
-	struct tide_door door = {.socket = tide_socket_bind(addr), .watch.ready = knocked};
+	struct tide_listen_sock listen_sock = {.socket = tide_socket_bind(addr),
+					       .watch.ready = accept_some};
 
-	if (door.socket < 0)
-		return door.socket;
-	door.addr = *addr;
-	listener->doors[listener->door_count++] = door;
-	door.socket = -1;
-	door.local = true;
-	listener->doors[listener->door_count++] = door;
+	if (listen_sock.socket < 0)
+		return listen_sock.socket;
+	listen_sock.addr = *addr;
+	listener->listen_socks[listener->listen_sock_count++] = listen_sock;
+	listen_sock.socket = -1;
+	listen_sock.local = true;
+	listener->listen_socks[listener->listen_sock_count++] = listen_sock;
 	return 0;
 }
 
 /* Binds all at one port. An IPv6 address that is still tentative cannot be bound, and is left. */
-static int bind_doors(struct tide_listener *listener, size_t count, uint16_t port)
+static int bind_all(struct tide_listener *listener, size_t count, uint16_t port)
 {
 	struct tide_identity *identity = listener->identity;
 	int ret;
 
 	identity->bound.port = port;
-	ret = add_doors(listener, &identity->bound);
+	ret = bind_address(listener, &identity->bound);
 	tide_identity_set_port(identity, identity->bound.port);
 	for (size_t i = 1; i < count && !ret; i++) {
-		ret = add_doors(listener, &identity->addresses[i]);
+		ret = bind_address(listener, &identity->addresses[i]);
 		if (ret == -EADDRNOTAVAIL)
 			ret = 0;
 	}
 	if (ret)
-		close_doors(listener);
+		close_sockets(listener);
 	return ret;
 }
 
 /* A confined endpoint announces only what it has bound. */
-static void announce_doors(struct tide_listener *listener)
+static void announce_bound(struct tide_listener *listener)
 {
 	struct tide_identity *identity = listener->identity;
 
 	identity->address_count = 0;
-	for (size_t i = 0; i < listener->door_count; i++) {
-		if (!listener->doors[i].local)
-			identity->addresses[identity->address_count++] = listener->doors[i].addr;
+	for (size_t i = 0; i < listener->listen_sock_count; i++) {
+		if (!listener->listen_socks[i].local)
+			identity->addresses[identity->address_count++] =
+				listener->listen_socks[i].addr;
 	}
 }
 
-static int open_doors(struct tide_listener *listener, uint16_t port)
+static int open_sockets(struct tide_listener *listener, uint16_t port)
 {
 	struct tide_identity *identity = listener->identity;
 	bool confined = !tide_addr_is_wildcard(&identity->bound);
 	size_t count = confined ? identity->address_count : 1;
 	int attempts = port ? 1 : PORT_ATTEMPTS, ret;
 
-	listener->doors = malloc(2 * count * sizeof(*listener->doors));
-	if (!listener->doors)
+	listener->listen_socks = malloc(2 * count * sizeof(*listener->listen_socks));
+	if (!listener->listen_socks)
 		return -FI_ENOMEM;
 	do
-		ret = bind_doors(listener, count, port);
+		ret = bind_all(listener, count, port);
 	while (ret == -EADDRINUSE && --attempts);
 	if (ret) {
 		tide_warn(EP_CTRL, "cannot bind %s: %s\n", tide_addr_format(&identity->bound).text,
 			  fi_strerror(-ret));
-		free(listener->doors);
+		free(listener->listen_socks);
 	} else if (confined) {
-		announce_doors(listener);
+		announce_bound(listener);
 	}
 	return ret;
 }
@@ -256,7 +259,7 @@ int tide_listener_bind(struct tide_listener *listener, const struct tide_addr *s
 	if (!ret)
 		ret = tide_identity_locate(&identity, &addr, interface);
 	if (!ret)
-		ret = open_doors(&fresh, addr.port);
+		ret = open_sockets(&fresh, addr.port);
 	if (ret)
 		return ret;
 	tide_listener_close(listener);
@@ -267,41 +270,41 @@ int tide_listener_bind(struct tide_listener *listener, const struct tide_addr *s
 
 void tide_listener_move(struct tide_listener *to, struct tide_listener *from)
 {
-	to->doors = from->doors;
-	to->door_count = from->door_count;
-	from->doors = NULL;
-	from->door_count = 0;
-	for (size_t i = 0; i < to->door_count; i++)
-		to->doors[i].listener = to;
+	to->listen_socks = from->listen_socks;
+	to->listen_sock_count = from->listen_sock_count;
+	from->listen_socks = NULL;
+	from->listen_sock_count = 0;
+	for (size_t i = 0; i < to->listen_sock_count; i++)
+		to->listen_socks[i].listener = to;
 }
 
 int tide_listener_listen(struct tide_listener *listener)
 {
 	int ret = 0;
 
-	for (size_t i = 0; i < listener->door_count && !ret; i++) {
-		if (!listener->doors[i].local)
-			ret = tide_socket_listen(listener->doors[i].socket);
+	for (size_t i = 0; i < listener->listen_sock_count && !ret; i++) {
+		if (!listener->listen_socks[i].local)
+			ret = tide_socket_listen(listener->listen_socks[i].socket);
 	}
 	return ret;
 }
 
-static int open_local_door(struct tide_identity *identity, struct tide_door *door)
+static int listen_locally(struct tide_identity *identity, struct tide_listen_sock *listen_sock)
 {
 	unsigned local = tide_transports_with(TIDE_IS_LOCAL);
 	int socket;
 
-	if (!(identity->transports & local) || !door->local || door->socket >= 0)
+	if (!(identity->transports & local) || !listen_sock->local || listen_sock->socket >= 0)
 		return 0;
-	socket = tide_socket_listen_locally(&door->addr);
+	socket = tide_socket_listen_locally(&listen_sock->addr);
 	if (socket >= 0) {
-		door->socket = socket;
+		listen_sock->socket = socket;
 		return 0;
 	}
 	if (socket != -EADDRINUSE || !(identity->transports & ~local))
 		return socket;
 	tide_warn(EP_CTRL, "the local name for %s is taken, so shared memory is not used\n",
-		  tide_addr_format(&door->addr).text);
+		  tide_addr_format(&listen_sock->addr).text);
 	identity->transports &= ~local;
 	return 0;
 }
@@ -310,11 +313,11 @@ int tide_listener_start(struct tide_listener *listener)
 {
 	int ret = 0;
 
-	for (size_t i = 0; i < listener->door_count && !ret; i++)
-		ret = open_local_door(listener->identity, &listener->doors[i]);
+	for (size_t i = 0; i < listener->listen_sock_count && !ret; i++)
+		ret = listen_locally(listener->identity, &listener->listen_socks[i]);
 	if (!ret)
 		ret = tide_service_start(listener->progress);
-	return ret ? ret : watch_doors(listener);
+	return ret ? ret : start_watching(listener);
 }
 
 void tide_listener_close(struct tide_listener *listener)
@@ -323,8 +326,8 @@ void tide_listener_close(struct tide_listener *listener)
 		drop_sock(listener, sock);
 	tide_progress_set_timer(listener->progress, &listener->expiry, TIDE_NEVER);
 	tide_progress_set_timer(listener->progress, &listener->pause, TIDE_NEVER);
-	forget_doors(listener);
-	close_doors(listener);
-	free(listener->doors);
-	listener->doors = NULL;
+	stop_watching(listener);
+	close_sockets(listener);
+	free(listener->listen_socks);
+	listener->listen_socks = NULL;
 }

@@ -5,7 +5,7 @@
 #include "proto/cm/sock.h"
 
 /* One listening socket. Each bound address has a TCP one and an abstract one. */
-struct tide_door {
+struct tide_listen_sock {
 	int socket;
 	bool local;
 	struct tide_addr addr;
@@ -18,8 +18,8 @@ struct tide_listener {
 	struct tide_identity *identity;
 	/* Takes over a call whose open has come and is valid. */
 	void (*opened)(struct tide_listener *listener, struct tide_cm_sock *sock);
-	struct tide_door *doors;
-	size_t door_count;
+	struct tide_listen_sock *listen_socks;
+	size_t listen_sock_count;
 	struct tide_list socks; /* oldest first */
 	size_t sock_count;
 	bool starved; /* of descriptors, and has said so */
@@ -40,7 +40,7 @@ int tide_listener_bind(struct tide_listener *listener, const struct tide_addr *s
 
 static inline bool tide_listener_is_bound(const struct tide_listener *listener)
 {
-	return listener->door_count;
+	return listener->listen_sock_count;
 }
 
 /* Gives the sockets of a listener that has not started to one that has none. */

@@ -7,7 +7,7 @@
 #include "util/random.h"
 
 /* A queue pair gets this long to connect, and at most a quarter of the link's time. */
-#define PATH_PATIENCE_MS 5000
+#define JOIN_TIMEOUT_MS 5000
 
 _Static_assert(TIDE_PATH_INFO_SIZE == TIDE_HANDSHAKE_PATH_INFO, "a step carries a path's half");
 _Static_assert(TIDE_TRANSPORTS <= TIDE_HELLO_TRANSPORTS, "a hello has a bit for each");
@@ -156,11 +156,11 @@ static void take_hello(struct tide_cm_sock *sock)
 		sock->hello.addresses[i].auth_key = sock->remote.auth_key;
 	if (!sock->dialled)
 		send_hello(sock, &sock->transcript);
-	sock->state = TIDE_CM_SOCK_AWAITS_STEP;
-	sock->ops->greeted(sock);
+	sock->state = TIDE_CM_SOCK_AWAITS_MSG;
+	sock->ops->got_hello(sock);
 }
 
-static void take_step(struct tide_cm_sock *sock)
+static void take_msg(struct tide_cm_sock *sock)
 {
 	enum tide_verdict verdict = tide_cm_msg_check(&sock->transcript, &sock->msg);
 
@@ -172,7 +172,7 @@ static void take_step(struct tide_cm_sock *sock)
 		sock->peer_window = sock->msg.window;
 		memcpy(sock->theirs.info, sock->msg.path_info, sizeof(sock->theirs.info));
 	}
-	sock->ops->stepped(sock);
+	sock->ops->got_msg(sock);
 }
 
 /* How long the message that is being read is, as far as can be told from what has come. */
@@ -210,7 +210,7 @@ static void receive(struct tide_cm_sock *sock)
 	if (hello)
 		take_hello(sock);
 	else
-		take_step(sock);
+		take_msg(sock);
 }
 
 static int begin(struct tide_cm_sock *sock)
@@ -378,8 +378,8 @@ int tide_cm_sock_offer(struct tide_cm_sock *sock, struct tide_iface *iface,
 
 	sock->path.waiter = (struct tide_path_waiter){
 		.done = path_is_known,
-		.timeout_ms = (uint32_t) tide_min(PATH_PATIENCE_MS,
-						  identity->link.connect_timeout_ms / 4),
+		.timeout_ms =
+			(uint32_t) tide_min(JOIN_TIMEOUT_MS, identity->link.connect_timeout_ms / 4),
 	};
 	if (identity->tos && !sock->unix_socket)
 		ret = tide_socket_set_tos(sock->socket, sock->remote.family, identity->tos);

@@ -9,8 +9,8 @@ struct tide_cm_sock;
 
 /* Each may end the call, and `failed` must. Only a dialler needs `joined`. */
 struct tide_cm_sock_ops {
-	void (*greeted)(struct tide_cm_sock *sock);
-	void (*stepped)(struct tide_cm_sock *sock);
+	void (*got_hello)(struct tide_cm_sock *sock);
+	void (*got_msg)(struct tide_cm_sock *sock);
 	/* `error` is a positive errno, or 0 if `verdict` says what was wrong. */
 	void (*failed)(struct tide_cm_sock *sock, int error);
 	void (*joined)(struct tide_cm_sock *sock);
@@ -19,7 +19,7 @@ struct tide_cm_sock_ops {
 enum tide_cm_sock_state {
 	TIDE_CM_SOCK_CONNECTING,
 	TIDE_CM_SOCK_AWAITS_HELLO,
-	TIDE_CM_SOCK_AWAITS_STEP,
+	TIDE_CM_SOCK_AWAITS_MSG,
 	TIDE_CM_SOCK_AWAITS_PATH
 };
 

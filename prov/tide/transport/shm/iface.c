@@ -148,7 +148,7 @@ static void sweep(struct tide_timer *timer)
 		sweep_later(iface);
 }
 
-static void answer(struct tide_shm *shm)
+static void read_cold(struct tide_shm *shm)
 {
 	struct tide_shm_iface *iface = shm->iface;
 
@@ -169,7 +169,7 @@ static TIDE_NOINLINE bool read_hot(struct tide_shm_iface *iface, unsigned first)
 	return true;
 }
 
-static TIDE_NOINLINE bool answer_bell(struct tide_shm_iface *iface)
+static TIDE_NOINLINE bool read_rung(struct tide_shm_iface *iface)
 {
 	uint64_t words = atomic_exchange(&iface->bell->rung_words, 0) % (1ULL << TIDE_BELL_WORDS);
 
@@ -181,7 +181,7 @@ static TIDE_NOINLINE bool answer_bell(struct tide_shm_iface *iface)
 			size_t bit = 64 * word + (size_t) __builtin_ctzll(bits);
 
 			tide_list_each(struct tide_shm, shm, &iface->by_bit[bit], of_bit)
-				answer(shm);
+				read_cold(shm);
 		}
 	}
 	return read_hot(iface, 0);
@@ -193,7 +193,7 @@ static bool poll_rings(struct tide_poller *poller)
 	struct tide_shm_iface *iface = tide_container(poller, struct tide_shm_iface, poller);
 
 	if (tide_unlikely(atomic_load_explicit(&iface->bell->rung_words, memory_order_relaxed)))
-		return answer_bell(iface);
+		return read_rung(iface);
 	for (unsigned i = 0; i < iface->hot_count; i++) {
 		if (tide_ring_has_record(&iface->hot[i]->reader))
 			return read_hot(iface, i);
@@ -293,7 +293,7 @@ static int make_bell(struct tide_shm_iface *iface)
 	return 0;
 }
 
-int tide_shm_iface_enrol(struct tide_shm_iface *iface, struct tide_shm *shm)
+int tide_shm_iface_add(struct tide_shm_iface *iface, struct tide_shm *shm)
 {
 	shm->iface = iface;
 	shm->bell_bit = iface->next_bit++ % TIDE_BELL_BITS;
@@ -308,7 +308,7 @@ void tide_shm_iface_start(struct tide_shm *shm)
 	ring_own_bell(shm);
 }
 
-void tide_shm_iface_withdraw(struct tide_shm *shm)
+void tide_shm_iface_remove(struct tide_shm *shm)
 {
 	struct tide_shm_iface *iface = shm->iface;
 

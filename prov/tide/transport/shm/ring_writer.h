@@ -80,7 +80,7 @@ TIDE_INLINE void tide_ring_prefetch(const struct tide_ring_writer *writer, uint3
 }
 
 /* An old payload must not pass for the stamp of the record that will start there. */
-TIDE_INLINE void tide_ring_spoil(union tide_ring_line *line, uint32_t position)
+TIDE_INLINE void tide_ring_invalidate(union tide_ring_line *line, uint32_t position)
 {
 	if (tide_unlikely(atomic_load_explicit(&line->stamp, memory_order_relaxed) == position))
 		atomic_store_explicit(&line->stamp, ~position, memory_order_relaxed);
@@ -108,7 +108,7 @@ TIDE_INLINE void tide_ring_commit(struct tide_ring_writer *writer, struct tide_r
 	}
 	writer->line = after;
 	if (tide_unlikely(writer->payloads_until - after <= TIDE_RING_LINES))
-		tide_ring_spoil(tide_ring_line_at(ring, after), after);
+		tide_ring_invalidate(tide_ring_line_at(ring, after), after);
 
 	/* These come last and together: in any pause, the reader would take the line back. */
 	line->record.sequence = record.sequence;

@@ -13,26 +13,26 @@
 #define CHUNK_MAX (32 * TIDE_KIB)
 
 /* A bulk area that has gone unused for this long gives its pages back. */
-#define REST_MS 1000
+#define DISCARD_MS 1000
 
-static void rest_later(struct tide_shm *shm)
+static void discard_later(struct tide_shm *shm)
 {
-	shm->rested_at_bulk = shm->writer.bulk;
-	tide_progress_set_timer(shm->channel.progress, &shm->rest,
-				tide_progress_now(shm->channel.progress) + REST_MS);
+	shm->bulk_at_last_check = shm->writer.bulk;
+	tide_progress_set_timer(shm->channel.progress, &shm->discard_timer,
+				tide_progress_now(shm->channel.progress) + DISCARD_MS);
 }
 
-static void rest(struct tide_timer *timer)
+static void discard_if_idle(struct tide_timer *timer)
 {
-	struct tide_shm *shm = tide_container(timer, struct tide_shm, rest);
+	struct tide_shm *shm = tide_container(timer, struct tide_shm, discard_timer);
 	struct tide_ring_writer *writer = &shm->writer;
 
 	tide_ring_refresh(writer);
-	if (writer->bulk == shm->rested_at_bulk &&
+	if (writer->bulk == shm->bulk_at_last_check &&
 	    writer->bulk_limit - writer->bulk == TIDE_RING_BULK)
 		tide_memfd_discard(writer->ring->bulk, TIDE_RING_BULK);
 	else
-		rest_later(shm);
+		discard_later(shm);
 }
 
 void *tide_shm_reserve_slowly(struct tide_shm *shm, size_t size)
@@ -42,8 +42,8 @@ void *tide_shm_reserve_slowly(struct tide_shm *shm, size_t size)
 	if (!payload) {
 		if (!tide_list_linked(&shm->blocked))
 			tide_list_append(&shm->iface->blocked, &shm->blocked);
-	} else if (size > TIDE_RING_INLINE_MAX && shm->rest.when == TIDE_NEVER) {
-		rest_later(shm);
+	} else if (size > TIDE_RING_INLINE_MAX && shm->discard_timer.when == TIDE_NEVER) {
+		discard_later(shm);
 	}
 	return payload;
 }
@@ -158,8 +158,8 @@ static void close_channel(struct tide_channel *channel)
 	struct tide_shm *shm = tide_shm_of(channel);
 
 	detach(channel);
-	tide_shm_iface_withdraw(shm);
-	tide_progress_set_timer(channel->progress, &shm->rest, TIDE_NEVER);
+	tide_shm_iface_remove(shm);
+	tide_progress_set_timer(channel->progress, &shm->discard_timer, TIDE_NEVER);
 	tide_memfd_unmap(tide_shm_of(channel)->writer.bell, sizeof(struct tide_bell));
 	tide_memfd_unmap(tide_shm_of(channel)->writer.ring, sizeof(struct tide_ring));
 	tide_memfd_unmap(shm->reader.ring, sizeof(struct tide_ring));
@@ -223,9 +223,9 @@ static int offer_path(const struct tide_offer *offer, void **state, struct tide_
 		.wake_ups.ready = woken,
 		.hang_up.ready = hung_up,
 	};
-	tide_timer_init(&made->rest, rest);
+	tide_timer_init(&made->discard_timer, discard_if_idle);
 
-	ret = tide_shm_iface_enrol(iface, made);
+	ret = tide_shm_iface_add(iface, made);
 	if (!ret)
 		ret = tide_memfd_create("tide ring", sizeof(struct tide_ring), &ring);
 	if (ret < 0) {

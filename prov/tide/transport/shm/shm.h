@@ -50,13 +50,13 @@ struct tide_shm {
 	uint32_t bell_bit;
 	uint32_t swept_at_line;
 	uint32_t pings_heard;
-	uint32_t rested_at_bulk;
+	uint32_t bulk_at_last_check;
 	int ring_fd;
 	struct tide_list of_bit;
 	struct tide_list blocked;
 	struct tide_watch wake_ups;
 	struct tide_watch hang_up;
-	struct tide_timer rest;
+	struct tide_timer discard_timer;
 };
 
 static inline struct tide_shm *tide_shm_of(struct tide_channel *channel)
@@ -115,9 +115,9 @@ void tide_shm_iface_init(struct tide_iface *all);
 void tide_shm_iface_destroy(struct tide_iface *all);
 
 /* Gives the channel its bit, and makes the bell if it is the first. */
-int tide_shm_iface_enrol(struct tide_shm_iface *iface, struct tide_shm *shm);
+int tide_shm_iface_add(struct tide_shm_iface *iface, struct tide_shm *shm);
 void tide_shm_iface_start(struct tide_shm *shm);
-void tide_shm_iface_withdraw(struct tide_shm *shm);
+void tide_shm_iface_remove(struct tide_shm *shm);
 
 /* Stops once it has delivered that many records, or the run that gets it there. */
 void tide_shm_read(struct tide_shm *shm, unsigned records);

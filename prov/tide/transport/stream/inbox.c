@@ -3,13 +3,13 @@
 /* More DATA usually follows DATA, and whatever is staged of it must be copied. */
 #define AHEAD_OF_DATA 256
 
-static void add_part(struct tide_intake *intake, void *base, size_t size)
+static void add_part(struct tide_read_plan *plan, void *base, size_t size)
 {
-	intake->parts[intake->count++] = (struct iovec){base, size};
-	intake->size += size;
+	plan->parts[plan->count++] = (struct iovec){base, size};
+	plan->size += size;
 }
 
-bool tide_inbox_prepare(struct tide_inbox *inbox, struct tide_intake *intake)
+bool tide_inbox_prepare(struct tide_inbox *inbox, struct tide_read_plan *plan)
 {
 	struct tide_sink *sink = inbox->channel->sink;
 	size_t to_stage = inbox->missing + TIDE_STAGE_AHEAD;
@@ -20,16 +20,16 @@ bool tide_inbox_prepare(struct tide_inbox *inbox, struct tide_intake *intake)
 	if (!inbox->stage)
 		return false;
 
-	intake->count = intake->size = 0;
+	plan->count = plan->size = 0;
 	if (inbox->data.length && sink->place(sink, &inbox->data, &place)) {
 		for (size_t i = 0; i < place.count; i++)
-			add_part(intake, place.parts[i].iov_base, place.parts[i].iov_len);
+			add_part(plan, place.parts[i].iov_base, place.parts[i].iov_len);
 		to_stage = AHEAD_OF_DATA;
 	}
-	intake->placed = intake->size;
-	intake->stage_is_empty = !inbox->staged;
-	intake->elsewhere = NULL;
-	add_part(intake, inbox->stage + inbox->staged,
+	plan->placed = plan->size;
+	plan->stage_is_empty = !inbox->staged;
+	plan->in_carrier = NULL;
+	add_part(plan, inbox->stage + inbox->staged,
 		 tide_min(to_stage, TIDE_STAGE_SIZE - inbox->staged));
 	return true;
 }
@@ -43,7 +43,7 @@ static size_t deliver_piece(struct tide_inbox *inbox, const uint8_t *bytes, size
 	piece.length = (uint32_t) tide_min(size, piece.length);
 	inbox->data.length -= piece.length;
 	inbox->data.data += piece.length;
-	inbox->news = true;
+	inbox->needs_ack = true;
 	sink->deliver(sink, &piece, bytes);
 	return piece.length;
 }
@@ -78,7 +78,7 @@ static size_t take_frame(struct tide_inbox *inbox, const uint8_t *bytes, size_t 
 	}
 	if (frame.type == TIDE_FRAME_IDLE)
 		return sizeof(frame) + frame.length;
-	inbox->news = true;
+	inbox->needs_ack = true;
 	if (tide_channel_deliver(channel, &frame, bytes + sizeof(frame)))
 		return sizeof(frame) + frame.length;
 	inbox->frame_end -= sizeof(frame) + frame.length;
@@ -104,16 +104,16 @@ static void parse_stage(struct tide_inbox *inbox, const uint8_t *from)
 		memmove(inbox->stage, from + done, inbox->staged);
 }
 
-void tide_inbox_fill(struct tide_inbox *inbox, const struct tide_intake *intake, size_t size)
+void tide_inbox_fill(struct tide_inbox *inbox, const struct tide_read_plan *plan, size_t size)
 {
-	size_t placed = tide_min(size, intake->placed);
+	size_t placed = tide_min(size, plan->placed);
 
 	inbox->received += size;
 	if (placed)
 		deliver_piece(inbox, NULL, placed);
 	if (size > placed) {
 		inbox->staged += size - placed;
-		parse_stage(inbox, intake->elsewhere ? intake->elsewhere : inbox->stage);
+		parse_stage(inbox, plan->in_carrier ? plan->in_carrier : inbox->stage);
 	}
 	if (!inbox->staged)
 		tide_inbox_clear(inbox);

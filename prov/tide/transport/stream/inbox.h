@@ -22,25 +22,25 @@ struct tide_inbox {
 	uint64_t received;
 	uint64_t frame_end;	/* of the latest frame */
 	uint32_t peer_received; /* by the latest frame */
-	bool news;		/* more than TIDE_FRAME_IDLE has come; the reader clears it */
+	bool needs_ack;		/* more than TIDE_FRAME_IDLE has come; the reader clears it */
 };
 
 /* Where to read to. The first `placed` bytes are the application's memory. */
-struct tide_intake {
+struct tide_read_plan {
 	struct iovec parts[TIDE_BUFFER_PARTS + 1];
 	size_t count;
 	size_t size;
 	size_t placed;
 	bool stage_is_empty;
 	const uint8_t
-		*elsewhere; /* if so, and nothing is placed: where the reader has left the bytes */
+		*in_carrier; /* if so, and nothing is placed: where the reader has left the bytes */
 };
 
 /* False for lack of memory. Otherwise tide_inbox_fill must follow. */
-bool tide_inbox_prepare(struct tide_inbox *inbox, struct tide_intake *intake);
+bool tide_inbox_prepare(struct tide_inbox *inbox, struct tide_read_plan *plan);
 
 /* Delivers whatever those bytes complete. `size` may be 0. */
-void tide_inbox_fill(struct tide_inbox *inbox, const struct tide_intake *intake, size_t size);
+void tide_inbox_fill(struct tide_inbox *inbox, const struct tide_read_plan *plan, size_t size);
 
 /* Delivers the frames that a stall left in the stage. */
 void tide_inbox_retry(struct tide_inbox *inbox);

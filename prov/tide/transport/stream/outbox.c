@@ -37,9 +37,9 @@ static struct tide_segment *new_segment(struct tide_outbox *outbox, enum tide_se
 
 static void free_segment(struct tide_outbox *outbox, struct tide_segment *segment)
 {
-	outbox->loans -= segment->lent;
-	if (segment->recalled)
-		free(segment->recalled);
+	outbox->zcopy_count -= segment->zcopy;
+	if (segment->copy)
+		free(segment->copy);
 	tide_pool_put(&outbox->pools->of_kind[segment->kind], segment);
 }
 
@@ -105,8 +105,8 @@ static void append_frame(struct tide_outbox *outbox, struct tide_segment *segmen
 	tide_outbox_commit(outbox, sizeof(*frame));
 }
 
-bool tide_outbox_lend(struct tide_outbox *outbox, const struct tide_frame *header,
-		      const struct tide_buffer *payload)
+bool tide_outbox_append_zcopy(struct tide_outbox *outbox, const struct tide_frame *header,
+			      const struct tide_buffer *payload)
 {
 	struct tide_frame frame = *header;
 
@@ -115,14 +115,14 @@ bool tide_outbox_lend(struct tide_outbox *outbox, const struct tide_frame *heade
 	frame.tag = TIDE_DATA_AWAITS_TRAILER;
 	append_frame(outbox, new_segment(outbox, TIDE_SEGMENT_SMALL), &frame);
 	for (size_t i = 0; i < payload->count; i++) {
-		struct tide_segment *loan = new_segment(outbox, TIDE_SEGMENT_SMALL);
+		struct tide_segment *segment = new_segment(outbox, TIDE_SEGMENT_SMALL);
 
-		loan->lent = true;
-		loan->bytes = payload->parts[i].iov_base;
-		loan->room = payload->parts[i].iov_len;
-		append(outbox, loan);
-		tide_outbox_commit(outbox, loan->room);
-		outbox->loans++;
+		segment->zcopy = true;
+		segment->bytes = payload->parts[i].iov_base;
+		segment->room = payload->parts[i].iov_len;
+		append(outbox, segment);
+		tide_outbox_commit(outbox, segment->room);
+		outbox->zcopy_count++;
 	}
 	frame.sequence++;
 	frame.data += frame.length;
@@ -133,44 +133,44 @@ bool tide_outbox_lend(struct tide_outbox *outbox, const struct tide_frame *heade
 	return true;
 }
 
-static void end_loan(struct tide_outbox *outbox, struct tide_segment *loan, uint8_t *bytes)
+static void end_zcopy(struct tide_outbox *outbox, struct tide_segment *segment, uint8_t *bytes)
 {
-	assert(loan->lent);
-	loan->bytes = bytes;
-	loan->lent = false;
-	outbox->loans--;
+	assert(segment->zcopy);
+	segment->bytes = bytes;
+	segment->zcopy = false;
+	outbox->zcopy_count--;
 }
 
-void tide_outbox_spoil(struct tide_outbox *outbox, struct tide_segment *loan)
+void tide_outbox_mark_unreadable(struct tide_outbox *outbox, struct tide_segment *segment)
 {
 	static uint8_t zeros[TIDE_FRAME_DATA_MAX]; /* never written, so it takes no memory */
-	struct tide_segment *trailer = loan;
+	struct tide_segment *trailer = segment;
 
-	end_loan(outbox, loan, zeros);
+	end_zcopy(outbox, segment, zeros);
 	while (!trailer->trailer)
 		trailer = trailer->next;
 	trailer->bytes[offsetof(struct tide_frame, tag)] = TIDE_DATA_UNREADABLE;
 	if (trailer->bytes[offsetof(struct tide_frame, flags)] & TIDE_FRAME_FIN_EARLY)
-		outbox->spoilt_early = trailer->position;
+		outbox->unreadable_tail_end = trailer->position;
 }
 
-void tide_outbox_recall(struct tide_outbox *outbox, const void *base, size_t size)
+void tide_outbox_revoke(struct tide_outbox *outbox, const void *base, size_t size)
 {
-	for (struct tide_segment *segment = outbox->first; segment && outbox->loans;
+	for (struct tide_segment *segment = outbox->first; segment && outbox->zcopy_count;
 	     segment = segment->next) {
-		if (!segment->lent ||
+		if (!segment->zcopy ||
 		    !tide_ranges_overlap(segment->bytes, segment->size, base, size))
 			continue;
 		/*
 		 * The application can learn that a read is over before the acknowledgement comes,
 		 * and free the memory before it closes the region. No replay needs those bytes.
 		 */
-		segment->recalled = malloc(segment->size);
-		if (segment->recalled &&
-		    tide_copy_if_mapped(segment->recalled, segment->bytes, segment->size))
-			end_loan(outbox, segment, segment->recalled);
+		segment->copy = malloc(segment->size);
+		if (segment->copy &&
+		    tide_copy_if_mapped(segment->copy, segment->bytes, segment->size))
+			end_zcopy(outbox, segment, segment->copy);
 		else
-			tide_outbox_spoil(outbox, segment);
+			tide_outbox_mark_unreadable(outbox, segment);
 	}
 }
 
@@ -188,10 +188,10 @@ static void extend_tail(struct tide_outbox *outbox, struct tide_segment *tail)
 	size_t skipped = tail->position + tail->size - first->position;
 	size_t size = first->size - skipped;
 
-	if (!first->lent || first->position + first->size <= outbox->sent)
+	if (!first->zcopy || first->position + first->size <= outbox->sent)
 		memcpy(tail->bytes + tail->size, first->bytes + skipped, size);
 	else if (!tide_copy_if_mapped(tail->bytes + tail->size, first->bytes + skipped, size))
-		tide_outbox_spoil(outbox, first);
+		tide_outbox_mark_unreadable(outbox, first);
 	tail->size += size;
 }
 
@@ -231,7 +231,7 @@ void tide_outbox_acknowledge(struct tide_outbox *outbox, uint64_t position)
 	outbox->acknowledged = position;
 	while (outbox->first && outbox->first->position + outbox->first->size <= position)
 		drop_first(outbox);
-	if (!outbox->loans)
+	if (!outbox->zcopy_count)
 		drop_spare_tail(outbox);
 }
 

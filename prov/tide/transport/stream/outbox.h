@@ -23,14 +23,13 @@ struct tide_segment_pools {
 struct tide_segment {
 	struct tide_segment *next;
 	enum tide_segment_kind kind;
-	bool lent;
+	bool zcopy;
 	bool trailer;
-	bool spoilt;	   /* a loan whose bytes could not be had */
 	uint64_t position; /* of its first byte in the stream */
 	size_t size;
 	size_t room;
 	uint8_t *bytes;
-	uint8_t *recalled; /* the copy that took a loan's place */
+	uint8_t *copy; /* the copy that took a loan's place */
 	uint8_t storage[];
 };
 
@@ -39,9 +38,10 @@ struct tide_outbox {
 	struct tide_segment *first;
 	struct tide_segment *last;
 	struct tide_segment *sending; /* none before it has unsent bytes; NULL means the first */
-	size_t loans;
-	struct tide_segment *tail; /* set aside for tide_outbox_keep_tail */
-	uint64_t spoilt_early;	   /* where the latest spoilt loan with TIDE_FRAME_FIN_EARLY ends */
+	size_t zcopy_count;
+	struct tide_segment *tail;    /* set aside for tide_outbox_keep_tail */
+	uint64_t unreadable_tail_end; /* where the latest spoilt loan with TIDE_FRAME_FIN_EARLY ends
+				       */
 	uint64_t acknowledged;
 	uint64_t sent;
 	uint64_t committed;
@@ -68,14 +68,14 @@ static inline void tide_outbox_commit(struct tide_outbox *outbox, size_t size)
 }
 
 /* Appends a DATA frame's header, a loan of its payload, and its trailer: all, or none. */
-bool tide_outbox_lend(struct tide_outbox *outbox, const struct tide_frame *header,
-		      const struct tide_buffer *payload);
+bool tide_outbox_append_zcopy(struct tide_outbox *outbox, const struct tide_frame *header,
+			      const struct tide_buffer *payload);
 
 /* Puts zeros in the place of a loan, and has its trailer say so. */
-void tide_outbox_spoil(struct tide_outbox *outbox, struct tide_segment *loan);
+void tide_outbox_mark_unreadable(struct tide_outbox *outbox, struct tide_segment *segment);
 
 /* Copies the loans that touch the range. One that cannot be copied is spoilt. */
-void tide_outbox_recall(struct tide_outbox *outbox, const void *base, size_t size);
+void tide_outbox_revoke(struct tide_outbox *outbox, const void *base, size_t size);
 
 /* Sets memory aside for the next tail, until the loans end. Returns false if there is none. */
 bool tide_outbox_expect_tail(struct tide_outbox *outbox);

@@ -14,17 +14,17 @@
 #define UNSENT_MAX (256 * TIDE_KIB)
 
 /* While it is not, chunks of a loan share a write. */
-#define LENT_UNSENT_MAX (2 * TIDE_MIB)
+#define ZCOPY_UNSENT_MAX (2 * TIDE_MIB)
 
 /* Loans must hold no send up, so a full window of credit may be copied in behind them. */
-#define BEHIND_LOANS_MAX TIDE_MIB
+#define BEHIND_ZCOPY_MAX TIDE_MIB
 
 /*
  * With no frame to ride on, an acknowledgement goes after this part of the window, or at the next
  * rest. Requests get theirs sooner, since their credit has to go back.
  */
-#define ACKNOWLEDGEMENTS_PER_WINDOW 4
-#define REST_MS 256
+#define ACKS_PER_WINDOW 4
+#define ACK_DELAY_MS 256
 
 /* More than any carrier's window, with all that may be committed beyond it. */
 #define UNACKNOWLEDGED_MAX (24 * TIDE_MIB)
@@ -49,16 +49,16 @@ static bool can_write(const struct tide_stream *stream)
 }
 
 /* A fault may be in any segment of a write, so the first is tried alone. */
-static ssize_t write_or_spoil(struct tide_stream *stream, struct tide_segment *segment,
-			      size_t offset)
+static ssize_t write_after_fault(struct tide_stream *stream, struct tide_segment *segment,
+				 size_t offset)
 {
 	struct tide_segment alone = {
-		.lent = segment->lent, .size = segment->size, .bytes = segment->bytes};
+		.zcopy = segment->zcopy, .size = segment->size, .bytes = segment->bytes};
 	ssize_t written = stream->carrier->ops->write(stream->carrier, &alone, offset, false);
 
-	if (written != -EFAULT || !segment->lent)
+	if (written != -EFAULT || !segment->zcopy)
 		return written;
-	tide_outbox_spoil(&stream->outbox, segment);
+	tide_outbox_mark_unreadable(&stream->outbox, segment);
 	return 0;
 }
 
@@ -75,7 +75,7 @@ static void write_out(struct tide_stream *stream, bool more_to_come)
 			stream->carrier->ops->write(stream->carrier, segment, offset, more_to_come);
 
 		if (tide_unlikely(written == -EFAULT)) {
-			written = write_or_spoil(stream, segment, offset);
+			written = write_after_fault(stream, segment, offset);
 			channel->progress->busy = true;
 		}
 		if (written < 0)
@@ -102,7 +102,7 @@ static void write_deferred(struct tide_task *task)
 
 static bool starts_burst(const struct tide_stream *stream)
 {
-	return stream->hurried_in_pass != tide_progress_passes(stream->channel.progress);
+	return stream->pushed_in_pass != tide_progress_passes(stream->channel.progress);
 }
 
 /* A loan is long enough by itself, and its sender waits for the answer. */
@@ -121,7 +121,7 @@ static void push(struct tide_channel *channel, bool more)
 		write_out(stream, more || !starts_burst(stream));
 	if (more)
 		return;
-	stream->hurried_in_pass = tide_progress_passes(channel->progress);
+	stream->pushed_in_pass = tide_progress_passes(channel->progress);
 	if (unsent(stream) && !(stream->gathered++ % SENDS_PER_CLOCK_READ))
 		tide_flush_timer_arm(stream->flush_timer);
 }
@@ -134,10 +134,10 @@ static bool has_room(struct tide_stream *stream, size_t unsent_max)
 	       stream->outbox.committed - stream->outbox.acknowledged < stream->window;
 }
 
-static bool fits_behind_loans(const struct tide_stream *stream)
+static bool fits_behind_zcopy(const struct tide_stream *stream)
 {
-	return stream->lent_until > stream->outbox.acknowledged &&
-	       stream->outbox.committed - stream->lent_until < BEHIND_LOANS_MAX;
+	return stream->zcopy_end > stream->outbox.acknowledged &&
+	       stream->outbox.committed - stream->zcopy_end < BEHIND_ZCOPY_MAX;
 }
 
 /* After a failed allocation, says whether to try again. */
@@ -159,7 +159,7 @@ static uint8_t *reserve(struct tide_stream *stream, size_t size)
 {
 	uint8_t *frame;
 
-	if (!has_room(stream, UNSENT_MAX) && !fits_behind_loans(stream))
+	if (!has_room(stream, UNSENT_MAX) && !fits_behind_zcopy(stream))
 		return NULL;
 	frame = reserve_in_outbox(stream, sizeof(struct tide_frame) + size);
 	return frame ? frame + sizeof(struct tide_frame) : NULL;
@@ -178,8 +178,8 @@ static struct tide_frame stamped(const struct tide_stream *stream, const struct 
 static void note_frame_out(struct tide_stream *stream)
 {
 	stream->channel.next_out++;
-	stream->told = stream->inbox.received;
-	stream->owes_acknowledgement = false;
+	stream->ack_sent = stream->inbox.received;
+	stream->owes_ack = false;
 	tide_progress_defer(stream->channel.progress, &stream->writing);
 }
 
@@ -242,17 +242,17 @@ static uint64_t put(struct tide_channel *channel, const struct tide_frame *frame
 	struct tide_stream *stream = tide_stream_of(channel);
 	struct tide_frame header = stamped(stream, frame);
 
-	if (!has_room(stream, stream->backed_up ? UNSENT_MAX : LENT_UNSENT_MAX))
+	if (!has_room(stream, stream->backed_up ? UNSENT_MAX : ZCOPY_UNSENT_MAX))
 		return 0;
 	if (header.flags & TIDE_FRAME_FIN_EARLY && !tide_outbox_expect_tail(&stream->outbox))
 		header.flags &= (uint8_t) ~TIDE_FRAME_FIN_EARLY;
-	if (!tide_outbox_lend(&stream->outbox, &header, payload) &&
-	    !(make_memory(stream) && tide_outbox_lend(&stream->outbox, &header, payload)))
+	if (!tide_outbox_append_zcopy(&stream->outbox, &header, payload) &&
+	    !(make_memory(stream) && tide_outbox_append_zcopy(&stream->outbox, &header, payload)))
 		return 0;
-	stream->lent_until = stream->outbox.committed - sizeof(header);
+	stream->zcopy_end = stream->outbox.committed - sizeof(header);
 	channel->next_out++; /* for the trailer */
 	note_frame_out(stream);
-	return stream->lent_until;
+	return stream->zcopy_end;
 }
 
 static void detach(struct tide_channel *channel)
@@ -278,7 +278,7 @@ static uint64_t acknowledged(const struct tide_channel *channel)
 
 static bool has_puts(const struct tide_channel *channel)
 {
-	return acknowledged(channel) < tide_stream_of(channel)->lent_until;
+	return acknowledged(channel) < tide_stream_of(channel)->zcopy_end;
 }
 
 static void revoke_range(struct tide_channel *channel, const void *base, size_t size)
@@ -286,11 +286,11 @@ static void revoke_range(struct tide_channel *channel, const void *base, size_t 
 	struct tide_outbox *outbox = &tide_stream_of(channel)->outbox;
 	struct tide_carrier *carrier = tide_stream_of(channel)->carrier;
 
-	if (carrier && carrier->ops->recall) {
+	if (carrier && carrier->ops->revoke) {
 		carrier->ops->release(carrier, acknowledged(channel));
-		carrier->ops->recall(carrier, base, size);
+		carrier->ops->revoke(carrier, base, size);
 	}
-	tide_outbox_recall(outbox, base, size);
+	tide_outbox_revoke(outbox, base, size);
 }
 
 static bool finish(struct tide_channel *channel, const struct tide_buffer *payload, uint64_t end)
@@ -301,7 +301,7 @@ static bool finish(struct tide_channel *channel, const struct tide_buffer *paylo
 	if (outbox->acknowledged < end &&
 	    !(channel->attr.sends_ahead && tide_outbox_keep_tail(outbox, end)))
 		tide_channel_revoke(channel, payload);
-	return outbox->spoilt_early != end;
+	return outbox->unreadable_tail_end != end;
 }
 
 static size_t unread(const struct tide_stream *stream)
@@ -338,52 +338,53 @@ static void send_idle_frame(struct tide_stream *stream)
 		commit(stream, &(struct tide_frame){.type = TIDE_FRAME_IDLE});
 }
 
-static void rest(struct tide_timer *timer)
+static void send_delayed_ack(struct tide_timer *timer)
 {
-	struct tide_stream *stream = tide_container(timer, struct tide_stream, rest);
+	struct tide_stream *stream = tide_container(timer, struct tide_stream, ack_timer);
 
-	if (stream->owes_acknowledgement)
+	if (stream->owes_ack)
 		send_idle_frame(stream);
 }
 
 static void acknowledge_input(struct tide_stream *stream)
 {
-	stream->owes_acknowledgement |= stream->inbox.news && stream->told < stream->inbox.received;
-	stream->inbox.news = false;
-	if (stream->inbox.received - stream->told >= stream->window / ACKNOWLEDGEMENTS_PER_WINDOW ||
-	    stream->told < stream->borrowed)
+	stream->owes_ack |= stream->inbox.needs_ack && stream->ack_sent < stream->inbox.received;
+	stream->inbox.needs_ack = false;
+	if (stream->inbox.received - stream->ack_sent >= stream->window / ACKS_PER_WINDOW ||
+	    stream->ack_sent < stream->ack_due_at)
 		send_idle_frame(stream);
-	else if (stream->owes_acknowledgement && stream->rest.when == TIDE_NEVER)
+	else if (stream->owes_ack && stream->ack_timer.when == TIDE_NEVER)
 		/* Rounded, so that one wake-up serves all streams. */
 		tide_progress_set_timer(
-			stream->channel.progress, &stream->rest,
-			tide_round_up(tide_progress_now(stream->channel.progress) + 1, REST_MS));
+			stream->channel.progress, &stream->ack_timer,
+			tide_round_up(tide_progress_now(stream->channel.progress) + 1,
+				      ACK_DELAY_MS));
 }
 
 static bool read_up_to(struct tide_stream *stream, size_t budget, bool until_empty)
 {
 	struct tide_channel *channel = &stream->channel;
 	uint64_t start = stream->inbox.received;
-	struct tide_intake intake;
+	struct tide_read_plan plan;
 
 	while (!channel->stopped && !channel->stalled && stream->inbox.received - start < budget) {
 		ssize_t got;
 
-		if (!tide_inbox_prepare(&stream->inbox, &intake)) {
+		if (!tide_inbox_prepare(&stream->inbox, &plan)) {
 			if (make_memory(stream))
 				continue;
 			tide_channel_stall(channel);
 			break;
 		}
-		got = stream->carrier->ops->read(stream->carrier, &intake);
-		tide_inbox_fill(&stream->inbox, &intake, got > 0 ? (size_t) got : 0);
-		if (tide_unlikely(got == -EFAULT && intake.placed)) {
+		got = stream->carrier->ops->read(stream->carrier, &plan);
+		tide_inbox_fill(&stream->inbox, &plan, got > 0 ? (size_t) got : 0);
+		if (tide_unlikely(got == -EFAULT && plan.placed)) {
 			tide_inbox_unwritable(&stream->inbox);
 			continue;
 		}
 		if (got < 0)
 			tide_channel_hang_up(channel);
-		if (got <= 0 || ((size_t) got < intake.size && !until_empty))
+		if (got <= 0 || ((size_t) got < plan.size && !until_empty))
 			break;
 	}
 	if (stream->inbox.received == start)
@@ -465,7 +466,7 @@ static void close_channel(struct tide_channel *channel)
 
 	detach(channel);
 	tide_list_remove(&stream->writing.member);
-	tide_progress_set_timer(channel->progress, &stream->rest, TIDE_NEVER);
+	tide_progress_set_timer(channel->progress, &stream->ack_timer, TIDE_NEVER);
 	tide_flush_timer_put(stream->flush_timer);
 	tide_outbox_clear(&stream->outbox);
 	tide_inbox_clear(&stream->inbox);
@@ -511,10 +512,10 @@ bool tide_carrier_prepare(struct tide_carrier *carrier, struct tide_iface *iface
 		.flush_timer = &iface->flush_timer,
 		.outbox.pools = &iface->segments,
 		.inbox = {.channel = &stream->channel, .stages = &iface->stages},
-		.hurried_in_pass = tide_progress_passes(iface->progress) - 1,
+		.pushed_in_pass = tide_progress_passes(iface->progress) - 1,
 	};
 	tide_task_init(&stream->writing, write_deferred);
-	tide_timer_init(&stream->rest, rest);
+	tide_timer_init(&stream->ack_timer, send_delayed_ack);
 	carrier->spare = stream;
 	return true;
 }

@@ -28,7 +28,7 @@ struct tide_carrier_ops {
 	 */
 	ssize_t (*write)(struct tide_carrier *carrier, const struct tide_segment *segments,
 			 size_t offset, bool more_to_come);
-	ssize_t (*read)(struct tide_carrier *carrier, struct tide_intake *intake);
+	ssize_t (*read)(struct tide_carrier *carrier, struct tide_read_plan *plan);
 	/* How many bytes have reached this host and have not been read. Reads then get them. */
 	size_t (*unread)(struct tide_carrier *carrier);
 	/* How many of the bytes that were written have yet to reach the peer's host, at most. */
@@ -43,7 +43,7 @@ struct tide_carrier_ops {
 	 * nor serves that memory, even if the path has to end for it.
 	 */
 	void (*release)(struct tide_carrier *carrier, uint64_t position);
-	void (*recall)(struct tide_carrier *carrier, const void *base, size_t size);
+	void (*revoke)(struct tide_carrier *carrier, const void *base, size_t size);
 };
 
 struct tide_carrier {
@@ -58,19 +58,19 @@ struct tide_stream {
 	struct tide_carrier *carrier; /* NULL between paths */
 	struct tide_outbox outbox;
 	struct tide_inbox inbox;
-	uint64_t lent_until; /* where the latest loan ends */
+	uint64_t zcopy_end;  /* where the latest loan ends */
 	uint32_t window;     /* the latest carrier's */
-	uint64_t told;	     /* as much of the input as the peer knows to have arrived */
+	uint64_t ack_sent;   /* as much of the input as the peer knows to have arrived */
 	uint64_t heard;	     /* how much input had reached this host at the last look for life */
-	uint64_t borrowed;   /* the peer keeps memory locked until it is told of this much */
+	uint64_t ack_due_at; /* the peer keeps memory locked until it is told of this much */
 	bool backed_up;	     /* the carrier was full at the last write */
-	bool owes_acknowledgement;
+	bool owes_ack;
 	bool shut_down; /* its last frame has been committed */
-	unsigned hurried_in_pass;
+	unsigned pushed_in_pass;
 	unsigned gathered; /* sends without FI_MORE since the last write */
 	struct tide_flush_timer *flush_timer;
 	struct tide_task writing;
-	struct tide_timer rest;
+	struct tide_timer ack_timer;
 };
 
 static inline struct tide_stream *tide_stream_of(const struct tide_channel *channel)

@@ -12,16 +12,16 @@
 #include "util/process.h"
 
 #define PARTS_PER_WRITE 64
-#define BUNDLE_MAX (64 * TIDE_KIB - 320) /* less the room that Linux keeps for headers */
+#define GSO_MAX (64 * TIDE_KIB - 320) /* less the room that Linux keeps for headers */
 
 /* For this many passes after its last input, a connection is expected to bring more. */
-#define LIVELY_PASSES 256
+#define ACTIVE_PASSES 256
 
 /* While one connection is lively, the others are asked after once in this many passes. */
-#define PASSES_PER_SURVEY 4
+#define PASSES_PER_EPOLL 4
 
 /* A system call takes longer than a message over shared memory, so quiet sockets give way. */
-#define PASSES_PER_SURVEY_BESIDE_SHM 32
+#define PASSES_PER_EPOLL_BESIDE_SHM 32
 
 /* One worker's TCP connections. */
 struct tcp_iface {
@@ -70,7 +70,7 @@ static size_t packet_size(const struct tide_tcp *tcp)
 
 	if (getsockopt(tcp->socket, IPPROTO_TCP, TCP_MAXSEG, &segment, &size) || segment < 1)
 		return 1;
-	return tide_max(1, BUNDLE_MAX / (size_t) segment) * (size_t) segment;
+	return tide_max(1, GSO_MAX / (size_t) segment) * (size_t) segment;
 }
 
 /* A short packet is nearly as dear as a full one, so it waits. Returns the new size. */
@@ -115,12 +115,12 @@ static ssize_t write_segments(struct tide_carrier *carrier, const struct tide_se
 	return written;
 }
 
-static ssize_t read_intake(struct tide_carrier *carrier, struct tide_intake *intake)
+static ssize_t read_socket(struct tide_carrier *carrier, struct tide_read_plan *plan)
 {
-	struct msghdr message = {.msg_iov = intake->parts, .msg_iovlen = intake->count};
+	struct msghdr message = {.msg_iov = plan->parts, .msg_iovlen = plan->count};
 	int socket = tcp_of(carrier)->socket;
-	ssize_t got = intake->count == 1
-			      ? recv(socket, intake->parts[0].iov_base, intake->size, MSG_DONTWAIT)
+	ssize_t got = plan->count == 1
+			      ? recv(socket, plan->parts[0].iov_base, plan->size, MSG_DONTWAIT)
 			      : recvmsg(socket, &message, MSG_DONTWAIT);
 
 	return got ? moved(got) : -ECONNRESET;
@@ -175,7 +175,7 @@ static const struct tide_carrier_ops ops = {
 	.sends_ahead = true, /* a round trip takes as long as sending a hundred kilobytes */
 	.gather_max = 256 * TIDE_KIB,
 	.write = write_segments,
-	.read = read_intake,
+	.read = read_socket,
 	.unread = unread,
 	.undelivered = undelivered,
 	.shutdown = shut_down,
@@ -222,21 +222,21 @@ static bool poll_connections(struct tide_poller *poller)
 	struct tcp_iface *iface = tide_container(poller, struct tcp_iface, poller);
 	const struct tide_iface *all = iface->all;
 	/* A read takes the socket's lock even if it finds nothing, which slows bulk data down. */
-	struct tide_tcp *latest = iface->latest && !iface->latest->carrier.stream->outbox.loans
-					  ? iface->latest
-					  : NULL;
-	bool lively = iface->quiet_passes < LIVELY_PASSES;
+	struct tide_tcp *latest =
+		iface->latest && !iface->latest->carrier.stream->outbox.zcopy_count ? iface->latest
+										    : NULL;
+	bool active = iface->quiet_passes < ACTIVE_PASSES;
 	bool came = false;
 
 	iface->passes++;
-	iface->quiet_passes += lively;
-	if (!lively && all->polls_memory && iface->passes % PASSES_PER_SURVEY_BESIDE_SHM)
+	iface->quiet_passes += active;
+	if (!active && all->polls_memory && iface->passes % PASSES_PER_EPOLL_BESIDE_SHM)
 		return false;
 	if (latest && iface->connections == 1)
 		return read_connection(latest);
-	if (latest && lively)
+	if (latest && active)
 		came = read_connection(latest);
-	if (!latest || !lively || iface->passes % PASSES_PER_SURVEY == 0)
+	if (!latest || !active || iface->passes % PASSES_PER_EPOLL == 0)
 		came |= tide_reactor_dispatch(&all->progress->data);
 	return came;
 }

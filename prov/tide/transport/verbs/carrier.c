@@ -4,19 +4,19 @@
 #include "util/log.h"
 #include "util/process.h"
 
-static bool has_word(const struct tide_verbs *verbs)
+static bool has_close_msg(const struct tide_verbs *verbs)
 {
-	return verbs->word_size == sizeof(verbs->word);
+	return verbs->close_msg_size == sizeof(verbs->close_msg);
 }
 
-static void say_word(struct tide_verbs *verbs, bool hands_over)
+static void send_close_msg(struct tide_verbs *verbs, bool hands_over)
 {
-	struct tide_last_word word = {verbs->carrier.stream->inbox.received, hands_over};
+	struct tide_verbs_close_msg close_msg = {verbs->carrier.stream->inbox.received, hands_over};
 
 	/* If this fails the socket is broken, and its watch says so. */
-	if (!verbs->said_word)
-		tide_socket_send(verbs->socket, &word, sizeof(word), NULL);
-	verbs->said_word = true;
+	if (!verbs->sent_close_msg)
+		tide_socket_send(verbs->socket, &close_msg, sizeof(close_msg), NULL);
+	verbs->sent_close_msg = true;
 }
 
 void tide_verbs_fail(struct tide_verbs *verbs, const char *why)
@@ -41,18 +41,18 @@ void tide_verbs_fail(struct tide_verbs *verbs, const char *why)
 }
 
 /* The device cannot be made to let go of one buffer: the pair ends, and the stream replays. */
-static void recall(struct tide_carrier *carrier, const void *base, size_t size)
+static void revoke_range(struct tide_carrier *carrier, const void *base, size_t size)
 {
 	struct tide_verbs *verbs = tide_verbs_of(carrier);
-	const struct tide_fetch *fetch = &verbs->in.fetch;
+	const struct tide_rdma_read *rdma_read = &verbs->in.rdma_read;
 
-	if (tide_verbs_has_lent(verbs, base, size))
+	if (tide_verbs_has_exported(verbs, base, size))
 		tide_verbs_fail(verbs, NULL);
-	if (!fetch->mr || !tide_mr_overlaps(fetch->mr, base, size))
+	if (!rdma_read->mr || !tide_mr_overlaps(rdma_read->mr, base, size))
 		return;
 	tide_verbs_reap(verbs);
-	if (fetch->landed)
-		tide_verbs_end_fetch(verbs);
+	if (rdma_read->complete)
+		tide_verbs_end_read(verbs);
 	else
 		tide_verbs_fail(verbs, NULL);
 }
@@ -71,8 +71,8 @@ static size_t undelivered(struct tide_carrier *carrier)
 	struct tide_verbs *verbs = tide_verbs_of(carrier);
 	const struct tide_outbox *outbox = &carrier->stream->outbox;
 
-	if (has_word(verbs))
-		return outbox->sent - verbs->word.received;
+	if (has_close_msg(verbs))
+		return outbox->sent - verbs->close_msg.received;
 	return tide_verbs_all_sent(verbs) ? 0 : outbox->sent - outbox->acknowledged;
 }
 
@@ -82,7 +82,7 @@ static void shut_down(struct tide_carrier *carrier)
 	struct tide_verbs *verbs = tide_verbs_of(carrier);
 
 	if (!verbs->failed && tide_verbs_all_sent(verbs))
-		say_word(verbs, false);
+		send_close_msg(verbs, false);
 }
 
 static int let_go(struct tide_verbs *verbs)
@@ -99,7 +99,7 @@ static void close_carrier(struct tide_carrier *carrier)
 	int socket;
 
 	if (carrier->stream)
-		say_word(verbs, false);
+		send_close_msg(verbs, false);
 	socket = let_go(verbs);
 	tide_fd_close(&socket);
 }
@@ -115,8 +115,8 @@ static const struct tide_carrier_ops ops = {
 	.undelivered = undelivered,
 	.shutdown = shut_down,
 	.close = close_carrier,
-	.release = tide_verbs_end_loans,
-	.recall = recall,
+	.release = tide_verbs_end_exports,
+	.revoke = revoke_range,
 };
 
 /* Each side tells how far it has come, and then goes on from where the other has. */
@@ -129,33 +129,33 @@ static void hand_over(struct tide_task *task)
 
 	channel->ops->drain(channel);
 	tide_verbs_close_input(verbs);
-	say_word(verbs, true);
-	if (!has_word(verbs) || !verbs->word.hands_over)
+	send_close_msg(verbs, true);
+	if (!has_close_msg(verbs) || !verbs->close_msg.hands_over)
 		return;
 	stream->carrier = NULL;
 	if (tide_tcp_open(verbs->iface->all, let_go(verbs), &tcp)) {
 		tide_channel_fail(channel, "out of memory or descriptors");
 		return;
 	}
-	tide_stream_attach(stream, tcp, verbs->word.received);
+	tide_stream_attach(stream, tcp, verbs->close_msg.received);
 	tide_progress_defer(channel->progress, &channel->sink->task);
 }
 
-static void heed_socket(struct tide_watch *watch, uint32_t events)
+static void handle_socket(struct tide_watch *watch, uint32_t events)
 {
 	struct tide_verbs *verbs = tide_container(watch, struct tide_verbs, watch);
 	struct tide_progress *progress = tide_verbs_progress(verbs);
 	int no_fds[TIDE_SOCKET_FDS] = {-1, -1};
-	ssize_t got =
-		tide_socket_receive(verbs->socket, (uint8_t *) &verbs->word + verbs->word_size,
-				    sizeof(verbs->word) - verbs->word_size, no_fds);
+	ssize_t got = tide_socket_receive(verbs->socket,
+					  (uint8_t *) &verbs->close_msg + verbs->close_msg_size,
+					  sizeof(verbs->close_msg) - verbs->close_msg_size, no_fds);
 
 	(void) events;
-	verbs->word_size += got > 0 ? (size_t) got : 0;
-	if (got >= 0 && !has_word(verbs))
+	verbs->close_msg_size += got > 0 ? (size_t) got : 0;
+	if (got >= 0 && !has_close_msg(verbs))
 		return;
 	tide_reactor_forget(&progress->control, watch);
-	if (got < 0 || !verbs->word.hands_over || verbs->recovery != TIDE_VERBS_HANDS_OVER) {
+	if (got < 0 || !verbs->close_msg.hands_over || verbs->recovery != TIDE_VERBS_HANDS_OVER) {
 		tide_channel_hang_up(&verbs->carrier.stream->channel);
 		return;
 	}
@@ -194,7 +194,7 @@ static int attach_path(void *state, const struct tide_attachment *attachment,
 	verbs->carrier.transport = TIDE_VERBS;
 	verbs->recovery = recovery_for(attachment);
 	verbs->socket = socket;
-	verbs->watch.ready = heed_socket;
+	verbs->watch.ready = handle_socket;
 	tide_task_init(&verbs->task, catch_up);
 	if (verbs->connected)
 		ret = tide_reactor_watch(&progress->control, &verbs->watch, socket, EPOLLIN);

@@ -24,7 +24,7 @@ static int bind_to(struct tide_verbs *verbs, const struct tide_addr *addr, struc
 
 	if (tide_addr_is_loopback(addr))
 		return -ENODEV;
-	if (rdma_create_id(verbs->iface->manager, id, verbs, RDMA_PS_TCP))
+	if (rdma_create_id(verbs->iface->cm_channel, id, verbs, RDMA_PS_TCP))
 		return -errno;
 	tide_addr_to_sockaddr(addr, &sockaddr);
 	if (!rdma_bind_addr(*id, &sockaddr.any) && (*id)->verbs)
@@ -257,25 +257,25 @@ static int take_reply(struct tide_verbs *verbs, bool has_token)
 }
 
 /* An event is acknowledged before it is acted on, or destroying its identifier would block. */
-struct news {
+struct cm_event {
 	enum rdma_cm_event_type type;
 	struct rdma_cm_id *id;
 	bool has_token;
 };
 
-static int advance(struct tide_verbs *verbs, const struct news *news)
+static int advance(struct tide_verbs *verbs, const struct cm_event *cm_event)
 {
-	if (news->type == RDMA_CM_EVENT_CONNECT_REQUEST)
-		return take_request(verbs, news->id, news->has_token);
+	if (cm_event->type == RDMA_CM_EVENT_CONNECT_REQUEST)
+		return take_request(verbs, cm_event->id, cm_event->has_token);
 	if (verbs->failed)
 		return 0;
-	switch (news->type) {
+	switch (cm_event->type) {
 	case RDMA_CM_EVENT_ADDR_RESOLVED:
 		return resolve_route(verbs);
 	case RDMA_CM_EVENT_ROUTE_RESOLVED:
 		return send_request(verbs);
 	case RDMA_CM_EVENT_CONNECT_RESPONSE:
-		return take_reply(verbs, news->has_token);
+		return take_reply(verbs, cm_event->has_token);
 	case RDMA_CM_EVENT_ADDR_ERROR:
 	case RDMA_CM_EVENT_ROUTE_ERROR:
 	case RDMA_CM_EVENT_UNREACHABLE:
@@ -296,19 +296,20 @@ static bool has_token(const struct tide_verbs *verbs, const struct rdma_conn_par
 	       !memcmp(theirs->private_data, &verbs->token, sizeof(verbs->token));
 }
 
-void tide_verbs_heed_manager(struct tide_watch *watch, uint32_t events)
+void tide_verbs_handle_cm_events(struct tide_watch *watch, uint32_t events)
 {
-	struct tide_verbs_iface *iface = tide_container(watch, struct tide_verbs_iface, news);
+	struct tide_verbs_iface *iface = tide_container(watch, struct tide_verbs_iface, cm_events);
 	struct rdma_cm_event *event;
 
 	(void) events;
-	while (!rdma_get_cm_event(iface->manager, &event)) {
+	while (!rdma_get_cm_event(iface->cm_channel, &event)) {
 		struct tide_verbs *verbs = event->id->context;
-		struct news news = {event->event, event->id, has_token(verbs, &event->param.conn)};
+		struct cm_event cm_event = {event->event, event->id,
+					    has_token(verbs, &event->param.conn)};
 		int ret;
 
 		rdma_ack_cm_event(event);
-		ret = advance(verbs, &news);
+		ret = advance(verbs, &cm_event);
 		if (ret)
 			tide_verbs_fail(verbs, fi_strerror(-ret));
 	}

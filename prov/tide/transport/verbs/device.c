@@ -127,7 +127,7 @@ void tide_verbs_adopt_fd(int fd)
 	tide_fd_adopt(fd);
 }
 
-static int heed_limits(struct tide_verbs_device *device)
+static int query_limits(struct tide_verbs_device *device)
 {
 	uint64_t affordable = lock_limit() / LOCKED_SHARE / TIDE_VERBS_SEND_MAX;
 	uint64_t buffers = tide_max(BUFFERS_MIN, tide_min(affordable, BUFFERS_MAX));
@@ -165,15 +165,15 @@ static int make_queues(struct tide_verbs_device *device)
 	if (!device->channel)
 		return -errno;
 	tide_verbs_adopt_fd(device->channel->fd);
-	device->arrivals = ibv_create_cq(device->context, (int) device->buffer_count,
-					 &device->armed, device->channel, 0);
-	if (device->arrivals)
+	device->recv_cq = ibv_create_cq(device->context, (int) device->buffer_count, &device->armed,
+					device->channel, 0);
+	if (device->recv_cq)
 		device->srq = ibv_create_srq(device->pd, &srq);
 	return device->srq ? 0 : tide_verbs_lock_failure(errno);
 }
 
 /* With one ring from the start, every transfer can go on however little else can be locked. */
-static int stock(struct tide_verbs_device *device)
+static int fill_queues(struct tide_verbs_device *device)
 {
 	struct tide_pinned *ring = NULL;
 	int ret = pin(device, device->buffer_count * TIDE_VERBS_SEND_MAX, &device->buffers);
@@ -199,10 +199,10 @@ int tide_verbs_device_open(struct tide_verbs_device *device, struct ibv_device *
 		return tide_verbs_lock_failure(errno);
 	tide_fd_adopt(device->context->cmd_fd);
 	tide_verbs_adopt_fd(device->context->async_fd);
-	ret = heed_limits(device);
+	ret = query_limits(device);
 	if (!ret)
 		ret = make_queues(device);
-	return ret ? ret : stock(device);
+	return ret ? ret : fill_queues(device);
 }
 
 void tide_verbs_device_close(struct tide_verbs_device *device)
@@ -211,8 +211,8 @@ void tide_verbs_device_close(struct tide_verbs_device *device)
 		return;
 	if (device->srq)
 		ibv_destroy_srq(device->srq);
-	if (device->arrivals)
-		ibv_destroy_cq(device->arrivals);
+	if (device->recv_cq)
+		ibv_destroy_cq(device->recv_cq);
 	if (device->channel) {
 		tide_fd_disown(device->channel->fd);
 		ibv_destroy_comp_channel(device->channel);

@@ -26,7 +26,7 @@ struct tide_verbs_device {
 	struct ibv_context *context;
 	struct ibv_pd *pd;
 	struct ibv_comp_channel *channel; /* for every completion queue on the device */
-	struct ibv_cq *arrivals;
+	struct ibv_cq *recv_cq;
 	struct ibv_srq *srq;
 	struct tide_pinned *buffers;
 	uint32_t buffer_count;
@@ -38,7 +38,7 @@ struct tide_verbs_device {
 	struct tide_verbs_iface *iface;
 	struct tide_list member;
 	struct tide_hash queue_pairs;
-	struct tide_parcel *parcels; /* one for each receive buffer */
+	struct tide_rx_desc *descs; /* one for each receive buffer */
 	size_t users;
 	bool armed;
 	bool broken;

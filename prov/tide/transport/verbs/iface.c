@@ -56,7 +56,7 @@ static bool arm(struct tide_poller *poller)
 		came |= tide_verbs_reap(verbs);
 	}
 	tide_list_each(struct tide_verbs_device, device, &iface->devices, member) {
-		arm_queue(device->arrivals);
+		arm_queue(device->recv_cq);
 		tide_verbs_gather(device);
 	}
 	return !came && tide_list_empty(&iface->readable);
@@ -88,7 +88,7 @@ static void lose_device(struct tide_verbs_device *device, const char *why)
 	}
 }
 
-static void heed_event(struct tide_verbs_device *device, const struct ibv_async_event *event)
+static void handle_event(struct tide_verbs_device *device, const struct ibv_async_event *event)
 {
 	const char *why = ibv_event_type_str(event->event_type);
 
@@ -113,14 +113,14 @@ static void heed_event(struct tide_verbs_device *device, const struct ibv_async_
 	}
 }
 
-static void heed_events(struct tide_watch *watch, uint32_t events)
+static void handle_events(struct tide_watch *watch, uint32_t events)
 {
 	struct tide_verbs_device *device = tide_container(watch, struct tide_verbs_device, events);
 	struct ibv_async_event event;
 
 	(void) events;
 	while (!ibv_get_async_event(device->context, &event)) {
-		heed_event(device, &event);
+		handle_event(device, &event);
 		ibv_ack_async_event(&event);
 	}
 	if (errno != EAGAIN && errno != EINTR)
@@ -134,7 +134,7 @@ static void close_device(struct tide_verbs_device *device)
 	tide_list_unlink(&device->member);
 	tide_hash_destroy(&device->queue_pairs);
 	tide_verbs_device_close(device);
-	free(device->parcels);
+	free(device->descs);
 	free(device);
 }
 
@@ -149,13 +149,13 @@ static int open_device(struct tide_verbs_iface *iface, struct ibv_device *hardwa
 		return -ENOMEM;
 	device->iface = iface;
 	device->completions.ready = woken;
-	device->events.ready = heed_events;
+	device->events.ready = handle_events;
 	tide_hash_init(&device->queue_pairs);
 	tide_list_append(&iface->devices, &device->member);
 	ret = tide_verbs_device_open(device, hardware);
 	if (!ret) {
-		device->parcels = calloc(device->buffer_count, sizeof(*device->parcels));
-		ret = device->parcels ? 0 : -ENOMEM;
+		device->descs = calloc(device->buffer_count, sizeof(*device->descs));
+		ret = device->descs ? 0 : -ENOMEM;
 	}
 	if (!ret)
 		ret = tide_reactor_watch(&progress->data, &device->completions, device->channel->fd,
@@ -189,10 +189,10 @@ static void close_iface(struct tide_verbs_iface *iface)
 {
 	iface->all->state[TIDE_VERBS] = NULL;
 	tide_list_unlink(&iface->poller.member);
-	tide_reactor_forget(&iface->all->progress->control, &iface->news);
-	if (iface->manager) {
-		tide_fd_disown(iface->manager->fd);
-		rdma_destroy_event_channel(iface->manager);
+	tide_reactor_forget(&iface->all->progress->control, &iface->cm_events);
+	if (iface->cm_channel) {
+		tide_fd_disown(iface->cm_channel->fd);
+		rdma_destroy_event_channel(iface->cm_channel);
 	}
 	free(iface);
 }
@@ -206,8 +206,8 @@ static int open_iface(struct tide_iface *all)
 		return -ENOMEM;
 	*iface = (struct tide_verbs_iface){
 		.all = all,
-		.manager = rdma_create_event_channel(),
-		.news.ready = tide_verbs_heed_manager,
+		.cm_channel = rdma_create_event_channel(),
+		.cm_events.ready = tide_verbs_handle_cm_events,
 		.poller = {.poll = poll_devices, .arm = arm},
 	};
 	all->state[TIDE_VERBS] = iface;
@@ -216,10 +216,10 @@ static int open_iface(struct tide_iface *all)
 	tide_list_init(&iface->awaiting);
 	tide_list_init(&iface->readable);
 	tide_list_append(&all->progress->pollers, &iface->poller.member);
-	if (iface->manager) {
-		tide_verbs_adopt_fd(iface->manager->fd);
-		ret = tide_reactor_watch(&all->progress->control, &iface->news, iface->manager->fd,
-					 EPOLLIN);
+	if (iface->cm_channel) {
+		tide_verbs_adopt_fd(iface->cm_channel->fd);
+		ret = tide_reactor_watch(&all->progress->control, &iface->cm_events,
+					 iface->cm_channel->fd, EPOLLIN);
 	}
 	if (ret)
 		close_iface(iface);

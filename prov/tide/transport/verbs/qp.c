@@ -20,8 +20,8 @@ int tide_verbs_create(struct tide_iface *all, struct tide_verbs **created)
 		return -ENOMEM;
 	verbs->socket = -1;
 	verbs->token = tide_random_nonzero();
-	tide_list_init(&verbs->out.loans);
-	tide_list_init(&verbs->in.parcels);
+	tide_list_init(&verbs->out.exports);
+	tide_list_init(&verbs->in.descs);
 	tide_list_init(&verbs->awaiting);
 	tide_list_init(&verbs->readable);
 	tide_timer_init(&verbs->timer, NULL);
@@ -42,7 +42,7 @@ static struct ibv_qp *create_with_most_inline(struct tide_verbs *verbs)
 		struct ibv_qp_init_attr attr = {
 			.qp_context = verbs,
 			.send_cq = verbs->out.cq,
-			.recv_cq = device->arrivals,
+			.recv_cq = device->recv_cq,
 			.srq = device->srq,
 			.cap = {.max_send_wr = device->send_depth,
 				.max_send_sge = 1,
@@ -104,9 +104,9 @@ void tide_verbs_halt(struct tide_verbs *verbs)
 	if (verbs->qp)
 		ibv_modify_qp(verbs->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
 			      IBV_QP_STATE);
-	tide_verbs_end_loans(&verbs->carrier, UINT64_MAX);
-	if (verbs->in.fetch.mr)
-		tide_verbs_end_fetch(verbs);
+	tide_verbs_end_exports(&verbs->carrier, UINT64_MAX);
+	if (verbs->in.rdma_read.mr)
+		tide_verbs_end_read(verbs);
 	tide_list_remove(&verbs->awaiting);
 }
 
@@ -124,7 +124,7 @@ void tide_verbs_destroy(struct tide_verbs *verbs)
 		ibv_destroy_cq(verbs->out.cq);
 	if (verbs->out.ring)
 		tide_verbs_return_ring(device, verbs->out.ring);
-	tide_verbs_end_fetch(verbs);
+	tide_verbs_end_read(verbs);
 	tide_verbs_leave(verbs);
 	free(verbs);
 }

@@ -37,8 +37,8 @@ enum tide_verbs_recovery {
 /* Exists while the worker has a queue pair, or is making one. */
 struct tide_verbs_iface {
 	struct tide_iface *all;
-	struct rdma_event_channel *manager;
-	struct tide_watch news;
+	struct rdma_event_channel *cm_channel;
+	struct tide_watch cm_events;
 	struct tide_poller poller;
 	struct tide_list devices;
 	struct tide_list pairs;
@@ -54,7 +54,7 @@ struct tide_rkey_desc {
 _Static_assert(sizeof(struct tide_rkey_desc) == 16, "the wire format is fixed");
 
 /* What is unread of one arrival: in its receive buffer, or in a copy that follows this. */
-struct tide_parcel {
+struct tide_rx_desc {
 	struct tide_list member;
 	const uint8_t *bytes; /* NULL for a ticket */
 	struct tide_rkey_desc rest;
@@ -70,28 +70,28 @@ struct tide_verbs_sending {
 	uint32_t posted, signalled, finished;
 	struct tide_pinned *ring;
 	uint32_t ring_filled, ring_freed;
-	struct tide_list loans;
+	struct tide_list exports;
 	uint64_t copy_until; /* the end of the last segment that could not be registered */
 };
 
 /* The read for the first parcel. It lands in place, or else in a ring. */
-struct tide_fetch {
+struct tide_rdma_read {
 	uint32_t size; /* 0 while there is none */
-	bool landed;
+	bool complete;
 	struct ibv_mr *mr;
 	struct tide_pinned *ring;
 };
 
 struct tide_verbs_receiving {
-	struct tide_list parcels;
+	struct tide_list descs;
 	size_t unread;
 	size_t heap_size;
 	bool closed; /* what comes from now on is dropped */
-	struct tide_fetch fetch;
+	struct tide_rdma_read rdma_read;
 };
 
 /* All that either side ever writes to the socket while the queue pair is the carrier. */
-struct tide_last_word {
+struct tide_verbs_close_msg {
 	uint64_t received;
 	uint64_t hands_over; /* else the sender has let go of the path */
 };
@@ -117,10 +117,10 @@ struct tide_verbs {
 	enum tide_verbs_recovery recovery;
 	int socket;
 	struct tide_watch watch;
-	struct tide_task task;	    /* catches up after attaching; later hands over */
-	struct tide_last_word word; /* theirs */
-	size_t word_size;
-	bool said_word;
+	struct tide_task task;		       /* catches up after attaching; later hands over */
+	struct tide_verbs_close_msg close_msg; /* theirs */
+	size_t close_msg_size;
+	bool sent_close_msg;
 
 	struct tide_list of_iface;
 	struct tide_list awaiting;
@@ -156,7 +156,7 @@ void tide_verbs_iface_destroy(struct tide_iface *all);
 int tide_verbs_offer(const struct tide_offer *offer, void **state, struct tide_path_half *ours);
 int tide_verbs_join(void *state, const struct tide_path_half *theirs,
 		    struct tide_path_waiter *waiter);
-void tide_verbs_heed_manager(struct tide_watch *watch, uint32_t events);
+void tide_verbs_handle_cm_events(struct tide_watch *watch, uint32_t events);
 void tide_verbs_give_up(struct tide_verbs *verbs, const char *why);
 
 /* In qp.c. */
@@ -181,15 +181,15 @@ void tide_verbs_post_read(struct tide_verbs *verbs, const struct ibv_sge *to,
 			  const struct tide_rkey_desc *from);
 bool tide_verbs_reap(struct tide_verbs *verbs); /* whether anything had finished */
 bool tide_verbs_all_sent(struct tide_verbs *verbs);
-void tide_verbs_end_loans(struct tide_carrier *carrier, uint64_t position);
-bool tide_verbs_has_lent(const struct tide_verbs *verbs, const void *base, size_t size);
+void tide_verbs_end_exports(struct tide_carrier *carrier, uint64_t position);
+bool tide_verbs_has_exported(const struct tide_verbs *verbs, const void *base, size_t size);
 
 /* In receive.c. */
-ssize_t tide_verbs_read(struct tide_carrier *carrier, struct tide_intake *intake);
+ssize_t tide_verbs_read(struct tide_carrier *carrier, struct tide_read_plan *plan);
 bool tide_verbs_deliver(struct tide_verbs_device *device); /* whether anything came */
 void tide_verbs_gather(struct tide_verbs_device *device);  /* the same, but it only keeps it */
 void tide_verbs_note_readable(struct tide_verbs *verbs);
-void tide_verbs_end_fetch(struct tide_verbs *verbs);
+void tide_verbs_end_read(struct tide_verbs *verbs);
 void tide_verbs_close_input(struct tide_verbs *verbs);
 
 static inline bool tide_mr_overlaps(const struct ibv_mr *mr, const void *base, size_t size)

@@ -2,7 +2,7 @@
 #include "transport/verbs/qp.h"
 
 /* Below this, copying costs less than registering at both ends. */
-#define LOAN_MIN (32 * TIDE_KIB)
+#define EXPORT_MIN (32 * TIDE_KIB)
 
 /* One work request in this fraction of the queue asks for a completion. */
 #define SIGNALS_PER_DEPTH 4
@@ -13,7 +13,8 @@
 /* Sends that asked for no completion are looked at this much later, in case they failed. */
 #define PROBE_MS 256
 
-struct loan {
+struct export
+{
 	struct tide_list member;
 	struct ibv_mr *mr;
 	uint64_t end; /* in the stream */
@@ -25,7 +26,7 @@ struct batch {
 	bool awaited; /* the last request must complete, so that its room comes back */
 	struct ibv_send_wr requests[TIDE_VERBS_BATCH];
 	struct ibv_sge parts[TIDE_VERBS_BATCH];
-	struct tide_rkey_desc tickets[TIDE_VERBS_BATCH];
+	struct tide_rkey_desc rkey_descs[TIDE_VERBS_BATCH];
 };
 
 static void begin(struct batch *batch, struct tide_verbs *verbs)
@@ -94,7 +95,7 @@ static void note_finished(struct tide_verbs *verbs, const struct ibv_wc *complet
 	if (out->finished == out->signalled)
 		tide_list_remove(&verbs->awaiting);
 	if (completion->opcode == IBV_WC_RDMA_READ) {
-		verbs->in.fetch.landed = true;
+		verbs->in.rdma_read.complete = true;
 		tide_verbs_note_readable(verbs);
 	}
 }
@@ -127,7 +128,7 @@ bool tide_verbs_all_sent(struct tide_verbs *verbs)
 
 	tide_verbs_reap(verbs);
 	if (out->finished == out->posted || verbs->failed)
-		return !verbs->failed && tide_list_empty(&out->loans);
+		return !verbs->failed && tide_list_empty(&out->exports);
 	if (out->finished == out->signalled) {
 		begin(&batch, verbs);
 		add(&batch, IBV_WR_SEND, (struct ibv_sge){0});
@@ -196,38 +197,38 @@ static size_t add_send(struct batch *batch, enum ibv_wr_opcode opcode, const voi
 	return size;
 }
 
-static void end_loan(struct loan *loan)
+static void end_export(struct export *export)
 {
-	if (loan->mr)
-		ibv_dereg_mr(loan->mr);
-	tide_list_remove(&loan->member);
-	free(loan);
+	if (export->mr)
+		ibv_dereg_mr(export->mr);
+	tide_list_remove(&export->member);
+	free(export);
 }
 
 /* False if the memory cannot be registered. Else *taken is 0 while there is no room. */
-static bool add_loan(struct batch *batch, const struct tide_segment *segment, size_t offset,
-		     size_t *taken)
+static bool add_export(struct batch *batch, const struct tide_segment *segment, size_t offset,
+		       size_t *taken)
 {
 	struct tide_verbs *verbs = batch->verbs;
-	struct tide_rkey_desc *rkey_desc = &batch->tickets[batch->count];
+	struct tide_rkey_desc *rkey_desc = &batch->rkey_descs[batch->count];
 	size_t size = segment->size - offset;
-	struct loan *loan = malloc(sizeof(*loan));
+	struct export *export = malloc(sizeof(*export));
 
-	if (!loan)
+	if (!export)
 		return false;
-	tide_list_append(&verbs->out.loans, &loan->member);
-	loan->end = segment->position + segment->size;
-	loan->mr = tide_verbs_register(verbs->device, segment->bytes + offset, size,
-				       IBV_ACCESS_REMOTE_READ);
-	if (!loan->mr) {
-		end_loan(loan);
+	tide_list_append(&verbs->out.exports, &export->member);
+	export->end = segment->position + segment->size;
+	export->mr = tide_verbs_register(verbs->device, segment->bytes + offset, size,
+					 IBV_ACCESS_REMOTE_READ);
+	if (!export->mr) {
+		end_export(export);
 		return false;
 	}
-	*rkey_desc = (struct tide_rkey_desc){(uintptr_t) loan->mr->addr, loan->mr->rkey,
+	*rkey_desc = (struct tide_rkey_desc){(uintptr_t) export->mr->addr, export->mr->rkey,
 					     (uint32_t) size};
 	*taken = add_send(batch, IBV_WR_SEND_WITH_IMM, rkey_desc, sizeof(*rkey_desc)) ? size : 0;
 	if (!*taken)
-		end_loan(loan);
+		end_export(export);
 	return true;
 }
 
@@ -236,9 +237,9 @@ static size_t add_piece(struct batch *batch, const struct tide_segment *segment,
 	struct tide_verbs *verbs = batch->verbs;
 	size_t size = segment->size - offset, taken;
 
-	if (segment->lent && size >= LOAN_MIN && verbs->recovery != TIDE_VERBS_ENDS &&
+	if (segment->zcopy && size >= EXPORT_MIN && verbs->recovery != TIDE_VERBS_ENDS &&
 	    segment->position >= verbs->out.copy_until) {
-		if (add_loan(batch, segment, offset, &taken))
+		if (add_export(batch, segment, offset, &taken))
 			return taken;
 		verbs->out.copy_until = segment->position + segment->size;
 	}
@@ -281,19 +282,19 @@ ssize_t tide_verbs_write(struct tide_carrier *carrier, const struct tide_segment
 	return (ssize_t) written;
 }
 
-void tide_verbs_end_loans(struct tide_carrier *carrier, uint64_t position)
+void tide_verbs_end_exports(struct tide_carrier *carrier, uint64_t position)
 {
-	tide_list_each(struct loan, loan, &tide_verbs_of(carrier)->out.loans, member) {
-		if (loan->end > position)
+	tide_list_each(struct export, export, &tide_verbs_of(carrier)->out.exports, member) {
+		if (export->end > position)
 			break;
-		end_loan(loan);
+		end_export(export);
 	}
 }
 
-bool tide_verbs_has_lent(const struct tide_verbs *verbs, const void *base, size_t size)
+bool tide_verbs_has_exported(const struct tide_verbs *verbs, const void *base, size_t size)
 {
-	tide_list_each(struct loan, loan, &verbs->out.loans, member) {
-		if (tide_mr_overlaps(loan->mr, base, size))
+	tide_list_each(struct export, export, &verbs->out.exports, member) {
+		if (tide_mr_overlaps(export->mr, base, size))
 			return true;
 	}
 	return false;
