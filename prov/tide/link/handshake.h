@@ -1,11 +1,12 @@
 /*
  * The five messages that open or resume a link, all little-endian:
  *
- *   dialler:  greeting            open                           confirm
- *   listener:           greeting        accept, defer or refuse
+ *   dialler:  hello         open                           confirm
+ *   listener:        hello        accept, defer or refuse
  *
- * With an authorization key, each has a MAC over itself and all before it. The greetings carry
- * nonces, so each side's later messages answer the other's challenge.
+ * The three after the hellos are each a struct tide_cm_msg. With an authorization key, every
+ * message has a MAC over itself and all before it. The hellos carry nonces, so a recorded handshake
+ * cannot be replayed.
  */
 #ifndef TIDE_LINK_HANDSHAKE_H
 #define TIDE_LINK_HANDSHAKE_H
@@ -32,7 +33,7 @@
 #define TIDE_HANDSHAKE_PATH_INFO 64
 #define TIDE_MAC_SIZE 32
 
-/* These bytes open a greeting in every version. */
+/* These bytes start a hello in every wire version. */
 struct tide_preamble {
 	char magic[4];
 	uint32_t version;
@@ -74,8 +75,7 @@ enum tide_cm_msg_type {
 struct tide_cm_msg {
 	uint8_t type;
 	uint8_t transport;
-	uint8_t extra; /* a further link between the same two endpoints: only the dialler sends on
-			  it */
+	uint8_t extra; /* a second link between two endpoints: only the dialler sends on it */
 	uint8_t rx_contexts;
 	uint32_t window;
 	uint32_t timeout_ms;
@@ -95,7 +95,7 @@ struct tide_key {
 	uint8_t bytes[TIDE_AUTH_KEY_MAX];
 };
 
-/* One call's chain of MACs. */
+/* The chain of MACs of one handshake. */
 struct tide_transcript {
 	struct tide_key key;
 	uint8_t last[TIDE_MAC_SIZE];
@@ -113,7 +113,7 @@ enum tide_verdict {
 /* Gives -FI_EINVAL for too long a key, and -FI_ENOSYS in a build that cannot prove one. */
 int tide_key_set(struct tide_key *key, const void *bytes, size_t size);
 
-/* Its length on the wire. With a count that cannot be right, it ends at its head. */
+/* The length on the wire. A hello whose address count is impossible ends at its head. */
 size_t tide_hello_size(const struct tide_hello *hello);
 
 /* Fills in the preamble, the key's flag and the MAC. */
@@ -122,7 +122,7 @@ void tide_cm_msg_seal(struct tide_transcript *transcript, struct tide_cm_msg *ms
 
 enum tide_verdict tide_preamble_check(const struct tide_preamble *preamble);
 
-/* `flags` are the role and endpoint type that the greeting must have. */
+/* `flags` are the role and endpoint type that the hello must have. */
 enum tide_verdict tide_hello_check(struct tide_transcript *transcript,
 				   const struct tide_hello *hello, unsigned flags);
 enum tide_verdict tide_cm_msg_check(struct tide_transcript *transcript,

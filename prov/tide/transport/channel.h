@@ -34,9 +34,9 @@ struct tide_sink {
 		      struct tide_buffer *to);
 	/* An allocation has failed. Returns true if memory has been freed for another try. */
 	bool (*make_memory)(struct tide_sink *sink);
-	/* The fast path: takes frames straight from a ring. Returns false if it took none. */
+	/* The fast path takes frames straight from a ring. Returns false if it took none. */
 	bool (*take_batch)(struct tide_sink *sink, struct tide_ring_reader *reader);
-	struct tide_task task;
+	struct tide_task task; /* deferred when the channel has something to report */
 };
 
 /* A frame's payload: a short prefix, and then the bytes of `buffer` from `offset` on. */
@@ -55,8 +55,10 @@ struct tide_channel_ops {
 	 */
 	bool (*send)(struct tide_channel *channel, const struct tide_frame *frame,
 		     const struct tide_payload *payload);
-	/* Follows each send by the application. The channel may gather a burst, above all if
-	 * `more`. */
+	/*
+	 * Is called after each send by the application. The channel may hold frames back to write a
+	 * burst at once; `more` says that the application has promised another.
+	 */
 	void (*push)(struct tide_channel *channel, bool more);
 	/* Writes out whatever has been gathered. */
 	void (*flush)(struct tide_channel *channel);
@@ -68,9 +70,14 @@ struct tide_channel_ops {
 	bool (*heard)(struct tide_channel *channel);
 	/* Says how many bytes that were sent have yet to reach the peer's host. */
 	size_t (*undelivered)(struct tide_channel *channel);
-	/* Follows the last frame. Once that is out, the peer sees a hang-up. Call it until then. */
+	/*
+	 * Is called after the last frame, and again until the link ends. Once that frame is out,
+	 * the peer sees a hang-up.
+	 */
 	void (*shutdown)(struct tide_channel *channel);
-	/* Marks the end of the input that a drain had to leave behind. Returns 0 if it left none.
+	/*
+	 * Returns a mark for the end of the input that has reached this host but that a drain had
+	 * to leave unread, or 0 if there is none. A purge drops frames up to it.
 	 */
 	uint64_t (*mark_input)(struct tide_channel *channel);
 	/* Says whether the frame that is being delivered came after that mark. */
@@ -110,7 +117,7 @@ struct tide_channel_attr {
 	uint32_t eager_max; /* the longest message that goes in one frame */
 	uint32_t head_max;  /* how much of a longer request goes in its first frame */
 	uint32_t chunk_max; /* the longest DATA frame */
-	bool sends_ahead; /* a round trip is dear: see TIDE_FRAME_AHEAD and TIDE_FRAME_FIN_EARLY */
+	bool sends_ahead; /* a round trip is slow: see TIDE_FRAME_AHEAD and TIDE_FRAME_FIN_EARLY */
 	bool is_ring;	  /* it is a struct tide_shm, which the fast path writes directly */
 };
 
@@ -121,8 +128,7 @@ struct tide_channel {
 	bool stopped;	     /* nothing more is delivered */
 	bool stalled;	     /* input is waiting for memory */
 	bool hung_up;	     /* the path has ended; what came before that can still be drained */
-	bool wants_fallback; /* its transport has failed, so the epoch is better off on the fallback
-			      */
+	bool wants_fallback; /* its transport has failed; a resume should avoid that one */
 	struct tide_channel_attr attr;
 	enum tide_transport transport; /* for reports alone */
 	const char *fault;	       /* why the epoch cannot go on */

@@ -85,7 +85,7 @@ enum tide_data_status {
 	TIDE_DATA_UNWRITABLE  /* from our own channel: it could not write where `place` said */
 };
 
-/* A message with any of these has a sender that waits for an answer. */
+/* A message with any of these has a sender that waits for a CTS or a FIN. */
 #define TIDE_FRAME_AWAITED                                                                         \
 	(TIDE_FRAME_RTS | TIDE_FRAME_FIN_ON_ARRIVAL | TIDE_FRAME_FIN_ON_MATCH |                    \
 	 TIDE_FRAME_PROVISIONAL)
@@ -105,8 +105,7 @@ struct tide_frame {
 };
 _Static_assert(sizeof(struct tide_frame) == 40, "the wire format is fixed");
 
-/* The low bits of a request's `id` are its transmit context. The rest are 0 unless it awaits a FIN.
- */
+/* The low bits of a request's `id` are its transmit context. The rest are 0 if no FIN is due. */
 #define TIDE_FRAME_ID_SHIFT 6
 
 static inline uint32_t tide_frame_tx_ctx(uint32_t id)

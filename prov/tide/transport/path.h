@@ -18,8 +18,7 @@
 /* One side's half of a path, as the handshake carries it. Only its transport understands it. */
 struct tide_path_half {
 	uint8_t info[TIDE_PATH_INFO_SIZE];
-	int fds[TIDE_SOCKET_FDS]; /* a local transport may pass these; otherwise they are negative
-				   */
+	int fds[TIDE_SOCKET_FDS]; /* negative, unless a local transport passes them */
 };
 
 /* What a transport is told when it makes its half. */

@@ -16,7 +16,7 @@ int tide_socket_bind(struct tide_addr *addr);
 int tide_socket_listen(int socket);
 int tide_socket_listen_locally(const struct tide_addr *addr);
 
-/* A local caller that is another user gives -EACCES. */
+/* A local peer that runs as another user gives -EACCES. */
 int tide_socket_accept(int listener, bool local);
 
 /* The socket turns writable when the attempt has ended, one way or the other. */

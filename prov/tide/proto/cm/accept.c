@@ -36,7 +36,7 @@ static int make_path(struct tide_ep *ep, struct tide_cm_sock *sock, enum tide_tr
 	return ret ? ret : tide_cm_sock_join(sock);
 }
 
-static void hand_over(struct tide_conn *conn, struct tide_cm_sock *sock)
+static void give_to_link(struct tide_conn *conn, struct tide_cm_sock *sock)
 {
 	struct tide_link_event event = {
 		.type = TIDE_LINK_OPEN,
@@ -132,10 +132,9 @@ void tide_accept_open(struct tide_listener *listener, struct tide_cm_sock *sock)
 	if (!conn && (sock->msg.epoch || ep->closing))
 		tide_cm_sock_turn_down(sock, TIDE_CM_MSG_REFUSE, NULL, 0);
 	else if (!conn || make_path(ep, sock, transport_for(conn, sock)))
-		tide_cm_sock_end(
-			sock); /* for lack of memory or descriptors: they will call again */
+		tide_cm_sock_end(sock); /* for lack of resources; the peer dials again */
 	else
-		hand_over(conn, sock);
+		give_to_link(conn, sock);
 }
 
 int tide_accept_request(struct tide_ep *ep, struct tide_cm_sock *sock)
@@ -143,6 +142,7 @@ int tide_accept_request(struct tide_ep *ep, struct tide_cm_sock *sock)
 	struct tide_conn *conn = NULL;
 	int ret = tide_cm_sock_unpark(sock, &ep->worker->progress, &ep->cm->identity);
 
+	assert(!ep->av && sock->msg.type == TIDE_CM_MSG_OPEN);
 	if (!ret)
 		ret = make_path(ep, sock, sock->msg.transport);
 	if (!ret) {
@@ -152,6 +152,6 @@ int tide_accept_request(struct tide_ep *ep, struct tide_cm_sock *sock)
 	if (ret)
 		tide_cm_sock_park(sock);
 	else
-		hand_over(conn, sock);
+		give_to_link(conn, sock);
 	return ret;
 }

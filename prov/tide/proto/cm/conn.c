@@ -86,6 +86,7 @@ static void send_msg(struct tide_conn *conn, struct tide_cm_sock *sock, enum tid
 	if (type == TIDE_CM_MSG_OPEN ? !msg.epoch : type == TIDE_CM_MSG_ACCEPT && !sock->msg.epoch)
 		conn->rx.provisional = tide_ep_is_over_bound(conn->ep);
 	msg.over_bound = conn->rx.provisional;
+	assert(cm_ep->private_size <= sizeof(msg.data));
 	if (type != TIDE_CM_MSG_CONFIRM) {
 		msg.data_size = (uint32_t) cm_ep->private_size;
 		memcpy(msg.data, cm_ep->private_data, msg.data_size);
@@ -136,6 +137,7 @@ void tide_cm_step(struct tide_conn *conn, const struct tide_link_event *event,
 	if (actions & TIDE_LINK_SEND_CONFIRM)
 		send_msg(conn, sock, TIDE_CM_MSG_CONFIRM);
 	if (actions & TIDE_LINK_SEND_ACCEPT) {
+		assert(!conn->cm->accepted);
 		conn->cm->accepted = sock;
 		send_msg(conn, sock, TIDE_CM_MSG_ACCEPT);
 	}

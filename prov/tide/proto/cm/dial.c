@@ -3,18 +3,19 @@
 #include "proto/cm/twin.h"
 #include "util/log.h"
 
+/* The next address is dialled this long after the last, if that has brought no hello yet. */
 #define STAGGER_MS 100
 
-/* After a refusal that counts, the other addresses get this long to show that the peer is alive. */
+/* Once the peer's own address has refused, its others get this long to show that it is alive. */
 #define GRACE_MS 250
 
-/* The next round starts afresh, sooner than TCP's own retries would. */
+/* TCP gets this long to connect. A new round then starts, sooner than TCP's own retries would. */
 #define CONNECT_MS 2000
 
-/* So many failures of shared memory with a peer that has it, and TCP will do. */
+/* After this many failures of a local transport that the peer has, the network will do. */
 #define LOCAL_FAILURES_MAX 4
 
-/* The order of a round's calls. */
+/* The order in which a round dials. */
 enum turn {
 	TURN_LOCAL,
 	TURN_NAME,
@@ -46,7 +47,7 @@ static unsigned local_wanted(const struct tide_conn *conn)
 	return conn->link.state == TIDE_LINK_OPENING && !given_up ? local : 0;
 }
 
-/* Whether an answer from this address speaks for the peer. Anybody may be at its other ones. */
+/* Whether whoever listens at this address is the peer. Anybody may be at its other ones. */
 static bool is_authoritative(const struct tide_conn *conn, const struct tide_addr *addr)
 {
 	return tide_addr_equal(addr, &conn->peer->name.addr) ||
@@ -123,7 +124,7 @@ static bool dial_in_our_scope(struct tide_conn *conn)
 	return dial_address(conn, &addr);
 }
 
-/* Returns whether it placed a call. */
+/* Returns whether it started a socket. */
 static bool take_turn(struct tide_conn *conn, size_t turn)
 {
 	const struct tide_addr *name = &conn->peer->name.addr, *other;
@@ -139,7 +140,7 @@ static bool take_turn(struct tide_conn *conn, size_t turn)
 	       dial_address(conn, other);
 }
 
-/* False when every address has had its turn. */
+/* Dials the next address. Returns false when every address has had its turn. */
 static bool dial_next(struct tide_conn *conn)
 {
 	const struct tide_peer *peer = conn->peer;
@@ -151,7 +152,7 @@ static bool dial_next(struct tide_conn *conn)
 	return false;
 }
 
-/* The end of a round is left to the timer, since this may be inside a step of the link. */
+/* Only the timer ends a round, since this may be running inside a transition of the link. */
 static void advance(struct tide_conn *conn)
 {
 	struct tide_dial *dial = &conn->cm->dial;
@@ -182,12 +183,12 @@ static void time_is_up(struct tide_timer *timer)
 		advance(conn);
 	else if (dial->error == FI_ECONNREFUSED || !has_connected_sock(dial))
 		report(conn, dial->error);
-	/* Otherwise something has answered, and has until the link's own deadline to speak. */
+	/* Otherwise a socket has connected, and has until the link's deadline for its hello. */
 }
 
 void tide_dial_start(struct tide_conn *conn)
 {
-	/* Both ends of a link to oneself would give way to each other for ever. */
+	/* On a link to oneself only one end dials, or each would defer to the other for ever. */
 	if (conn->role == TIDE_CONN_INBOUND && conn->link.peer == conn->link.config->incarnation)
 		return;
 	conn->cm->dial.timer.expired = time_is_up;
@@ -197,6 +198,7 @@ void tide_dial_start(struct tide_conn *conn)
 	advance(conn);
 }
 
+/* Ends a socket that leads nowhere. With a reason, the peer's own address refuses the link. */
 static void rule_out(struct tide_conn *conn, struct tide_cm_sock *sock, const char *why)
 {
 	if (why && !sock->unix_socket && is_authoritative(conn, &sock->remote)) {
@@ -215,7 +217,7 @@ static void failed(struct tide_cm_sock *sock, int error)
 
 	conn->cm->dial.local_failures += sock->unix_socket;
 	if (conn->link.offered) {
-		/* A connected endpoint asks once: its request may have been seen. */
+		/* FI_EP_MSG does not try again, since the server may have seen the request. */
 		report(conn, conn->ep->av ? FI_EAGAIN : FI_ECONNREFUSED);
 		return;
 	}
@@ -237,7 +239,9 @@ static bool is_the_peer(const struct tide_conn *conn, const struct tide_cm_sock 
 	return false;
 }
 
-/* A peer on this host that has shared memory should be reached through it. */
+/*
+ * Ends a TCP socket, and returns true, if it leads to a peer that a local transport should reach.
+ */
 static bool bypasses_local(struct tide_conn *conn, struct tide_cm_sock *sock)
 {
 	if (sock->unix_socket || !sock->same_host || !(sock->hello.transports & local_wanted(conn)))
@@ -264,6 +268,7 @@ enum tide_transport tide_dial_choose(const struct tide_conn *conn, unsigned tran
 									     : transports);
 }
 
+/* Ends the round's other sockets, and has the link send its open on this one. */
 static void open_on(struct tide_conn *conn, struct tide_cm_sock *sock)
 {
 	uint64_t incarnation = sock->hello.incarnation;
@@ -281,7 +286,10 @@ static void open_on(struct tide_conn *conn, struct tide_cm_sock *sock)
 		sock);
 }
 
-/* A twin's link carries nothing back, and only the main link's reset fails directed receives. */
+/*
+ * Opens the link to a twin's primary as well. The twin's own link carries nothing back, and only
+ * the main link's reset fails directed receives. Returns false for lack of memory.
+ */
 static bool want_main_link(struct tide_ep *ep, struct tide_peer *primary)
 {
 	struct tide_conn *conn;
@@ -296,7 +304,10 @@ static bool want_main_link(struct tide_ep *ep, struct tide_peer *primary)
 	return conn;
 }
 
-/* The application may insert any of them before the link is up. False for lack of memory. */
+/*
+ * Records the addresses in the peer's hello, since the application may insert any of them before
+ * the link is up. Returns false for lack of memory.
+ */
 static bool learn_addresses(struct tide_conn *conn, const struct tide_cm_sock *sock)
 {
 	const struct tide_hello *hello = &sock->hello;

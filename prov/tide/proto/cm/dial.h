@@ -1,6 +1,7 @@
 /*
- * One round of calls to a peer: shared memory first, then its name, then its other addresses, each
- * a little after the last. The first to be greeted by the right endpoint carries the open.
+ * One round of dialling a peer: its Unix socket first, then its name, then its other addresses,
+ * each a little after the last. Our open goes on the first socket that brings the right endpoint's
+ * hello.
  */
 #ifndef TIDE_PROTO_CM_DIAL_H
 #define TIDE_PROTO_CM_DIAL_H
@@ -9,7 +10,7 @@
 
 void tide_dial_start(struct tide_conn *conn);
 
-/* The best of the transports; but an epoch that RDMA has let down goes on over TCP if it may. */
+/* Gives the best of the set, but the fallback for a live epoch that a better one has failed. */
 enum tide_transport tide_dial_choose(const struct tide_conn *conn, unsigned transports);
 
 #endif

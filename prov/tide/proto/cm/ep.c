@@ -71,7 +71,9 @@ static int route_by_av(struct tide_ep *ep, fi_addr_t dest, struct tide_conn **co
 
 int tide_cm_route(struct tide_ep *ep, fi_addr_t dest, struct tide_conn **conn, uint8_t *context)
 {
-	/* Only a thread that outlives exit sends on a closing RDM endpoint. An error might end it.
+	/*
+	 * Only a thread that runs on during exit() can send on a closing RDM endpoint. It gets
+	 * -FI_EAGAIN, since an error might make it abort the process.
 	 */
 	if (tide_unlikely(ep->closing))
 		return ep->av ? -FI_EAGAIN : -FI_EOPBADSTATE;

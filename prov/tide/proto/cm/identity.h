@@ -1,4 +1,4 @@
-/* Who an endpoint is, where it can be called, and on what terms. */
+/* What an endpoint tells its peers in a handshake, and the addresses at which it listens. */
 #ifndef TIDE_PROTO_CM_IDENTITY_H
 #define TIDE_PROTO_CM_IDENTITY_H
 
@@ -6,7 +6,7 @@
 #include "link/link.h"
 #include "transport/table.h"
 
-/* The greeting needs one more place, for the wildcard. */
+/* The hello needs one more place, for the wildcard. */
 #define TIDE_IDENTITY_ADDRESSES (TIDE_HELLO_ADDRESSES - 1)
 
 struct tide_identity {
@@ -18,7 +18,7 @@ struct tide_identity {
 	struct tide_keyring keyring; /* under FI_AV_AUTH_KEY, its keys take the place of `key` */
 	uint64_t features;
 	bool restricted;	/* by FI_TIDE_IFACE */
-	struct tide_addr bound; /* the wildcard; or else its name, and it listens at each address */
+	struct tide_addr bound; /* the wildcard; or its name, if it binds each address by itself */
 	size_t address_count;
 	struct tide_addr addresses[TIDE_IDENTITY_ADDRESSES]; /* the first is its name */
 };

@@ -1,14 +1,16 @@
 #include "proto/cm/listener.h"
 
+#include <assert.h>
+
 #include "progress/service.h"
 #include "util/log.h"
 #include "util/process.h"
 
-/* Beyond this the oldest call is dropped: a real peer calls again. */
+/* Beyond this many unfinished handshakes the oldest is dropped. A real peer dials again. */
 #define SOCKS_MAX 256
 #define ACCEPTS_PER_ROUND 32
 
-/* Without descriptors the doors stay readable, so they are left alone for a while. */
+/* While accept fails for lack of descriptors the sockets stay readable, so they rest this long. */
 #define PAUSE_MS 100
 
 /* A port that is free at the first address may be taken at another. */
@@ -16,6 +18,7 @@
 
 static void drop_sock(struct tide_listener *listener, struct tide_cm_sock *sock)
 {
+	assert(listener->sock_count && sock->owner == listener);
 	listener->sock_count--;
 	tide_cm_sock_end(sock);
 }
@@ -42,7 +45,7 @@ static void got_hello(struct tide_cm_sock *sock)
 static void failed(struct tide_cm_sock *sock, int error)
 {
 	if (!error && sock->verdict != TIDE_VERDICT_NOT_TIDE)
-		tide_warn(EP_CTRL, "refused a call from %s: %s\n",
+		tide_warn(EP_CTRL, "refused a handshake from %s: %s\n",
 			  sock->unix_socket ? "this host" : tide_addr_format(&sock->remote).text,
 			  tide_verdict_text(sock->verdict));
 	drop_sock(sock->owner, sock);
@@ -164,7 +167,7 @@ static void close_sockets(struct tide_listener *listener)
 		tide_fd_close(&listener->listen_socks[--listener->listen_sock_count].socket);
 }
 
-/* Binds the TCP door of an address, and fills in the port if it was 0. */
+/* Binds an address's TCP socket and fills in a port of 0. Its local socket is opened later. */
 static int bind_address(struct tide_listener *listener, struct tide_addr *addr)
 {
 	struct tide_listen_sock listen_sock = {.socket = tide_socket_bind(addr),
@@ -270,6 +273,7 @@ int tide_listener_bind(struct tide_listener *listener, const struct tide_addr *s
 
 void tide_listener_move(struct tide_listener *to, struct tide_listener *from)
 {
+	assert(!to->listen_socks && !from->sock_count);
 	to->listen_socks = from->listen_socks;
 	to->listen_sock_count = from->listen_sock_count;
 	from->listen_socks = NULL;

@@ -1,10 +1,10 @@
-/* An endpoint's listening sockets, with the calls that have yet to state their wish. */
+/* An endpoint's listening sockets, and the sockets that they have accepted, until an open comes. */
 #ifndef TIDE_PROTO_CM_LISTENER_H
 #define TIDE_PROTO_CM_LISTENER_H
 
 #include "proto/cm/sock.h"
 
-/* One listening socket. Each bound address has a TCP one and an abstract one. */
+/* Each bound address has two of these: one for TCP, and a `local` one with an abstract name. */
 struct tide_listen_sock {
 	int socket;
 	bool local;
@@ -16,13 +16,13 @@ struct tide_listen_sock {
 struct tide_listener {
 	struct tide_progress *progress;
 	struct tide_identity *identity;
-	/* Takes over a call whose open has come and is valid. */
+	/* Takes over a socket whose open has come and is valid. */
 	void (*opened)(struct tide_listener *listener, struct tide_cm_sock *sock);
 	struct tide_listen_sock *listen_socks;
 	size_t listen_sock_count;
-	struct tide_list socks; /* oldest first */
+	struct tide_list socks; /* accepted ones, oldest first */
 	size_t sock_count;
-	bool starved; /* of descriptors, and has said so */
+	bool starved; /* accepting has failed for lack of resources, and that has been logged */
 	struct tide_timer expiry;
 	struct tide_timer pause;
 };
@@ -46,10 +46,10 @@ static inline bool tide_listener_is_bound(const struct tide_listener *listener)
 /* Gives the sockets of a listener that has not started to one that has none. */
 void tide_listener_move(struct tide_listener *to, struct tide_listener *from);
 
-/* From now on calls wait for us, and no other socket can have the address. */
+/* From now on the kernel queues connections, and no other socket can have the address. */
 int tide_listener_listen(struct tide_listener *listener);
 
-/* From now on the service thread takes them. */
+/* From now on the service thread accepts them. */
 int tide_listener_start(struct tide_listener *listener);
 
 void tide_listener_close(struct tide_listener *listener);

@@ -1,15 +1,18 @@
 #include "proto/cm/sock.h"
 
+#include <assert.h>
 #include <errno.h>
 
 #include "util/log.h"
 #include "util/process.h"
 #include "util/random.h"
 
-/* A queue pair gets this long to connect, and at most a quarter of the link's time. */
+/*
+ * A join gets this long, and at most a quarter of the connect timeout, to leave time to fall back.
+ */
 #define JOIN_TIMEOUT_MS 5000
 
-_Static_assert(TIDE_PATH_INFO_SIZE == TIDE_HANDSHAKE_PATH_INFO, "a step carries a path's half");
+_Static_assert(TIDE_PATH_INFO_SIZE == TIDE_HANDSHAKE_PATH_INFO, "a cm_msg carries a path's half");
 _Static_assert(TIDE_TRANSPORTS <= TIDE_HELLO_TRANSPORTS, "a hello has a bit for each");
 
 static unsigned hello_flags(const struct tide_cm_sock *sock, bool dialler)
@@ -18,7 +21,7 @@ static unsigned hello_flags(const struct tide_cm_sock *sock, bool dialler)
 	       (sock->identity->connected ? TIDE_HELLO_CONNECTED : 0U);
 }
 
-/* The socket then turns readable, and the call fails in the ordinary way. */
+/* After a shutdown the socket turns readable, so the failure is reported from one place. */
 static void send_message(struct tide_cm_sock *sock, const void *message, size_t size,
 			 const int *fds)
 {
@@ -64,7 +67,7 @@ static void send_hello(struct tide_cm_sock *sock, struct tide_transcript *transc
 	send_message(sock, &hello, tide_hello_size(&hello), NULL);
 }
 
-/* Another host may well have an address that is ours too, on a bridge for instance. */
+/* Drops the peer's addresses that this host has too (on a bridge, say), since they lead here. */
 static void drop_local_addresses(struct tide_cm_sock *sock)
 {
 	struct tide_hello *hello = &sock->hello;
@@ -110,7 +113,7 @@ static void reject(struct tide_cm_sock *sock, enum tide_verdict verdict)
 			sock->unix_socket ? "on this host" : "at ",
 			sock->unix_socket ? "" : tide_addr_format(&sock->remote).text,
 			sock->hello.preamble.version, TIDE_WIRE_VERSION);
-	/* With no valid MAC: it only lets the dialler say what is wrong. */
+	/* This hello has no valid MAC. It only lets the dialler report what is wrong. */
 	if (!sock->dialled && sock->state == TIDE_CM_SOCK_AWAITS_HELLO &&
 	    verdict != TIDE_VERDICT_NOT_TIDE)
 		send_hello(sock,
@@ -183,13 +186,14 @@ static size_t expected_size(const struct tide_cm_sock *sock)
 	return sock->have < TIDE_HELLO_HEAD ? TIDE_HELLO_HEAD : tide_hello_size(&sock->hello);
 }
 
-/* Never past the message's end: what follows the last one belongs to the channel. */
+/* Never reads past the end of a message, since what follows the last one is the channel's. */
 static void receive(struct tide_cm_sock *sock)
 {
 	bool hello = sock->state == TIDE_CM_SOCK_AWAITS_HELLO;
 	uint8_t *message = hello ? (uint8_t *) &sock->hello : (uint8_t *) &sock->msg;
 	ssize_t got;
 
+	assert(sock->progress && sock->state != TIDE_CM_SOCK_CONNECTING);
 	do {
 		got = tide_socket_receive(sock->socket, message + sock->have,
 					  expected_size(sock) - sock->have, sock->theirs.fds);
@@ -221,7 +225,7 @@ static int begin(struct tide_cm_sock *sock)
 	if (ret)
 		return ret;
 	if (!sock->unix_socket) {
-		/* Dialling a free local port can meet itself, and would keep the port taken. */
+		/* A dial to a free local port can connect to itself, and keep the port taken. */
 		if (tide_addr_equal(&ours, &theirs))
 			return -ECONNREFUSED;
 		if (!sock->dialled)
@@ -307,6 +311,7 @@ void tide_cm_sock_park(struct tide_cm_sock *sock)
 int tide_cm_sock_unpark(struct tide_cm_sock *sock, struct tide_progress *progress,
 			const struct tide_identity *identity)
 {
+	assert(!sock->progress && !sock->dialled);
 	sock->identity = identity;
 	sock->progress = progress;
 	return tide_reactor_watch(&progress->control, &sock->watch, sock->socket, EPOLLIN);
@@ -322,7 +327,7 @@ void tide_cm_sock_end(struct tide_cm_sock *sock)
 	free(sock);
 }
 
-/* The dialler's word is taken only for an address at which the identity listens. */
+/* The address in a dialler's hello is believed only if the identity listens there. */
 static bool listens_at(const struct tide_identity *identity, const struct tide_addr *addr)
 {
 	if (addr->family != identity->bound.family || addr->port != identity->bound.port ||
@@ -376,6 +381,7 @@ int tide_cm_sock_offer(struct tide_cm_sock *sock, struct tide_iface *iface,
 	};
 	int ret = 0;
 
+	assert(sock->state == TIDE_CM_SOCK_AWAITS_MSG);
 	sock->path.waiter = (struct tide_path_waiter){
 		.done = path_is_known,
 		.timeout_ms =
@@ -423,6 +429,8 @@ void tide_cm_sock_turn_down(struct tide_cm_sock *sock, enum tide_cm_msg_type typ
 {
 	struct tide_cm_msg msg = {.type = (uint8_t) type, .data_size = (uint32_t) size};
 
+	assert((type == TIDE_CM_MSG_DEFER || type == TIDE_CM_MSG_REFUSE) &&
+	       size <= sizeof(msg.data));
 	tide_copy(msg.data, data, size);
 	tide_cm_sock_send(sock, &msg);
 	tide_cm_sock_end(sock);

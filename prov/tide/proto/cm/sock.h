@@ -1,4 +1,8 @@
-/* A socket on which a handshake is under way. It reads and checks; its owner decides. */
+/*
+ * A handshake socket, on which the messages of link/handshake.h pass. This module reads and checks
+ * them. The socket's owner (a listener, or a connection that is dialling or accepting) decides what
+ * to do about each.
+ */
 #ifndef TIDE_PROTO_CM_SOCK_H
 #define TIDE_PROTO_CM_SOCK_H
 
@@ -7,12 +11,13 @@
 
 struct tide_cm_sock;
 
-/* Each may end the call, and `failed` must. Only a dialler needs `joined`. */
+/* Each of these may end the socket, and `failed` must. Only a dialler needs `joined`. */
 struct tide_cm_sock_ops {
 	void (*got_hello)(struct tide_cm_sock *sock);
 	void (*got_msg)(struct tide_cm_sock *sock);
 	/* `error` is a positive errno, or 0 if `verdict` says what was wrong. */
 	void (*failed)(struct tide_cm_sock *sock, int error);
+	/* A join that gave -EINPROGRESS has succeeded. */
 	void (*joined)(struct tide_cm_sock *sock);
 };
 
@@ -26,8 +31,8 @@ enum tide_cm_sock_state {
 struct tide_cm_sock {
 	const struct tide_cm_sock_ops *ops;
 	void *owner;
-	struct tide_list member; /* the owner's to use */
-	uint64_t deadline;	 /* the same */
+	struct tide_list member; /* only the owner uses these two */
+	uint64_t deadline;
 
 	struct tide_progress *progress; /* NULL while it is parked */
 	const struct tide_identity *identity;
@@ -36,16 +41,16 @@ struct tide_cm_sock {
 	bool dialled;
 	bool unix_socket;
 	bool same_host;
-	bool confined; /* the listener is, though an accepted endpoint has one address in any case
-			*/
-	struct tide_addr remote; /* what was dialled, or where a TCP call came from */
+	bool confined; /* the endpoint that first had the socket is confined (rule S1) */
+	struct tide_addr
+		remote; /* the address that we dialled, or where an accepted TCP socket is from */
 	int socket;
 	struct tide_watch watch;
 	struct tide_transcript transcript;
 
-	size_t have;		 /* of the message that is being read */
-	struct tide_hello hello; /* theirs, less the addresses that mean nothing here */
-	struct tide_cm_msg msg;	 /* their latest */
+	size_t have;		 /* bytes so far of the message that is being read */
+	struct tide_hello hello; /* the peer's, less the addresses that mean nothing here */
+	struct tide_cm_msg msg;	 /* the peer's latest */
 	uint32_t peer_window;
 	struct tide_path path;
 	struct tide_path_half ours;
@@ -54,19 +59,19 @@ struct tide_cm_sock {
 
 /*
  * Takes over the socket, even if it fails and returns NULL. `dialled` is the address that we
- * called, or NULL for their call.
+ * dialled, or NULL for a socket that we accepted.
  */
 struct tide_cm_sock *tide_cm_sock_start(struct tide_progress *progress,
 					const struct tide_identity *identity, int socket,
 					bool unix_socket, const struct tide_addr *dialled);
 
-/* Frees it, with whatever has not been attached. */
+/* Closes and frees the socket, with any path that has not been attached. */
 void tide_cm_sock_end(struct tide_cm_sock *sock);
 
 /* Reads what has come, without waiting for the service thread. */
 void tide_cm_sock_poll(struct tide_cm_sock *sock);
 
-/* A parked call belongs to no worker, and so can move to another. */
+/* A parked socket belongs to no worker, so it can pass from a passive endpoint to an endpoint. */
 void tide_cm_sock_park(struct tide_cm_sock *sock);
 int tide_cm_sock_unpark(struct tide_cm_sock *sock, struct tide_progress *progress,
 			const struct tide_identity *identity);
@@ -74,7 +79,7 @@ int tide_cm_sock_unpark(struct tide_cm_sock *sock, struct tide_progress *progres
 /* The address at which the peer reached us, on an accepted socket whose hello has come. */
 struct tide_addr tide_cm_sock_our_addr(const struct tide_cm_sock *sock);
 
-/* The transports that both ends have, and that this call can lead to. */
+/* The transports that both ends have, and that this kind of socket can lead to. */
 unsigned tide_cm_sock_transports(const struct tide_cm_sock *sock);
 
 /* The optional features that both ends have. */
@@ -88,21 +93,22 @@ int tide_cm_sock_offer(struct tide_cm_sock *sock, struct tide_iface *iface,
 		       enum tide_transport transport);
 
 /*
- * Joins the half that came with their open or accept. If a dialler gets -EINPROGRESS, `joined` or
- * `failed` follows.
+ * Joins the half that came with the peer's open or accept. If a dialler gets -EINPROGRESS, `joined`
+ * or `failed` follows.
  */
 int tide_cm_sock_join(struct tide_cm_sock *sock);
 
-/* Whether their latest step's transport is ours, or one that we have now fallen back to. */
+/* Whether the peer's latest message names our transport, or one that we have now fallen back to. */
 bool tide_cm_sock_agree(struct tide_cm_sock *sock);
 
-/* A failure shows as the call's own, later. */
+/* If sending fails, `failed` is called later. */
 void tide_cm_sock_send(struct tide_cm_sock *sock, struct tide_cm_msg *msg);
 
-/* Defers or refuses their open, and ends the call. */
+/* Defers or refuses the peer's open, and ends the socket. */
 void tide_cm_sock_turn_down(struct tide_cm_sock *sock, enum tide_cm_msg_type type, const void *data,
 			    size_t size);
 
+/* Gives up the descriptor, for the path that is being attached. */
 int tide_cm_sock_take_socket(struct tide_cm_sock *sock);
 
 #endif

@@ -3,8 +3,8 @@
  *
  * Cores that share a cache pass lines on faster than memory does. Between cores that share none,
  * each line has to be won back from the reader first, and stores that go straight to memory are up
- * to three times as fast. Processes move, and a guest cannot see its host's layout, so the copier
- * times itself.
+ * to three times as fast. Processes move, and a virtual machine cannot see its host's layout, so
+ * the copier times itself.
  */
 #ifndef TIDE_TRANSPORT_SHM_COPIER_H
 #define TIDE_TRANSPORT_SHM_COPIER_H

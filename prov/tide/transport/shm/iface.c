@@ -67,7 +67,9 @@ static void set_attention(struct tide_shm *shm, enum tide_ring_attention attenti
 	atomic_exchange(&shm->reader.ring->attention, attention);
 }
 
-/* Leaving TIDE_RING_POLLED takes a barrier on the whole host, too dear for one who often sleeps. */
+/*
+ * Leaving TIDE_RING_POLLED takes a barrier on the whole host: too slow if the worker sleeps often.
+ */
 static enum tide_ring_attention attention_when_hot(const struct tide_shm *shm)
 {
 	return shm->iface->has_barriers && shm->takes_barriers && !shm->iface->slept
@@ -93,6 +95,7 @@ static void warm_up(struct tide_shm *shm)
 {
 	struct tide_shm_iface *iface = shm->iface;
 
+	assert(shm->attention == TIDE_RING_COLD && iface->hot_count < TIDE_SHM_HOT_MAX);
 	iface->hot[iface->hot_count] = shm;
 	set_hot_count(iface, iface->hot_count + 1);
 	shm->swept_at_line = shm->reader.line - 1;
@@ -100,7 +103,10 @@ static void warm_up(struct tide_shm *shm)
 	sweep_later(iface);
 }
 
-/* For records that the writer will not ring for. Those of a stall are its task's. */
+/*
+ * The writer does not ring for records that are there already. A stalled channel's task reads its
+ * own.
+ */
 static void ring_own_bell(struct tide_shm *shm)
 {
 	if (tide_ring_has_record(&shm->reader) && !shm->channel.stalled)
@@ -116,7 +122,7 @@ static void cool_down(struct tide_shm_iface *iface, unsigned first)
 		unfenced |= iface->hot[i]->attention == TIDE_RING_POLLED;
 		set_attention(iface->hot[i], TIDE_RING_COLD);
 	}
-	/* After it, each writer has either seen the change or made its last stamp visible. */
+	/* After the barrier, each writer has seen the change or made its last stamp visible. */
 	if (unfenced)
 		tide_barrier(TIDE_BARRIER_HOST);
 	for (unsigned i = first; i < iface->hot_count; i++) {
@@ -187,7 +193,7 @@ static TIDE_NOINLINE bool read_rung(struct tide_shm_iface *iface)
 	return read_hot(iface, 0);
 }
 
-/* Finding nothing takes no call, and so saves no registers. */
+/* The work is in functions of its own, so a poll that finds nothing saves no registers. */
 static bool poll_rings(struct tide_poller *poller)
 {
 	struct tide_shm_iface *iface = tide_container(poller, struct tide_shm_iface, poller);
@@ -222,8 +228,7 @@ static bool arm(struct tide_poller *poller)
 	return quiet && !atomic_load(&iface->bell->rung_words);
 }
 
-/* Enlisting for barriers takes some 20 ms once the process has a second thread, so it is done now.
- */
+/* Enlisting for barriers is done now, since it takes some 20 ms once there is a second thread. */
 void tide_shm_iface_init(struct tide_iface *all)
 {
 	(void) all;

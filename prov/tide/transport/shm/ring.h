@@ -2,8 +2,9 @@
  * The layout of one direction of a shared-memory link, with one writer and one reader.
  *
  * A record starts on a cache line, with its frame and a small payload. Its first word is its own
- * position, stored last, so the reader polls the very line that brings the message. A larger
- * payload goes to the bulk area, at a place that both sides work out from the lengths so far.
+ * position, the *stamp*, stored last, so the reader polls the very line that brings the message. A
+ * larger payload goes to the bulk area, at a place that both sides work out from the lengths so
+ * far.
  */
 #ifndef TIDE_TRANSPORT_SHM_RING_H
 #define TIDE_TRANSPORT_SHM_RING_H

@@ -6,17 +6,17 @@
 
 #include "transport/shm/ring.h"
 
-/* How much of a payload is on its way while the layers above find it a place. */
+/* How much of a payload is prefetched while the layers above find its receive. */
 #define TIDE_RING_READ_LEAD 1024U
 
-/* How many lines ahead a run of records is fetched. */
+/* How many lines ahead a batch of records is prefetched. */
 #define TIDE_RING_READ_LINES 6U
 
 struct tide_ring_reader {
 	struct tide_ring *ring;
 	uint32_t line;
 	uint32_t bulk;
-	uint32_t line_told;
+	uint32_t line_told; /* these two are what the writer has been told is consumed */
 	uint32_t bulk_told;
 };
 

@@ -2,8 +2,8 @@
  * The writing end of a ring.
  *
  * The reader has a copy of every line, and a store has to wait until that is gone. So the writer
- * asks for lines before it needs them: not the one being polled, which would be taken straight
- * back, unless a record is about to follow.
+ * prefetches lines for writing before it needs them. It leaves out the line being polled, which the
+ * reader would take straight back, unless a record is about to follow.
  */
 #ifndef TIDE_TRANSPORT_SHM_RING_WRITER_H
 #define TIDE_TRANSPORT_SHM_RING_WRITER_H
@@ -16,7 +16,7 @@
 /* This many lines with nothing coming the other way make a burst. */
 #define TIDE_RING_BURST 3U
 
-/* How far ahead lines are asked for, and asked for again; and how many bytes of the bulk area. */
+/* How far ahead lines are prefetched, first and again; and how many bytes of the bulk area. */
 #define TIDE_RING_LEAD 8U
 #define TIDE_RING_LAST_LEAD 3U
 #define TIDE_RING_BULK_LEAD 4096U
@@ -47,13 +47,13 @@ bool tide_ring_refresh(struct tide_ring_writer *writer);
 void tide_ring_alert(struct tide_ring_writer *writer);
 void tide_ring_the_bell(struct tide_ring_writer *writer);
 
-/* After any record there is room for the epoch's last, and tide_ring_commit needs a line more. */
+/* Says whether any record fits, with one line left for BYE and one for tide_ring_invalidate. */
 static inline bool tide_ring_has_lines(const struct tide_ring_writer *writer)
 {
 	return writer->line_limit - writer->line >= TIDE_RING_RECORD_LINES + 2;
 }
 
-/* Asks for the lines that more records like the one at `position` would need. */
+/* Prefetches the lines that more records like the one at `position` would need. */
 TIDE_INLINE void tide_ring_prefetch(const struct tide_ring_writer *writer, uint32_t position,
 				    uint32_t length)
 {
@@ -131,8 +131,8 @@ TIDE_INLINE void tide_ring_note_turn(struct tide_ring_writer *writer)
 }
 
 /*
- * A message has come the other way. If we spoke before it, we are likely to again, and the line can
- * be won while the message is on its way up. Any sooner, and the reader would take it back.
+ * A message has come the other way. If we sent one before it we are likely to reply, so our next
+ * line is prefetched while the message is delivered. Any sooner, and the reader would take it back.
  */
 TIDE_INLINE void tide_ring_expect_reply(const struct tide_ring_writer *writer)
 {

@@ -1,6 +1,7 @@
 /* The life of one shared-memory channel. */
 #include "transport/shm/shm.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <sys/socket.h>
 
@@ -70,6 +71,8 @@ static bool send_frame(struct tide_channel *channel, const struct tide_frame *fr
 	uint8_t *to = frame->type == TIDE_FRAME_BYE ? shm->writer.draft
 						    : tide_shm_reserve(shm, frame->length);
 
+	assert(frame->length <= TIDE_FRAME_PAYLOAD_MAX &&
+	       (frame->type != TIDE_FRAME_BYE || !frame->length));
 	if (!to)
 		return false;
 	if (frame->length < TIDE_COPIER_MIN)
@@ -272,6 +275,7 @@ static int attach_path(void *state, const struct tide_attachment *attachment,
 	struct tide_progress *progress = shm->channel.progress;
 	int socket = attachment->socket, ret;
 
+	assert(!*channel && shm->reader.ring && shm->writer.bell);
 	*channel = &shm->channel;
 	tide_channel_start(*channel, attachment);
 	shm->writer.socket = socket;

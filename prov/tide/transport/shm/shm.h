@@ -1,6 +1,6 @@
 /*
  * The shared-memory transport: a ring each way, and a Unix socket that carries only wake-ups and
- * the news of the peer's death.
+ * the hang-up at the peer's death.
  *
  * A few *hot* rings are polled. The rest are *cold*, and found through the worker's bell.
  */
@@ -36,8 +36,8 @@ struct tide_shm_iface {
 	uint32_t next_bit;
 	int bell_fd;
 	bool has_barriers;
-	bool slept; /* since the last sweep */
-	struct tide_timer sweep;
+	bool slept;		 /* since the last sweep */
+	struct tide_timer sweep; /* turns idle hot rings cold */
 };
 
 struct tide_shm {
@@ -48,7 +48,7 @@ struct tide_shm {
 	enum tide_ring_attention attention; /* as we last set it */
 	bool takes_barriers;
 	uint32_t bell_bit;
-	uint32_t swept_at_line;
+	uint32_t swept_at_line; /* the reader's position at the last sweep */
 	uint32_t pings_heard;
 	uint32_t bulk_at_last_check;
 	int ring_fd;
@@ -56,7 +56,7 @@ struct tide_shm {
 	struct tide_list blocked;
 	struct tide_watch wake_ups;
 	struct tide_watch hang_up;
-	struct tide_timer discard_timer;
+	struct tide_timer discard_timer; /* gives back the pages of an idle bulk area */
 };
 
 static inline struct tide_shm *tide_shm_of(struct tide_channel *channel)
@@ -119,7 +119,7 @@ int tide_shm_iface_add(struct tide_shm_iface *iface, struct tide_shm *shm);
 void tide_shm_iface_start(struct tide_shm *shm);
 void tide_shm_iface_remove(struct tide_shm *shm);
 
-/* Stops once it has delivered that many records, or the run that gets it there. */
+/* Delivers at least that many records if they are there; a batch of the fast path may go beyond. */
 void tide_shm_read(struct tide_shm *shm, unsigned records);
 
 #endif

@@ -1,6 +1,8 @@
 #include "transport/stream/inbox.h"
 
-/* More DATA usually follows DATA, and whatever is staged of it must be copied. */
+#include <assert.h>
+
+/* Little is read past a DATA frame, since more DATA usually follows and would have to be copied. */
 #define AHEAD_OF_DATA 256
 
 static void add_part(struct tide_read_plan *plan, void *base, size_t size)
@@ -108,6 +110,7 @@ void tide_inbox_fill(struct tide_inbox *inbox, const struct tide_read_plan *plan
 {
 	size_t placed = tide_min(size, plan->placed);
 
+	assert(size <= plan->size && (!plan->in_carrier || (plan->stage_is_empty && !placed)));
 	inbox->received += size;
 	if (placed)
 		deliver_piece(inbox, NULL, placed);

@@ -1,6 +1,7 @@
 /*
  * Cuts a stream's bytes into frames. It does no I/O: it says where the next bytes should go, and
- * is told how many came. Frames collect in a stage; the payload of DATA goes to its final place.
+ * is told how many came. Frames collect in a buffer called the *stage*, but the payload of DATA
+ * goes straight to the application's buffer.
  */
 #ifndef TIDE_TRANSPORT_STREAM_INBOX_H
 #define TIDE_TRANSPORT_STREAM_INBOX_H
@@ -15,25 +16,25 @@
 struct tide_inbox {
 	struct tide_channel *channel;
 	struct tide_pool *stages;
-	uint8_t *stage; /* held only while part of a frame is in it */
-	size_t staged;
-	size_t missing;		/* of the staged frame, once its header is there */
+	uint8_t *stage;		/* held only while part of a frame is in it */
+	size_t staged;		/* bytes in the stage */
+	size_t missing;		/* bytes of the staged frame, once its header is there */
 	struct tide_frame data; /* what is still to come of a DATA frame */
-	uint64_t received;
-	uint64_t frame_end;	/* of the latest frame */
-	uint32_t peer_received; /* by the latest frame */
-	bool needs_ack;		/* more than TIDE_FRAME_IDLE has come; the reader clears it */
+	uint64_t received;	/* bytes in this epoch */
+	uint64_t frame_end;	/* the position at which the latest frame ends */
+	uint32_t peer_received; /* what the latest frame acknowledged */
+	bool needs_ack;		/* a frame other than IDLE has come; the stream clears it */
 };
 
-/* Where to read to. The first `placed` bytes are the application's memory. */
+/* Where a carrier's next read goes. The first `placed` bytes are the application's memory. */
 struct tide_read_plan {
 	struct iovec parts[TIDE_BUFFER_PARTS + 1];
 	size_t count;
 	size_t size;
 	size_t placed;
 	bool stage_is_empty;
-	const uint8_t
-		*in_carrier; /* if so, and nothing is placed: where the reader has left the bytes */
+	/* With an empty stage and nothing placed, a carrier may point here to its own buffer. */
+	const uint8_t *in_carrier;
 };
 
 /* False for lack of memory. Otherwise tide_inbox_fill must follow. */

@@ -77,6 +77,7 @@ void tide_outbox_clear(struct tide_outbox *outbox)
 	while (outbox->first)
 		drop_first(outbox);
 	drop_spare_tail(outbox);
+	assert(!outbox->zcopy_count);
 	outbox->acknowledged = outbox->sent = outbox->committed;
 }
 
@@ -84,7 +85,8 @@ uint8_t *tide_outbox_reserve(struct tide_outbox *outbox, size_t size)
 {
 	const struct tide_segment *last = outbox->last;
 
-	/* A last small frame must not keep a large segment on an idle link. */
+	assert(size <= capacities[TIDE_SEGMENT_LARGE]);
+	/* Small frames never join a large segment, which an idle link would then keep. */
 	if (!last || last->room < size || last->kind != TIDE_SEGMENT_BLOCK) {
 		struct tide_segment *segment = new_segment(
 			outbox, size > capacities[TIDE_SEGMENT_BLOCK] ? TIDE_SEGMENT_LARGE
@@ -220,6 +222,7 @@ struct tide_segment *tide_outbox_unsent(struct tide_outbox *outbox)
 {
 	struct tide_segment *segment = outbox->sending ? outbox->sending : outbox->first;
 
+	assert(outbox->sent < outbox->committed);
 	while (segment->position + segment->size <= outbox->sent)
 		segment = segment->next;
 	outbox->sending = segment;
@@ -228,6 +231,7 @@ struct tide_segment *tide_outbox_unsent(struct tide_outbox *outbox)
 
 void tide_outbox_acknowledge(struct tide_outbox *outbox, uint64_t position)
 {
+	assert(position >= outbox->acknowledged && position <= outbox->sent);
 	outbox->acknowledged = position;
 	while (outbox->first && outbox->first->position + outbox->first->size <= position)
 		drop_first(outbox);

@@ -1,6 +1,11 @@
 /*
  * A stream's output, kept until the peer has acknowledged it, so that another path can replay it.
- * It is a chain of segments: copies in our own blocks, and loans of the application's buffers.
+ * It is a chain of segments. Most hold copies; a *zero-copy* segment points into the application's
+ * buffer.
+ *
+ * A receiver may send its FIN before the last bytes of a message have reached it (see
+ * TIDE_FRAME_FIN_EARLY). The buffer then goes back to the application, so those bytes are copied
+ * into a segment called the *tail*.
  */
 #ifndef TIDE_TRANSPORT_STREAM_OUTBOX_H
 #define TIDE_TRANSPORT_STREAM_OUTBOX_H
@@ -10,7 +15,7 @@
 #include "util/memory.h"
 
 enum tide_segment_kind {
-	TIDE_SEGMENT_SMALL, /* a loan, or the frame before or after one */
+	TIDE_SEGMENT_SMALL, /* a zero-copy segment, or the frame before or after one */
 	TIDE_SEGMENT_BLOCK, /* gathers frames */
 	TIDE_SEGMENT_LARGE, /* one frame that no block holds, or a tail */
 	TIDE_SEGMENT_KINDS
@@ -24,12 +29,12 @@ struct tide_segment {
 	struct tide_segment *next;
 	enum tide_segment_kind kind;
 	bool zcopy;
-	bool trailer;
+	bool trailer;	   /* see enum tide_data_status */
 	uint64_t position; /* of its first byte in the stream */
 	size_t size;
 	size_t room;
 	uint8_t *bytes;
-	uint8_t *copy; /* the copy that took a loan's place */
+	uint8_t *copy; /* what `bytes` points to once a zero-copy segment has been revoked */
 	uint8_t storage[];
 };
 
@@ -40,8 +45,9 @@ struct tide_outbox {
 	struct tide_segment *sending; /* none before it has unsent bytes; NULL means the first */
 	size_t zcopy_count;
 	struct tide_segment *tail;    /* set aside for tide_outbox_keep_tail */
-	uint64_t unreadable_tail_end; /* where the latest spoilt loan with TIDE_FRAME_FIN_EARLY ends
-				       */
+	uint64_t unreadable_tail_end; /* of the latest unreadable frame with TIDE_FRAME_FIN_EARLY */
+
+	/* These are positions in the stream, and each is at most the next. */
 	uint64_t acknowledged;
 	uint64_t sent;
 	uint64_t committed;
@@ -67,22 +73,25 @@ static inline void tide_outbox_commit(struct tide_outbox *outbox, size_t size)
 	outbox->committed += size;
 }
 
-/* Appends a DATA frame's header, a loan of its payload, and its trailer: all, or none. */
+/*
+ * Appends a DATA frame with a zero-copy payload, and its trailer. Without memory it adds nothing.
+ */
 bool tide_outbox_append_zcopy(struct tide_outbox *outbox, const struct tide_frame *header,
 			      const struct tide_buffer *payload);
 
-/* Puts zeros in the place of a loan, and has its trailer say so. */
+/* Puts zeros in the place of a zero-copy segment, and has its trailer say so. */
 void tide_outbox_mark_unreadable(struct tide_outbox *outbox, struct tide_segment *segment);
 
-/* Copies the loans that touch the range. One that cannot be copied is spoilt. */
+/* Copies the zero-copy segments that touch the range, or else marks them unreadable. */
 void tide_outbox_revoke(struct tide_outbox *outbox, const void *base, size_t size);
 
-/* Sets memory aside for the next tail, until the loans end. Returns false if there is none. */
+/* Sets memory aside for the next tail, while any segment is zero-copy. False if there is none. */
 bool tide_outbox_expect_tail(struct tide_outbox *outbox);
 
 /*
- * Puts one copy in the place of all that is left before `end`, where a loan ends. Returns false,
- * with nothing changed, if no tail was expected or that is more than TIDE_FRAME_TAIL_MAX.
+ * Replaces all that is unacknowledged before `end`, where a zero-copy payload ends, by one copy.
+ * Returns false, with nothing changed, if no tail was expected or that is more than
+ * TIDE_FRAME_TAIL_MAX.
  */
 bool tide_outbox_keep_tail(struct tide_outbox *outbox, uint64_t end);
 

@@ -13,15 +13,15 @@
 /* While the carrier is full, frames wait in the layer above, where replies can go first. */
 #define UNSENT_MAX (256 * TIDE_KIB)
 
-/* While it is not, chunks of a loan share a write. */
+/* While the carrier keeps up, this much zero-copy data may gather for one write. */
 #define ZCOPY_UNSENT_MAX (2 * TIDE_MIB)
 
-/* Loans must hold no send up, so a full window of credit may be copied in behind them. */
+/* Zero-copy data must hold up no send, so a full window of credit may be copied in behind it. */
 #define BEHIND_ZCOPY_MAX TIDE_MIB
 
 /*
- * With no frame to ride on, an acknowledgement goes after this part of the window, or at the next
- * rest. Requests get theirs sooner, since their credit has to go back.
+ * Every frame carries an acknowledgement. With none to send, an IDLE frame goes after this part of
+ * the window, or after the delay. Requests are acknowledged sooner, along with their credit.
  */
 #define ACKS_PER_WINDOW 4
 #define ACK_DELAY_MS 256
@@ -29,10 +29,10 @@
 /* More than any carrier's window, with all that may be committed beyond it. */
 #define UNACKNOWLEDGED_MAX (24 * TIDE_MIB)
 
-/* Pings that the caller has left unread are read for it, up to this much. */
+/* Up to this much unread input is likely to be pings, and is read without the application. */
 #define LEFTOVER_MAX (4 * TIDE_KIB)
 
-/* From one stream in one pass, to be fair to the others. */
+/* The most that one pass reads from one stream, to be fair to the others. */
 #define BYTES_PER_PASS TIDE_MIB
 
 /* Reading the clock for the flush timer would add half to the cost of every short send. */
@@ -48,7 +48,7 @@ static bool can_write(const struct tide_stream *stream)
 	return stream->carrier && !stream->channel.hung_up;
 }
 
-/* A fault may be in any segment of a write, so the first is tried alone. */
+/* After EFAULT the bad page may be in any segment of the write, so the first is tried alone. */
 static ssize_t write_after_fault(struct tide_stream *stream, struct tide_segment *segment,
 				 size_t offset)
 {
@@ -82,6 +82,7 @@ static void write_out(struct tide_stream *stream, bool more_to_come)
 			tide_channel_hang_up(channel);
 		else
 			outbox->sent += (size_t) written;
+		assert(outbox->sent <= outbox->committed);
 	}
 	stream->backed_up = unsent(stream) >= UNSENT_MAX;
 	if (unsent(stream) && can_write(stream))
@@ -105,7 +106,7 @@ static bool starts_burst(const struct tide_stream *stream)
 	return stream->pushed_in_pass != tide_progress_passes(stream->channel.progress);
 }
 
-/* A loan is long enough by itself, and its sender waits for the answer. */
+/* A zero-copy frame is long enough by itself, and its sender is waiting for the FIN. */
 static bool has_gathered_enough(const struct tide_stream *stream)
 {
 	return unsent(stream) && can_write(stream) &&
@@ -242,6 +243,8 @@ static uint64_t put(struct tide_channel *channel, const struct tide_frame *frame
 	struct tide_stream *stream = tide_stream_of(channel);
 	struct tide_frame header = stamped(stream, frame);
 
+	assert(frame->type == TIDE_FRAME_DATA && frame->length == payload->size &&
+	       frame->length <= TIDE_FRAME_DATA_MAX);
 	if (!has_room(stream, stream->backed_up ? UNSENT_MAX : ZCOPY_UNSENT_MAX))
 		return 0;
 	if (header.flags & TIDE_FRAME_FIN_EARLY && !tide_outbox_expect_tail(&stream->outbox))
@@ -325,8 +328,8 @@ static bool past_mark(const struct tide_channel *channel, uint64_t mark)
 }
 
 /*
- * Goes past the window, or two full streams would wait for each other; but not without end, for a
- * peer that acknowledges nothing.
+ * An acknowledgement may exceed the window, or two full streams would wait for each other. It has a
+ * limit all the same, for a peer that acknowledges nothing.
  */
 static void send_idle_frame(struct tide_stream *stream)
 {
@@ -401,7 +404,7 @@ bool tide_stream_read(struct tide_stream *stream)
 	return read_up_to(stream, BYTES_PER_PASS, false);
 }
 
-/* Reading makes room for what the peer had written already, but it cannot write much more. */
+/* Two windows bound the time: the peer cannot write much beyond what it had written already. */
 static void drain(struct tide_channel *channel)
 {
 	struct tide_stream *stream = tide_stream_of(channel);
@@ -423,7 +426,9 @@ static void ping(struct tide_channel *channel)
 		send_idle_frame(stream);
 }
 
-/* Input counts once, when it arrives. If none has, what is unread may be in its way. */
+/*
+ * Input is a sign of life once, when it arrives. Unread input may be blocking more, so it is read.
+ */
 static bool heard(struct tide_channel *channel)
 {
 	struct tide_stream *stream = tide_stream_of(channel);

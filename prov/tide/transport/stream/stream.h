@@ -38,8 +38,8 @@ struct tide_carrier_ops {
 	void (*close)(struct tide_carrier *carrier);
 
 	/*
-	 * For a carrier whose device uses the application's memory between calls; else NULL. The
-	 * first says how much the peer has received. After the second, the device neither writes
+	 * For a carrier whose device uses the application's memory between calls; else NULL.
+	 * `release` says how much the peer has received. After `revoke`, the device neither writes
 	 * nor serves that memory, even if the path has to end for it.
 	 */
 	void (*release)(struct tide_carrier *carrier, uint64_t position);
@@ -58,16 +58,16 @@ struct tide_stream {
 	struct tide_carrier *carrier; /* NULL between paths */
 	struct tide_outbox outbox;
 	struct tide_inbox inbox;
-	uint64_t zcopy_end;  /* where the latest loan ends */
+	uint64_t zcopy_end;  /* the position at which the latest zero-copy payload ends */
 	uint32_t window;     /* the latest carrier's */
-	uint64_t ack_sent;   /* as much of the input as the peer knows to have arrived */
-	uint64_t heard;	     /* how much input had reached this host at the last look for life */
-	uint64_t ack_due_at; /* the peer keeps memory locked until it is told of this much */
+	uint64_t ack_sent;   /* as much of the input as we have acknowledged */
+	uint64_t heard;	     /* how much input had reached this host at the last `heard` */
+	uint64_t ack_due_at; /* the peer keeps memory locked until we acknowledge this much */
 	bool backed_up;	     /* the carrier was full at the last write */
 	bool owes_ack;
-	bool shut_down; /* its last frame has been committed */
-	unsigned pushed_in_pass;
-	unsigned gathered; /* sends without FI_MORE since the last write */
+	bool shut_down;		 /* its last frame has been committed */
+	unsigned pushed_in_pass; /* a second send in the same pass makes a burst */
+	unsigned gathered;	 /* sends without FI_MORE since the last write */
 	struct tide_flush_timer *flush_timer;
 	struct tide_task writing;
 	struct tide_timer ack_timer;

@@ -14,10 +14,10 @@
 #define PARTS_PER_WRITE 64
 #define GSO_MAX (64 * TIDE_KIB - 320) /* less the room that Linux keeps for headers */
 
-/* For this many passes after its last input, a connection is expected to bring more. */
+/* For this many passes after its last input a connection is *active*, and likely to bring more. */
 #define ACTIVE_PASSES 256
 
-/* While one connection is lively, the others are asked after once in this many passes. */
+/* While one connection is active, epoll is asked about the others once in this many passes. */
 #define PASSES_PER_EPOLL 4
 
 /* A system call takes longer than a message over shared memory, so quiet sockets give way. */
@@ -62,7 +62,7 @@ static void watch_traffic(struct tide_tcp *tcp, uint32_t events)
 	tide_reactor_watch(&tcp->progress->data, &tcp->traffic, tcp->socket, events);
 }
 
-/* The kernel passes segments down in bundles. Their size changes as the window opens. */
+/* The kernel sends several TCP segments as one large packet (GSO), whose size can change. */
 static size_t packet_size(const struct tide_tcp *tcp)
 {
 	socklen_t size = sizeof(int);
@@ -73,7 +73,7 @@ static size_t packet_size(const struct tide_tcp *tcp)
 	return tide_max(1, GSO_MAX / (size_t) segment) * (size_t) segment;
 }
 
-/* A short packet is nearly as dear as a full one, so it waits. Returns the new size. */
+/* A short packet costs nearly as much as a full one, so it waits. Returns the new size. */
 static size_t cut_to_packets(struct msghdr *message, size_t size, size_t packet)
 {
 	size_t kept = size < packet ? size : size - size % packet, left = kept, count = 0;

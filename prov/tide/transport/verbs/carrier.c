@@ -1,4 +1,4 @@
-/* A connected queue pair under a stream: the socket beside it, recalls, and failover. */
+/* A connected queue pair under a stream: the socket beside it, revoking, and failover. */
 #include "transport/tcp/tcp.h"
 #include "transport/verbs/qp.h"
 #include "util/log.h"
@@ -65,7 +65,7 @@ static size_t unread(struct tide_carrier *carrier)
 	return verbs->in.unread;
 }
 
-/* A peer that has read everything may let go before our device has had its answer. */
+/* A peer that has read everything may close before our device has seen the last acknowledgement. */
 static size_t undelivered(struct tide_carrier *carrier)
 {
 	struct tide_verbs *verbs = tide_verbs_of(carrier);
@@ -76,7 +76,7 @@ static size_t undelivered(struct tide_carrier *carrier)
 	return tide_verbs_all_sent(verbs) ? 0 : outbox->sent - outbox->acknowledged;
 }
 
-/* The socket could overtake the queue pair, so the word waits for all that was sent. */
+/* The socket could overtake the queue pair, so the close message waits for all that was sent. */
 static void shut_down(struct tide_carrier *carrier)
 {
 	struct tide_verbs *verbs = tide_verbs_of(carrier);
@@ -119,7 +119,9 @@ static const struct tide_carrier_ops ops = {
 	.revoke = revoke_range,
 };
 
-/* Each side tells how far it has come, and then goes on from where the other has. */
+/*
+ * Moves the stream to the socket. Each side says how much it has, and the other replays from there.
+ */
 static void hand_over(struct tide_task *task)
 {
 	struct tide_verbs *verbs = tide_container(task, struct tide_verbs, task);
@@ -163,7 +165,7 @@ static void handle_socket(struct tide_watch *watch, uint32_t events)
 	tide_progress_defer(progress, &verbs->task);
 }
 
-/* Runs once the stream has the carrier, for what happened before. */
+/* Runs once after attaching, for input or a failure that came during the handshake. */
 static void catch_up(struct tide_task *task)
 {
 	struct tide_verbs *verbs = tide_container(task, struct tide_verbs, task);

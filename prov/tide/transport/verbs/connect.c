@@ -119,7 +119,7 @@ static void time_is_up(struct tide_timer *timer)
 	tell_waiter(verbs);
 }
 
-/* The waiter hears from the timer, since it may end the pair. */
+/* The waiter is called from the timer, since it may abandon the pair. */
 void tide_verbs_give_up(struct tide_verbs *verbs, const char *why)
 {
 	log_failure(why);
@@ -225,7 +225,7 @@ static int take_request(struct tide_verbs *verbs, struct rdma_cm_id *id, bool ha
 {
 	int ret = 0;
 
-	/* A stranger must not use up the peer's one chance. */
+	/* A request without the token must not close the listener on the real peer. */
 	if (has_token && !verbs->failed) {
 		rdma_destroy_id(verbs->listener);
 		verbs->listener = NULL;

@@ -70,8 +70,7 @@ void tide_verbs_return_ring(struct tide_verbs_device *device, struct tide_pinned
 struct ibv_mr *tide_verbs_register(struct tide_verbs_device *device, void *base, size_t size,
 				   unsigned access);
 
-/* Takes the errno of a call that had to lock memory, and tells the user if the limit is to blame.
- */
+/* Takes the errno of a failure to lock memory, and tells the user if the limit is to blame. */
 int tide_verbs_lock_failure(int error);
 
 /* Makes a descriptor of rdma-core's non-blocking, and has a forked child close it. */

@@ -94,7 +94,7 @@ static void handle_event(struct tide_verbs_device *device, const struct ibv_asyn
 
 	switch (event->event_type) {
 	case IBV_EVENT_SRQ_LIMIT_REACHED:
-		/* The caller is away. Asking again comes first, or a full drain could slip by. */
+		/* Nobody is polling. The event is armed first, or the next one could be missed. */
 		tide_verbs_watch_buffers(device);
 		tide_verbs_gather(device);
 		break;

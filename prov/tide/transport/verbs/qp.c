@@ -1,4 +1,4 @@
-/* A queue pair's life: its making, its transitions and its end. */
+/* Creates a queue pair, takes it through its states, and destroys it. */
 #include "transport/verbs/qp.h"
 
 #include "util/random.h"
@@ -8,7 +8,7 @@
 /* 1.28 ms, in InfiniBand's code. The connection manager's own choice is 655 ms. */
 #define RECEIVER_NOT_READY_PAUSE 14
 
-/* A halted pair may still hand back receive buffers, which destroying it would lose. */
+/* Destroying a pair waits this long, since a halted one may still hand back receive buffers. */
 #define RETIREMENT_MS 100
 
 int tide_verbs_create(struct tide_iface *all, struct tide_verbs **created)
@@ -72,7 +72,9 @@ int tide_verbs_make_queue_pair(struct tide_verbs *verbs)
 	return 0;
 }
 
-/* On both sides, from what the peer's request or reply has left with the connection manager. */
+/*
+ * Both sides take the attributes from librdmacm, which has the peer's request or reply (rule M6).
+ */
 int tide_verbs_make_ready(struct tide_verbs *verbs)
 {
 	static const enum ibv_qp_state states[] = {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS};
@@ -114,6 +116,7 @@ void tide_verbs_destroy(struct tide_verbs *verbs)
 {
 	struct tide_verbs_device *device = verbs->device;
 
+	assert(verbs->failed && verbs->in.closed && !verbs->in.unread && !verbs->carrier.spare);
 	tide_verbs_set_timer(verbs, TIDE_NEVER, NULL);
 	if (verbs->qp) {
 		tide_verbs_gather(device);

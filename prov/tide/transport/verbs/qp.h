@@ -1,8 +1,9 @@
 /*
  * What the parts of the RDMA transport share. The worker's lock guards all of it.
  *
- * A plain send carries the stream's next bytes. A send with immediate data carries a *ticket* for
- * bytes that stay in the sender's memory, and that the receiver fetches with an RDMA read.
+ * An ordinary send carries the stream's next bytes. A long zero-copy segment is *exported* instead:
+ * it is registered for remote reads, and a send with immediate data carries its rkey descriptor.
+ * The receiver then gets the bytes with an RDMA read.
  */
 #ifndef TIDE_TRANSPORT_VERBS_QP_H
 #define TIDE_TRANSPORT_VERBS_QP_H
@@ -17,7 +18,7 @@
 #include "transport/verbs/device.h"
 #include "transport/verbs/verbs.h"
 
-/* Loans are locked in memory, and this much of them fits the usual limit. */
+/* Exported memory is locked, and this much of it fits the usual limit. */
 #define TIDE_VERBS_WINDOW (4 * TIDE_MIB)
 
 /* Our half of a path. */
@@ -53,13 +54,13 @@ struct tide_rkey_desc {
 };
 _Static_assert(sizeof(struct tide_rkey_desc) == 16, "the wire format is fixed");
 
-/* What is unread of one arrival: in its receive buffer, or in a copy that follows this. */
+/* What is unread of one received send: in its receive buffer, or in a copy that follows this. */
 struct tide_rx_desc {
 	struct tide_list member;
-	const uint8_t *bytes; /* NULL for a ticket */
-	struct tide_rkey_desc rest;
-	size_t heap_size; /* 0 in a receive buffer */
-	bool held;	  /* its receive buffer is posted again only once it has been read */
+	const uint8_t *bytes;	    /* NULL if the bytes are still in the sender's memory */
+	struct tide_rkey_desc rest; /* the size of what is unread and, if it is remote, where */
+	size_t heap_size;	    /* 0 in a receive buffer */
+	bool held; /* its receive buffer is posted again only once it has been read */
 };
 
 /* Work requests and ring bytes are counted from the start, and the counts wrap. */
@@ -68,13 +69,13 @@ struct tide_verbs_sending {
 	bool armed;
 	uint32_t inline_max;
 	uint32_t posted, signalled, finished;
-	struct tide_pinned *ring;
+	struct tide_pinned *ring; /* registered memory that sends are copied into */
 	uint32_t ring_filled, ring_freed;
 	struct tide_list exports;
 	uint64_t copy_until; /* the end of the last segment that could not be registered */
 };
 
-/* The read for the first parcel. It lands in place, or else in a ring. */
+/* The RDMA read for the first receive descriptor: into the final buffer, or else into a ring. */
 struct tide_rdma_read {
 	uint32_t size; /* 0 while there is none */
 	bool complete;
@@ -105,7 +106,7 @@ struct tide_verbs {
 	bool failed;
 	struct tide_verbs_sending out;
 	struct tide_verbs_receiving in;
-	struct tide_timer timer; /* ends the setup; then checks on quiet sends; at last frees it */
+	struct tide_timer timer; /* times the setup, then probes, and at last the destruction */
 
 	struct rdma_cm_id *listener;
 	struct rdma_cm_id *id;
@@ -118,7 +119,7 @@ struct tide_verbs {
 	int socket;
 	struct tide_watch watch;
 	struct tide_task task;		       /* catches up after attaching; later hands over */
-	struct tide_verbs_close_msg close_msg; /* theirs */
+	struct tide_verbs_close_msg close_msg; /* the peer's */
 	size_t close_msg_size;
 	bool sent_close_msg;
 
@@ -145,7 +146,7 @@ static inline void tide_verbs_set_timer(struct tide_verbs *verbs, uint64_t when,
 	tide_progress_set_timer(tide_verbs_progress(verbs), &verbs->timer, when);
 }
 
-/* In iface.c. Each join has its leave, which frees whatever nobody else uses. */
+/* In iface.c. A pair that has joined must leave, which frees whatever no other pair uses. */
 int tide_verbs_join_iface(struct tide_verbs *verbs, struct tide_iface *all);
 int tide_verbs_join_device(struct tide_verbs *verbs, struct ibv_device *hardware);
 void tide_verbs_leave(struct tide_verbs *verbs);
@@ -187,7 +188,7 @@ bool tide_verbs_has_exported(const struct tide_verbs *verbs, const void *base, s
 /* In receive.c. */
 ssize_t tide_verbs_read(struct tide_carrier *carrier, struct tide_read_plan *plan);
 bool tide_verbs_deliver(struct tide_verbs_device *device); /* whether anything came */
-void tide_verbs_gather(struct tide_verbs_device *device);  /* the same, but it only keeps it */
+void tide_verbs_gather(struct tide_verbs_device *device);  /* queues what came, and delivers none */
 void tide_verbs_note_readable(struct tide_verbs *verbs);
 void tide_verbs_end_read(struct tide_verbs *verbs);
 void tide_verbs_close_input(struct tide_verbs *verbs);

@@ -1,8 +1,8 @@
 /*
- * Arrivals, and the reads that fetch loans. A receive buffer goes back to the shared queue in the
- * same call that found it filled, so that no link can starve the others: what its stream cannot
- * take at once is copied to the heap. Only for lack of memory is a buffer held back; if all are,
- * the senders' devices wait and retry.
+ * Received sends, and the RDMA reads of what the peer has exported. A receive buffer goes back to
+ * the shared queue in the same call that found it filled, so that no link can starve the others:
+ * what its stream cannot take at once is copied to the heap. Only for lack of memory is a buffer
+ * held back. If all are, the senders' devices wait and retry.
  */
 #include "transport/verbs/qp.h"
 
@@ -37,6 +37,7 @@ void tide_verbs_note_readable(struct tide_verbs *verbs)
 
 static void consume(struct tide_verbs *verbs, struct tide_rx_desc *desc, uint32_t size)
 {
+	assert(size <= desc->rest.size && size <= verbs->in.unread);
 	verbs->in.unread -= size;
 	desc->rest.size -= size;
 	desc->rest.address += size;
@@ -90,7 +91,7 @@ static void take_arrival(struct tide_verbs *verbs, const struct ibv_wc *completi
 	} else if (completion->byte_len == sizeof(desc->rest)) {
 		memcpy(&desc->rest, bytes, sizeof(desc->rest));
 	} else {
-		lose_input(verbs, "a ticket is malformed");
+		lose_input(verbs, "an rkey descriptor is malformed");
 	}
 	if (!desc->rest.size)
 		return;
@@ -118,7 +119,7 @@ static void collect(struct tide_verbs_device *device, struct rx_batch *batch)
 	}
 }
 
-/* The peer has sent more than any stream may. This parcel and all later ones are dropped. */
+/* The peer has sent more than any stream may. This send and all later ones are dropped. */
 static void drop_from(struct tide_verbs *verbs, const struct tide_rx_desc *desc)
 {
 	while (desc->rest.size) {
@@ -239,13 +240,17 @@ static void start_read(struct tide_verbs *verbs, const struct tide_rkey_desc *rk
 		mr = rdma_read->ring->mr;
 		size = tide_min(size, TIDE_VERBS_RING_SIZE);
 	}
+	assert(!rdma_read->size);
 	rdma_read->size = (uint32_t) size;
 	tide_verbs_post_read(verbs,
 			     &(struct ibv_sge){(uintptr_t) mr->addr, rdma_read->size, mr->lkey},
 			     rkey_desc);
 }
 
-/* A transfer that ends early recalls its buffer, so a read's place is the same when it lands. */
+/*
+ * Starts or ends the RDMA read, and returns how many bytes it has brought. A transfer that ends
+ * early revokes its buffer, so the plan names the same place at the start and at the end.
+ */
 static uint32_t advance_read(struct tide_verbs *verbs, const struct tide_rkey_desc *rkey_desc,
 			     const struct tide_read_plan *plan)
 {
@@ -271,7 +276,7 @@ static size_t read_remote(struct tide_verbs *verbs, struct tide_rx_desc *desc,
 	uint32_t size;
 
 	if (desc->rest.size > stream->inbox.data.length) {
-		tide_channel_fail(&stream->channel, "the peer lent what is not a frame's data");
+		tide_channel_fail(&stream->channel, "the peer exported what is not a frame's data");
 		return 0;
 	}
 	size = advance_read(verbs, &desc->rest, plan);
@@ -304,8 +309,7 @@ ssize_t tide_verbs_read(struct tide_carrier *carrier, struct tide_read_plan *pla
 
 	if (desc && !desc->bytes)
 		return (ssize_t) read_remote(verbs, desc, plan);
-	/* A buffer that is not held is posted again only after this pass, so it is read in place.
-	 */
+	/* A buffer that is not held outlasts this pass, so frames are delivered from it. */
 	if (desc && !desc->heap_size && !desc->held && plan->stage_is_empty && !plan->placed) {
 		plan->in_carrier = desc->bytes;
 		got = tide_min(desc->rest.size, plan->size);

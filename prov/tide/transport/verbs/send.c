@@ -1,4 +1,4 @@
-/* The send queue: the stream's bytes, tickets for its loans, and the receiver's reads. */
+/* The send queue: the stream's bytes, the rkey descriptors of exports, and our RDMA reads. */
 #include "transport/verbs/qp.h"
 
 /* Below this, copying costs less than registering at both ends. */
@@ -7,7 +7,7 @@
 /* One work request in this fraction of the queue asks for a completion. */
 #define SIGNALS_PER_DEPTH 4
 
-/* Kept free of the stream's bytes: for a read, and for a probe. */
+/* The stream's bytes leave this many work requests free: one for a read, and one for a probe. */
 #define RESERVED_REQUESTS 2
 
 /* Sends that asked for no completion are looked at this much later, in case they failed. */
@@ -64,6 +64,7 @@ static void post(struct batch *batch)
 	struct tide_verbs_sending *out = &verbs->out;
 	struct ibv_send_wr *last = &batch->requests[batch->count - 1], *refused;
 
+	assert(batch->count && out->posted - out->finished <= verbs->device->send_depth);
 	last->next = NULL;
 	if (batch->awaited ||
 	    out->posted - out->signalled >= verbs->device->send_depth / SIGNALS_PER_DEPTH) {
@@ -112,7 +113,7 @@ bool tide_verbs_reap(struct tide_verbs *verbs)
 
 		if (status == IBV_WC_SUCCESS)
 			note_finished(verbs, &completions[i]);
-		else /* a key that no longer works is a loan that the peer has recalled */
+		else /* a key that no longer works has been revoked by the peer */
 			tide_verbs_fail(verbs, status == IBV_WC_REM_ACCESS_ERR
 						       ? NULL
 						       : ibv_wc_status_str(status));
@@ -120,7 +121,7 @@ bool tide_verbs_reap(struct tide_verbs *verbs)
 	return count;
 }
 
-/* An empty send that asks for a completion vouches for all before it. */
+/* A *probe* is an empty send that asks for a completion, and so confirms all before it. */
 bool tide_verbs_all_sent(struct tide_verbs *verbs)
 {
 	struct tide_verbs_sending *out = &verbs->out;
@@ -156,7 +157,7 @@ void tide_verbs_post_read(struct tide_verbs *verbs, const struct ibv_sge *to,
 	post(&batch);
 }
 
-/* In one piece. Pieces start on cache lines, so any room at all holds a ticket. */
+/* The contiguous room. Sends start on cache lines, so any room holds an rkey descriptor. */
 static size_t ring_room(struct tide_verbs *verbs)
 {
 	struct tide_verbs_sending *out = &verbs->out;
@@ -187,7 +188,8 @@ static size_t add_send(struct batch *batch, enum ibv_wr_opcode opcode, const voi
 		batch->awaited = true;
 		return size;
 	}
-	/* A link that can get no ring must not have to wait for another's stopped peer. */
+	/* With no ring to be had, bytes go inline: a stopped peer of another link may hold them
+	 * all. */
 	if (size > out->inline_max &&
 	    (out->ring || out->inline_max < sizeof(struct tide_rkey_desc)))
 		return 0;
