@@ -70,3 +70,11 @@ unsigned tide_transports_usable(unsigned set)
 	}
 	return usable;
 }
+
+enum tide_transport tide_transports_best(unsigned set)
+{
+	unsigned others = set & ~tide_transports_with(TIDE_IS_FALLBACK);
+
+	assert(set);
+	return (enum tide_transport) __builtin_ctz(others ? others : set);
+}

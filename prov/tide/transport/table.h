@@ -17,7 +17,7 @@ struct tide_path_half;
 struct tide_path_waiter;
 
 /*
- * The rows, the best first. The handshake carries these numbers, so a new row goes at the end.
+ * The rows. The handshake carries these numbers, so a new row goes just before the test's.
  * A *set* of transports has the bit 1 << number for each.
  */
 enum tide_transport {
@@ -104,10 +104,7 @@ static inline bool tide_transport_has(enum tide_transport transport,
 	return tide_transports_with(ability) & 1U << transport;
 }
 
-/* The set must not be empty. */
-static inline enum tide_transport tide_transports_best(unsigned set)
-{
-	return (enum tide_transport) __builtin_ctz(set);
-}
+/* The lowest number in a set that is not empty, but a fallback only if there is no other. */
+enum tide_transport tide_transports_best(unsigned set);
 
 #endif
