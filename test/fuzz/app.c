@@ -6,6 +6,7 @@
 #include <rdma/fi_tagged.h>
 #include <stdlib.h>
 
+#include "fuzz/cm.h"
 #include "fuzz/host.h"
 #include "fuzz/objects.h"
 #include "proto/core/limits.h"
@@ -13,12 +14,6 @@
 #define OPERATIONS_MAX 64
 #define BUFFER_MAX (192 * TIDE_KIB)
 #define PEER 0
-
-enum options {
-	OPTION_STRANGER = 1 << 0, /* the peer is not in the table at first */
-	OPTION_SMALL_POOL = 1 << 1,
-	OPTION_NO_RECEIVES = 1 << 2
-};
 
 /* A context. None is used twice in a run, so a second completion cannot pass for another's. */
 struct operation {
@@ -30,7 +25,7 @@ struct operation {
 
 static struct {
 	struct objects objects;
-	bool peer_in_table;
+	bool peer_in_av;
 	size_t count;
 	struct operation operations[OPERATIONS_MAX];
 } app;
@@ -128,27 +123,81 @@ static void toggle_peer(void)
 	fi_addr_t index = PEER;
 
 	tide_addr_to_sockaddr(&peer_address, &name);
-	if (app.peer_in_table)
+	if (app.peer_in_av)
 		insist(!fi_av_remove(app.objects.av, &index, 1, 0), "fi_av_remove fails");
 	else
 		insist(fi_av_insert(app.objects.av, &name, 1, &index, 0, NULL) == 1 &&
 			       index == PEER,
 		       "fi_av_insert fails");
-	app.peer_in_table = !app.peer_in_table;
+	app.peer_in_av = !app.peer_in_av;
 }
 
-void app_start(uint8_t options)
+void app_start(const struct scenario *scenario)
 {
-	objects_open(&app.objects, options & OPTION_SMALL_POOL);
+	objects_open(&app.objects, scenario);
 	app.count = 0;
-	app.peer_in_table = false;
-	if (!(options & OPTION_STRANGER))
+	app.peer_in_av = false;
+	if (app.objects.av && !scenario->unknown_peer)
 		toggle_peer();
-	if (options & OPTION_NO_RECEIVES)
+}
+
+void app_connect(void)
+{
+	cm_move(&app.objects, CM_CONNECT, 1);
+}
+
+void app_accept(void)
+{
+	cm_move(&app.objects, CM_ACCEPT, 1);
+	insist(app.objects.ep, "a proper connection request does not arrive");
+}
+
+void app_reject(uint64_t size)
+{
+	cm_move(&app.objects, CM_REJECT, size);
+	cm_move(&app.objects, CM_CLOSE_ENDPOINT, 0);
+}
+
+void app_post_receives(void)
+{
+	if (!app.objects.ep)
 		return;
 	post_untagged(100, FI_ADDR_UNSPEC, FI_MULTI_RECV);
 	post_tagged(begin(100, FI_RECV), FI_ADDR_UNSPEC, 0, 0);
 	post_tagged(begin(BUFFER_MAX, FI_RECV), FI_ADDR_UNSPEC, 1, 0);
+}
+
+/* Receives of the plainest kind, which the fast path can fill in a batch. */
+static void post_batch(uint8_t choice, uint64_t size, fi_addr_t source)
+{
+	for (unsigned i = 0; i <= choice / 16U && app.count < OPERATIONS_MAX; i++) {
+		struct operation *operation = begin(size, FI_RECV);
+		struct iovec buffer = operation->buffer;
+
+		posted(operation,
+		       choice & 2 ? fi_recv(app.objects.ep, buffer.iov_base, buffer.iov_len, NULL,
+					    source, operation)
+				  : fi_trecv(app.objects.ep, buffer.iov_base, buffer.iov_len, NULL,
+					     source, 0, ~0ULL, operation));
+	}
+}
+
+/* A closed endpoint gives up its buffers with no completion. */
+static void finish_the_rest(void)
+{
+	for (size_t i = 0; i < app.count; i++) {
+		app.operations[i].claims = false;
+		if (app.operations[i].unfinished)
+			finish(&app.operations[i]);
+	}
+}
+
+static void manage_connection(enum cm_move move, uint64_t size)
+{
+	cm_move(&app.objects, move, size);
+	app_reap();
+	if (!app.objects.ep)
+		finish_the_rest();
 }
 
 static void claim_all(uint64_t size, bool discard)
@@ -174,7 +223,8 @@ static void peek(fi_addr_t source, uint64_t tag, bool claims)
 
 static uint64_t send_flags(uint8_t choice)
 {
-	static const uint64_t kinds[] = {0, FI_DELIVERY_COMPLETE, FI_MATCH_COMPLETE, FI_FENCE};
+	static const uint64_t kinds[] = {0, FI_DELIVERY_COMPLETE, FI_MATCH_COMPLETE, FI_FENCE,
+					 FI_FENCE | FI_MATCH_COMPLETE};
 
 	return kinds[choice % tide_count(kinds)];
 }
@@ -189,8 +239,10 @@ enum {
 	ATOMIC,
 	INJECT,
 	CANCEL,
-	TOGGLE_PEER,
+	RECEIVE_BATCH,
 	TOGGLE_REGION,
+	/* Under FI_EP_MSG these three stand for the moves of cm.h. */
+	TOGGLE_PEER,
 	PURGE,
 	RESET
 };
@@ -203,9 +255,16 @@ void app_move(unsigned move, struct input *input)
 	fi_addr_t source = choice & 1 ? PEER : FI_ADDR_UNSPEC;
 	struct operation *earlier = &app.operations[choice % tide_max(app.count, 1)];
 
+	if (!app.objects.av && (!app.objects.ep || (move >= TOGGLE_PEER && move <= RESET))) {
+		manage_connection(choice % CM_MOVES, size);
+		return;
+	}
 	if (app.count == OPERATIONS_MAX)
 		return;
 	switch (move) {
+	case RECEIVE_BATCH:
+		post_batch(choice, size, source);
+		break;
 	case RECEIVE:
 		post_untagged(size, source, choice & 2 ? FI_MULTI_RECV : 0);
 		break;
@@ -264,6 +323,8 @@ static void complete(struct operation *operation, uint64_t flags, size_t length,
 
 void app_reap(void)
 {
+	if (!app.objects.av)
+		cm_reap(&app.objects);
 	for (;;) {
 		struct fi_cq_tagged_entry entry;
 		struct fi_cq_err_entry error = {0};
@@ -282,9 +343,13 @@ void app_reap(void)
 
 void app_finish_all(void)
 {
-	if (!app.peer_in_table)
-		toggle_peer();
-	fi_tide_peer_reset(app.objects.ep, PEER, 0);
+	if (app.objects.av) {
+		if (!app.peer_in_av)
+			toggle_peer();
+		fi_tide_peer_reset(app.objects.ep, PEER, 0);
+	} else {
+		cm_move(&app.objects, CM_SHUT_DOWN, 0);
+	}
 	app_reap();
 	for (size_t i = 0; i < app.count; i++) {
 		if (app.operations[i].unfinished && app.operations[i].flags & FI_RECV)
@@ -297,9 +362,8 @@ void app_finish_all(void)
 
 void app_stop(void)
 {
+	if (!app.objects.av)
+		cm_stop(&app.objects);
 	objects_close(&app.objects);
-	for (size_t i = 0; i < app.count; i++) {
-		if (app.operations[i].unfinished)
-			finish(&app.operations[i]);
-	}
+	finish_the_rest();
 }

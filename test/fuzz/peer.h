@@ -6,14 +6,18 @@
 #define FUZZ_PEER_H
 
 #include "fuzz/input.h"
+#include "fuzz/scenario.h"
 
-#define PEER_MOVES 24 /* more than half of them send a frame */
+#define PEER_MOVES 28 /* half of them send a frame */
 
-void peer_start(void);
+void peer_start(const struct scenario *scenario);
 void peer_stop(void);
 
-/* Opens a new epoch, or resumes the last, by the book. */
-void peer_link(bool resume);
+/* The parts of a handshake: two of the dialler's, then two of the listener's. */
+void peer_request(struct input *input);
+void peer_confirm(void);
+void peer_accept(void);
+void peer_refuse(struct input *input);
 
 /* Move number `move`, with its details from the input. */
 void peer_move(unsigned move, struct input *input);
