@@ -17,8 +17,8 @@
  * The environment chooses the rest:
  *	FI_TIDE_TRANSPORTS	the best of these is the path that links must take
  *	TIDE_TEST_ADDRESS	the address to bind (127.0.0.1)
- *	TIDE_TEST_THREADING	safe or domain: the threading model of a node that names none
- *(domain) TIDE_TEST_SLOWDOWN	multiplies deadlines and divides counts and bulk sizes (1)
+ *	TIDE_TEST_THREADING	domain or safe, for a node that names no model (domain)
+ *	TIDE_TEST_SLOWDOWN	multiplies deadlines and divides counts and bulk sizes (1)
  *
  * Beside Criterion's options, the program takes `--names`, which lists the tests, and `--direct
  * SUITE/NAME`, which runs one without Criterion's sandbox: for a debugger, and for ThreadSanitizer,
