@@ -111,21 +111,24 @@ AC_SUBST([SANITIZER], [$enable_sanitizer])
 AM_CONDITIONAL([SANITIZED], [test "$enable_sanitizer" != no])
 
 AC_ARG_ENABLE([debug],
-	[AS_HELP_STRING([--enable-debug], [keep assertions, and do not optimize at link time])])
-PLUGIN_CFLAGS=-fvisibility=hidden
-AS_IF([test "$enable_debug" != yes && test "$enable_sanitizer" = no], [
-	PLUGIN_CFLAGS="$PLUGIN_CFLAGS -DNDEBUG"
-	TIDE_TRY_FLAG([-flto=auto], [PLUGIN_CFLAGS], [TIDE_TRY_FLAG([-flto], [PLUGIN_CFLAGS])])
-	TIDE_TRY_FLAG([-fno-plt], [PLUGIN_CFLAGS])
+	[AS_HELP_STRING([--enable-debug],
+		[build the installed plugin as the tests' copy is always built: with assertions,
+		and without link-time optimization (a sanitizer implies this)])])
+AS_IF([test "$enable_sanitizer" != no], [enable_debug=yes])
+AM_CONDITIONAL([DEBUG], [test "$enable_debug" = yes])
+AS_IF([test "$enable_debug" != yes], [
+	RELEASE_CFLAGS=-DNDEBUG
+	TIDE_TRY_FLAG([-flto=auto], [RELEASE_CFLAGS], [TIDE_TRY_FLAG([-flto], [RELEASE_CFLAGS])])
+	TIDE_TRY_FLAG([-fno-plt], [RELEASE_CFLAGS])
 	# Paired into vector loads, fields that were just stored one by one stall the pipeline.
-	TIDE_TRY_FLAG([-fno-tree-slp-vectorize], [PLUGIN_CFLAGS])
+	TIDE_TRY_FLAG([-fno-tree-slp-vectorize], [RELEASE_CFLAGS])
 ])
 # libfabric unloads its plugins at exit, when other threads may still be running tide's code.
 PLUGIN_LDFLAGS=-Wl,-z,nodelete
 # A sanitizer's runtime may come from the program, so its symbols stay undefined.
 AS_IF([test "$enable_sanitizer" = no], [TIDE_TRY_FLAG([-Wl,-z,defs], [PLUGIN_LDFLAGS])])
 AC_SUBST([TIDE_CFLAGS])
-AC_SUBST([PLUGIN_CFLAGS])
+AC_SUBST([RELEASE_CFLAGS])
 AC_SUBST([PLUGIN_LDFLAGS])
 
 AC_CONFIG_FILES([Makefile tide.pc:include/tide.pc.in])

@@ -6,6 +6,11 @@
 clients=$TIDE_SRCDIR/test/clients
 export FI_PROVIDER=tide
 
+# Outside programs get the plugin that users install, not the tests' copy with assertions.
+use_installable_plugin() {
+	export FI_PROVIDER_PATH=${TIDE_BUILDDIR:?}/.libs
+}
+
 # apart COMMAND...: in private namespaces, or else on the loopback interface; with a deadline.
 apart() {
 	if "$TIDE_SRCDIR/test/isolate" true 2>/dev/null; then
@@ -49,9 +54,19 @@ pingpong_over() {
 	carried "$1" 2 1000000 "$clients/run-pingpong" -c -I 3 "${@:2}"
 }
 
+# mpi_program MPI SOURCE: puts the program in the current folder. A script compiles it only once.
+mpi_program() {
+	local name kept
+
+	name=$(basename "$2" .c)
+	kept=$scratch/${1%-*}-$name
+	[[ -x $kept ]] || "$clients/with-mpi" "$1" build "$kept" "$2"
+	cp "$kept" "$name"
+}
+
 # mpi_check_over TRANSPORT MPI: the self-checking program on four ranks.
 mpi_check_over() {
-	"$clients/with-mpi" "$2" build mpi_check "$clients/mpi_check.c"
+	mpi_program "$2" "$clients/mpi_check.c"
 	carried "$1" 4 100000000 "$clients/with-mpi" "$2" run -n 4 ./mpi_check
 	grep -q '^all parts passed on 4 ranks$' output
 }
@@ -60,7 +75,7 @@ mpi_check_over() {
 # for longer than any timeout, because a late error entry can still end an Open MPI process.
 survive_over() {
 	export FI_TIDE_LINK_TIMEOUT_MS=1500 FI_TIDE_CONNECT_TIMEOUT_MS=1500 FI_TIDE_LINGER_MS=1500
-	"$clients/with-mpi" openmpi5-ulfm build survive "$TIDE_SRCDIR/test/examples/survive.c"
+	mpi_program openmpi5-ulfm "$TIDE_SRCDIR/test/examples/survive.c"
 	carried "$1" 3 10000 "$clients/with-mpi" openmpi5-ulfm run -n 4 ./survive "$2" "$3" 2
 	(($(grep -c '^rank [012] has the right answer$' output) == 3))
 }

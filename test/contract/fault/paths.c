@@ -1,0 +1,44 @@
+/* The linker's --wrap puts these in front of the provider's own functions. */
+#include "contract/fault/paths.h"
+
+#include "proto/rx/fastpath.h"
+#include "proto/rx/post.h"
+#include "proto/tx/tx.h"
+
+#define WRAPPED(name) __typeof__(name) __real_##name, __wrap_##name
+
+WRAPPED(tide_arrival_take_frame);
+WRAPPED(tide_fastpath_receive);
+WRAPPED(tide_recv_post);
+WRAPPED(tide_tx_submit);
+
+struct path_counts tide_test_path_counts;
+
+int __wrap_tide_tx_submit(struct tide_op *op)
+{
+	tide_test_path_counts.general_sends++;
+	return __real_tide_tx_submit(op);
+}
+
+int __wrap_tide_recv_post(struct tide_srx *srx, struct tide_recv *recv, fi_addr_t source)
+{
+	tide_test_path_counts.general_posts++;
+	return __real_tide_recv_post(srx, recv, source);
+}
+
+bool __wrap_tide_arrival_take_frame(struct tide_conn *conn, struct tide_rx_ctx *rx_ctx,
+				    const struct tide_frame *frame, const uint8_t *payload,
+				    struct tide_search *search)
+{
+	tide_test_path_counts.general_arrivals++;
+	return __real_tide_arrival_take_frame(conn, rx_ctx, frame, payload, search);
+}
+
+bool __wrap_tide_fastpath_receive(struct tide_conn *conn, const struct tide_frame *frame,
+				  const void *payload, struct tide_search *search)
+{
+	bool taken = __real_tide_fastpath_receive(conn, frame, payload, search);
+
+	tide_test_path_counts.single_fast_arrivals += taken;
+	return taken;
+}
