@@ -113,6 +113,7 @@ static void dequeue(struct end *end, struct packet *packet)
 		wake_peer(end); /* it may be waiting for room */
 	end->queued -= sizeof(*packet) + packet->frame.length;
 	tide_list_unlink(&packet->member);
+	assert(end->input.next != &packet->member);
 	pthread_mutex_unlock(&mutex);
 	free(packet);
 }

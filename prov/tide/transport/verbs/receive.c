@@ -46,6 +46,7 @@ static void consume(struct tide_verbs *verbs, struct tide_rx_desc *desc, uint32_
 	if (desc->rest.size)
 		return;
 	tide_list_remove(&desc->member);
+	assert(verbs->in.descs.next != &desc->member);
 	verbs->in.heap_size -= desc->heap_size;
 	if (desc->heap_size)
 		free(desc);
