@@ -271,6 +271,7 @@ static void shake_hands(bool ours, bool resume, struct input *input)
 
 void peer_request(struct input *input)
 {
+	peer.unsent_size = 0; /* It was meant for the last socket. */
 	request(false, input);
 }
 
