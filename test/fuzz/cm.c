@@ -33,7 +33,7 @@ static void take_event(const struct objects *objects, uint32_t type,
 		       const struct fi_eq_cm_entry *entry)
 {
 	if (type == FI_CONNREQ) {
-		insist(entry->info && entry->info->handle, "a request has no handle");
+		insist(entry->info->handle, "a request has no handle");
 		if (cm.request_count < REQUESTS_MAX)
 			cm.requests[cm.request_count++] = entry->info;
 		else
