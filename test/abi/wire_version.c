@@ -94,7 +94,9 @@ TEST(wire_version, X5_unknown_features_and_transports_are_ignored)
 		.address_count = 1,
 		.incarnation = 1,
 		.features = UINT64_MAX,
-		.addresses = {{{127, 0, 0, 1}, 0, ntohs(closed_address().in.sin_port), AF_INET}},
+		.addresses = {{.ip = {127, 0, 0, 1},
+			       .port = ntohs(closed_address().in.sin_port),
+			       .family = AF_INET}},
 	};
 	struct tide_cm_msg step = {.type = TIDE_CM_MSG_OPEN,
 				   .transport = TIDE_TCP,

@@ -44,9 +44,12 @@ static struct tide_hello greet(struct tide_transcript *transcript, unsigned flag
 		.address_count = 2,
 		.incarnation = 0x0102030405060708,
 		.features = 0x4000000000000081,
-		.dialled = {{192, 0, 2, 9}, 0, 0x5678, AF_INET},
-		.addresses = {{{192, 0, 2, 1}, 0, 0x1234, AF_INET},
-			      {{0xfe, 0x80, [15] = 1}, 3, 0x1234, AF_INET6}},
+		.dialled = {.ip = {192, 0, 2, 9}, .port = 0x5678, .family = AF_INET},
+		.addresses = {{.ip = {192, 0, 2, 1}, .port = 0x1234, .family = AF_INET},
+			      {.ip = {0xfe, 0x80, [15] = 1},
+			       .scope = 3,
+			       .port = 0x1234,
+			       .family = AF_INET6}},
 	};
 
 	memset(hello.nonce, nonce, sizeof(hello.nonce));
