@@ -51,18 +51,12 @@ void fabric_cut(void)
 	       "add rule ip cut in udp dport " ROCE_PORT " drop");
 }
 
-void fabric_admit_only(unsigned first_dscp, unsigned second_dscp)
+void fabric_admit_only_marked(void)
 {
-	char commands[512];
-
-	(void) snprintf(
-		commands, sizeof(commands),
-		"add table ip cut; add chain ip cut in { type filter hook input priority 0; }; "
-		"add rule ip cut in ip saddr 192.0.2.1 ip dscp %u accept; "
-		"add rule ip cut in ip saddr 192.0.2.2 ip dscp %u accept; "
-		"add rule ip cut in udp dport " ROCE_PORT " drop",
-		first_dscp, second_dscp);
-	filter(commands);
+	filter("add table ip cut; add chain ip cut in { type filter hook input priority 0; }; "
+	       "add rule ip cut in ip saddr 192.0.2.1 ip dscp af21 accept; "
+	       "add rule ip cut in ip saddr 192.0.2.2 ip dscp af11 accept; "
+	       "add rule ip cut in udp dport " ROCE_PORT " drop");
 }
 
 void fabric_heal(void)

@@ -18,8 +18,8 @@ struct pair connection_on_two_devices(void);
 void fabric_cut(void);
 void fabric_heal(void);
 
-/* Drops every RDMA packet but those with the DSCP that is given for the device that sent them. */
-void fabric_admit_only(unsigned first_dscp, unsigned second_dscp);
+/* Drops every RDMA packet but those marked AF21 from the first device, and AF11 from the second. */
+void fabric_admit_only_marked(void);
 
 /* How many sends the emulator's two devices have received. */
 uint64_t sends_received(void);

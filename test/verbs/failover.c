@@ -149,7 +149,7 @@ TEST(failover, each_side_sends_in_its_own_traffic_class)
 	struct pair pair =
 		pair_link(self, spawn_on(1, CONFIG(.notices = true, .adjust = ask_for_bulk_data)));
 
-	fabric_admit_only(18, 10);
+	fabric_admit_only_marked();
 	expect_working(pair);
 	expect_on(pair, FI_TIDE_PATH_VERBS);
 	CHECK_EQ(peer_value(self, 0, FI_TIDE_PEER_RESUMES), 0);
