@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "contract/api/version.h"
+#include "contract/fault/sockets.h"
 #include "contract/harness/fixture.h"
 
 #define AUTH_KEY TIDE_FI_AUTH_KEY
@@ -314,6 +315,28 @@ TEST(av_auth_key, A5_P1_P2_one_address_under_two_keys_is_two_peers)
 TEST(av_auth_key, A5_P1_P2_so_is_the_endpoints_own_address)
 {
 	talk_under_both_keys(true);
+}
+
+TEST(av_auth_key, L2_each_link_resumes_under_its_own_key)
+{
+	struct node *clients[2];
+	struct server server;
+
+	setting("FI_TIDE_TRANSPORTS", "tcp");
+	server = server_open(KEYED());
+	for (fi_addr_t i = 0; i < 2; i++) {
+		clients[i] = client_of(server, i ? BLUE : RED);
+		CHECK_EQ(insert_under(server.node, clients[i], i ? server.blue : server.red), i);
+		exchange(clients[i], 0, server.node, SMALL);
+	}
+	for (fi_addr_t i = 0; i < 2; i++) {
+		uint64_t epoch = peer_value(server.node, i, FI_TIDE_PEER_EPOCH);
+
+		CHECK_TRUE(sever(i ? clients[i] : server.node) > 0);
+		exchange(server.node, i, clients[i], LARGE);
+		exchange(clients[i], 0, server.node, LARGE);
+		CHECK_EQ(peer_value(server.node, i, FI_TIDE_PEER_EPOCH), epoch);
+	}
 }
 
 TEST(av_auth_key, P1_P3_P5_a_receive_for_a_key_outlives_a_peer_unless_that_is_filling_it)
