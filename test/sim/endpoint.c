@@ -125,8 +125,8 @@ static void give_up(struct world *world, unsigned side, const struct tide_link_e
 	require(world,
 		event->type == TIDE_LINK_END || event->type == TIDE_LINK_RESET ||
 			cause == FI_ECONNREFUSED || cause == FI_EHOSTUNREACH ||
-			(cause == FI_ETIMEDOUT && !self->in_table),
-		"L5: an open fails with the wrong error");
+			(cause == FI_ETIMEDOUT && event->type == TIDE_LINK_TICK),
+		"L5: an open fails with the wrong cause");
 	fail_sends(world, self);
 }
 
