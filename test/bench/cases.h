@@ -2,7 +2,7 @@
 #ifndef BENCH_CASES_H
 #define BENCH_CASES_H
 
-#include "bench/port.h"
+#include "bench/endpoint.h"
 
 /* transfer.c */
 void case_latency(void);
@@ -27,7 +27,7 @@ void case_remove(void);
 void case_unexpected(void);
 
 /* Links options.idle more endpoints, all in rank 1, to rank 0's; and closes them. */
-void idle_peers_open(struct port *port);
+void idle_peers_open(struct endpoint *endpoint);
 void idle_peers_close(void);
 
 #endif

@@ -60,14 +60,14 @@ static double median(uint64_t times[static SAMPLES])
 }
 
 /* Loopback addresses, on a port that this process holds to its end and never listens on. */
-static struct sockaddr_in *absent_peers(const struct port *port, size_t count)
+static struct sockaddr_in *absent_peers(const struct endpoint *endpoint, size_t count)
 {
 	struct sockaddr_in *names = allocate(count * sizeof(*names));
 	struct sockaddr_in name = {.sin_family = AF_INET};
 	socklen_t size = sizeof(name);
 	int fd = socket(AF_INET, SOCK_STREAM, 0);
 
-	if (port->info->addr_format != FI_SOCKADDR_IN || count >= IN_CLASSA_HOST - 1)
+	if (endpoint->info->addr_format != FI_SOCKADDR_IN || count >= IN_CLASSA_HOST - 1)
 		die("this case needs IPv4 addresses, and no more than loopback has");
 	if (fd < 0 || bind(fd, (struct sockaddr *) &name, size) ||
 	    getsockname(fd, (struct sockaddr *) &name, &size))
@@ -84,41 +84,42 @@ void case_insert(void)
 {
 	fi_addr_t *indices = allocate(options.count * sizeof(*indices));
 	struct sockaddr_in *names;
-	struct port port;
+	struct endpoint endpoint;
 	double resident;
 	double open;
 	uint64_t start;
 
-	port_join(&port, 0);
-	names = absent_peers(&port, options.count);
+	endpoint_join(&endpoint, 0);
+	names = absent_peers(&endpoint, options.count);
 	open = descriptors();
 	resident = resident_bytes();
 	start = now_ns();
-	if (fi_av_insert(port.av, names, options.count, indices, 0, NULL) != (int) options.count)
+	if (fi_av_insert(endpoint.av, names, options.count, indices, 0, NULL) !=
+	    (int) options.count)
 		die("fi_av_insert refused some addresses");
 	team_report("ns", (double) (now_ns() - start));
 	team_report("bytes", (resident_bytes() - resident) / (double) options.count);
 	team_report("descriptors", descriptors() - open);
-	port_leave(&port);
+	endpoint_leave(&endpoint);
 	free(names);
 	free(indices);
 }
 
-static uint64_t time_removal(struct port *port, const struct sockaddr_in *name)
+static uint64_t time_removal(struct endpoint *endpoint, const struct sockaddr_in *name)
 {
-	fi_addr_t victim = port_insert(port, name);
+	fi_addr_t victim = endpoint_insert(endpoint, name);
 	uint64_t elapsed;
 
 	for (unsigned i = 0; i < VICTIM_ENTRIES; i++)
-		port_park(port, victim, TAG_BACKLOG + i, NULL, 0);
+		endpoint_park(endpoint, victim, TAG_BACKLOG + i, NULL, 0);
 	elapsed = now_ns();
-	CHECK(fi_av_remove(port->av, &victim, 1, 0));
+	CHECK(fi_av_remove(endpoint->av, &victim, 1, 0));
 	elapsed = now_ns() - elapsed;
 
 	for (unsigned i = 0; i < VICTIM_ENTRIES; i++) {
 		struct fi_cq_err_entry error = {0};
 
-		if (fi_cq_readerr(port->cq, &error, 0) != 1 || error.err != FI_ECANCELED)
+		if (fi_cq_readerr(endpoint->cq, &error, 0) != 1 || error.err != FI_ECANCELED)
 			die("the removal cancelled %u receives of %d", i, VICTIM_ENTRIES);
 	}
 	return elapsed;
@@ -130,43 +131,45 @@ void case_remove(void)
 	fi_addr_t others[OTHER_PEERS];
 	uint64_t times[SAMPLES];
 	struct sockaddr_in *names;
-	struct port port;
+	struct endpoint endpoint;
 
-	port_join(&port, 0);
-	names = absent_peers(&port, OTHER_PEERS + 1);
+	endpoint_join(&endpoint, 0);
+	names = absent_peers(&endpoint, OTHER_PEERS + 1);
 	for (size_t i = 0; i < OTHER_PEERS; i++)
-		others[i] = port_insert(&port, &names[i]);
+		others[i] = endpoint_insert(&endpoint, &names[i]);
 	for (size_t i = 0; i < options.count; i++)
-		port_park(&port, others[i % OTHER_PEERS], TAG_BACKLOG + i / OTHER_PEERS, NULL, 0);
+		endpoint_park(&endpoint, others[i % OTHER_PEERS], TAG_BACKLOG + i / OTHER_PEERS,
+			      NULL, 0);
 	for (size_t i = 0; i < SAMPLES; i++)
-		times[i] = time_removal(&port, &names[OTHER_PEERS]);
+		times[i] = time_removal(&endpoint, &names[OTHER_PEERS]);
 	team_report("ns", median(times));
-	port_leave(&port);
+	endpoint_leave(&endpoint);
 	free(names);
 }
 
 /* Rank 1 sends the tags from `first` to `end`, and both return once those wait at rank 0. */
-static void deliver_unexpected(struct port *port, uint64_t first, uint64_t end)
+static void deliver_unexpected(struct endpoint *endpoint, uint64_t first, uint64_t end)
 {
 	if (team_rank) {
 		for (uint64_t tag = first; tag < end; tag++)
-			port_send(port, port->ranks[0], tag, &tag, sizeof(tag));
-		port_send(port, port->ranks[0], TAG_ANSWER, &end, 0);
+			endpoint_send(endpoint, endpoint->ranks[0], tag, &tag, sizeof(tag));
+		endpoint_send(endpoint, endpoint->ranks[0], TAG_ANSWER, &end, 0);
 	} else {
-		port_receive(port, port->ranks[1], TAG_ANSWER, NULL, 0);
+		endpoint_receive(endpoint, endpoint->ranks[1], TAG_ANSWER, NULL, 0);
 	}
-	port_wait(port, 0);
+	endpoint_wait(endpoint, 0);
 	team_barrier();
 }
 
-static uint64_t time_matching(struct port *port, uint64_t first)
+static uint64_t time_matching(struct endpoint *endpoint, uint64_t first)
 {
 	uint64_t values[MATCH_BATCH] = {0};
 	uint64_t elapsed = now_ns();
 
 	for (size_t i = MATCH_BATCH; i--;)
-		port_receive(port, port->ranks[1], first + i, &values[i], sizeof(*values));
-	port_wait(port, sizeof(values));
+		endpoint_receive(endpoint, endpoint->ranks[1], first + i, &values[i],
+				 sizeof(*values));
+	endpoint_wait(endpoint, sizeof(values));
 	elapsed = now_ns() - elapsed;
 
 	for (size_t i = 0; i < MATCH_BATCH; i++) {
@@ -181,47 +184,47 @@ void case_unexpected(void)
 {
 	uint64_t times[SAMPLES] = {0};
 	uint64_t tag = TAG_BACKLOG + options.count - MATCH_BATCH;
-	struct port port;
+	struct endpoint endpoint;
 
 	if (options.count < MATCH_BATCH)
 		die("this case needs a count of at least %d", MATCH_BATCH);
-	port_join(&port, 0);
-	deliver_unexpected(&port, TAG_BACKLOG, tag);
+	endpoint_join(&endpoint, 0);
+	deliver_unexpected(&endpoint, TAG_BACKLOG, tag);
 	for (size_t i = 0; i < SAMPLES; i++, tag += MATCH_BATCH) {
-		deliver_unexpected(&port, tag, tag + MATCH_BATCH);
+		deliver_unexpected(&endpoint, tag, tag + MATCH_BATCH);
 		if (!team_rank)
-			times[i] = time_matching(&port, tag);
+			times[i] = time_matching(&endpoint, tag);
 		team_barrier();
 	}
 	team_report("ns", median(times) / MATCH_BATCH);
-	port_leave(&port);
+	endpoint_leave(&endpoint);
 }
 
 /* The idle endpoints have a domain of their own, so that rank 1's busy one does not drive them. */
-static struct port idle_port;
-static struct fid_ep **idle_endpoints;
+static struct endpoint idle_endpoint;
+static struct fid_ep **idle_eps;
 
-static void greet_from_new_endpoints(void)
+static void send_hellos_from_new_endpoints(void)
 {
-	struct port *port = &idle_port;
+	struct endpoint *endpoint = &idle_endpoint;
 	fi_addr_t hub;
 
-	port_open(port, 0);
-	hub = port_insert(port, team_cards[0].name);
-	idle_endpoints = allocate(options.idle * sizeof(*idle_endpoints));
+	endpoint_open(endpoint, 0);
+	hub = endpoint_insert(endpoint, team_cards[0].name);
+	idle_eps = allocate(options.idle * sizeof(*idle_eps));
 	for (size_t i = 0; i < options.idle; i++) {
 		char name[sizeof(team_cards->name)] = {0};
 		size_t size = sizeof(name);
 
-		port->ep = idle_endpoints[i] = port_add_endpoint(port);
-		CHECK(fi_getname(&port->ep->fid, name, &size));
-		port_send(port, hub, TAG_GREETING, name, sizeof(name));
-		port_receive(port, hub, TAG_ANSWER, NULL, 0);
-		port_wait(port, 0);
+		endpoint->ep = idle_eps[i] = endpoint_add_ep(endpoint);
+		CHECK(fi_getname(&endpoint->ep->fid, name, &size));
+		endpoint_send(endpoint, hub, TAG_HELLO, name, sizeof(name));
+		endpoint_receive(endpoint, hub, TAG_ANSWER, NULL, 0);
+		endpoint_wait(endpoint, 0);
 	}
 }
 
-static void answer_greetings(struct port *port)
+static void answer_hellos(struct endpoint *endpoint)
 {
 	double resident = resident_bytes();
 	double open = descriptors();
@@ -229,15 +232,15 @@ static void answer_greetings(struct port *port)
 	for (size_t i = 0; i < options.idle; i++) {
 		char name[sizeof(team_cards->name)];
 
-		port_receive(port, FI_ADDR_UNSPEC, TAG_GREETING, name, sizeof(name));
-		port_wait(port, sizeof(name));
-		port_send(port, port_insert(port, name), TAG_ANSWER, name, 0);
+		endpoint_receive(endpoint, FI_ADDR_UNSPEC, TAG_HELLO, name, sizeof(name));
+		endpoint_wait(endpoint, sizeof(name));
+		endpoint_send(endpoint, endpoint_insert(endpoint, name), TAG_ANSWER, name, 0);
 	}
 	team_report("bytes", (resident_bytes() - resident) / (double) options.idle);
 	team_report("descriptors", (descriptors() - open) / (double) options.idle);
 }
 
-void idle_peers_open(struct port *port)
+void idle_peers_open(struct endpoint *endpoint)
 {
 	struct rlimit files;
 
@@ -248,17 +251,17 @@ void idle_peers_open(struct port *port)
 		setrlimit(RLIMIT_NOFILE, &files);
 	}
 	if (team_rank)
-		greet_from_new_endpoints();
+		send_hellos_from_new_endpoints();
 	else
-		answer_greetings(port);
+		answer_hellos(endpoint);
 }
 
 void idle_peers_close(void)
 {
-	if (!idle_endpoints)
+	if (!idle_eps)
 		return;
 	for (size_t i = 0; i < options.idle; i++)
-		CHECK(fi_close(&idle_endpoints[i]->fid));
-	port_close(&idle_port);
-	free(idle_endpoints);
+		CHECK(fi_close(&idle_eps[i]->fid));
+	endpoint_close(&idle_endpoint);
+	free(idle_eps);
 }

@@ -9,7 +9,7 @@
 #include "bench/cases.h"
 
 struct streamer {
-	struct port port;
+	struct endpoint endpoint;
 	fi_addr_t self;
 	uint8_t *buffer; /* the payload, and then room to receive it */
 	uint64_t rounds;
@@ -28,46 +28,47 @@ static uint64_t thread_cpu_ns(void)
 static struct streamer *open_streamer(const struct streamer *first)
 {
 	struct streamer *streamer = allocate(sizeof(*streamer));
-	struct port *port = &streamer->port;
+	struct endpoint *endpoint = &streamer->endpoint;
 	char name[sizeof(team_cards->name)];
 	size_t size = sizeof(name);
 
 	if (first) {
-		*port = first->port;
-		port_open_cq(port);
+		*endpoint = first->endpoint;
+		endpoint_open_cq(endpoint);
 	} else {
-		port_open_threaded(port, 0, FI_THREAD_SAFE);
+		endpoint_open_threaded(endpoint, 0, FI_THREAD_SAFE);
 	}
-	port->ep = port_add_endpoint(port);
-	CHECK(fi_getname(&port->ep->fid, name, &size));
-	streamer->self = port_insert(port, name);
+	endpoint->ep = endpoint_add_ep(endpoint);
+	CHECK(fi_getname(&endpoint->ep->fid, name, &size));
+	streamer->self = endpoint_insert(endpoint, name);
 	streamer->buffer = allocate(2 * options.size);
 	return streamer;
 }
 
 static void close_streamer(struct streamer *streamer, bool with_domain)
 {
-	CHECK(fi_close(&streamer->port.ep->fid));
+	CHECK(fi_close(&streamer->endpoint.ep->fid));
 	if (with_domain)
-		port_close(&streamer->port);
+		endpoint_close(&streamer->endpoint);
 	else
-		CHECK(fi_close(&streamer->port.cq->fid));
+		CHECK(fi_close(&streamer->endpoint.cq->fid));
 	free(streamer->buffer);
 	free(streamer);
 }
 
 static void stream_to_self(struct streamer *streamer)
 {
-	struct port *port = &streamer->port;
+	struct endpoint *endpoint = &streamer->endpoint;
 	uint64_t start = thread_cpu_ns();
 
 	for (uint64_t round = 0; round < streamer->rounds; round++) {
 		for (size_t i = 0; i < options.window; i++)
-			port_receive(port, streamer->self, TAG_DATA,
-				     streamer->buffer + options.size, options.size);
+			endpoint_receive(endpoint, streamer->self, TAG_DATA,
+					 streamer->buffer + options.size, options.size);
 		for (size_t i = 0; i < options.window; i++)
-			port_send(port, streamer->self, TAG_DATA, streamer->buffer, options.size);
-		port_wait(port, options.window * options.size);
+			endpoint_send(endpoint, streamer->self, TAG_DATA, streamer->buffer,
+				      options.size);
+		endpoint_wait(endpoint, options.window * options.size);
 	}
 	streamer->cpu_ns = thread_cpu_ns() - start;
 }

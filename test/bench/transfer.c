@@ -5,7 +5,7 @@
 #include "bench/payload.h"
 
 struct transfer {
-	struct port port;
+	struct endpoint endpoint;
 	struct payload payload;
 	fi_addr_t next;
 	fi_addr_t previous;
@@ -13,19 +13,19 @@ struct transfer {
 
 static void transfer_open(struct transfer *transfer, uint64_t caps, size_t slots)
 {
-	struct port *port = &transfer->port;
+	struct endpoint *endpoint = &transfer->endpoint;
 
 	payload_open(&transfer->payload, slots);
-	port_join(port, caps);
-	transfer->next = port->ranks[(team_rank + 1) % team_size];
-	transfer->previous = port->ranks[(team_rank + team_size - 1) % team_size];
+	endpoint_join(endpoint, caps);
+	transfer->next = endpoint->ranks[(team_rank + 1) % team_size];
+	transfer->previous = endpoint->ranks[(team_rank + team_size - 1) % team_size];
 	for (size_t i = 0; i < options.posted; i++)
-		port_park(port, transfer->previous, TAG_BACKLOG + i, NULL, 0);
+		endpoint_park(endpoint, transfer->previous, TAG_BACKLOG + i, NULL, 0);
 }
 
 static void transfer_close(struct transfer *transfer, bool received)
 {
-	port_leave(&transfer->port);
+	endpoint_leave(&transfer->endpoint);
 	if (received)
 		payload_verify(&transfer->payload);
 	payload_close(&transfer->payload);
@@ -33,14 +33,14 @@ static void transfer_close(struct transfer *transfer, bool received)
 
 static inline void send_slice(struct transfer *transfer, uint64_t round)
 {
-	port_send(&transfer->port, transfer->next, TAG_DATA,
-		  payload_slice(&transfer->payload, round), transfer->payload.size);
+	endpoint_send(&transfer->endpoint, transfer->next, TAG_DATA,
+		      payload_slice(&transfer->payload, round), transfer->payload.size);
 }
 
 static inline void receive_into(struct transfer *transfer, size_t slot)
 {
-	port_receive(&transfer->port, transfer->previous, TAG_DATA,
-		     payload_buffer(&transfer->payload, slot), transfer->payload.size);
+	endpoint_receive(&transfer->endpoint, transfer->previous, TAG_DATA,
+			 payload_buffer(&transfer->payload, slot), transfer->payload.size);
 }
 
 static void sample_window(const struct payload *payload, uint64_t round)
@@ -60,7 +60,7 @@ static void send_first(void *context, uint64_t rounds)
 		if (payload->round)
 			payload_sample(payload, 0, payload->round - 1);
 		receive_into(transfer, 0);
-		port_wait(&transfer->port, payload->size);
+		endpoint_wait(&transfer->endpoint, payload->size);
 	}
 }
 
@@ -71,11 +71,11 @@ static void receive_first(void *context, uint64_t rounds)
 
 	for (; rounds; rounds--, payload->round++) {
 		receive_into(transfer, 0);
-		port_wait(&transfer->port, payload->size);
+		endpoint_wait(&transfer->endpoint, payload->size);
 		send_slice(transfer, payload->round);
 		payload_sample(payload, 0, payload->round);
 	}
-	port_wait(&transfer->port, 0);
+	endpoint_wait(&transfer->endpoint, 0);
 }
 
 /* Half a round trip. */
@@ -84,7 +84,7 @@ void case_latency(void)
 	struct transfer transfer;
 
 	transfer_open(&transfer, 0, 1);
-	idle_peers_open(&transfer.port);
+	idle_peers_open(&transfer.endpoint);
 	team_time(team_rank ? receive_first : send_first, &transfer, 2);
 	transfer_close(&transfer, true);
 	idle_peers_close();
@@ -108,8 +108,8 @@ static void send_windows(void *context, uint64_t rounds)
 	for (; rounds; rounds--, payload->round++) {
 		for (size_t slot = 0; slot < payload->slots; slot++)
 			send_slice(transfer, payload->round);
-		port_receive(&transfer->port, transfer->next, TAG_ANSWER, NULL, 0);
-		port_wait(&transfer->port, 0);
+		endpoint_receive(&transfer->endpoint, transfer->next, TAG_ANSWER, NULL, 0);
+		endpoint_wait(&transfer->endpoint, 0);
 	}
 }
 
@@ -121,8 +121,9 @@ static void receive_windows(void *context, uint64_t rounds)
 	for (; rounds; rounds--, payload->round++) {
 		for (size_t slot = 0; slot < payload->slots; slot++)
 			receive_into(transfer, slot);
-		port_wait(&transfer->port, payload->slots * payload->size);
-		port_send(&transfer->port, transfer->previous, TAG_ANSWER, payload->pattern, 0);
+		endpoint_wait(&transfer->endpoint, payload->slots * payload->size);
+		endpoint_send(&transfer->endpoint, transfer->previous, TAG_ANSWER, payload->pattern,
+			      0);
 		sample_window(payload, payload->round);
 	}
 }
@@ -144,13 +145,13 @@ static void send_bursts(void *context, uint64_t rounds)
 	struct payload *payload = &transfer->payload;
 
 	for (; rounds; rounds--, payload->round++) {
-		port_progress(&transfer->port);
+		endpoint_progress(&transfer->endpoint);
 		for (size_t slot = 0; slot < payload->slots; slot++)
 			send_slice(transfer, payload->round);
 		while (team_cards[1].line <= payload->round)
 			continue;
 	}
-	port_wait(&transfer->port, 0);
+	endpoint_wait(&transfer->endpoint, 0);
 }
 
 static void receive_bursts(void *context, uint64_t rounds)
@@ -161,7 +162,7 @@ static void receive_bursts(void *context, uint64_t rounds)
 	for (; rounds; rounds--, payload->round++) {
 		for (size_t slot = 0; slot < payload->slots; slot++)
 			receive_into(transfer, slot);
-		port_wait(&transfer->port, payload->slots * payload->size);
+		endpoint_wait(&transfer->endpoint, payload->slots * payload->size);
 		sample_window(payload, payload->round);
 		team_cards[1].line = payload->round + 1;
 	}
@@ -180,7 +181,7 @@ void case_burst(void)
 static void access_windows(struct transfer *transfer, uint64_t rounds, bool writing)
 {
 	struct payload *payload = &transfer->payload;
-	struct port *port = &transfer->port;
+	struct endpoint *endpoint = &transfer->endpoint;
 	struct iovec local = {.iov_len = payload->size};
 	struct fi_rma_iov remote = {.len = payload->size, .key = team_cards[1].key};
 	const struct fi_msg_rma message = {
@@ -189,7 +190,7 @@ static void access_windows(struct transfer *transfer, uint64_t rounds, bool writ
 		.addr = transfer->next,
 		.rma_iov = &remote,
 		.rma_iov_count = 1,
-		.context = port,
+		.context = endpoint,
 	};
 
 	for (; rounds; rounds--, payload->round++) {
@@ -201,13 +202,15 @@ static void access_windows(struct transfer *transfer, uint64_t rounds, bool writ
 			remote.addr = team_cards[1].address +
 				      (uint64_t) ((writing ? to : from) - payload->pattern);
 			if (writing)
-				PERSIST(port, fi_writemsg(port->ep, &message,
-							  FI_COMPLETION | FI_DELIVERY_COMPLETE));
+				PERSIST(endpoint,
+					fi_writemsg(endpoint->ep, &message,
+						    FI_COMPLETION | FI_DELIVERY_COMPLETE));
 			else
-				PERSIST(port, fi_readmsg(port->ep, &message, FI_COMPLETION));
-			port->sending++;
+				PERSIST(endpoint,
+					fi_readmsg(endpoint->ep, &message, FI_COMPLETION));
+			endpoint->sending++;
 		}
-		port_wait(port, 0);
+		endpoint_wait(endpoint, 0);
 		if (!writing)
 			sample_window(payload, payload->round);
 	}
@@ -238,10 +241,10 @@ static void time_access(bool writing)
 	struct fid_mr *region;
 
 	transfer_open(&transfer, FI_RMA, options.window);
-	CHECK(fi_mr_reg(transfer.port.domain, payload->pattern, payload->extent,
+	CHECK(fi_mr_reg(transfer.endpoint.domain, payload->pattern, payload->extent,
 			FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 1, 0, &region, NULL));
 	card->key = fi_mr_key(region);
-	if (transfer.port.info->domain_attr->mr_mode & FI_MR_VIRT_ADDR)
+	if (transfer.endpoint.info->domain_attr->mr_mode & FI_MR_VIRT_ADDR)
 		card->address = (uintptr_t) payload->pattern;
 
 	if (team_rank)

@@ -42,7 +42,7 @@ struct footprint {
 
 static struct node server;
 static struct seat seats[SEATS];
-static struct worker departed; /* removed from the table, but perhaps still talking */
+static struct worker departed; /* removed from the AV, but perhaps still talking */
 static struct dice script;
 static uint32_t badges;
 static unsigned long restarts, replacements, evictions, stops;
@@ -99,8 +99,8 @@ static void kill_worker(struct seat *seat)
 }
 
 /*
- * What a worker sends after its removal waits as a stranger's, for a wildcard receive. This server
- * posts none, so it drops those messages by inserting and removing their sender once more.
+ * What a worker sends after its removal waits as an unknown peer's, for a wildcard receive. This
+ * server posts none, so it drops those messages by inserting and removing their sender once more.
  */
 static void forget_departed(void)
 {

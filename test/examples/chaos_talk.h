@@ -32,7 +32,7 @@ struct lane {
 };
 
 /*
- * A badge stands for one entry in the server's table, and is never given out twice. A worker that
+ * A badge stands for one entry in the server's AV, and is never given out twice. A worker that
  * is restarted keeps its badge and its address, and starts its next life.
  */
 struct talk {
@@ -63,7 +63,7 @@ void talk_init(struct talk *talk, struct node *node, uint64_t seed);
 void talk_free(struct talk *talk);
 void talk_begin(struct talk *talk, const struct sockaddr_in *peer, uint32_t badge, uint32_t life);
 
-/* Removes the peer from the table. All that was pending must then have completed. */
+/* Removes the peer from the AV. All that was pending must then have completed. */
 void talk_end(struct talk *talk);
 
 /* Posts on some of the idle lanes. */

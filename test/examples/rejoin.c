@@ -28,7 +28,7 @@ struct operation {
 struct peer {
 	const char *name;
 	struct node node;
-	fi_addr_t index; /* in the hub's table */
+	fi_addr_t index; /* in the hub's AV */
 	fi_addr_t hub;	 /* in its own */
 	struct operation sent[RESULT + 1];
 };

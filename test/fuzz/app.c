@@ -167,7 +167,7 @@ void app_post_receives(void)
 	post_tagged(begin(BUFFER_MAX, FI_RECV), FI_ADDR_UNSPEC, 1, 0);
 }
 
-/* Receives of the plainest kind, which the fast path can fill in a batch. */
+/* Receives of the simplest kind, which the fast path can fill in a batch. */
 static void post_batch(uint8_t choice, uint64_t size, fi_addr_t source)
 {
 	for (unsigned i = 0; i <= choice / 16U && app.count < OPERATIONS_MAX; i++) {

@@ -1,4 +1,4 @@
-/* A node whose shared receive context is exported, and the table entries of its senders. */
+/* A node whose shared receive context is exported, and the AV entries of its senders. */
 #ifndef PEER_OWNER_H
 #define PEER_OWNER_H
 

@@ -176,7 +176,7 @@ TEST(scripted, failures_reach_the_application)
 	owner_close(&owner);
 }
 
-TEST(scripted, the_table_may_close_first_and_the_context_and_queue_may_not)
+TEST(scripted, the_av_may_close_first_and_the_context_and_queue_may_not)
 {
 	struct tide_peer_match_attr attr = {begin(CONFIG(), NULL), SMALL, 2};
 	struct op *op = receive(0, 2);
@@ -187,7 +187,7 @@ TEST(scripted, the_table_may_close_first_and_the_context_and_queue_may_not)
 	arrive(FI_ADDR_NOTAVAIL, 1);
 	CLOSE(owner.node->ep);
 	CLOSE(owner.node->av);
-	CHECK_EQ(discarded, 1); /* the other is from nobody in the table */
+	CHECK_EQ(discarded, 1); /* the other is from nobody in the AV */
 	CHECK_EQ(fi_close(&owner.node->srx->fid), -FI_EBUSY);
 	CHECK_EQ(fi_close(&owner.node->cq->fid), -FI_EBUSY);
 	fill(handle);

@@ -76,7 +76,7 @@ void scene_close(struct scene *scene)
 		close_shm(&scene->senders[i]);
 }
 
-struct shm *scene_add_stranger(struct scene *scene)
+struct shm *scene_add_unknown_peer(struct scene *scene)
 {
 	struct shm *sender = &scene->senders[scene->sender_count++];
 
@@ -94,7 +94,7 @@ void scene_introduce(struct scene *scene, struct shm *sender, fi_addr_t index)
 
 struct shm *scene_add_sender(struct scene *scene, fi_addr_t index)
 {
-	struct shm *sender = scene_add_stranger(scene);
+	struct shm *sender = scene_add_unknown_peer(scene);
 
 	owner_enrol(&scene->owner, index);
 	scene_introduce(scene, sender, index);

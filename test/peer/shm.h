@@ -15,7 +15,7 @@ struct shm {
 	struct fid_ep *srx; /* the feeder's alone */
 	struct fid_ep *ep;
 	char name[256];
-	fi_addr_t at_feeder; /* a sender's address in the feeder's own table */
+	fi_addr_t at_feeder; /* a sender's address in the feeder's own AV */
 	size_t unfinished;   /* a sender's sends */
 	bool held;	     /* it makes no progress */
 };
@@ -34,12 +34,12 @@ void scene_close_feeder(struct scene *scene);
 void scene_close(struct scene *scene);
 
 /* A sender that the feeder does not know. */
-struct shm *scene_add_stranger(struct scene *scene);
+struct shm *scene_add_unknown_peer(struct scene *scene);
 
-/* Tells the feeder that the sender has that index in tide's table. */
+/* Tells the feeder that the sender has that index in tide's AV. */
 void scene_introduce(struct scene *scene, struct shm *sender, fi_addr_t index);
 
-/* A sender that is in both tables. */
+/* A sender that is in both AVs. */
 struct shm *scene_add_sender(struct scene *scene, fi_addr_t index);
 
 /* One round of progress for everything that is not held. */

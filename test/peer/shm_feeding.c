@@ -42,17 +42,17 @@ TEST(shm, fills_posted_untagged_receives)
 	receive_every_size(true, true);
 }
 
-TEST(shm, starts_waiting_messages)
+TEST(shm, starts_unexpected_messages)
 {
 	receive_every_size(false, false);
 }
 
-TEST(shm, starts_waiting_untagged_messages)
+TEST(shm, starts_unexpected_untagged_messages)
 {
 	receive_every_size(false, true);
 }
 
-TEST(shm, starts_waiting_messages_that_come_in_segments)
+TEST(shm, starts_unexpected_messages_that_come_in_segments)
 {
 	setting("FI_SHM_DISABLE_CMA", "1");
 	receive_every_size(false, false);
@@ -129,7 +129,7 @@ TEST(shm, a_message_is_peeked_at_claimed_or_discarded)
 	scene_close(&scene);
 }
 
-TEST(shm, a_multi_receive_buffer_takes_waiting_and_later_messages)
+TEST(shm, a_multi_receive_buffer_takes_unexpected_and_later_messages)
 {
 	const struct xfer message = {.size = KIB, .seed = 3, .untagged = true};
 	struct scene scene;
@@ -153,14 +153,14 @@ TEST(shm, a_multi_receive_buffer_takes_waiting_and_later_messages)
 	scene_close(&scene);
 }
 
-TEST(shm, A4_a_strangers_messages_become_its_own_once_it_is_inserted)
+TEST(shm, A4_an_unknown_peers_messages_become_its_own_once_it_is_inserted)
 {
 	struct scene scene;
 	struct shm *sender;
 	struct op *early;
 
 	scene_open(&scene, CONFIG());
-	sender = scene_add_stranger(&scene);
+	sender = scene_add_unknown_peer(&scene);
 	for (uint64_t seed = 0; seed < 3; seed++)
 		shm_send(&scene, sender, XFER(.size = SMALL, .seed = seed));
 	early = post_recv(scene.node, XFER(.addr = ANY, .size = SMALL));

@@ -146,13 +146,13 @@ TEST(shm, P5_P6_late_messages_and_unread_completions_are_not_the_next_owners)
 	scene_close(&scene);
 }
 
-TEST(shm, closing_it_drops_its_waiting_messages)
+TEST(shm, closing_it_drops_its_unexpected_messages)
 {
 	struct scene scene;
 
 	scene_open(&scene, CONFIG());
 	shm_send(&scene, scene_add_sender(&scene, 0), XFER(.size = SMALL));
-	shm_send(&scene, scene_add_stranger(&scene), XFER(.size = 2 * KIB));
+	shm_send(&scene, scene_add_unknown_peer(&scene), XFER(.size = 2 * KIB));
 	scene_close_feeder(&scene);
 	expect_no_message(scene.node, 0);
 	scene_close(&scene);

@@ -23,7 +23,7 @@ void close_note_sent(struct world *world, unsigned side, enum tide_close_frame f
 			"P5: READY is said with a request unfinished");
 		self->stream.holding = true;
 	} else if (frame == TIDE_CLOSE_AGREED_BYE) {
-		require(world, !self->in_table, "P7: the link to a peer in the table is retired");
+		require(world, !self->in_av, "P7: the link to a peer in the AV is retired");
 		require(world, !has_open_request(world, side),
 			"P5: a request crosses an agreed BYE");
 		self->removed_at = TIDE_NEVER;
@@ -72,7 +72,7 @@ void close_check_end(struct world *world, unsigned side, const struct tide_link_
 		     unsigned actions)
 {
 	const struct endpoint *self = &world->endpoints[side];
-	bool lingered = event->type == TIDE_LINK_TICK && !self->in_table;
+	bool lingered = event->type == TIDE_LINK_TICK && !self->in_av;
 	bool agreed = is_agreed(&self->stream);
 
 	if (!self->link.cause)
@@ -90,16 +90,16 @@ void close_check_end(struct world *world, unsigned side, const struct tide_link_
 void close_check(struct world *world, unsigned side)
 {
 	const struct endpoint *self = &world->endpoints[side];
-	const struct call *call = call_of(world, side);
+	const struct sockpair *sockpair = sockpair_of(world, side);
 	const struct tide_link *link = &self->link;
 
-	if (call && call->sockets[side] == SOCKET_PATH && !self->stream.bye_received)
+	if (sockpair && sockpair->sockets[side] == SOCKET_PATH && !self->stream.bye_received)
 		require(world, self->stream.half_closed == stream_said_bye(&self->stream),
 			"L6: the path is not half closed just when BYE is out");
 	if (self->removed_at != TIDE_NEVER && link->state != TIDE_LINK_IDLE)
 		require(world, tide_link_next_tick(link) <= self->removed_at + LINGER_MS,
 			"L13: a removed peer's link can outlast the linger");
-	if (self->in_table)
+	if (self->in_av)
 		require(world, link->close.deadline == TIDE_NEVER,
-			"C2: a peer that is in the table has a linger running");
+			"C2: a peer that is in the AV has a linger running");
 }

@@ -18,7 +18,7 @@ static const struct tide_link_config configs[SIDES] = {
 /* An event, and for one from the network, where it came from. */
 struct stimulus {
 	struct tide_link_event event;
-	struct call *call;
+	struct sockpair *sockpair;
 	uint8_t wanted; /* ACCEPTED, CONFIRMED: where the replay starts */
 };
 
@@ -29,7 +29,7 @@ void endpoint_init(struct world *world, unsigned side, uint64_t incarnation)
 	*self = (struct endpoint){.config = configs[side],
 				  .detached_at = TIDE_NEVER,
 				  .removed_at = TIDE_NEVER,
-				  .in_table = true};
+				  .in_av = true};
 	self->config.incarnation = incarnation;
 	tide_link_init(&self->link, &self->config);
 }
@@ -132,55 +132,56 @@ static void give_up(struct world *world, unsigned side, const struct tide_link_e
 
 static void let_go(struct world *world, unsigned side, unsigned actions)
 {
-	struct call *call = call_of(world, side);
-	bool own_call;
+	struct sockpair *sockpair = sockpair_of(world, side);
+	bool own_sockpair;
 
-	if (!call)
+	if (!sockpair)
 		return;
-	own_call = call->sockets[side] <= SOCKET_GREETED;
-	if (actions & (own_call ? TIDE_LINK_HANG_UP : TIDE_LINK_DETACH))
-		call_close(call, side);
+	own_sockpair = sockpair->sockets[side] <= SOCKET_GREETED;
+	if (actions & (own_sockpair ? TIDE_LINK_HANG_UP : TIDE_LINK_DETACH))
+		sockpair_close(sockpair, side);
 }
 
-static void say(struct world *world, unsigned side, struct call *call, enum packet_type type)
+static void say(struct world *world, unsigned side, struct sockpair *sockpair,
+		enum packet_type type)
 {
 	const struct endpoint *self = &world->endpoints[side];
 
-	call_write(call, side,
-		   (struct packet){.type = (uint8_t) type,
-				   .epoch = (uint8_t) self->link.epoch,
-				   .sequence = self->stream.frames_in});
+	sockpair_write(sockpair, side,
+		       (struct packet){.type = (uint8_t) type,
+				       .epoch = (uint8_t) self->link.epoch,
+				       .sequence = self->stream.frames_in});
 }
 
 static void answer(struct world *world, unsigned side, const struct stimulus *stimulus,
 		   unsigned actions)
 {
-	struct call *call = stimulus->call;
+	struct sockpair *sockpair = stimulus->sockpair;
 
 	if (actions & TIDE_LINK_SEND_OPEN)
-		say(world, side, call, PACKET_OPEN);
+		say(world, side, sockpair, PACKET_OPEN);
 	if (actions & TIDE_LINK_SEND_ACCEPT) {
-		require(world, !call_of(world, side), "a socket is left open at an accept");
+		require(world, !sockpair_of(world, side), "a socket is left open at an accept");
 		require(world,
 			!stimulus->event.epoch ||
 				stimulus->event.epoch == world->endpoints[side].link.epoch,
 			"C4: the resume of another epoch is accepted");
 		if (!stimulus->event.epoch)
 			use_up_epoch(world);
-		say(world, side, call, PACKET_ACCEPT);
-		call->sockets[side] = SOCKET_ACCEPTED;
+		say(world, side, sockpair, PACKET_ACCEPT);
+		sockpair->sockets[side] = SOCKET_ACCEPTED;
 	}
 	if (actions & (TIDE_LINK_SEND_DEFER | TIDE_LINK_SEND_REFUSE)) {
-		say(world, side, call,
+		say(world, side, sockpair,
 		    actions & TIDE_LINK_SEND_DEFER ? PACKET_DEFER : PACKET_REFUSE);
-		call_close(call, side);
+		sockpair_close(sockpair, side);
 	}
 	if (actions & TIDE_LINK_SEND_CONFIRM)
-		say(world, side, call, PACKET_CONFIRM);
+		say(world, side, sockpair, PACKET_CONFIRM);
 	if (actions & TIDE_LINK_ATTACH) {
-		call->sockets[side] = SOCKET_PATH;
+		sockpair->sockets[side] = SOCKET_PATH;
 		world->endpoints[side].stream.half_closed = false;
-		stream_replay(world, side, call, stimulus->wanted);
+		stream_replay(world, side, sockpair, stimulus->wanted);
 	}
 }
 
@@ -198,11 +199,11 @@ static void step(struct world *world, unsigned side, const struct stimulus *stim
 		give_up(world, side, &stimulus->event);
 	if (actions & TIDE_LINK_START_EPOCH)
 		start_epoch(world, side);
-	if (stimulus->call)
+	if (stimulus->sockpair)
 		answer(world, side, stimulus, actions);
 	if ((actions & TIDE_LINK_DIAL) &&
-	    require(world, !call_of(world, side), "a socket is left open at a dial"))
-		call_dial(world, side);
+	    require(world, !sockpair_of(world, side), "a socket is left open at a dial"))
+		sockpair_dial(world, side);
 	if (actions & TIDE_LINK_PING)
 		stream_ping(world, side);
 	if (actions & TIDE_LINK_HALF_CLOSE)
@@ -269,7 +270,7 @@ static void seek_or_leave(struct world *world, unsigned side)
 	self->rejoin = false;
 	if (self->queued)
 		want(world, side, !self->closing);
-	else if (!self->in_table || self->closing)
+	else if (!self->in_av || self->closing)
 		let_link_go(world, side);
 	else if (rejoin)
 		want(world, side, false);
@@ -304,7 +305,7 @@ static void carry_on(struct world *world, unsigned side)
 	require(world, self->stream.epoch == (link->live ? link->epoch : 0),
 		"C3: an epoch starts or ends without a word");
 	if (link->state == TIDE_LINK_IDLE)
-		require(world, !call_of(world, side), "an idle link holds a socket");
+		require(world, !sockpair_of(world, side), "an idle link holds a socket");
 	else
 		require(world, tide_link_next_tick(link) != TIDE_NEVER, "L5: a wait has no end");
 }
@@ -328,7 +329,7 @@ static void fail_dial(struct world *world, unsigned side, int error)
 
 static void insert(struct world *world, unsigned side)
 {
-	world->endpoints[side].in_table = true;
+	world->endpoints[side].in_av = true;
 	world->endpoints[side].removed_at = TIDE_NEVER;
 	step_close(world, side, TIDE_CLOSE_PEER_INSERTED, TIDE_CLOSE_NO_FRAME);
 }
@@ -341,7 +342,7 @@ void endpoint_insert(struct world *world, unsigned side)
 
 void endpoint_send(struct world *world, unsigned side)
 {
-	if (!world->endpoints[side].in_table)
+	if (!world->endpoints[side].in_av)
 		insert(world, side);
 	world->endpoints[side].queued++;
 	carry_on(world, side);
@@ -367,7 +368,7 @@ void endpoint_remove(struct world *world, unsigned side)
 {
 	struct endpoint *self = &world->endpoints[side];
 
-	self->in_table = false;
+	self->in_av = false;
 	self->removed_at = self->now;
 	self->peer_active = false;
 	purge(world, side);
@@ -395,21 +396,22 @@ void endpoint_reset(struct world *world, unsigned side)
 	tell(world, side, TIDE_LINK_RESET);
 }
 
-static void greet(struct world *world, unsigned side, struct call *call)
+static void exchange_hellos(struct world *world, unsigned side, struct sockpair *sockpair)
 {
 	struct endpoint *peer = &world->endpoints[other(side)];
 	struct stimulus stimulus = {
 		.event = {.type = TIDE_LINK_GREETED, .incarnation = peer->config.incarnation},
-		.call = call,
+		.sockpair = sockpair,
 	};
 
 	peer->unborn = false;
-	call->sockets[side] = SOCKET_GREETED;
-	call->sockets[other(side)] = SOCKET_LISTENING;
+	sockpair->sockets[side] = SOCKET_GREETED;
+	sockpair->sockets[other(side)] = SOCKET_LISTENING;
 	drive(world, side, &stimulus);
 }
 
-static void read_step(struct world *world, unsigned side, struct call *call, struct packet packet)
+static void read_cm_msg(struct world *world, unsigned side, struct sockpair *sockpair,
+			struct packet packet)
 {
 	static const enum tide_link_event_type types[] = {
 		[PACKET_OPEN] = TIDE_LINK_OPEN,		[PACKET_ACCEPT] = TIDE_LINK_ACCEPTED,
@@ -418,13 +420,13 @@ static void read_step(struct world *world, unsigned side, struct call *call, str
 	};
 	struct stimulus stimulus = {
 		.event = {.type = types[packet.type],
-			  .incarnation = call->caller,
+			  .incarnation = sockpair->dialler_incarnation,
 			  .epoch = packet.epoch,
 			  .new_epoch = next_epoch(world),
 			  .peer_timeout_ms = configs[other(side)].timeout_ms,
 			  .resumable = world->resumable,
 			  .error = FI_EAGAIN},
-		.call = call,
+		.sockpair = sockpair,
 		.wanted = packet.sequence,
 	};
 
@@ -452,40 +454,40 @@ static void read_frame(struct world *world, unsigned side, struct packet packet)
 		carry_on(world, other(side));
 }
 
-void endpoint_read(struct world *world, unsigned side, struct call *call)
+void endpoint_read(struct world *world, unsigned side, struct sockpair *sockpair)
 {
 	struct packet packet;
 
-	if (call->sockets[side] == SOCKET_RINGING) {
-		greet(world, side, call);
+	if (sockpair->sockets[side] == SOCKET_DIALLING) {
+		exchange_hellos(world, side, sockpair);
 		return;
 	}
-	if (!call->inboxes[side].count) {
-		endpoint_lose(world, side, call);
+	if (!sockpair->inboxes[side].count) {
+		endpoint_lose(world, side, sockpair);
 		return;
 	}
-	packet = queue_pop(&call->inboxes[side]);
+	packet = queue_pop(&sockpair->inboxes[side]);
 	if (packet.type < PACKET_MESSAGE)
-		read_step(world, side, call, packet);
-	else if (require(world, call->sockets[side] == SOCKET_PATH,
+		read_cm_msg(world, side, sockpair, packet);
+	else if (require(world, sockpair->sockets[side] == SOCKET_PATH,
 			 "C4: a frame arrives before its epoch is confirmed"))
 		read_frame(world, side, packet);
 }
 
-void endpoint_lose(struct world *world, unsigned side, struct call *call)
+void endpoint_lose(struct world *world, unsigned side, struct sockpair *sockpair)
 {
 	/* A cut may also have swallowed the news that the last frames had arrived. */
-	bool delivered = !world->endpoints[side].kept.count && !call->cut;
+	bool delivered = !world->endpoints[side].kept.count && !sockpair->cut;
 
-	switch (call->sockets[side]) {
-	case SOCKET_RINGING:
+	switch (sockpair->sockets[side]) {
+	case SOCKET_DIALLING:
 		fail_dial(world, side, FI_EHOSTUNREACH);
 		break;
 	case SOCKET_GREETED:
 		fail_dial(world, side, FI_EAGAIN);
 		break;
 	case SOCKET_LISTENING:
-		call_close(call, side);
+		sockpair_close(sockpair, side);
 		break;
 	default:
 		drive(world, side,
@@ -532,8 +534,8 @@ void endpoint_restart(struct world *world, unsigned side, bool above)
 	unsigned distance = ++world->restarts + SIDES;
 	uint64_t now = world->endpoints[side].now;
 
-	for (size_t i = 0; i < CALLS_MAX; i++)
-		call_close(&world->calls[i], side);
+	for (size_t i = 0; i < SOCKPAIRS_MAX; i++)
+		sockpair_close(&world->sockpairs[i], side);
 	endpoint_init(world, side,
 		      above ? FIRST_INCARNATION + distance : FIRST_INCARNATION - distance);
 	world->endpoints[side].now = now;

@@ -17,8 +17,8 @@ void endpoint_close(struct world *world, unsigned side);
 void endpoint_reset(struct world *world, unsigned side);
 
 /* The network */
-void endpoint_read(struct world *world, unsigned side, struct call *call);
-void endpoint_lose(struct world *world, unsigned side, struct call *call);
+void endpoint_read(struct world *world, unsigned side, struct sockpair *sockpair);
+void endpoint_lose(struct world *world, unsigned side, struct sockpair *sockpair);
 void endpoint_find_port_closed(struct world *world, unsigned side);
 
 /* Moves the side's clock on to `time`, with every tick that falls due on the way. */

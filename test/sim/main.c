@@ -62,8 +62,9 @@ static void hold_peer(struct world *world)
 {
 	endpoint_remove(world, 0);
 	while (!world->violation && !world->endpoints[1].stream.holding &&
-	       require(world, call_readable(call_of(world, 1), 1), "P7: RETIRE gets no READY"))
-		endpoint_read(world, 1, call_of(world, 1));
+	       require(world, sockpair_readable(sockpair_of(world, 1), 1),
+		       "P7: RETIRE gets no READY"))
+		endpoint_read(world, 1, sockpair_of(world, 1));
 }
 
 static size_t explore(const struct survey *survey, const struct options *options, bool resumable)

@@ -8,27 +8,27 @@
 /* Long enough for a link to come to doubt its epoch, and far from any timeout. */
 #define PAUSE_MS 600
 
-static bool names_call(unsigned type)
+static bool names_sockpair(unsigned type)
 {
 	return type == MOVE_READ || type == MOVE_NOTICE || type == MOVE_FIND_PORT_CLOSED ||
 	       type == MOVE_CUT;
 }
 
-static bool possible_on_call(const struct world *world, struct move move)
+static bool possible_on_sockpair(const struct world *world, struct move move)
 {
-	const struct call *call = &world->calls[move.call];
+	const struct sockpair *sockpair = &world->sockpairs[move.sockpair];
 
 	switch (move.type) {
 	case MOVE_READ:
-		return call_readable(call, move.side);
+		return sockpair_readable(sockpair, move.side);
 	case MOVE_NOTICE:
-		return call->cut && call->sockets[move.side];
+		return sockpair->cut && sockpair->sockets[move.side];
 	case MOVE_FIND_PORT_CLOSED:
-		return call->sockets[move.side] == SOCKET_RINGING && !call->cut &&
+		return sockpair->sockets[move.side] == SOCKET_DIALLING && !sockpair->cut &&
 		       world->endpoints[other(move.side)].unborn;
 	default:
-		return !call->cut && call->dialler == move.side &&
-		       (call->sockets[0] || call->sockets[1]);
+		return !sockpair->cut && sockpair->dialler == move.side &&
+		       (sockpair->sockets[0] || sockpair->sockets[1]);
 	}
 }
 
@@ -55,10 +55,10 @@ static bool possible(const struct world *world, struct move move)
 	case MOVE_REMOVE:
 	case MOVE_CLOSE:
 		return world->closes_left && !self->closing &&
-		       (self->in_table || move.type == MOVE_CLOSE) &&
+		       (self->in_av || move.type == MOVE_CLOSE) &&
 		       (self->link.state != TIDE_LINK_IDLE || self->queued);
 	case MOVE_INSERT:
-		return world->closes_left && !self->closing && !self->in_table &&
+		return world->closes_left && !self->closing && !self->in_av &&
 		       self->link.state != TIDE_LINK_IDLE;
 	case MOVE_STALL:
 		return self->link.live && !self->stalled && may_meet_a_close(world);
@@ -74,16 +74,16 @@ size_t moves_list(const struct world *world, struct move moves[MOVES_MAX])
 
 	for (struct move move = {0}; move.type < types; move.type++) {
 		for (move.side = 0; move.side < SIDES; move.side++) {
-			if (!names_call(move.type)) {
+			if (!names_sockpair(move.type)) {
 				if (possible(world, move))
 					moves[count++] = move;
 				continue;
 			}
-			for (move.call = 0; move.call < CALLS_MAX; move.call++) {
-				if (possible_on_call(world, move))
+			for (move.sockpair = 0; move.sockpair < SOCKPAIRS_MAX; move.sockpair++) {
+				if (possible_on_sockpair(world, move))
 					moves[count++] = move;
 			}
-			move.call = 0;
+			move.sockpair = 0;
 		}
 	}
 	return count;
@@ -108,7 +108,7 @@ static void time_out(struct world *world, unsigned side)
 void move_make(struct world *world, struct move move)
 {
 	const struct endpoint *self = &world->endpoints[move.side];
-	struct call *call = &world->calls[move.call];
+	struct sockpair *sockpair = &world->sockpairs[move.sockpair];
 
 	if (move_is_fault(move))
 		world->faults_left--;
@@ -123,10 +123,10 @@ void move_make(struct world *world, struct move move)
 		endpoint_match(world, move.side);
 		break;
 	case MOVE_READ:
-		endpoint_read(world, move.side, call);
+		endpoint_read(world, move.side, sockpair);
 		break;
 	case MOVE_NOTICE:
-		endpoint_lose(world, move.side, call);
+		endpoint_lose(world, move.side, sockpair);
 		break;
 	case MOVE_FIND_PORT_CLOSED:
 		endpoint_find_port_closed(world, move.side);
@@ -135,7 +135,7 @@ void move_make(struct world *world, struct move move)
 		endpoint_wait(world, move.side, self->link.redial_at);
 		break;
 	case MOVE_CUT:
-		call->cut = true;
+		sockpair->cut = true;
 		break;
 	case MOVE_PAUSE:
 		endpoint_wait(world, move.side, self->now + PAUSE_MS);
@@ -194,11 +194,11 @@ void moves_narrate(struct world *world, const struct move *moves, size_t count)
 	static const char *const verbs[MOVE_TYPES] = {
 		[MOVE_SEND] = "sends",
 		[MOVE_MATCH] = "matches a message",
-		[MOVE_READ] = "reads call",
-		[MOVE_NOTICE] = "notices the cut of call",
-		[MOVE_FIND_PORT_CLOSED] = "finds no port for call",
+		[MOVE_READ] = "reads socket pair",
+		[MOVE_NOTICE] = "notices the cut of socket pair",
+		[MOVE_FIND_PORT_CLOSED] = "finds no port for socket pair",
 		[MOVE_REDIAL] = "dials again",
-		[MOVE_CUT] = "is cut off on call",
+		[MOVE_CUT] = "is cut off on socket pair",
 		[MOVE_PAUSE] = "pauses",
 		[MOVE_TIME_OUT] = "times out",
 		[MOVE_REMOVE] = "removes its peer",
@@ -214,7 +214,7 @@ void moves_narrate(struct world *world, const struct move *moves, size_t count)
 	for (const struct move *move = moves; move < moves + count; move++) {
 		move_make(world, *move);
 		printf("# %c %-23s %c", 'A' + move->side, verbs[move->type],
-		       names_call(move->type) ? '0' + move->call : ' ');
+		       names_sockpair(move->type) ? '0' + move->sockpair : ' ');
 		for (unsigned side = 0; side < SIDES; side++)
 			print_link(&world->endpoints[side].link);
 		putchar('\n');

@@ -8,7 +8,7 @@ enum move_type {
 	MOVE_SEND,
 	MOVE_MATCH,
 	MOVE_READ,
-	MOVE_NOTICE, /* that a call is cut; what is unread on it is lost */
+	MOVE_NOTICE, /* that a socket pair is cut; what is unread on it is lost */
 	MOVE_FIND_PORT_CLOSED,
 	MOVE_REDIAL,
 	MOVE_CATCH_UP, /* after a stall */
@@ -28,10 +28,10 @@ enum move_type {
 struct move {
 	uint8_t type;
 	uint8_t side;
-	uint8_t call;
+	uint8_t sockpair;
 };
 
-#define MOVES_MAX (SIDES * (MOVE_TYPES + 3 * CALLS_MAX))
+#define MOVES_MAX (SIDES * (MOVE_TYPES + 3 * SOCKPAIRS_MAX))
 
 static inline bool move_is_fault(struct move move)
 {

@@ -18,61 +18,64 @@ struct packet queue_pop(struct queue *queue)
 	return first;
 }
 
-static bool held_by_link(const struct call *call, unsigned side)
+static bool held_by_link(const struct sockpair *sockpair, unsigned side)
 {
-	return call->sockets[side] != SOCKET_CLOSED && call->sockets[side] != SOCKET_LISTENING;
+	return sockpair->sockets[side] != SOCKET_CLOSED &&
+	       sockpair->sockets[side] != SOCKET_LISTENING;
 }
 
 /* A free slot, or else that of an abandoned open, which is then lost. */
-static struct call *spare_call(struct world *world)
+static struct sockpair *spare_sockpair(struct world *world)
 {
-	struct call *abandoned = NULL;
+	struct sockpair *abandoned = NULL;
 
-	for (struct call *call = world->calls; call < world->calls + CALLS_MAX; call++) {
-		if (!call->sockets[0] && !call->sockets[1])
-			return call;
-		if (!held_by_link(call, 0) && !held_by_link(call, 1))
-			abandoned = call;
+	for (struct sockpair *sockpair = world->sockpairs;
+	     sockpair < world->sockpairs + SOCKPAIRS_MAX; sockpair++) {
+		if (!sockpair->sockets[0] && !sockpair->sockets[1])
+			return sockpair;
+		if (!held_by_link(sockpair, 0) && !held_by_link(sockpair, 1))
+			abandoned = sockpair;
 	}
 	assert(abandoned);
 	return abandoned;
 }
 
-void call_dial(struct world *world, unsigned side)
+void sockpair_dial(struct world *world, unsigned side)
 {
-	struct call *call = spare_call(world);
+	struct sockpair *sockpair = spare_sockpair(world);
 
-	*call = (struct call){
+	*sockpair = (struct sockpair){
 		.dialler = (uint8_t) side,
-		.caller = (uint16_t) world->endpoints[side].config.incarnation,
+		.dialler_incarnation = (uint16_t) world->endpoints[side].config.incarnation,
 	};
-	call->sockets[side] = SOCKET_RINGING;
+	sockpair->sockets[side] = SOCKET_DIALLING;
 }
 
-void call_write(struct call *call, unsigned side, struct packet packet)
+void sockpair_write(struct sockpair *sockpair, unsigned side, struct packet packet)
 {
-	if (!call->cut && call->sockets[other(side)])
-		queue_push(&call->inboxes[other(side)], packet);
+	if (!sockpair->cut && sockpair->sockets[other(side)])
+		queue_push(&sockpair->inboxes[other(side)], packet);
 }
 
-void call_close(struct call *call, unsigned side)
+void sockpair_close(struct sockpair *sockpair, unsigned side)
 {
-	call->sockets[side] = SOCKET_CLOSED;
-	call->inboxes[side].count = 0;
+	sockpair->sockets[side] = SOCKET_CLOSED;
+	sockpair->inboxes[side].count = 0;
 }
 
-struct call *call_of(struct world *world, unsigned side)
+struct sockpair *sockpair_of(struct world *world, unsigned side)
 {
-	for (struct call *call = world->calls; call < world->calls + CALLS_MAX; call++) {
-		if (held_by_link(call, side))
-			return call;
+	for (struct sockpair *sockpair = world->sockpairs;
+	     sockpair < world->sockpairs + SOCKPAIRS_MAX; sockpair++) {
+		if (held_by_link(sockpair, side))
+			return sockpair;
 	}
 	return NULL;
 }
 
-bool call_readable(const struct call *call, unsigned side)
+bool sockpair_readable(const struct sockpair *sockpair, unsigned side)
 {
-	if (!call->sockets[side])
+	if (!sockpair->sockets[side])
 		return false;
-	return call->inboxes[side].count || (!call->cut && !call->sockets[other(side)]);
+	return sockpair->inboxes[side].count || (!sockpair->cut && !sockpair->sockets[other(side)]);
 }

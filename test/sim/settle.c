@@ -15,7 +15,7 @@ enum cuts {
 	CUTS_SILENT /* only a timeout finds them */
 };
 
-/* Gives every socket and every waiting message one turn. False if none had anything to do. */
+/* Gives every socket and every unexpected message one turn. False if none had anything to do. */
 static bool run_round(struct world *world, enum cuts cuts)
 {
 	bool busy = false;
@@ -27,13 +27,14 @@ static bool run_round(struct world *world, enum cuts cuts)
 			endpoint_stall(world, side, false);
 			busy = true;
 		}
-		for (struct call *call = world->calls; call < world->calls + CALLS_MAX; call++) {
-			if (!call->sockets[side] || world->violation)
+		for (struct sockpair *sockpair = world->sockpairs;
+		     sockpair < world->sockpairs + SOCKPAIRS_MAX; sockpair++) {
+			if (!sockpair->sockets[side] || world->violation)
 				continue;
-			if (call->cut && cuts == CUTS_NOTICED)
-				endpoint_lose(world, side, call);
-			else if (call_readable(call, side))
-				endpoint_read(world, side, call);
+			if (sockpair->cut && cuts == CUTS_NOTICED)
+				endpoint_lose(world, side, sockpair);
+			else if (sockpair_readable(sockpair, side))
+				endpoint_read(world, side, sockpair);
 			else
 				continue;
 			busy = true;
@@ -48,7 +49,7 @@ static bool run_round(struct world *world, enum cuts cuts)
 
 static bool linked(struct world *world)
 {
-	struct call *path = call_of(world, 0);
+	struct sockpair *path = sockpair_of(world, 0);
 
 	return path && !path->cut && path->sockets[0] == SOCKET_PATH &&
 	       path->sockets[1] == SOCKET_PATH;
@@ -200,8 +201,9 @@ static const char *recover(const struct world *from, enum cuts cuts)
 
 static bool has_cut(const struct world *world)
 {
-	for (const struct call *call = world->calls; call < world->calls + CALLS_MAX; call++) {
-		if (call->cut && (call->sockets[0] || call->sockets[1]))
+	for (const struct sockpair *sockpair = world->sockpairs;
+	     sockpair < world->sockpairs + SOCKPAIRS_MAX; sockpair++) {
+		if (sockpair->cut && (sockpair->sockets[0] || sockpair->sockets[1]))
 			return true;
 	}
 	return false;

@@ -23,7 +23,7 @@ void stream_end(struct world *world, unsigned side)
 	self->kept.count = 0;
 }
 
-void stream_replay(struct world *world, unsigned side, struct call *path, uint8_t wanted)
+void stream_replay(struct world *world, unsigned side, struct sockpair *path, uint8_t wanted)
 {
 	struct endpoint *self = &world->endpoints[side];
 	uint8_t missing = (uint8_t) (self->stream.frames_out - wanted);
@@ -32,7 +32,7 @@ void stream_replay(struct world *world, unsigned side, struct call *path, uint8_
 		     "L2: a resume asks for frames that were delivered, or never sent"))
 		return;
 	for (size_t i = self->kept.count - missing; i < self->kept.count; i++)
-		call_write(path, side, self->kept.packets[i]);
+		sockpair_write(path, side, self->kept.packets[i]);
 }
 
 bool stream_said_bye(const struct stream *stream)
@@ -43,7 +43,7 @@ bool stream_said_bye(const struct stream *stream)
 static void write_frame(struct world *world, unsigned side, enum packet_type type)
 {
 	struct endpoint *self = &world->endpoints[side];
-	struct call *call = call_of(world, side);
+	struct sockpair *sockpair = sockpair_of(world, side);
 	struct packet frame = {
 		.type = (uint8_t) type,
 		.epoch = self->stream.epoch,
@@ -56,8 +56,8 @@ static void write_frame(struct world *world, unsigned side, enum packet_type typ
 	tide_credits_returned(&self->credits);
 	self->stream.matched_told = self->stream.matched;
 	queue_push(&self->kept, frame);
-	if (call && call->sockets[side] == SOCKET_PATH)
-		call_write(call, side, frame);
+	if (sockpair && sockpair->sockets[side] == SOCKET_PATH)
+		sockpair_write(sockpair, side, frame);
 }
 
 /*

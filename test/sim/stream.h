@@ -8,7 +8,7 @@ void stream_start(struct world *world, unsigned side);
 void stream_end(struct world *world, unsigned side);
 
 /* Writes again, on a new path, all from the frame that the peer asked for. */
-void stream_replay(struct world *world, unsigned side, struct call *path, uint8_t wanted);
+void stream_replay(struct world *world, unsigned side, struct sockpair *path, uint8_t wanted);
 
 /* Writes the acks that are owed, the queued sends that may go, and the credit that is due. */
 void stream_flush(struct world *world, unsigned side);

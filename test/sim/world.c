@@ -87,8 +87,8 @@ static uint64_t mix_link(uint64_t hash, const struct tide_link *link, uint64_t n
 
 static uint64_t mix_endpoint(uint64_t hash, const struct endpoint *self)
 {
-	const uint8_t flags[] = {self->queued,	self->in_table, self->peer_active, self->closing,
-				 self->stalled, self->rejoin,	self->heard,	   self->unborn};
+	const uint8_t flags[] = {self->queued,	self->in_av,  self->peer_active, self->closing,
+				 self->stalled, self->rejoin, self->heard,	 self->unborn};
 
 	hash = mix(hash, self->config.incarnation);
 	hash = mix(hash, self->started);
@@ -100,12 +100,13 @@ static uint64_t mix_endpoint(uint64_t hash, const struct endpoint *self)
 	return mix_link(mix_queue(hash, &self->kept), &self->link, self->now);
 }
 
-static uint64_t call_fingerprint(const struct call *call)
+static uint64_t sockpair_fingerprint(const struct sockpair *sockpair)
 {
-	const uint8_t flags[] = {call->dialler, call->cut, call->sockets[0], call->sockets[1]};
-	uint64_t hash = mix_bytes(mix(0, call->caller), flags, sizeof(flags));
+	const uint8_t flags[] = {sockpair->dialler, sockpair->cut, sockpair->sockets[0],
+				 sockpair->sockets[1]};
+	uint64_t hash = mix_bytes(mix(0, sockpair->dialler_incarnation), flags, sizeof(flags));
 
-	return mix_queue(mix_queue(hash, &call->inboxes[0]), &call->inboxes[1]);
+	return mix_queue(mix_queue(hash, &sockpair->inboxes[0]), &sockpair->inboxes[1]);
 }
 
 uint64_t world_fingerprint(const struct world *world)
@@ -115,9 +116,10 @@ uint64_t world_fingerprint(const struct world *world)
 
 	for (unsigned side = 0; side < SIDES; side++)
 		hash = mix_endpoint(hash, &world->endpoints[side]);
-	for (const struct call *call = world->calls; call < world->calls + CALLS_MAX; call++) {
-		if (call->sockets[0] || call->sockets[1])
-			hash += tide_hash_mix(call_fingerprint(call), 0);
+	for (const struct sockpair *sockpair = world->sockpairs;
+	     sockpair < world->sockpairs + SOCKPAIRS_MAX; sockpair++) {
+		if (sockpair->sockets[0] || sockpair->sockets[1])
+			hash += tide_hash_mix(sockpair_fingerprint(sockpair), 0);
 	}
 	return tide_hash_mix(hash, 0);
 }

@@ -1,5 +1,5 @@
 /*
- * Two endpoints and the calls between them, as one value that can be copied and hashed. Each
+ * Two endpoints and the socket pairs between them, as one value that can be copied and hashed. Each
  * endpoint holds the provider's own link and credits; sockets, frames and time are modelled.
  */
 #ifndef SIM_WORLD_H
@@ -10,7 +10,7 @@
 
 #define SIDES 2
 #define LINGER_MS 10000
-#define CALLS_MAX 5
+#define SOCKPAIRS_MAX 5
 #define KEPT_MAX 6		 /* frames of one side that the other has not taken */
 #define QUEUE_MAX (KEPT_MAX + 2) /* an open and a confirmation may come before them */
 
@@ -41,19 +41,19 @@ struct queue {
 
 enum socket_state {
 	SOCKET_CLOSED,
-	SOCKET_RINGING,	  /* the dialler's, before the greetings */
+	SOCKET_DIALLING,  /* the dialler's, before the hellos */
 	SOCKET_GREETED,	  /* the dialler's, after them */
 	SOCKET_LISTENING, /* the listener's, which its link has not heard of */
 	SOCKET_ACCEPTED,
 	SOCKET_PATH
 };
 
-/* Arrays are indexed by side. A call with both sockets closed is a free slot. */
-struct call {
+/* Arrays are indexed by side. A pair with both sockets closed is a free slot. */
+struct sockpair {
 	uint8_t dialler;
 	bool cut; /* what is written from now on is lost, and so is a hang-up */
 	uint8_t sockets[SIDES];
-	uint16_t caller; /* the dialler's incarnation */
+	uint16_t dialler_incarnation;
 	struct queue inboxes[SIDES];
 };
 
@@ -87,7 +87,7 @@ struct endpoint {
 	uint64_t detached_at; /* when a running epoch lost its path, or TIDE_NEVER */
 	uint64_t removed_at;  /* while a removal has yet to end the link, or TIDE_NEVER */
 	uint8_t queued;	      /* sends that wait for a link or for credit */
-	bool in_table;
+	bool in_av;
 	bool peer_active; /* a message has come since the linger began */
 	bool closing;
 	bool stalled; /* it reads, but its channel is full and its task does not run */
@@ -104,7 +104,7 @@ struct world {
 	uint8_t closes_left; /* removals, insertions and closes of an endpoint */
 	uint8_t faults_left;
 	struct endpoint endpoints[SIDES];
-	struct call calls[CALLS_MAX];
+	struct sockpair sockpairs[SOCKPAIRS_MAX];
 
 	/* A record of the past, and no part of the state. */
 	unsigned delivered;
@@ -115,8 +115,7 @@ struct world {
 void world_init(struct world *world, bool resumable);
 void world_copy(struct world *to, const struct world *from);
 
-/* Equal for worlds that differ only in their budgets, their clocks' origins and their calls' order.
- */
+/* Equal for worlds that differ only in budgets, clock origins and the order of socket pairs. */
 uint64_t world_fingerprint(const struct world *world);
 
 /* Records the first promise that is broken. */

@@ -17,7 +17,7 @@
 #define HELLO_ADDRESSES " @104 c0000201 @120 00000000 3412 0200 fe80 @143 01 03000000 3412 0a00"
 
 /* All between the type and the MAC. */
-#define STEP_BODY                                                                                  \
+#define CM_MSG_BODY                                                                                \
 	" 02 01 04 00000800 60ea0000 02000000 10270000 01000000 8877665544332211"                  \
 	" 0e0d0c0b0a000000 70617468 @104 6869 @360 "
 
@@ -36,7 +36,8 @@ static struct tide_transcript keyed(const char *key)
 	return transcript;
 }
 
-static struct tide_hello greet(struct tide_transcript *transcript, unsigned flags, uint8_t nonce)
+static struct tide_hello say_hello(struct tide_transcript *transcript, unsigned flags,
+				   uint8_t nonce)
 {
 	struct tide_hello hello = {
 		.flags = (uint16_t) flags,
@@ -79,23 +80,25 @@ static struct tide_cm_msg say(struct tide_transcript *transcript, enum tide_cm_m
 	return msg;
 }
 
-/* A call on which the greetings have passed. */
-struct call {
+/* A handshake in which the hellos have passed. */
+struct handshake {
 	struct tide_transcript dialler;
 	struct tide_transcript listener;
 	struct tide_hello hello;
 	struct tide_hello reply;
 };
 
-static struct call greeted(const char *key, uint8_t dialler_nonce, uint8_t listener_nonce)
+static struct handshake after_hellos(const char *key, uint8_t dialler_nonce, uint8_t listener_nonce)
 {
-	struct call call = {.dialler = keyed(key), .listener = keyed(key)};
+	struct handshake handshake = {.dialler = keyed(key), .listener = keyed(key)};
 
-	call.hello = greet(&call.dialler, DIALLER, dialler_nonce);
-	cr_assert_eq(tide_hello_check(&call.listener, &call.hello, DIALLER), TIDE_VERDICT_GOOD);
-	call.reply = greet(&call.listener, LISTENER, listener_nonce);
-	cr_assert_eq(tide_hello_check(&call.dialler, &call.reply, LISTENER), TIDE_VERDICT_GOOD);
-	return call;
+	handshake.hello = say_hello(&handshake.dialler, DIALLER, dialler_nonce);
+	cr_assert_eq(tide_hello_check(&handshake.listener, &handshake.hello, DIALLER),
+		     TIDE_VERDICT_GOOD);
+	handshake.reply = say_hello(&handshake.listener, LISTENER, listener_nonce);
+	cr_assert_eq(tide_hello_check(&handshake.dialler, &handshake.reply, LISTENER),
+		     TIDE_VERDICT_GOOD);
+	return handshake;
 }
 
 static struct tide_cm_msg pass(struct tide_transcript *from, struct tide_transcript *to,
@@ -103,7 +106,7 @@ static struct tide_cm_msg pass(struct tide_transcript *from, struct tide_transcr
 {
 	struct tide_cm_msg msg = say(from, type);
 
-	cr_assert_eq(tide_cm_msg_check(to, &msg), TIDE_VERDICT_GOOD, "step %d", type);
+	cr_assert_eq(tide_cm_msg_check(to, &msg), TIDE_VERDICT_GOOD, "cm_msg %d", type);
 	return msg;
 }
 
@@ -113,60 +116,62 @@ static enum tide_verdict judge_hello(struct tide_transcript transcript, struct t
 	return tide_hello_check(&transcript, &hello, DIALLER);
 }
 
-static enum tide_verdict judge_step(struct tide_transcript transcript, struct tide_cm_msg msg)
+static enum tide_verdict judge_cm_msg(struct tide_transcript transcript, struct tide_cm_msg msg)
 {
 	return tide_cm_msg_check(&transcript, &msg);
 }
 
 Test(handshake, golden_bytes_without_a_key)
 {
-	static const char *const steps[] = {
-		[TIDE_CM_MSG_OPEN] = "01" STEP_BODY "@392",
-		[TIDE_CM_MSG_ACCEPT] = "02" STEP_BODY "@392",
-		[TIDE_CM_MSG_DEFER] = "03" STEP_BODY "@392",
-		[TIDE_CM_MSG_REFUSE] = "04" STEP_BODY "@392",
-		[TIDE_CM_MSG_CONFIRM] = "05" STEP_BODY "@392",
+	static const char *const cm_msgs[] = {
+		[TIDE_CM_MSG_OPEN] = "01" CM_MSG_BODY "@392",
+		[TIDE_CM_MSG_ACCEPT] = "02" CM_MSG_BODY "@392",
+		[TIDE_CM_MSG_DEFER] = "03" CM_MSG_BODY "@392",
+		[TIDE_CM_MSG_REFUSE] = "04" CM_MSG_BODY "@392",
+		[TIDE_CM_MSG_CONFIRM] = "05" CM_MSG_BODY "@392",
 	};
 	struct tide_transcript transcript = {0};
-	struct tide_hello hello = greet(&transcript, DIALLER | TIDE_HELLO_CONNECTED, 0xa1);
-	struct call call = greeted("", 1, 2);
+	struct tide_hello hello = say_hello(&transcript, DIALLER | TIDE_HELLO_CONNECTED, 0xa1);
+	struct handshake handshake = after_hellos("", 1, 2);
 
 	expect_golden(&hello, tide_hello_size(&hello),
 		      "74696465 03000000 0300 " HELLO_HEAD
 		      "a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1" HELLO_DIALLED HELLO_ADDRESSES);
 	for (enum tide_cm_msg_type type = TIDE_CM_MSG_OPEN; type <= TIDE_CM_MSG_CONFIRM; type++) {
-		struct tide_cm_msg msg = pass(&call.dialler, &call.listener, type);
+		struct tide_cm_msg msg = pass(&handshake.dialler, &handshake.listener, type);
 
-		expect_golden(&msg, sizeof(msg), steps[type]);
+		expect_golden(&msg, sizeof(msg), cm_msgs[type]);
 	}
 }
 
 /* Each MAC is HMAC-SHA256 of the last and the message, as Python's hmac module gives it. */
 Test(handshake, golden_bytes_with_a_key)
 {
-	struct call call = greeted(KEY, 0xa1, 0xb2);
-	struct tide_cm_msg open = pass(&call.dialler, &call.listener, TIDE_CM_MSG_OPEN);
-	struct tide_cm_msg accept = pass(&call.listener, &call.dialler, TIDE_CM_MSG_ACCEPT);
-	struct tide_cm_msg confirm = pass(&call.dialler, &call.listener, TIDE_CM_MSG_CONFIRM);
+	struct handshake handshake = after_hellos(KEY, 0xa1, 0xb2);
+	struct tide_cm_msg open = pass(&handshake.dialler, &handshake.listener, TIDE_CM_MSG_OPEN);
+	struct tide_cm_msg accept =
+		pass(&handshake.listener, &handshake.dialler, TIDE_CM_MSG_ACCEPT);
+	struct tide_cm_msg confirm =
+		pass(&handshake.dialler, &handshake.listener, TIDE_CM_MSG_CONFIRM);
 
 	expect_golden(
-		&call.hello, tide_hello_size(&call.hello),
+		&handshake.hello, tide_hello_size(&handshake.hello),
 		"74696465 03000000 0500 " HELLO_HEAD
 		"a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1" HELLO_DIALLED
 		"850d74d3391a8c71362a5e8dcb0cebe5a09a3ed14036911da172288e8ae4b868" HELLO_ADDRESSES);
 	expect_golden(
-		&call.reply, tide_hello_size(&call.reply),
+		&handshake.reply, tide_hello_size(&handshake.reply),
 		"74696465 03000000 0400 " HELLO_HEAD
 		"b2b2b2b2b2b2b2b2b2b2b2b2b2b2b2b2" HELLO_DIALLED
 		"0251518390214c73f7b8fea3699fcd768f4ea06bf40fe2bdd5ef88fd05eb5bd3" HELLO_ADDRESSES);
 	expect_golden(&open, sizeof(open),
-		      "01" STEP_BODY
+		      "01" CM_MSG_BODY
 		      "882a503c80a484cc890dba3e76f395d4a28fab1cf7ac9a48d12a601b50a59a9b");
 	expect_golden(&accept, sizeof(accept),
-		      "02" STEP_BODY
+		      "02" CM_MSG_BODY
 		      "6c83b73a83177c90bf251ad3001b4882c7f804536b0dd16e3acb73c1f58231c0");
 	expect_golden(&confirm, sizeof(confirm),
-		      "05" STEP_BODY
+		      "05" CM_MSG_BODY
 		      "ed867bff43a16a8665125b01d90fc52f23812eb607478824dda3ca64eb23396f");
 }
 
@@ -176,7 +181,7 @@ Test(handshake, another_key_or_none_is_refused)
 
 	for (size_t i = 0; i < tide_count(keys); i++) {
 		struct tide_transcript dialler = keyed(keys[i]);
-		struct tide_hello hello = greet(&dialler, DIALLER, 1);
+		struct tide_hello hello = say_hello(&dialler, DIALLER, 1);
 
 		for (size_t j = 0; j < tide_count(keys); j++)
 			cr_expect_eq(judge_hello(keyed(keys[j]), hello),
@@ -187,12 +192,12 @@ Test(handshake, another_key_or_none_is_refused)
 
 Test(handshake, the_mac_covers_every_byte)
 {
-	struct call call = greeted(KEY, 1, 2);
-	struct tide_cm_msg open = say(&call.dialler, TIDE_CM_MSG_OPEN);
+	struct handshake handshake = after_hellos(KEY, 1, 2);
+	struct tide_cm_msg open = say(&handshake.dialler, TIDE_CM_MSG_OPEN);
 	struct tide_transcript fresh = keyed(KEY);
 
-	for (size_t i = 0; i < tide_hello_size(&call.hello); i++) {
-		struct tide_hello changed = call.hello;
+	for (size_t i = 0; i < tide_hello_size(&handshake.hello); i++) {
+		struct tide_hello changed = handshake.hello;
 
 		((uint8_t *) &changed)[i] ^= 1U << i % 8;
 		cr_assert_neq(judge_hello(fresh, changed), TIDE_VERDICT_GOOD, "byte %zu", i);
@@ -201,32 +206,33 @@ Test(handshake, the_mac_covers_every_byte)
 		struct tide_cm_msg changed = open;
 
 		((uint8_t *) &changed)[i] ^= 1U << i % 8;
-		cr_assert_eq(judge_step(call.listener, changed), TIDE_VERDICT_KEY, "byte %zu", i);
+		cr_assert_eq(judge_cm_msg(handshake.listener, changed), TIDE_VERDICT_KEY,
+			     "byte %zu", i);
 	}
 }
 
-Test(handshake, a_recorded_call_fails_against_a_new_nonce)
+Test(handshake, a_recorded_handshake_fails_against_a_new_nonce)
 {
-	struct call recorded = greeted(KEY, 1, 2), to_listener = greeted(KEY, 1, 3);
+	struct handshake recorded = after_hellos(KEY, 1, 2), to_listener = after_hellos(KEY, 1, 3);
 	struct tide_cm_msg open = say(&recorded.dialler, TIDE_CM_MSG_OPEN);
 	struct tide_transcript dialler = keyed(KEY);
 
-	cr_expect_eq(judge_step(recorded.listener, open), TIDE_VERDICT_GOOD);
-	cr_expect_eq(judge_step(to_listener.listener, open), TIDE_VERDICT_KEY);
-	greet(&dialler, DIALLER, 4);
+	cr_expect_eq(judge_cm_msg(recorded.listener, open), TIDE_VERDICT_GOOD);
+	cr_expect_eq(judge_cm_msg(to_listener.listener, open), TIDE_VERDICT_KEY);
+	say_hello(&dialler, DIALLER, 4);
 	cr_expect_eq(tide_hello_check(&dialler, &recorded.reply, LISTENER), TIDE_VERDICT_KEY);
 }
 
 Test(handshake, a_message_that_is_repeated_reflected_or_early_is_refused)
 {
-	struct call call = greeted(KEY, 1, 2);
-	struct tide_transcript before_open = call.listener, dialler = keyed(KEY);
-	struct tide_cm_msg open = pass(&call.dialler, &call.listener, TIDE_CM_MSG_OPEN);
-	struct tide_hello hello = greet(&dialler, DIALLER, 1);
+	struct handshake handshake = after_hellos(KEY, 1, 2);
+	struct tide_transcript before_open = handshake.listener, dialler = keyed(KEY);
+	struct tide_cm_msg open = pass(&handshake.dialler, &handshake.listener, TIDE_CM_MSG_OPEN);
+	struct tide_hello hello = say_hello(&dialler, DIALLER, 1);
 
-	cr_expect_eq(judge_step(call.listener, open), TIDE_VERDICT_KEY);
-	cr_expect_eq(judge_step(call.dialler, open), TIDE_VERDICT_KEY);
-	cr_expect_eq(judge_step(before_open, say(&call.dialler, TIDE_CM_MSG_CONFIRM)),
+	cr_expect_eq(judge_cm_msg(handshake.listener, open), TIDE_VERDICT_KEY);
+	cr_expect_eq(judge_cm_msg(handshake.dialler, open), TIDE_VERDICT_KEY);
+	cr_expect_eq(judge_cm_msg(before_open, say(&handshake.dialler, TIDE_CM_MSG_CONFIRM)),
 		     TIDE_VERDICT_KEY);
 	cr_expect_eq(tide_hello_check(&dialler, &hello, LISTENER), TIDE_VERDICT_MALFORMED);
 }
@@ -246,7 +252,7 @@ Test(handshake, another_protocol_or_version_is_told_by_the_preamble)
 Test(handshake, another_type_of_endpoint_is_refused)
 {
 	struct tide_transcript open = keyed("");
-	struct tide_hello hello = greet(&open, DIALLER | TIDE_HELLO_CONNECTED, 1);
+	struct tide_hello hello = say_hello(&open, DIALLER | TIDE_HELLO_CONNECTED, 1);
 
 	cr_expect_eq(judge_hello(open, hello), TIDE_VERDICT_ENDPOINT_TYPE);
 	cr_expect_eq(tide_hello_check(&open, &hello, DIALLER | TIDE_HELLO_CONNECTED),
@@ -256,7 +262,7 @@ Test(handshake, another_type_of_endpoint_is_refused)
 Test(handshake, unknown_features_and_transports_are_no_fault)
 {
 	struct tide_transcript dialler = keyed(KEY);
-	struct tide_hello hello = greet(&(struct tide_transcript){0}, DIALLER, 1);
+	struct tide_hello hello = say_hello(&(struct tide_transcript){0}, DIALLER, 1);
 
 	hello.features = UINT64_MAX;
 	hello.transports = UINT16_MAX;
@@ -270,7 +276,7 @@ Test(handshake, a_malformed_hello_is_refused)
 	struct tide_hello hellos[8];
 
 	for (size_t i = 0; i < tide_count(hellos); i++)
-		hellos[i] = greet(&open, DIALLER, 1);
+		hellos[i] = say_hello(&open, DIALLER, 1);
 	hellos[0].incarnation = 0;
 	hellos[1].address_count = 0;
 	hellos[2].address_count = 3;
@@ -289,7 +295,7 @@ Test(handshake, a_malformed_hello_is_refused)
 		cr_expect_eq(judge_hello(open, hellos[i]), TIDE_VERDICT_MALFORMED, "case %zu", i);
 }
 
-Test(handshake, a_malformed_step_is_refused)
+Test(handshake, a_malformed_cm_msg_is_refused)
 {
 	static const struct tide_cm_msg good[] = {
 		{.type = TIDE_CM_MSG_OPEN, .window = TIDE_CREDIT_WINDOW_MIN},
@@ -306,9 +312,10 @@ Test(handshake, a_malformed_step_is_refused)
 	};
 
 	for (size_t i = 0; i < tide_count(good); i++)
-		cr_expect_eq(judge_step(keyed(""), good[i]), TIDE_VERDICT_GOOD, "case %zu", i);
+		cr_expect_eq(judge_cm_msg(keyed(""), good[i]), TIDE_VERDICT_GOOD, "case %zu", i);
 	for (size_t i = 0; i < tide_count(bad); i++)
-		cr_expect_eq(judge_step(keyed(""), bad[i]), TIDE_VERDICT_MALFORMED, "case %zu", i);
+		cr_expect_eq(judge_cm_msg(keyed(""), bad[i]), TIDE_VERDICT_MALFORMED, "case %zu",
+			     i);
 }
 
 Test(handshake, a_key_that_cannot_be_used_is_an_error)

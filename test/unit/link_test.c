@@ -38,7 +38,7 @@ static struct tide_link linked(void)
 	return link;
 }
 
-Test(link, answers_to_no_call_change_nothing)
+Test(link, answers_to_no_dial_change_nothing)
 {
 	static const enum tide_link_event_type types[] = {
 		TIDE_LINK_GREETED,  TIDE_LINK_DIAL_FAILED, TIDE_LINK_REFUSED,

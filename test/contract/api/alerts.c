@@ -64,7 +64,7 @@ TEST(alerts, S3_the_bound_is_one_line_however_often_it_is_met)
 		for (uint64_t number = 0, round = 0; round < 2; round++) {
 			flood.limit += 100;
 			flood_all(pair.peer, &flood);
-			expect_waiting(pair.self, 100);
+			expect_unexpected(pair.self, 100);
 			for (; number < flood.sent; number++)
 				flood_expect(pair.self, 0, flood.size, number);
 		}

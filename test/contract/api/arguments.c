@@ -57,16 +57,16 @@ TEST(arguments, bad_transfers_are_refused_and_leave_the_posted_ones)
 
 TEST(arguments, an_endpoint_is_bound_and_then_enabled_and_then_used)
 {
-	struct node *self = node_open(CONFIG(.bare = true)), *foreign = node_open(CONFIG());
+	struct node *self = node_open(CONFIG(.bare = true)), *other = node_open(CONFIG());
 	struct fid_ep *ep;
 
-	insert_peer(self, foreign);
+	insert_peer(self, other);
 	CHECK_OK(fi_endpoint(self->domain, self->info, &ep, NULL));
 	self->ep = self->rx = ep;
 	for (enum op_kind kind = OP_SEND; kind <= OP_FETCH_ADD; kind++)
 		CHECK_EQ(op_try(op_new(self, kind, XFER(.size = 8))), -FI_EOPBADSTATE);
-	CHECK_TRUE(fi_ep_bind(ep, &foreign->av->fid, 0) < 0);
-	CHECK_TRUE(fi_ep_bind(ep, &foreign->cq->fid, FI_TRANSMIT) < 0);
+	CHECK_TRUE(fi_ep_bind(ep, &other->av->fid, 0) < 0);
+	CHECK_TRUE(fi_ep_bind(ep, &other->cq->fid, FI_TRANSMIT) < 0);
 	CHECK_EQ(fi_ep_bind(ep, &self->domain->fid, 0), -FI_EINVAL);
 	CHECK_EQ(fi_ep_bind(ep, &self->cq->fid, FI_TRANSMIT | FI_PEEK), -FI_EBADFLAGS);
 
@@ -77,7 +77,7 @@ TEST(arguments, an_endpoint_is_bound_and_then_enabled_and_then_used)
 	CHECK_OK(fi_ep_bind(ep, &self->av->fid, 0));
 	CHECK_OK(fi_enable(ep));
 	CHECK_EQ(fi_ep_bind(ep, &self->av->fid, 0), -FI_EOPBADSTATE);
-	exchange(self, 0, foreign, SMALL);
+	exchange(self, 0, other, SMALL);
 	CLOSE(self->ep);
 
 	CHECK_OK(fi_endpoint(self->domain, self->info, &self->ep, NULL));

@@ -48,7 +48,7 @@ TEST(shared_contexts, a_contexts_queue_and_counter_serve_an_endpoint_that_has_no
 	CHECK_EQ(fi_cntr_read(self->rx_counter), 1);
 }
 
-TEST(shared_contexts, a_context_takes_another_table_once_its_endpoints_have_closed)
+TEST(shared_contexts, a_context_takes_another_av_once_its_endpoints_have_closed)
 {
 	struct node *self = node_open(CONFIG(.srx = true)), *peer = node_spawn(CONFIG());
 	struct fid_av *first = self->av;
@@ -98,9 +98,9 @@ TEST(shared_contexts, endpoints_on_one_transmit_context_keep_their_names_and_cqs
 	CLOSE(stx);
 }
 
-/* Each lane is a node made of one transmit context, one receive context and their CQ. */
+/* Each of `ctxs` is a node made of one transmit context, one receive context and their CQ. */
 struct scalable {
-	struct node *host, *lanes[CONTEXTS];
+	struct node *host, *ctxs[CONTEXTS];
 };
 
 static void ask_for_contexts(struct fi_info *hints)
@@ -118,15 +118,15 @@ static struct scalable scalable_open(void)
 	CHECK_OK(fi_scalable_ep(host->domain, host->info, &host->ep, NULL));
 	CHECK_OK(fi_scalable_ep_bind(host->ep, &host->av->fid, 0));
 	for (int i = 0; i < CONTEXTS; i++) {
-		struct node *lane = scalable.lanes[i] =
+		struct node *ctx = scalable.ctxs[i] =
 			node_open(CONFIG(.bare = true, .beside = host));
 
-		CHECK_OK(fi_tx_context(host->ep, i, NULL, &lane->ep, NULL));
-		CHECK_OK(fi_rx_context(host->ep, i, NULL, &lane->rx, NULL));
-		CHECK_OK(fi_ep_bind(lane->ep, &lane->cq->fid, FI_TRANSMIT));
-		CHECK_OK(fi_ep_bind(lane->rx, &lane->cq->fid, FI_RECV));
-		CHECK_OK(fi_enable(lane->ep));
-		CHECK_OK(fi_enable(lane->rx));
+		CHECK_OK(fi_tx_context(host->ep, i, NULL, &ctx->ep, NULL));
+		CHECK_OK(fi_rx_context(host->ep, i, NULL, &ctx->rx, NULL));
+		CHECK_OK(fi_ep_bind(ctx->ep, &ctx->cq->fid, FI_TRANSMIT));
+		CHECK_OK(fi_ep_bind(ctx->rx, &ctx->cq->fid, FI_RECV));
+		CHECK_OK(fi_enable(ctx->ep));
+		CHECK_OK(fi_enable(ctx->rx));
 	}
 	CHECK_OK(fi_enable(host->ep));
 	node_name(host, &host->ep->fid);
@@ -137,14 +137,14 @@ static void scalable_close(struct scalable scalable)
 {
 	for (int i = 0; i < CONTEXTS; i++) {
 		CHECK_EQ(fi_close(&scalable.host->ep->fid), -FI_EBUSY);
-		CLOSE(scalable.lanes[i]->rx);
-		node_close(scalable.lanes[i]);
+		CLOSE(scalable.ctxs[i]->rx);
+		node_close(scalable.ctxs[i]);
 	}
 }
 
-static fi_addr_t lane_addr(int lane)
+static fi_addr_t ctx_addr(int index)
 {
-	return fi_rx_addr(0, lane, CONTEXT_BITS);
+	return fi_rx_addr(0, index, CONTEXT_BITS);
 }
 
 TEST(scalable, each_transmit_context_reaches_each_receive_context)
@@ -156,14 +156,14 @@ TEST(scalable, each_transmit_context_reaches_each_receive_context)
 	insert_peer(from.host, to.host);
 	insert_peer(to.host, from.host);
 	for (int way = 0; way < 2 * CONTEXTS * CONTEXTS; way++) {
-		struct node *sender = from.lanes[way / 2 / CONTEXTS];
-		struct xfer xfer = {.addr = lane_addr(way / 2 % CONTEXTS),
+		struct node *sender = from.ctxs[way / 2 / CONTEXTS];
+		struct xfer xfer = {.addr = ctx_addr(way / 2 % CONTEXTS),
 				    .size = way % 2 ? LARGE : SMALL,
 				    .seed = (uint64_t) way,
 				    .key = 1};
 		struct op *send = post_send(sender, xfer);
 		struct op *receive =
-			post_recv(to.lanes[way / 2 % CONTEXTS], XFER(.size = xfer.size));
+			post_recv(to.ctxs[way / 2 % CONTEXTS], XFER(.size = xfer.size));
 
 		CHECK_EQ(expect_payload(receive, xfer.size, xfer.seed)->source, 0);
 		expect_done(send);
@@ -171,8 +171,8 @@ TEST(scalable, each_transmit_context_reaches_each_receive_context)
 		CHECK_TRUE(payload_matches(region->bytes, xfer.size, xfer.seed));
 	}
 	for (int i = 0; i < CONTEXTS; i++) {
-		CHECK_EQ(from.lanes[i]->completions, 4 * CONTEXTS);
-		CHECK_EQ(to.lanes[i]->completions, 2 * CONTEXTS);
+		CHECK_EQ(from.ctxs[i]->completions, 4 * CONTEXTS);
+		CHECK_EQ(to.ctxs[i]->completions, 2 * CONTEXTS);
 	}
 	CHECK_EQ(fi_tx_context(from.host->ep, CONTEXTS, NULL, &extra, NULL), -FI_EINVAL);
 	CHECK_EQ(fi_rx_context(from.host->ep, -1, NULL, &extra, NULL), -FI_EINVAL);
@@ -190,23 +190,23 @@ TEST(scalable, a_removal_purges_every_context)
 	insert_peer(self.host, peer);
 	insert_peer(peer, self.host);
 	for (int i = 0; i < CONTEXTS; i++) {
-		deliver(peer, XFER(.addr = lane_addr(i), .tag = 1));
-		receives[i] = post_recv(self.lanes[i], XFER(.tag = 2));
-		sends[i] = post_send(self.lanes[i], XFER(.size = LARGE));
+		deliver(peer, XFER(.addr = ctx_addr(i), .tag = 1));
+		receives[i] = post_recv(self.ctxs[i], XFER(.tag = 2));
+		sends[i] = post_send(self.ctxs[i], XFER(.size = LARGE));
 	}
 	CHECK_OK(remove_peer(self.host, 0));
 	for (int i = 0; i < CONTEXTS; i++) {
 		expect_cancelled(receives[i]);
 		expect_cancelled(sends[i]);
-		expect_no_message(self.lanes[i], 1);
+		expect_no_message(self.ctxs[i], 1);
 	}
 	scalable_close(self);
 }
 
-static void expect_no_such_context(struct node *self, struct node *target, int lane)
+static void expect_no_such_context(struct node *self, struct node *target, int index)
 {
 	struct region *region = region_open(target, LARGE, REMOTE_ACCESS, 1);
-	struct xfer xfer = {.addr = lane_addr(lane), .key = region->key};
+	struct xfer xfer = {.addr = ctx_addr(index), .key = region->key};
 
 	/* The first comes before the link is up. */
 	for (int way = 0; way < 8; way++) {
@@ -231,11 +231,11 @@ TEST(scalable, a_transfer_to_a_context_beyond_the_last_fails)
 
 	insert_peer(self, target.host);
 	expect_no_such_context(self, target.host, CONTEXTS);
-	exchange(self, lane_addr(CONTEXTS - 1), target.lanes[CONTEXTS - 1], SMALL);
+	exchange(self, ctx_addr(CONTEXTS - 1), target.ctxs[CONTEXTS - 1], SMALL);
 	scalable_close(target);
 }
 
-TEST(scalable, so_does_one_to_a_second_context_of_a_plain_endpoint)
+TEST(scalable, so_does_one_to_a_second_context_of_a_regular_endpoint)
 {
 	struct node *self = node_open(CONFIG(.rx_ctx_bits = CONTEXT_BITS));
 	struct node *target = node_spawn(CONFIG());

@@ -96,7 +96,7 @@ TEST(granted, a_default_of_FI_FENCE_holds_each_operation_back)
 
 	post_send(pair.self, XFER(.tag = 1, .size = BULK));
 	CHECK_OK(fi_tsend(pair.self->ep, NULL, 0, NULL, 0, 2, fenced));
-	expect_waiting(pair.peer, 1);
+	expect_unexpected(pair.peer, 1);
 	expect_pending(receive);
 	expect_done(post_recv(pair.peer, XFER(.tag = 1, .size = BULK)));
 	expect_done(receive);

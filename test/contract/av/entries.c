@@ -1,4 +1,4 @@
-/* A1 to A3: the address vector as a table, and the calls that fill and read it. */
+/* A1 to A3: the entries of the address vector, and the calls that fill and read them. */
 #include <string.h>
 
 #include "contract/harness/fixture.h"
@@ -7,7 +7,7 @@
 #define BATCH_MAX 4
 #define PORT 5000
 
-/* The nth of many loopback addresses, for tables that are never used to send. */
+/* The nth of many loopback addresses, for AVs that are never used to send. */
 static struct sockaddr_in nth_name(size_t n)
 {
 	return (struct sockaddr_in){.sin_family = AF_INET,
@@ -37,7 +37,7 @@ static void expect_free(struct node *node, fi_addr_t addr)
 	CHECK_EQ(fi_av_lookup(node->av, addr, &found, &(size_t){sizeof(found)}), -FI_EINVAL);
 }
 
-TEST(table, A1_every_type_takes_the_lowest_free_index_and_grows)
+TEST(av, A1_every_type_takes_the_lowest_free_index_and_grows)
 {
 	static const enum fi_av_type types[] = {FI_AV_UNSPEC, FI_AV_MAP, FI_AV_TABLE};
 	static const fi_addr_t removed[] = {4500, 7, 64, 0, 4096},
@@ -56,7 +56,7 @@ TEST(table, A1_every_type_takes_the_lowest_free_index_and_grows)
 	}
 }
 
-TEST(table, A2_only_the_last_reference_purges)
+TEST(av, A2_only_the_last_reference_purges)
 {
 	struct pair pair = pair_apart(CONFIG());
 	struct op *posted = post_recv(pair.self, XFER(.tag = 1));
@@ -73,7 +73,7 @@ TEST(table, A2_only_the_last_reference_purges)
 	expect_free(pair.self, 0);
 }
 
-TEST(table, A3_a_free_or_absent_index_is_refused_everywhere)
+TEST(av, A3_a_free_or_absent_index_is_refused_everywhere)
 {
 	static const fi_addr_t bad[] = {0, 2, 1 << 20, 1ULL << 32 | 1, FI_ADDR_NOTAVAIL - 1};
 	struct node *self = node_open(CONFIG());
@@ -152,7 +152,7 @@ static void remove_some(struct model *model, size_t count)
 		memcpy(model->slots, after.slots, sizeof(after.slots));
 }
 
-TEST(table, A1_A2_A3_random_calls_agree_with_a_simple_model)
+TEST(av, A1_A2_A3_random_calls_agree_with_a_simple_model)
 {
 	struct model model = {.node = node_open(CONFIG(.av_count = 1)), .random = 1};
 
@@ -173,7 +173,7 @@ TEST(table, A1_A2_A3_random_calls_agree_with_a_simple_model)
 	}
 }
 
-TEST(table, names_and_ranges_are_inserted_as_their_addresses)
+TEST(av, names_and_ranges_are_inserted_as_their_addresses)
 {
 	struct node *self = node_open(CONFIG());
 	fi_addr_t addrs[6];
@@ -196,7 +196,7 @@ TEST(table, names_and_ranges_are_inserted_as_their_addresses)
 	expect_free(self, 7);
 }
 
-TEST(table, a_bad_address_fails_alone)
+TEST(av, a_bad_address_fails_alone)
 {
 	struct node *self = node_open(CONFIG());
 	struct sockaddr_in names[] = {nth_name(0), {.sin_family = AF_UNIX}, nth_name(1)};
@@ -213,7 +213,7 @@ TEST(table, a_bad_address_fails_alone)
 	CHECK_EQ(fi_av_remove(self->av, NULL, 1, 0), -FI_EINVAL);
 }
 
-TEST(table, lookup_and_straddr_truncate_and_give_the_whole_length)
+TEST(av, lookup_and_straddr_truncate_and_give_the_whole_length)
 {
 	static const char spelling[] = "fi_sockaddr_in://127.0.0.1:5000";
 	struct node *self = node_open(CONFIG());

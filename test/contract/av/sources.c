@@ -11,12 +11,12 @@ static fi_addr_t source_of(struct node *self, struct node *sender)
 	return expect_payload(post_recv(self, XFER(.addr = ANY, .size = SMALL)), SMALL, 1)->source;
 }
 
-static struct node *stranger_to(struct node *self)
+static struct node *spawn_unknown_peer(struct node *self)
 {
-	struct node *stranger = node_spawn(CONFIG());
+	struct node *peer = node_spawn(CONFIG());
 
-	insert_peer(stranger, self);
-	return stranger;
+	insert_peer(peer, self);
+	return peer;
 }
 
 TEST(sources, a_directed_receive_takes_only_its_peers_messages)
@@ -74,7 +74,7 @@ TEST(sources, A3_the_last_receives_index_is_refused_once_free_and_then_means_its
 	}
 }
 
-TEST(sources, A3_the_last_receives_index_does_not_outlast_its_table)
+TEST(sources, A3_the_last_receives_index_does_not_outlast_its_av)
 {
 	struct pair pair = pair_here(CONFIG(.srx = true));
 
@@ -92,21 +92,21 @@ TEST(sources, A3_the_last_receives_index_does_not_outlast_its_table)
 
 TEST(sources, A3_without_FI_DIRECTED_RECV_the_source_is_not_checked)
 {
-	struct node *self = node_open(CONFIG(.caps = FI_TAGGED)), *peer = stranger_to(self);
-	struct op *on_empty_table = post_recv(self, XFER(.addr = 0, .size = SMALL));
+	struct node *self = node_open(CONFIG(.caps = FI_TAGGED)), *peer = spawn_unknown_peer(self);
+	struct op *on_empty_av = post_recv(self, XFER(.addr = 0, .size = SMALL));
 	struct op *on_removed =
 		post_recv(self, XFER(.addr = insert_peer(self, self), .size = SMALL));
 
 	CHECK_OK(remove_peer(self, 0));
 	for (uint64_t seed = 1; seed <= 2; seed++)
 		post_send(peer, XFER(.size = SMALL, .seed = seed));
-	expect_payload(on_empty_table, SMALL, 1);
+	expect_payload(on_empty_av, SMALL, 1);
 	expect_payload(on_removed, SMALL, 2);
 }
 
 TEST(sources, A3_a_claim_is_found_by_its_context_alone)
 {
-	struct node *self = node_open(CONFIG()), *peer = stranger_to(self);
+	struct node *self = node_open(CONFIG()), *peer = spawn_unknown_peer(self);
 	struct op *claim;
 
 	deliver(peer, XFER(.tag = 5, .size = SMALL, .seed = 1));
@@ -117,12 +117,12 @@ TEST(sources, A3_a_claim_is_found_by_its_context_alone)
 	CHECK_EQ(expect_payload(op_post(claim), SMALL, 1)->entry.tag, 5);
 }
 
-TEST(sources, A4_a_stranger_matches_wildcards_until_it_is_inserted)
+TEST(sources, A4_an_unknown_peer_matches_wildcards_until_it_is_inserted)
 {
 	static const size_t sizes[] = {SMALL, LARGE, 0, SMALL};
 
 	for (int srx = 0; srx < 2; srx++) {
-		struct node *self = node_open(CONFIG(.srx = srx)), *peer = stranger_to(self);
+		struct node *self = node_open(CONFIG(.srx = srx)), *peer = spawn_unknown_peer(self);
 		struct op *directed = post_recv(self, XFER(.addr = insert_peer(self, self)));
 
 		CHECK_EQ(source_of(self, peer), FI_ADDR_NOTAVAIL);
@@ -142,10 +142,10 @@ TEST(sources, A4_a_stranger_matches_wildcards_until_it_is_inserted)
 	}
 }
 
-TEST(sources, A4_FI_SOURCE_ERR_carries_the_strangers_address)
+TEST(sources, A4_FI_SOURCE_ERR_carries_the_unknown_peers_address)
 {
 	struct node *self = node_open(CONFIG(.caps = DEFAULT_CAPS | FI_SOURCE_ERR));
-	struct node *peer = stranger_to(self);
+	struct node *peer = spawn_unknown_peer(self);
 	const struct completion *got;
 
 	for (size_t size = SMALL; size <= LARGE; size *= LARGE / SMALL) {
@@ -167,7 +167,7 @@ TEST(sources, A4_FI_SOURCE_ERR_carries_the_strangers_address)
 TEST(sources, a_user_id_given_at_the_insert_lasts_until_the_removal)
 {
 	struct node *self = node_open(CONFIG(.caps = DEFAULT_CAPS | FI_AV_USER_ID));
-	struct node *peer = stranger_to(self);
+	struct node *peer = spawn_unknown_peer(self);
 	fi_addr_t addr = 4711;
 
 	CHECK_EQ(fi_av_insert(self->av, &peer->name, 1, &addr, FI_AV_USER_ID, NULL), 1);
@@ -178,11 +178,11 @@ TEST(sources, a_user_id_given_at_the_insert_lasts_until_the_removal)
 	CHECK_EQ(source_of(self, peer), 0);
 }
 
-TEST(sources, a_table_opened_for_user_ids_reports_none_until_one_is_set)
+TEST(sources, an_av_opened_for_user_ids_reports_none_until_one_is_set)
 {
 	struct node *self =
 		node_open(CONFIG(.caps = DEFAULT_CAPS | FI_AV_USER_ID, .av_flags = FI_AV_USER_ID));
-	struct node *peer = stranger_to(self);
+	struct node *peer = spawn_unknown_peer(self);
 	const struct tide_ops_av *ops = (const void *) self->av->ops;
 
 	CHECK_TRUE(ops->size >= sizeof(*ops));
@@ -193,7 +193,7 @@ TEST(sources, a_table_opened_for_user_ids_reports_none_until_one_is_set)
 	CHECK_EQ(source_of(self, peer), 4711);
 }
 
-TEST(sources, endpoints_share_a_table_and_nothing_else)
+TEST(sources, endpoints_share_an_av_and_nothing_else)
 {
 	struct node *nodes[] = {node_open(CONFIG()), NULL, NULL}, *peer = node_spawn(CONFIG());
 

@@ -228,7 +228,7 @@ TEST(connection, M5_closing_an_endpoint_purges_only_its_entries_from_a_shared_co
 	expect_payload(posted, SMALL, 2);
 }
 
-TEST(connection, closing_a_shared_contexts_table_leaves_its_connections_alone)
+TEST(connection, closing_a_shared_contexts_av_leaves_its_connections_alone)
 {
 	struct node *server = node_open(CM_CONFIG(.srx = true, .bare = true));
 	struct pair pair = cm_advance(node_open(CM_CLIENT), server, CM_CONNECTED);
@@ -362,20 +362,20 @@ TEST(connection, M2_a_rejection_with_too_much_data_is_cut_short)
 	CHECK_TRUE(payload_matches(event->bytes, max, max + 1));
 }
 
-TEST(connection, an_accepted_endpoint_is_named_by_the_address_that_was_called)
+TEST(connection, an_accepted_endpoint_has_the_dialled_ip_and_port)
 {
 	struct node *server = cm_listen(node_open(CM_CONFIG(.bare = true, .host = "0.0.0.0")));
 	struct node *client = node_open(CM_CONFIG(.host = "127.0.0.1"));
-	union name called = server->name;
+	union name dialled = server->name;
 
-	called.in.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-	CHECK_OK(cm_connect(client, &called, 5));
+	dialled.in.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+	CHECK_OK(cm_connect(client, &dialled, 5));
 	cm_take_request(server, server, 5);
 	cm_make_endpoint(server);
 	cm_complete((struct pair){client, server});
 	node_name(server, &server->ep->fid);
-	CHECK_EQ(server->name.in.sin_addr.s_addr, called.in.sin_addr.s_addr);
-	CHECK_EQ(server->name.in.sin_port, called.in.sin_port);
+	CHECK_EQ(server->name.in.sin_addr.s_addr, dialled.in.sin_addr.s_addr);
+	CHECK_EQ(server->name.in.sin_port, dialled.in.sin_port);
 	CHECK_EQ(((union name *) server->info->src_addr)->in.sin_addr.s_addr,
-		 called.in.sin_addr.s_addr);
+		 dialled.in.sin_addr.s_addr);
 }

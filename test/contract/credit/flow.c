@@ -60,12 +60,12 @@ TEST(flood, C1_of_empty_messages_is_capped_too)
 	expect_capped_and_drained(pair.self, pair.peer, 0, 0);
 }
 
-TEST(flood, C1_from_a_stranger_is_capped_too)
+TEST(flood, C1_from_an_unknown_peer_is_capped_too)
 {
-	struct node *self = open_bounded(), *stranger = node_spawn(CONFIG());
+	struct node *self = open_bounded(), *unknown = node_spawn(CONFIG());
 
-	insert_peer(stranger, self);
-	expect_capped_and_drained(self, stranger, FI_ADDR_UNSPEC, KIB);
+	insert_peer(unknown, self);
+	expect_capped_and_drained(self, unknown, FI_ADDR_UNSPEC, KIB);
 }
 
 TEST(flood, C1_of_large_messages_is_capped_too)
@@ -161,7 +161,7 @@ TEST(credit, C1_unmatched_messages_of_any_size_and_kind_block_nothing)
 }
 
 /* What is sent ahead of a match fills the path, and the receiver is not there to say stop. */
-TEST(credit, C1_unmatched_long_messages_hold_no_send_up_while_the_receiver_is_away)
+TEST(credit, C1_unmatched_rndv_messages_hold_no_send_up_while_the_receiver_is_away)
 {
 	struct pair pair = pair_here((struct config){0});
 	struct op *sends[6], *last;

@@ -90,7 +90,7 @@ TEST(credit_reset, C2_both_sides_agree_after_any_sequence_of_resets)
 	expect_working(pair);
 }
 
-TEST(credit_reset, C4_no_waiting_message_survives_into_the_new_epoch)
+TEST(credit_reset, C4_no_unexpected_message_survives_into_the_new_epoch)
 {
 	struct pair pair = pair_up();
 	struct xfer xfer = {.tag = 1, .size = SMALL, .seed = 1};

@@ -63,11 +63,11 @@ static void insert(struct side *side, const struct side *peer)
 
 static void open_unconnected(struct fi_info *info)
 {
-	struct fi_av_attr table = {.count = 1};
+	struct fi_av_attr av_attr = {.count = 1};
 
 	for (struct side *side = sides; side < sides + 2; side++) {
 		open_queues(side, info);
-		PERSIST(fi_av_open(side->domain, &table, &side->av, NULL));
+		PERSIST(fi_av_open(side->domain, &av_attr, &side->av, NULL));
 		open_endpoint(side, info);
 		CHECK_OK(fi_tide_notices(side->ep, 1, 0));
 		read_name(side, &side->ep->fid);
@@ -138,12 +138,12 @@ static void pass_expected(void)
 	tasks_finish();
 }
 
-/* If `stranger`, the server inserts the client only once its messages are waiting. */
-static void pass_unexpected(bool stranger)
+/* If `unknown_peer`, the server inserts the client only once its messages have arrived. */
+static void pass_unexpected(bool unknown_peer)
 {
 	send_each_kind();
 	await_arrival(client, server);
-	if (stranger)
+	if (unknown_peer)
 		insert(server, client);
 	receive_each_kind();
 	tasks_finish();

@@ -37,7 +37,7 @@ TEST(no_memory, C1_a_flood_waits_and_can_be_drained_meanwhile)
 	struct flood flood = {.size = KIB, .limit = 1000};
 
 	flood_all(pair.peer, &flood);
-	expect_waiting(pair.self, flood.sent);
+	expect_unexpected(pair.self, flood.sent);
 	limit_memory();
 	flood.limit = 100000;
 	flood_until_blocked(pair.peer, &flood);
@@ -81,13 +81,13 @@ TEST(no_memory, C1_messages_of_every_kind_can_be_received_meanwhile)
 	expect_recovered(pair);
 }
 
-TEST(no_memory, C1_messages_that_were_waiting_can_be_received_meanwhile_in_any_order)
+TEST(no_memory, C1_unexpected_messages_can_be_received_meanwhile_in_any_order)
 {
 	struct pair pair = pair_to_starve();
 	struct op *sends[45];
 
 	send_every_kind(pair.peer, sends, COUNT_OF(sends));
-	expect_waiting(pair.self, COUNT_OF(sends));
+	expect_unexpected(pair.self, COUNT_OF(sends));
 	limit_memory();
 	for (size_t i = COUNT_OF(sends); i--;) {
 		receive_for(pair.self, sends[i]);
@@ -106,7 +106,7 @@ TEST(no_memory, C1_messages_that_were_kept_back_come_by_themselves_afterwards)
 	send_every_kind(pair.peer, sends, COUNT_OF(sends));
 	AWAIT(allocation_failed());
 	exhaust_memory(false);
-	expect_waiting(pair.self, COUNT_OF(sends));
+	expect_unexpected(pair.self, COUNT_OF(sends));
 	for (size_t i = COUNT_OF(sends); i--;) {
 		receive_for(pair.self, sends[i]);
 		expect_done(sends[i]);
@@ -199,7 +199,7 @@ static void fill_multi_recv(bool posted_first)
 		post_send(pair.peer,
 			  XFER(.size = i % 2 ? longer : SMALL, .untagged = true, .seed = i));
 	if (!posted_first) {
-		expect_waiting(pair.self, count);
+		expect_unexpected(pair.self, count);
 		exhaust_memory(true);
 		op_post(buffer);
 	}

@@ -15,11 +15,11 @@ struct pair pair_apart(struct config config);
 void expect_cancelled_at(struct site site, struct op *op);
 #define expect_cancelled(op) expect_cancelled_at(HERE, op)
 
-/* Waits for that many of index 0's messages to be waiting at the node. */
-#define expect_waiting(node, count)                                                                \
+/* Waits for the node to hold that many unexpected messages from index 0. */
+#define expect_unexpected(node, count)                                                             \
 	AWAIT(peer_value(node, 0, FI_TIDE_PEER_RX_UNEXPECTED) == (count))
 
-/* No waiting message, from any sender, has that tag. */
+/* No unexpected message, from any sender, has that tag. */
 void expect_no_message_at(struct site site, struct node *node, uint64_t tag);
 #define expect_no_message(node, tag) expect_no_message_at(HERE, node, tag)
 

@@ -1,4 +1,4 @@
-/* A node is an endpoint with its domain, table and queues, in the test's process or in a peer's. */
+/* A node is an endpoint with its domain, AV and queues, in the test's process or in a peer's. */
 #ifndef HARNESS_NODE_H
 #define HARNESS_NODE_H
 
@@ -53,7 +53,7 @@ struct config {
 	bool notices;
 	bool srx;	     /* receives through a shared context */
 	bool bare;	     /* no endpoint: the test makes its own, with node_enable */
-	struct node *beside; /* shares that node's process, domain, table and, if `srx`, context */
+	struct node *beside; /* shares that node's process, domain, AV and, if `srx`, context */
 	void (*adjust)(struct fi_info *hints);
 };
 #define CONFIG(...) ((struct config){__VA_ARGS__})
@@ -136,7 +136,7 @@ void node_stop(struct node *node);
 void node_continue(struct node *node);
 void node_kill(struct node *node);
 
-/* Opens the node again at its address, with an empty table. A live peer is killed first. */
+/* Opens the node again at its address, with an empty AV. A live peer is killed first. */
 void node_restart(struct node *node);
 
 /*
@@ -147,7 +147,7 @@ void node_restart(struct node *node);
 #define LONG_LINGER_MS (10 * DEADLINE_MS)
 void node_hold(struct node *node, bool held);
 
-/* Binds the node's table, queues and context to an endpoint, enables it and makes it node->ep. */
+/* Binds the node's AV, queues and context to an endpoint, enables it and makes it node->ep. */
 void node_enable(struct node *node, struct fid_ep *ep);
 
 /* Makes that object's address the node's name. */

@@ -70,10 +70,10 @@ static void get_info(struct node *node)
 static void open_domain(struct node *node)
 {
 	const struct node *host = node->config.beside;
-	struct fi_av_attr table = {.type = node->config.av_type,
-				   .rx_ctx_bits = node->config.rx_ctx_bits,
-				   .count = node->config.av_count,
-				   .flags = node->config.av_flags};
+	struct fi_av_attr av_attr = {.type = node->config.av_type,
+				     .rx_ctx_bits = node->config.rx_ctx_bits,
+				     .count = node->config.av_count,
+				     .flags = node->config.av_flags};
 
 	if (host) {
 		node->fabric = host->fabric;
@@ -85,7 +85,7 @@ static void open_domain(struct node *node)
 	CHECK_OK(fi_fabric(node->info->fabric_attr, &node->fabric, NULL));
 	CHECK_OK(fi_domain(node->fabric, node->info, &node->domain, NULL));
 	if (node->config.type != FI_EP_MSG)
-		CHECK_OK(fi_av_open(node->domain, &table, &node->av, NULL));
+		CHECK_OK(fi_av_open(node->domain, &av_attr, &node->av, NULL));
 	if (node->config.srx)
 		CHECK_OK(fi_srx_context(node->domain, node->info->rx_attr, &node->srx, NULL));
 }

@@ -1,4 +1,4 @@
-/* A node's table, links, events, resources and log. */
+/* A node's AV, links, events, resources and log. */
 #ifndef HARNESS_PROBE_H
 #define HARNESS_PROBE_H
 
@@ -13,7 +13,7 @@ int reset_peer(struct node *node, fi_addr_t addr);
 union name closed_address(void);
 
 /*
- * Inserts each node into the other's table, passes a message each way and checks the path.
+ * Inserts each node into the other's AV, passes a message each way and checks the path.
  * Returns the peer's index at the node.
  */
 fi_addr_t link_up_at(struct site site, struct node *node, struct node *peer);

@@ -44,7 +44,7 @@ static void expect_turned_away(struct node *dialler, struct node *listener)
 	CHECK_EQ(log_count(dialler, "the tide turns"), 0);
 }
 
-static void expect_strangers(struct node *one, struct node *another)
+static void expect_no_link(struct node *one, struct node *another)
 {
 	expect_turned_away(one, another);
 	expect_turned_away(another, one);
@@ -63,29 +63,29 @@ TEST(auth, L9_a_key_is_the_same_however_it_is_given)
 
 TEST(auth, L9_a_wrong_key_gets_no_link)
 {
-	expect_strangers(spawn_with(KEY, NULL), spawn_with(OTHER_KEY, NULL));
+	expect_no_link(spawn_with(KEY, NULL), spawn_with(OTHER_KEY, NULL));
 }
 
 TEST(auth, L9_the_start_of_a_key_gets_no_link)
 {
-	expect_strangers(spawn_with(KEY, NULL), spawn_with(KEY " sharp", NULL));
+	expect_no_link(spawn_with(KEY, NULL), spawn_with(KEY " sharp", NULL));
 }
 
 TEST(auth, L9_an_endpoints_key_is_demanded)
 {
-	expect_strangers(spawn_with(NULL, endpoint_key), spawn_with(NULL, NULL));
+	expect_no_link(spawn_with(NULL, endpoint_key), spawn_with(NULL, NULL));
 }
 
 TEST(auth, L9_a_domains_key_is_demanded)
 {
-	expect_strangers(spawn_with(NULL, domain_key), spawn_with(NULL, NULL));
+	expect_no_link(spawn_with(NULL, domain_key), spawn_with(NULL, NULL));
 }
 
 TEST(auth, L9_the_programs_key_comes_before_the_variable)
 {
 	struct node *node = spawn_with(OTHER_KEY, endpoint_key);
 
-	expect_strangers(node, spawn_with(OTHER_KEY, NULL));
+	expect_no_link(node, spawn_with(OTHER_KEY, NULL));
 	link_up(node, spawn_with(KEY, NULL));
 }
 
@@ -106,7 +106,7 @@ TEST(auth, L9_a_peer_that_returns_without_the_key_stays_out)
 	node_restart(pair.peer);
 	log_capture(pair.peer);
 	expect_down(pair.self, FI_ECONNRESET);
-	expect_strangers(pair.self, pair.peer);
+	expect_no_link(pair.self, pair.peer);
 }
 
 #else

@@ -90,7 +90,7 @@ TEST(orderly_end, L6_only_unfinished_transfers_fail)
 	expect_payload(posted, SMALL, 1);
 }
 
-TEST(orderly_end, L6_waiting_messages_outlive_the_next_epoch)
+TEST(orderly_end, L6_unexpected_messages_outlive_the_next_epoch)
 {
 	struct pair pair = pair_up();
 

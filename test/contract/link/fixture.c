@@ -89,11 +89,11 @@ void expect_released(struct node *node, const struct usage *before)
 struct op *stall_bulk_from(struct node *sender, struct node *receiver, uint64_t tag)
 {
 	struct xfer bulk = {.tag = tag, .size = BULK};
-	uint64_t waiting = peer_value(receiver, 0, FI_TIDE_PEER_RX_UNEXPECTED);
+	uint64_t unexpected = peer_value(receiver, 0, FI_TIDE_PEER_RX_UNEXPECTED);
 	struct op *receive;
 
 	post_send(sender, bulk);
-	AWAIT(peer_value(receiver, 0, FI_TIDE_PEER_RX_UNEXPECTED) > waiting);
+	AWAIT(peer_value(receiver, 0, FI_TIDE_PEER_RX_UNEXPECTED) > unexpected);
 	node_stop(sender);
 	receive = post_recv(receiver, bulk);
 	expect_pending(receive);

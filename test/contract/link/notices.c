@@ -33,7 +33,7 @@ TEST(notices, C5_name_the_endpoint_the_peer_and_the_epoch)
 	expect_quiet(self);
 }
 
-TEST(notices, C5_give_a_stranger_by_its_address)
+TEST(notices, C5_give_an_unknown_peer_by_its_address)
 {
 	struct node *self = node_open(CONFIG(.notices = true)), *peer = node_spawn(CONFIG());
 

@@ -177,7 +177,7 @@ static void restart_server(bool reinsert)
 	}
 }
 
-TEST(restart, a_server_is_reached_with_no_change_to_the_table)
+TEST(restart, a_server_is_reached_with_no_change_to_the_av)
 {
 	restart_server(false);
 }

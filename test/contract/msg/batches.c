@@ -1,4 +1,4 @@
-/* Small messages that have piled up, which a ring's reader takes in runs. */
+/* Small messages that have piled up, which a ring's reader takes in batches. */
 #include "contract/harness/fixture.h"
 
 #define BURST_MAX 1500
@@ -6,7 +6,7 @@
 
 /* What becomes of a message, if it is not for the oldest receive. */
 enum fate {
-	FATE_PLAIN,
+	FATE_NORMAL,
 	FATE_TRUNCATED,
 	FATE_NEWEST_RECEIVE,
 	FATE_UNEXPECTED,
@@ -115,7 +115,7 @@ static void burst_run(struct burst *burst)
 	uint64_t messages = received(burst, FI_TIDE_PEER_RX_MESSAGES) + burst->count;
 	uint64_t bytes = received(burst, FI_TIDE_PEER_RX_BYTES);
 
-	post_receives(burst, 1U << FATE_PLAIN | 1U << FATE_TRUNCATED);
+	post_receives(burst, 1U << FATE_NORMAL | 1U << FATE_TRUNCATED);
 	post_receives(burst, 1U << FATE_NEWEST_RECEIVE);
 	node_hold(pair.self, true);
 	for (size_t i = 0; i < burst->count; i++) {
@@ -147,7 +147,7 @@ static struct xfer kind_of(const struct burst *burst, size_t way)
 		    .addr = way & 4 ? ANY : burst->source);
 }
 
-TEST(runs, more_of_a_kind_than_a_run_or_the_cq_holds)
+TEST(batches, more_of_a_kind_than_a_batch_or_the_cq_holds)
 {
 	static const size_t counts[] = {63, 64, 65, 200, 1100};
 	static struct burst burst;
@@ -159,14 +159,14 @@ TEST(runs, more_of_a_kind_than_a_run_or_the_cq_holds)
 
 			while (burst.count < counts[i]) {
 				xfer.size = random_below(&burst.random, 25);
-				burst_add(&burst, xfer, FATE_PLAIN);
+				burst_add(&burst, xfer, FATE_NORMAL);
 			}
 			burst_run(&burst);
 		}
 	}
 }
 
-TEST(runs, other_kinds_sizes_and_fates_in_the_middle_keep_their_places)
+TEST(batches, other_kinds_sizes_and_fates_in_the_middle_keep_their_places)
 {
 	static struct burst burst;
 
@@ -175,7 +175,7 @@ TEST(runs, other_kinds_sizes_and_fates_in_the_middle_keep_their_places)
 		struct xfer xfer = kind_of(&burst, round);
 
 		while (burst.count < (round % 4 == 3 ? BURST_MAX : 150)) {
-			enum fate fate = FATE_PLAIN;
+			enum fate fate = FATE_NORMAL;
 
 			if (!random_below(&burst.random, 12))
 				xfer = kind_of(&burst, random_below(&burst.random, 8));

@@ -97,7 +97,7 @@ static void pass(struct pair pair, struct xfer xfer, enum form send_form, enum f
 		op_drop_buffer(send);
 	}
 	if (!expected) {
-		expect_waiting(pair.peer, 1);
+		expect_unexpected(pair.peer, 1);
 		CHECK_OK(receive_as(receive_form, receive, to.iov));
 	}
 	op_wait(receive);
@@ -155,7 +155,7 @@ static void pass_size(struct pair pair, size_t size)
 	ops[2] =
 		post_send(pair.peer, XFER(.size = size, .seed = ~size, .flags = FI_REMOTE_CQ_DATA));
 	expect_payload(ops[0], size, size);
-	expect_waiting(pair.self, 1);
+	expect_unexpected(pair.self, 1);
 	ops[3] = post_recv(pair.self, room);
 	expect_payload(ops[3], size, ~size);
 	for (size_t i = 0; i < COUNT_OF(ops); i++) {

@@ -58,7 +58,7 @@ TEST(matching, random_masks_and_sources_agree_with_a_linear_scan)
 {
 	struct node *self = node_open(CONFIG()),
 		    *senders[] = {node_open(CONFIG()), node_open(CONFIG())};
-	static struct queue posted, waiting;
+	static struct queue posted, unexpected;
 	uint64_t random = 1;
 
 	link_up(self, senders[0]);
@@ -69,30 +69,30 @@ TEST(matching, random_masks_and_sources_agree_with_a_linear_scan)
 		bool receives = random_below(&random, 10) < (round / 300 % 2 ? 2 : 8);
 
 		check_case("round %ju", (uintmax_t) round);
-		if (posted.count < QUEUE_MAX && (receives || waiting.count == QUEUE_MAX)) {
+		if (posted.count < QUEUE_MAX && (receives || unexpected.count == QUEUE_MAX)) {
 			xfer.addr = random_below(&random, 3) - 1; /* FI_ADDR_UNSPEC is -1 */
 			xfer.ignore = random_below(&random, 2) * random_below(&random, 8) << 30;
-			meet((struct entry){xfer, post_recv(self, xfer)}, &posted, &waiting);
+			meet((struct entry){xfer, post_recv(self, xfer)}, &posted, &unexpected);
 		} else {
 			fi_addr_t sender = random_below(&random, 2);
 
 			deliver(senders[sender], xfer);
 			xfer.addr = sender;
-			meet((struct entry){xfer, NULL}, &waiting, &posted);
+			meet((struct entry){xfer, NULL}, &unexpected, &posted);
 		}
 	}
 	for (size_t i = 0; i < posted.count; i++)
 		CHECK_TRUE(!posted.entries[i].receive->done);
 }
 
-static struct op *send_waiting(struct pair pair, size_t size, uint64_t flags)
+static struct op *send_unexpected(struct pair pair, size_t size, uint64_t flags)
 {
-	uint64_t waiting = peer_value(pair.self, 0, FI_TIDE_PEER_RX_UNEXPECTED);
+	uint64_t unexpected = peer_value(pair.self, 0, FI_TIDE_PEER_RX_UNEXPECTED);
 	struct op *send =
 		post_send(pair.peer, XFER(.tag = 0x17, .size = size, .seed = size, .data = DATA,
 					  .flags = FI_REMOTE_CQ_DATA | flags));
 
-	expect_waiting(pair.self, waiting + 1);
+	expect_unexpected(pair.self, unexpected + 1);
 	return send;
 }
 
@@ -119,7 +119,7 @@ TEST(peek, describes_the_oldest_message_and_leaves_it)
 
 	expect_no_message(pair.self, 0x17);
 	for (size_t i = 0; i < COUNT_OF(both_sizes); i++)
-		send_waiting(pair, both_sizes[i], 0);
+		send_unexpected(pair, both_sizes[i], 0);
 	expect_no_message(pair.self, 0x10);
 	for (size_t i = 0; i < COUNT_OF(both_sizes); i++) {
 		peek(pair, both_sizes[i], 0);
@@ -135,7 +135,7 @@ TEST(peek, a_claim_reserves_its_message)
 	struct op *claims[COUNT_OF(both_sizes)], *later;
 
 	for (size_t i = 0; i < COUNT_OF(both_sizes); i++) {
-		send_waiting(pair, both_sizes[i], 0);
+		send_unexpected(pair, both_sizes[i], 0);
 		claims[i] = peek(pair, both_sizes[i], FI_CLAIM);
 	}
 	expect_no_message(pair.self, 0x17);
@@ -155,7 +155,7 @@ TEST(peek, a_discard_drops_the_message_and_completes_its_send)
 
 	for (size_t i = 0; i < 2 * COUNT_OF(both_sizes); i++) {
 		size_t size = both_sizes[i / 2];
-		struct op *send = send_waiting(pair, size, FI_MATCH_COMPLETE);
+		struct op *send = send_unexpected(pair, size, FI_MATCH_COMPLETE);
 		struct op *op = peek(pair, size, i % 2 ? FI_CLAIM : FI_DISCARD);
 
 		if (i % 2) {
@@ -188,7 +188,7 @@ TEST(truncation, fills_the_buffer_reports_the_rest_and_spares_the_sender)
 		send = post_send(pair.peer, XFER(.tag = 0x17, .size = size, .seed = i, .data = DATA,
 						 .flags = FI_REMOTE_CQ_DATA));
 		if (!(i % 2)) {
-			expect_waiting(pair.self, 1);
+			expect_unexpected(pair.self, 1);
 			op_post(receive);
 		}
 		expect_described(expect_error(receive, FI_ETRUNC), room);

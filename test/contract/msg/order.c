@@ -309,7 +309,7 @@ TEST(fence, at_match_complete_waits_for_earlier_messages_to_be_matched)
 
 	post_send(pair.self, XFER(.tag = 1));
 	post_send(pair.self, XFER(.tag = 2, .flags = FI_FENCE | FI_MATCH_COMPLETE));
-	expect_waiting(pair.peer, 1);
+	expect_unexpected(pair.peer, 1);
 	expect_pending(later);
 	expect_done(post_recv(pair.peer, XFER(.tag = 1)));
 	expect_done(later);

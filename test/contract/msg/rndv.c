@@ -1,4 +1,4 @@
-/* Long messages, whose data may go ahead before it is known whether a receive is waiting. */
+/* Rendezvous messages, whose data may go ahead before it is known whether a receive is waiting. */
 #include "contract/harness/fixture.h"
 
 #define FLIGHT_MAX 4
@@ -81,7 +81,7 @@ static void fly(struct pair pair, const struct message *messages, size_t count)
 	}
 	for (size_t i = 0; i < count; i++)
 		op_post(messages[i].send);
-	expect_waiting(pair.self, unexpected);
+	expect_unexpected(pair.self, unexpected);
 	for (size_t i = count; i--;)
 		if (!messages[i].expected)
 			op_post(messages[i].receive);
@@ -103,7 +103,7 @@ static void expect_nothing_left(struct pair pair)
 	CHECK_EQ(peer_value(pair.self, 0, FI_TIDE_PEER_EPOCH), 1);
 }
 
-TEST(long_messages, each_kind_of_receive_meets_data_that_went_ahead)
+TEST(rndv, each_kind_of_receive_meets_data_that_went_ahead)
 {
 	static const size_t edges[] = {64 * KIB + 1, 4 * MIB + 1};
 	struct pair pair = pair_here(CONFIG());
@@ -140,12 +140,12 @@ static void mix(struct pair pair, uint64_t random)
 	expect_nothing_left(pair);
 }
 
-TEST(long_messages, a_mix_in_flight_is_intact_when_the_sides_take_turns)
+TEST(rndv, a_mix_in_flight_is_intact_when_the_sides_take_turns)
 {
 	mix(pair_here(CONFIG()), 2);
 }
 
-TEST(long_messages, a_mix_in_flight_is_intact_when_the_sides_run_at_once)
+TEST(rndv, a_mix_in_flight_is_intact_when_the_sides_run_at_once)
 {
 	mix(pair_apart(CONFIG()), 3);
 }

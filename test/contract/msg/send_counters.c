@@ -43,7 +43,7 @@ TEST(inject_counts, L8_follow_the_completion_level_of_op_flags)
 		CHECK_EQ(counted(pair.self), 0);
 
 		node_continue(pair.peer);
-		expect_waiting(pair.peer, messages);
+		expect_unexpected(pair.peer, messages);
 		if (levels[i] == FI_MATCH_COMPLETE) {
 			drive_for(QUIET_MS);
 			CHECK_TRUE(counted(pair.self) <= accesses);

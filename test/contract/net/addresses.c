@@ -21,7 +21,7 @@ static const struct place {
 	for (const struct place *(place) = places; (place) < places + COUNT_OF(places); (place)++)
 
 /* Two new nodes that listen on all addresses. Only the peer knows the other. */
-static struct pair strangers(const struct place *place, const char *what)
+static struct pair unlinked_pair(const struct place *place, const char *what)
 {
 	struct pair pair;
 
@@ -74,7 +74,7 @@ static void expect_known_as(const struct place *place, const char *ip)
 	};
 
 	for (int way = 0; way < WAYS; way++) {
-		struct pair pair = strangers(place, ip);
+		struct pair pair = unlinked_pair(place, ip);
 
 		if (way == AFTER_IT_DIALS)
 			exchange(pair.peer, 0, pair.self, SMALL);
@@ -191,7 +191,7 @@ TEST(netns, A5_a_peer_is_inserted_by_its_second_address_in_the_middle_of_the_han
 	hosts_open(NULL);
 	EACH_PLACE(place)
 	{
-		struct pair pair = strangers(place, "before the confirmation");
+		struct pair pair = unlinked_pair(place, "before the confirmation");
 		struct op *receive;
 
 		stop_before_the_confirmation(pair);
@@ -215,7 +215,7 @@ enum contact {
 /* The peer is at indices 0 and 1, and receives that were posted early at both have matched. */
 static struct pair inserted_twice(const struct place *place, enum contact contact)
 {
-	struct pair pair = strangers(place, "inserted twice");
+	struct pair pair = unlinked_pair(place, "inserted twice");
 	struct op *receives[3];
 
 	check_case("%s, host %d, contact %d", place->transports, place->host, contact);
@@ -266,7 +266,7 @@ static void expect_either_index_to_serve(const struct place *place, enum contact
 	test_feed_watchdog();
 }
 
-TEST(netns, A5_a_peer_with_two_addresses_in_the_table_is_both_and_outlasts_either)
+TEST(netns, A5_a_peer_with_two_addresses_in_the_av_is_both_and_outlasts_either)
 {
 	hosts_open(NULL);
 	EACH_PLACE(place)

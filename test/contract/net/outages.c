@@ -178,21 +178,21 @@ TEST(netns, L5_an_unreachable_peer_gives_an_error_that_names_the_interface)
 }
 
 /* The restart stands for a third host, with the same port and the same address on a bridge. */
-TEST(netns, A4_strangers_that_share_a_further_address_are_kept_apart)
+TEST(netns, A4_unknown_peers_that_share_a_further_address_are_kept_apart)
 {
-	struct node *self = (hosts_open(NULL), host_spawn(0)), *stranger;
+	struct node *self = (hosts_open(NULL), host_spawn(0)), *unknown;
 
-	host_run(1, "ip link add name guests type veth peer name unplugged\n"
-		    "ip address add 203.0.113.1/24 dev guests; ip link set dev guests up");
-	setting("FI_TIDE_IFACE", "first,guests");
-	stranger = host_spawn(1);
-	deliver(stranger, XFER(.addr = insert_peer(stranger, self), .size = SMALL, .seed = 1));
-	node_close(stranger);
+	host_run(1, "ip link add name shared type veth peer name unplugged\n"
+		    "ip address add 203.0.113.1/24 dev shared; ip link set dev shared up");
+	setting("FI_TIDE_IFACE", "first,shared");
+	unknown = host_spawn(1);
+	deliver(unknown, XFER(.addr = insert_peer(unknown, self), .size = SMALL, .seed = 1));
+	node_close(unknown);
 
-	setting("FI_TIDE_IFACE", "second,guests");
-	node_restart(stranger);
-	CHECK_EQ(stranger->name.in.sin_addr.s_addr, inet_addr("198.51.100.2"));
-	deliver(stranger, XFER(.addr = insert_peer(stranger, self), .size = SMALL, .seed = 2));
-	expect_payload(post_recv(self, XFER(.addr = insert_peer(self, stranger), .size = SMALL)),
+	setting("FI_TIDE_IFACE", "second,shared");
+	node_restart(unknown);
+	CHECK_EQ(unknown->name.in.sin_addr.s_addr, inet_addr("198.51.100.2"));
+	deliver(unknown, XFER(.addr = insert_peer(unknown, self), .size = SMALL, .seed = 2));
+	expect_payload(post_recv(self, XFER(.addr = insert_peer(self, unknown), .size = SMALL)),
 		       SMALL, 2);
 }

@@ -96,7 +96,7 @@ TEST(tcp_resume, L2_a_peer_that_wakes_during_the_resume_loses_nothing)
 	expect_undisturbed(pair, epoch);
 }
 
-TEST(tcp_resume, L2_a_stranger_resumes_too)
+TEST(tcp_resume, L2_an_unknown_peer_resumes_too)
 {
 	struct node *server = node_spawn(CONFIG()), *client = node_spawn(CONFIG());
 	fi_addr_t addr = insert_peer(client, server);

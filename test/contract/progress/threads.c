@@ -116,7 +116,7 @@ static void *work(void *argument)
 	return NULL;
 }
 
-/* The threads share `endpoints` endpoints, each with its own CQ, and all of them one table. */
+/* The threads share `endpoints` endpoints, each with its own CQ, and all of them one AV. */
 static void run_workers(struct config config, size_t endpoints)
 {
 	static struct worker workers[THREADS];
@@ -167,7 +167,7 @@ TEST(threads, share_endpoints_with_automatic_progress)
 		    3);
 }
 
-TEST(threads, each_have_an_endpoint_and_a_cq_and_share_the_table)
+TEST(threads, each_have_an_endpoint_and_a_cq_and_share_the_av)
 {
 	run_workers(CONFIG(.threading = FI_THREAD_COMPLETION), THREADS);
 }

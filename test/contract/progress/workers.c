@@ -99,7 +99,7 @@ static atomic_bool both_have_posted;
 
 /*
  * The first thread removes a peer that both endpoints have a link to and a receive for, and grows
- * the table under the other. It also writes to the region that the other is about to close.
+ * the AV under the other. It also writes to the region that the other is about to close.
  */
 static void churn_peers(struct side *side, uint64_t round)
 {

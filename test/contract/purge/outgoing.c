@@ -68,7 +68,7 @@ TEST(removal, P4_acknowledgements_owed_are_still_delivered)
 	struct pair pair = pair_apart(CONFIG());
 	struct op *send = post_send(pair.peer, XFER(.size = SMALL, .flags = FI_MATCH_COMPLETE));
 
-	expect_waiting(pair.self, 1);
+	expect_unexpected(pair.self, 1);
 	post_recv(pair.self, XFER(.size = SMALL));
 	CHECK_OK(remove_peer(pair.self, 0));
 	expect_done(send);

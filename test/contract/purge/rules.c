@@ -7,7 +7,7 @@
 
 struct scene {
 	struct node *self, *peer, *other;
-	bool by_table; /* fi_av_remove, or else fi_tide_srx_remove_peer */
+	bool by_av_remove; /* fi_av_remove, or else fi_tide_srx_remove_peer */
 };
 
 static void each_scene(void (*scenario)(struct scene scene))
@@ -16,9 +16,9 @@ static void each_scene(void (*scenario)(struct scene scene))
 
 	for (unsigned kind = 0; kind < 4; kind++) {
 		struct scene scene = {.self = node_open(CONFIG(.srx = kind & 1)),
-				      .by_table = kind & 2};
+				      .by_av_remove = kind & 2};
 
-		check_case("%s, %s context", scene.by_table ? "table" : "extension",
+		check_case("%s, %s context", scene.by_av_remove ? "fi_av_remove" : "extension",
 			   kind & 1 ? "shared" : "private");
 		scene.peer = node_spawn(CONFIG(.beside = peer_host));
 		scene.other = node_open(CONFIG());
@@ -48,7 +48,7 @@ static void purge(struct scene scene, struct fi_tide_purged wanted)
 {
 	struct fi_tide_purged purged;
 
-	if (scene.by_table) {
+	if (scene.by_av_remove) {
 		CHECK_OK(remove_peer(scene.self, PEER));
 		return;
 	}
@@ -79,7 +79,7 @@ PURGE_TEST(P1_directed_receives_are_cancelled_and_the_rest_keep_their_order)
 		expect_payload(kept[i], SMALL, i);
 }
 
-PURGE_TEST(P2_waiting_messages_are_gone_and_sends_that_waited_on_them_fail)
+PURGE_TEST(P2_unexpected_messages_are_gone_and_sends_that_waited_on_them_fail)
 {
 	struct op *large = post_send(scene.peer, XFER(.tag = 1, .size = LARGE));
 	struct op *unmatched = post_send(scene.peer, XFER(.tag = 1, .flags = FI_MATCH_COMPLETE));
@@ -105,7 +105,7 @@ PURGE_TEST(P2_memory_and_credit_are_released)
 	for (unsigned round = 0; round < 2; round++) {
 		flood.limit += count;
 		flood_all(scene.peer, &flood);
-		expect_waiting(scene.self, count);
+		expect_unexpected(scene.self, count);
 		purge(scene, PURGED(.unexpected = count));
 		AWAIT(usage_of(NULL).heap < before + count * flood.size / 4);
 		CHECK_EQ(insert_peer(scene.self, scene.peer), PEER);
@@ -204,7 +204,7 @@ PURGE_TEST(P5_unread_data_is_dropped_and_later_data_arrives)
 	for (size_t i = 0; i < COUNT_OF(sizes); i++)
 		post_send(scene.peer, XFER(.size = sizes[i], .seed = 9));
 	node_drive(scene.peer);
-	if (scene.by_table) {
+	if (scene.by_av_remove) {
 		CHECK_OK(remove_peer(scene.self, PEER));
 		CHECK_EQ(insert_peer(scene.self, scene.self), PEER);
 	} else {
@@ -218,7 +218,7 @@ PURGE_TEST(P5_unread_data_is_dropped_and_later_data_arrives)
 		struct op *receive = i ? post_recv(scene.self, first->xfer) : first;
 
 		CHECK_EQ(expect_payload(receive, sizes[i], i)->source,
-			 scene.by_table ? FI_ADDR_NOTAVAIL : PEER);
+			 scene.by_av_remove ? FI_ADDR_NOTAVAIL : PEER);
 		expect_done(sends[i]);
 	}
 	expect_no_message(scene.self, 0);
@@ -238,9 +238,9 @@ PURGE_TEST(P6_an_unread_completion_is_not_credited_to_the_next_owner)
 		AWAIT((fi_cq_read(scene.self->cq, NULL, 0), send->done));
 	}
 	purge(scene, PURGED(0));
-	CHECK_EQ(insert_peer(scene.self, scene.self), scene.by_table ? PEER : OTHER + 1);
+	CHECK_EQ(insert_peer(scene.self, scene.self), scene.by_av_remove ? PEER : OTHER + 1);
 	node_hold(scene.self, false);
 	CHECK_EQ(expect_payload(receives[PEER], SMALL, PEER)->source,
-		 scene.by_table ? FI_ADDR_NOTAVAIL : PEER);
+		 scene.by_av_remove ? FI_ADDR_NOTAVAIL : PEER);
 	CHECK_EQ(expect_payload(receives[OTHER], SMALL, OTHER)->source, OTHER);
 }

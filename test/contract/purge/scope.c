@@ -1,7 +1,7 @@
 /* Section P's opening: how far a removal reaches, and where its completions go. */
 #include "contract/harness/fixture.h"
 
-/* Two endpoints on one table, each with a waiting message from the peer and a receive for it. */
+/* Two endpoints on one AV, each with an unexpected message from the peer and a receive for it. */
 struct twins {
 	struct node *nodes[2];
 	struct op *posted[2];
@@ -20,7 +20,7 @@ static struct twins twins_open(bool srx)
 	return twins;
 }
 
-TEST(purge_scope, fi_av_remove_reaches_every_endpoint_of_the_table)
+TEST(purge_scope, fi_av_remove_reaches_every_endpoint_of_the_av)
 {
 	for (int srx = 0; srx < 2; srx++) {
 		struct twins twins = twins_open(srx);
@@ -56,7 +56,7 @@ TEST(purge_scope, the_extension_leaves_outgoing_transfers_alone)
 	struct pair pair = pair_apart(CONFIG());
 	struct op *send = post_send(pair.self, XFER(.size = LARGE, .seed = 1));
 
-	expect_waiting(pair.peer, 1);
+	expect_unexpected(pair.peer, 1);
 	CHECK_OK(fi_tide_srx_remove_peer(pair.self->ep, 0, 0, NULL));
 	expect_payload(post_recv(pair.peer, XFER(.size = LARGE)), LARGE, 1);
 	expect_done(send);
@@ -86,7 +86,7 @@ TEST(purge_scope, a_shared_context_completes_on_its_own_cq_or_its_oldest_endpoin
 	expect_cancelled_on(host, host->srx);
 }
 
-TEST(purge_scope, the_cq_and_the_table_may_be_closed_before_a_shared_context)
+TEST(purge_scope, the_cq_and_the_av_may_be_closed_before_a_shared_context)
 {
 	struct pair pair = pair_apart(CONFIG(.srx = true));
 

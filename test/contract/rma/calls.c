@@ -151,7 +151,7 @@ TEST(rma, a_fence_holds_back_its_operation_and_those_after_it)
 	fenced = post_send(pair.self, XFER(.tag = 3, .flags = FI_FENCE));
 	post_send(pair.self, XFER(.tag = 2));
 	expect_pending(later);
-	expect_waiting(pair.peer, 1);
+	expect_unexpected(pair.peer, 1);
 	post_recv(pair.peer, XFER(.tag = 1));
 	expect_done(fenced);
 	expect_done(later);
