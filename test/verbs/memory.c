@@ -1,5 +1,6 @@
 /* What the device may do with the application's memory, and what may be locked. */
 #include "devices.h"
+#include "spy.h"
 
 #define TOO_LITTLE (64 * KIB)
 #define PLENTY (8 * MIB)
@@ -136,6 +137,47 @@ TEST(zcopy, a_cancelled_send_costs_the_link_neither_its_epoch_nor_its_path)
 	expect_undisturbed(pair, epoch);
 	CHECK_EQ(peer_value(pair.self, 0, FI_TIDE_PEER_RESUMES), 1);
 	expect_path(pair.self, 0);
+}
+
+/* The refused read stops that queue pair, and the message comes again over the next. */
+TEST(zcopy, S4_the_key_of_an_export_works_on_no_other_link)
+{
+	struct node *other;
+	struct op *receive, *others_receive;
+	struct pair pair;
+
+	spy.swaps_key = true;
+	pair = pair_apart(CONFIG());
+	other = node_open(CONFIG());
+	CHECK_EQ(link_up(pair.self, other), 1);
+	receive = post_recv(pair.peer, XFER(.size = LARGE));
+	export_a_chunk(pair, receive);
+
+	node_hold(pair.self, false);
+	others_receive = post_recv(other, XFER(.size = LARGE));
+	post_send(pair.self, XFER(.addr = 1, .size = LARGE, .seed = 2));
+	expect_payload(others_receive, LARGE, 2);
+	CHECK_TRUE(spy.swapped);
+	CHECK_EQ(peer_value(other, 0, FI_TIDE_PEER_RESUMES), 1);
+
+	node_hold(pair.peer, false);
+	expect_payload(receive, LARGE, 1);
+	CHECK_EQ(peer_value(pair.peer, 0, FI_TIDE_PEER_RESUMES), 0);
+}
+
+TEST(zcopy, where_a_fork_is_unsafe_nothing_that_a_child_inherits_is_registered)
+{
+	struct node *peer = node_spawn(CONFIG()), *self;
+
+	spy.fork_unsafe = true;
+	self = node_open(CONFIG());
+	link_up(self, peer);
+	exchange(self, 0, peer, LARGE);
+	exchange(peer, 0, self, LARGE);
+	CHECK_TRUE(spy.registered > 0);
+	CHECK_EQ(spy.inherited, 0);
+	CHECK_EQ(peer_value(self, 0, FI_TIDE_PEER_RESUMES), 0);
+	expect_path(self, 0);
 }
 
 /* Each inject is a send of its own, and there are far more of them than receive buffers. */

@@ -13,6 +13,7 @@
 #define SEND_DEPTH_MIN 8
 #define SEND_DEPTH_MAX 64
 #define SPARE_RINGS_MAX 8
+#define TYPE_2_WINDOWS (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)
 
 /* The receive buffers take at most this fraction of the limit on locked memory. */
 #define LOCKED_SHARE 4
@@ -141,6 +142,8 @@ static int query_limits(struct tide_verbs_device *device)
 		buffers, tide_min((uint64_t) limits.max_srq_wr, (uint64_t) limits.max_cqe));
 	device->send_depth = (uint32_t) tide_min(
 		SEND_DEPTH_MAX, tide_min((uint64_t) limits.max_qp_wr, (uint64_t) limits.max_cqe));
+	device->fork_safe = ibv_is_fork_initialized() != IBV_FORK_DISABLED;
+	device->can_export = device->fork_safe && (limits.device_cap_flags & TYPE_2_WINDOWS);
 	device->read_max = UINT32_MAX;
 	for (unsigned number = 1; number <= limits.phys_port_cnt; number++) {
 		if (!ibv_query_port(device->context, (uint8_t) number, &port) && port.max_msg_sz)

@@ -32,6 +32,8 @@ struct tide_verbs_device {
 	uint32_t buffer_count;
 	uint32_t send_depth;
 	uint32_t read_max;
+	bool fork_safe;	 /* else no buffer of the application's may be registered */
+	bool can_export; /* it is fork-safe, and has type 2 memory windows */
 	struct tide_list spare_rings;
 
 	/* The rest belongs to iface.c. */

@@ -2,8 +2,8 @@
  * What the parts of the RDMA transport share. The worker's lock guards all of it.
  *
  * An ordinary send carries the stream's next bytes. A long zero-copy segment is *exported* instead:
- * it is registered for remote reads, and a send with immediate data carries its rkey descriptor.
- * The receiver then gets the bytes with an RDMA read.
+ * a memory window opens it to remote reads, and a send with immediate data carries its rkey
+ * descriptor. The receiver then gets the bytes with an RDMA read.
  */
 #ifndef TIDE_TRANSPORT_VERBS_QP_H
 #define TIDE_TRANSPORT_VERBS_QP_H

@@ -230,8 +230,10 @@ static void start_read(struct tide_verbs *verbs, const struct tide_rkey_desc *rk
 	size_t size = tide_min(rkey_desc->size, tide_min(place->iov_len, verbs->device->read_max));
 	const struct ibv_mr *mr;
 
-	mr = rdma_read->mr =
-		tide_verbs_register(verbs->device, place->iov_base, size, IBV_ACCESS_LOCAL_WRITE);
+	if (verbs->device->fork_safe)
+		rdma_read->mr = tide_verbs_register(verbs->device, place->iov_base, size,
+						    IBV_ACCESS_LOCAL_WRITE);
+	mr = rdma_read->mr;
 	if (!mr) {
 		rdma_read->ring = tide_verbs_take_ring(verbs->device);
 		if (!rdma_read->ring) {

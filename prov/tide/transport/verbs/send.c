@@ -7,6 +7,9 @@
 /* One work request in this fraction of the queue asks for a completion. */
 #define SIGNALS_PER_DEPTH 4
 
+/* A piece of the stream takes at most this many work requests: an export's bind and its send. */
+#define PIECE_REQUESTS 2
+
 /* The stream's bytes leave this many work requests free: one for a read, and one for a probe. */
 #define RESERVED_REQUESTS 2
 
@@ -17,6 +20,7 @@ struct export
 {
 	struct tide_list member;
 	struct ibv_mr *mr;
+	struct ibv_mw *mw;
 	uint64_t end; /* in the stream */
 };
 
@@ -201,36 +205,72 @@ static size_t add_send(struct batch *batch, enum ibv_wr_opcode opcode, const voi
 
 static void end_export(struct export *export)
 {
+	if (export->mw)
+		ibv_dealloc_mw(export->mw);
 	if (export->mr)
 		ibv_dereg_mr(export->mr);
 	tide_list_remove(&export->member);
 	free(export);
 }
 
-/* False if the memory cannot be registered. Else *taken is 0 while there is no room. */
+/*
+ * The registration gives no remote access, since every link shares its protection domain. The key
+ * of a type 2 window works only on the queue pair that bound it (rule S4). A protection domain for
+ * each pair would not do: Soft-RoCE checks the shared receive buffers against the pair's.
+ */
+static struct export *start_export(struct tide_verbs *verbs, const struct tide_segment *segment,
+				   size_t offset)
+{
+	struct export *export = calloc(1, sizeof(*export));
+
+	if (!export)
+		return NULL;
+	tide_list_append(&verbs->out.exports, &export->member);
+	export->end = segment->position + segment->size;
+	export->mr = tide_verbs_register(verbs->device, segment->bytes + offset,
+					 segment->size - offset, IBV_ACCESS_MW_BIND);
+	if (export->mr)
+		export->mw = ibv_alloc_mw(verbs->device->pd, IBV_MW_TYPE_2);
+	if (export->mw)
+		return export;
+	end_export(export);
+	return NULL;
+}
+
+/* Returns the key that the window has once it is bound. */
+static uint32_t add_bind(struct batch *batch, const struct export *export)
+{
+	struct ibv_send_wr *request = add(batch, IBV_WR_BIND_MW, (struct ibv_sge){0});
+
+	request->bind_mw.mw = export->mw;
+	request->bind_mw.rkey = ibv_inc_rkey(export->mw->rkey);
+	request->bind_mw.bind_info =
+		(struct ibv_mw_bind_info){.mr = export->mr,
+					  .addr = (uintptr_t) export->mr->addr,
+					  .length = export->mr->length,
+					  .mw_access_flags = IBV_ACCESS_REMOTE_READ};
+	return request->bind_mw.rkey;
+}
+
+/* False if the memory cannot be exported. Else *taken is 0 while there is no room. */
 static bool add_export(struct batch *batch, const struct tide_segment *segment, size_t offset,
 		       size_t *taken)
 {
 	struct tide_verbs *verbs = batch->verbs;
 	struct tide_rkey_desc *rkey_desc = &batch->rkey_descs[batch->count];
-	size_t size = segment->size - offset;
-	struct export *export = malloc(sizeof(*export));
+	const struct export *export;
 
+	/* The send must be sure of its room before the bind is added. */
+	*taken = 0;
+	if (verbs->out.inline_max < sizeof(*rkey_desc) && !ring_room(verbs))
+		return true;
+	export = start_export(verbs, segment, offset);
 	if (!export)
 		return false;
-	tide_list_append(&verbs->out.exports, &export->member);
-	export->end = segment->position + segment->size;
-	export->mr = tide_verbs_register(verbs->device, segment->bytes + offset, size,
-					 IBV_ACCESS_REMOTE_READ);
-	if (!export->mr) {
-		end_export(export);
-		return false;
-	}
-	*rkey_desc = (struct tide_rkey_desc){(uintptr_t) export->mr->addr, export->mr->rkey,
-					     (uint32_t) size};
-	*taken = add_send(batch, IBV_WR_SEND_WITH_IMM, rkey_desc, sizeof(*rkey_desc)) ? size : 0;
-	if (!*taken)
-		end_export(export);
+	*taken = export->mr->length;
+	*rkey_desc = (struct tide_rkey_desc){(uintptr_t) export->mr->addr, add_bind(batch, export),
+					     (uint32_t) *taken};
+	add_send(batch, IBV_WR_SEND_WITH_IMM, rkey_desc, sizeof(*rkey_desc));
 	return true;
 }
 
@@ -239,8 +279,8 @@ static size_t add_piece(struct batch *batch, const struct tide_segment *segment,
 	struct tide_verbs *verbs = batch->verbs;
 	size_t size = segment->size - offset, taken;
 
-	if (segment->zcopy && size >= EXPORT_MIN && verbs->recovery != TIDE_VERBS_ENDS &&
-	    segment->position >= verbs->out.copy_until) {
+	if (segment->zcopy && size >= EXPORT_MIN && verbs->device->can_export &&
+	    verbs->recovery != TIDE_VERBS_ENDS && segment->position >= verbs->out.copy_until) {
 		if (add_export(batch, segment, offset, &taken))
 			return taken;
 		verbs->out.copy_until = segment->position + segment->size;
@@ -250,7 +290,7 @@ static size_t add_piece(struct batch *batch, const struct tide_segment *segment,
 
 static bool queue_is_full(const struct tide_verbs *verbs)
 {
-	return verbs->out.posted - verbs->out.finished >=
+	return verbs->out.posted - verbs->out.finished + PIECE_REQUESTS >
 	       verbs->device->send_depth - RESERVED_REQUESTS;
 }
 
@@ -270,7 +310,7 @@ ssize_t tide_verbs_write(struct tide_carrier *carrier, const struct tide_segment
 		if (offset == segment->size) {
 			segment = segment->next;
 			offset = 0;
-		} else if (batch.count == TIDE_VERBS_BATCH) {
+		} else if (batch.count + PIECE_REQUESTS > TIDE_VERBS_BATCH) {
 			post(&batch);
 			begin(&batch, verbs);
 		} else {
