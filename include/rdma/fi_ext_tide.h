@@ -46,7 +46,7 @@ enum fi_tide_peer_key {
 	FI_TIDE_PEER_RX_CREDITS,    /* how much of that it can spend, by what has arrived */
 	FI_TIDE_PEER_TX_QUEUED,	    /* unfinished operations towards the peer */
 	FI_TIDE_PEER_RX_POSTED,	    /* receives directed at it */
-	FI_TIDE_PEER_RX_UNEXPECTED, /* its waiting messages */
+	FI_TIDE_PEER_RX_UNEXPECTED, /* its unexpected messages */
 	FI_TIDE_PEER_RX_MATCHED,    /* its messages that are claimed or still arriving */
 	FI_TIDE_PEER_TX_MESSAGES,   /* messages, RMA and atomics sent in this epoch */
 	FI_TIDE_PEER_TX_BYTES,	    /* their payload */
@@ -77,7 +77,7 @@ enum fi_tide_path {
 struct fi_tide_notice {
 	fid_t fid;	  /* the endpoint */
 	void *context;	  /* the endpoint's context */
-	fi_addr_t addr;	  /* FI_ADDR_NOTAVAIL for a peer that is not, or no longer, in the table */
+	fi_addr_t addr;	  /* FI_ADDR_NOTAVAIL for a peer that is not, or no longer, in the AV */
 	uint64_t epoch;	  /* as FI_TIDE_PEER_EPOCH */
 	uint64_t dropped; /* LINK_UP, LINK_DOWN: the peer's messages, here; REMOVED: ours, there */
 	int32_t cause;	  /* LINK_DOWN: FI_ECONNRESET, FI_ETIMEDOUT, or 0 for an orderly end */
@@ -101,7 +101,7 @@ struct fi_tide_ops {
 	int (*peer_remove_if_down)(struct fid *ep, fi_addr_t addr, uint64_t epoch, uint64_t flags);
 };
 
-/* The table behind an object, if it is tide's and reaches past the slot at `offset`. */
+/* The extension's ops for an object. NULL unless it is tide's and has the slot at `offset`. */
 static inline const struct fi_tide_ops *fi_tide_ops_of(struct fid *fid, size_t offset)
 {
 	const struct fi_tide_ops *ops;
@@ -181,7 +181,7 @@ static inline int fi_tide_srx_export(struct fid_ep *srx, struct fid_cq *cq, uint
 		   : -FI_ENOSYS;
 }
 
-/* The FI_AV_USER_ID to give that provider for a peer. It ends with the peer's entry. */
+/* The FI_AV_USER_ID to give that provider for a peer. It is valid until the peer is removed. */
 static inline int fi_tide_srx_peer_id(struct fid_ep *srx, fi_addr_t addr, uint64_t flags,
 				      fi_addr_t *id)
 {

@@ -400,7 +400,7 @@ static void exchange_hellos(struct world *world, unsigned side, struct sockpair 
 {
 	struct endpoint *peer = &world->endpoints[other(side)];
 	struct stimulus stimulus = {
-		.event = {.type = TIDE_LINK_GREETED, .incarnation = peer->config.incarnation},
+		.event = {.type = TIDE_LINK_GOT_HELLO, .incarnation = peer->config.incarnation},
 		.sockpair = sockpair,
 	};
 

@@ -177,7 +177,7 @@ static void print_link(const struct tide_link *link)
 		[TIDE_CLOSE_WITHDRAWN] = "withdrawn",
 		[TIDE_CLOSE_OWES_BYE] = "owes BYE",
 		[TIDE_CLOSE_OWES_STAY] = "owes STAY",
-		[TIDE_CLOSE_OWES_ANSWER] = "owes answer",
+		[TIDE_CLOSE_OWES_READY_OR_STAY] = "owes READY or STAY",
 		[TIDE_CLOSE_HELD] = "held",
 		[TIDE_CLOSE_RETIRING] = "retiring",
 		[TIDE_CLOSE_CLOSING] = "closing",

@@ -64,7 +64,7 @@ static void link_up(void)
 	now = 0;
 	tide_link_init(&self, &config);
 	step(TIDE_LINK_WANT);
-	step(TIDE_LINK_GREETED);
+	step(TIDE_LINK_GOT_HELLO);
 	cr_assert(step(TIDE_LINK_ACCEPTED) & TIDE_LINK_START_EPOCH);
 }
 
@@ -134,7 +134,7 @@ Test(close, a_bye_that_was_not_delivered_is_resumed_and_half_closed_again)
 	cr_assert_eq(send_due(idle, TIDE_CLOSE_BYE), TIDE_LINK_HALF_CLOSE);
 	cr_expect_eq(tick_at(config.ping_ms), 0, "a ping follows BYE");
 	cr_assert_eq(hang_up(false), TIDE_LINK_DETACH | TIDE_LINK_DIAL);
-	step(TIDE_LINK_GREETED);
+	step(TIDE_LINK_GOT_HELLO);
 	cr_expect_eq(step(TIDE_LINK_ACCEPTED),
 		     TIDE_LINK_SEND_CONFIRM | TIDE_LINK_ATTACH | TIDE_LINK_HALF_CLOSE);
 	cr_expect_eq(hang_up(true), ENDED);
@@ -225,7 +225,7 @@ Test(close, an_answer_is_owed_once_and_outlasts_a_resume)
 		receive(TIDE_CLOSE_RETIRE);
 	hang_up(false);
 	cr_expect_eq(tide_link_frame_due(&self, idle), TIDE_CLOSE_NO_FRAME);
-	step(TIDE_LINK_GREETED);
+	step(TIDE_LINK_GOT_HELLO);
 	step(TIDE_LINK_ACCEPTED);
 	send_due(sending, TIDE_CLOSE_STAY);
 	cr_expect_eq(tide_link_frame_due(&self, idle), TIDE_CLOSE_NO_FRAME);

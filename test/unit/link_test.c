@@ -26,7 +26,7 @@ static struct tide_link offered(void)
 
 	tide_link_init(&link, &config);
 	cr_assert_eq(step(&link, TIDE_LINK_WANT, 0), TIDE_LINK_DIAL);
-	cr_assert_eq(step(&link, TIDE_LINK_GREETED, 0), TIDE_LINK_SEND_OPEN);
+	cr_assert_eq(step(&link, TIDE_LINK_GOT_HELLO, 0), TIDE_LINK_SEND_OPEN);
 	return link;
 }
 
@@ -41,8 +41,8 @@ static struct tide_link linked(void)
 Test(link, answers_to_no_dial_change_nothing)
 {
 	static const enum tide_link_event_type types[] = {
-		TIDE_LINK_GREETED,  TIDE_LINK_DIAL_FAILED, TIDE_LINK_REFUSED,
-		TIDE_LINK_ACCEPTED, TIDE_LINK_CONFIRMED,
+		TIDE_LINK_GOT_HELLO, TIDE_LINK_DIAL_FAILED, TIDE_LINK_REFUSED,
+		TIDE_LINK_ACCEPTED,  TIDE_LINK_CONFIRMED,
 	};
 	struct tide_link up = linked(), idle;
 
@@ -69,7 +69,7 @@ Test(link, a_resume_that_is_accepted_for_another_epoch_is_a_reset)
 	struct tide_link link = linked();
 
 	cr_assert_eq(step(&link, TIDE_LINK_BROKEN, 0), TIDE_LINK_DETACH | TIDE_LINK_DIAL);
-	cr_assert_eq(step(&link, TIDE_LINK_GREETED, 0), TIDE_LINK_SEND_OPEN);
+	cr_assert_eq(step(&link, TIDE_LINK_GOT_HELLO, 0), TIDE_LINK_SEND_OPEN);
 	cr_expect_eq(step(&link, TIDE_LINK_ACCEPTED, EPOCH + 1),
 		     TIDE_LINK_HANG_UP | TIDE_LINK_END_EPOCH);
 	cr_expect_eq(link.cause, FI_ECONNRESET);

@@ -4,12 +4,12 @@
 
 struct alias {
 	struct tide_context context;
-	struct tide_list member; /* of its origin's aliases */
+	struct tide_list member; /* of its original's aliases */
 };
 
-static struct fid *queues_of(struct fid *fid)
+static struct fid *original_of(struct fid *fid)
 {
-	return &tide_context_of(fid)->queues->fid.fid;
+	return &tide_context_of(fid)->original->fid.fid;
 }
 
 static int close_alias(struct fid *fid)
@@ -28,7 +28,7 @@ static int close_alias(struct fid *fid)
 
 static int bind_alias(struct fid *fid, struct fid *other, uint64_t flags)
 {
-	return queues_of(fid)->ops->bind(queues_of(fid), other, flags);
+	return original_of(fid)->ops->bind(original_of(fid), other, flags);
 }
 
 static int control(struct fid *fid, int command, void *argument)
@@ -37,7 +37,7 @@ static int control(struct fid *fid, int command, void *argument)
 	int ret;
 
 	if (command == FI_ENABLE)
-		return fi_control(queues_of(fid), command, argument);
+		return fi_control(original_of(fid), command, argument);
 	tide_context_lock(context);
 	ret = tide_context_control(context, command, argument);
 	tide_context_unlock(context);
@@ -71,17 +71,17 @@ int tide_alias_open(struct tide_context *base, const struct fi_alias *request)
 		free(alias);
 		return ret;
 	}
-	tide_list_append(&base->queues->aliases, &alias->member);
+	tide_list_append(&base->original->aliases, &alias->member);
 	*request->fid = &alias->context.fid.fid;
 	return 0;
 }
 
-void tide_aliases_update(struct tide_context *queues)
+void tide_aliases_update(struct tide_context *original)
 {
-	tide_list_each(struct alias, alias, &queues->aliases, member) {
-		alias->context.progress = queues->progress;
-		alias->context.tx_ctx = queues->tx_ctx;
-		alias->context.srx = queues->srx;
-		alias->context.options = queues->options;
+	tide_list_each(struct alias, alias, &original->aliases, member) {
+		alias->context.progress = original->progress;
+		alias->context.tx_ctx = original->tx_ctx;
+		alias->context.srx = original->srx;
+		alias->context.options = original->options;
 	}
 }

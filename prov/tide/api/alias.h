@@ -7,7 +7,7 @@
 /* The domain's lock is held, unless `base` is a shared receive context, which has no aliases. */
 int tide_alias_open(struct tide_context *base, const struct fi_alias *request);
 
-/* Passes a change of the origin's sender, srx or options on to its aliases, under the lock. */
-void tide_aliases_update(struct tide_context *queues);
+/* Copies a context's progress, tx_ctx, srx and options to its aliases, under tide_context_lock. */
+void tide_aliases_update(struct tide_context *original);
 
 #endif

@@ -8,7 +8,7 @@ struct vector {
 	size_t count;
 };
 
-/* What a call adds to its struct fi_msg_atomic. */
+/* The arguments of an atomic call that struct fi_msg_atomic has no place for. */
 struct extras {
 	enum tide_atomic_class kind;
 	uint64_t flags;
@@ -25,7 +25,7 @@ struct operands {
 	struct tide_buffer results;
 };
 
-/* Any count beyond the limit gives a size that is too, and none overflows. */
+/* The size of `count` elements. A count over the limit gives a size over it, without overflow. */
 static size_t size_of(size_t count, size_t element)
 {
 	return tide_min(count, TIDE_ATOMIC_MAX + 1) * element;
@@ -136,7 +136,10 @@ static ssize_t perform(struct fid_ep *fid, const struct fi_msg_atomic *msg, stru
 		ret = tide_check_request(context, operands.size, flags);
 	if (ret)
 		return ret;
-	/* Operands are always copied. A result is the caller's, so it cannot outlive a removal. */
+	/*
+	 * Operands are always copied. A fetch writes to the caller's buffer, so it must not count
+	 * as an inject, which would go on after its peer's removal.
+	 */
 	flags = extras.kind == TIDE_ATOMIC_WRITE ? flags | FI_WRITE
 						 : (flags & ~FI_INJECT) | FI_READ;
 

@@ -7,7 +7,7 @@
 
 #define CONTEXT_BITS_MAX 32
 
-/* Whether each mention has a reference to drop. Leaves the table as it was. */
+/* Whether each index has as many references as it has occurrences in `indices`. Changes nothing. */
 static bool can_remove(struct tide_av_table *table, const fi_addr_t *indices, size_t count)
 {
 	size_t valid = 0;
@@ -106,7 +106,7 @@ static int set_user_id(struct fid_av *fid, fi_addr_t index, fi_addr_t user_id, u
 	return entry ? 0 : -FI_EINVAL;
 }
 
-/* Only the queues of an open group can hold completions, and all those groups are locked. */
+/* Clears this AV from unread completions. Only open workers' CQs have any, and those are locked. */
 static void forget_sources(struct tide_fid_av *av, struct tide_list *workers)
 {
 	tide_list_each(struct tide_worker, worker, workers, of_domain) {

@@ -10,11 +10,12 @@ struct tide_fid_av {
 	struct fid_av fid;
 	struct tide_av_table table;
 	struct tide_domain *domain;
-	struct tide_av_keys *keys;  /* NULL without FI_AV_AUTH_KEY */
-	struct tide_hash refs;	    /* for the entries that notices have named */
-	pthread_mutex_t refs_mutex; /* taken by a worker, unless all of them are locked */
+	struct tide_av_keys *keys; /* NULL without FI_AV_AUTH_KEY */
+	/* A struct tide_av_ref for each entry that notices have named. */
+	struct tide_hash refs;
+	pthread_mutex_t refs_mutex; /* guards `refs`; not needed with every worker locked */
 	size_t users;		    /* under the domain's lock */
-	bool has_user_ids; /* opened with FI_AV_USER_ID: they come through fi_av_set_user_id */
+	bool has_user_ids; /* opened with FI_AV_USER_ID, so ids come from fi_av_set_user_id */
 };
 
 int tide_fid_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **fid,
@@ -23,7 +24,7 @@ int tide_fid_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct 
 /* NULL unless the object is an address vector of that domain. */
 struct tide_fid_av *tide_fid_av_in(const struct tide_domain *domain, struct fid *fid);
 
-/* To change the table: the domain's lock, and that of every worker that could read it. */
+/* Take and release the locks that a change to the AV needs: the domain's and every worker's. */
 void tide_fid_av_lock(struct tide_fid_av *av);
 void tide_fid_av_unlock(struct tide_fid_av *av);
 

@@ -75,7 +75,10 @@ static int enter(struct insertion *insertion, const struct tide_addr *addr, fi_a
 	return 0;
 }
 
-/* With the lock held. A nonzero `ret` says why there is no address. */
+/*
+ * Inserts one address, with the AV locked. A nonzero `ret` is the error from parsing or resolving
+ * it.
+ */
 static void insert_next(struct insertion *insertion, const struct tide_addr *addr, int ret)
 {
 	fi_addr_t index = FI_ADDR_NOTAVAIL;

@@ -95,7 +95,7 @@ int tide_av_key_lookup(struct fid_av *fid, fi_addr_t addr, void *bytes, size_t *
 	return key ? 0 : -FI_EINVAL;
 }
 
-/* An entry would otherwise pass to the next key that gets the handle. */
+/* A key that an AV entry uses must stay, or the entry would pass to the handle's next key. */
 static bool any_is_in_use(const struct tide_fid_av *av, uint64_t keys)
 {
 	for (size_t i = 0; i < TIDE_KEYRING_MAX; i++) {
@@ -126,7 +126,7 @@ static void forget_keys(struct tide_fid_av *av, uint64_t keys)
 	}
 }
 
-/* Each mention undoes one insert. A removal that fails removes nothing. */
+/* Each occurrence of a handle undoes one insert. A removal that fails removes nothing. */
 static int remove_keys(struct tide_fid_av *av, const fi_addr_t *handles, size_t count)
 {
 	size_t inserts[TIDE_KEYRING_MAX];

@@ -11,7 +11,7 @@ struct tide_av_ref {
 	struct tide_list ended; /* the epochs that have ended since the peer last started one */
 };
 
-/* An endpoint gives no two epochs one number, even with different peers. */
+/* An epoch that has ended. An endpoint never reuses a number, so the pair identifies it. */
 struct ended_epoch {
 	struct tide_list member;
 	const struct fid *ep; /* only compared, since it may have closed */

@@ -31,7 +31,7 @@ bool tide_av_ref_note_down(struct tide_worker *worker, struct tide_av_ref *ref,
 /* Records that the entry's peer started an epoch, with any endpoint. */
 void tide_av_refs_note_up(struct tide_hash *refs, fi_addr_t index);
 
-/* Whether that epoch ended with the index's present owner, who has started none since. */
+/* Whether that epoch's peer still has the index, and has started no epoch since. */
 bool tide_av_refs_still_down(const struct tide_hash *refs, fi_addr_t index, const struct fid *ep,
 			     uint64_t epoch);
 

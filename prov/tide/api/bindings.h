@@ -1,4 +1,4 @@
-/* Binds queues and counters to where operations are reported. With the domain's lock held. */
+/* Binds CQs and counters to transmit and receive contexts. The caller holds the domain's lock. */
 #ifndef TIDE_API_BINDINGS_H
 #define TIDE_API_BINDINGS_H
 

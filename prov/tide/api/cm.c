@@ -14,7 +14,9 @@ static void post(struct tide_fid_ep *endpoint, struct tide_event **event)
 	*event = NULL;
 }
 
-/* A shared context's receives are there for its other endpoints. */
+/*
+ * Fails the endpoint's posted receives, but not a shared context's, which other endpoints can fill.
+ */
 static void end_own_receives(struct tide_fid_ep *endpoint, int error)
 {
 	tide_srx_end_posted(endpoint->srxs, error);
@@ -65,7 +67,7 @@ void tide_cm_notify(struct tide_ep *ep, const struct tide_conn *conn,
 	}
 }
 
-/* All that can fail before a connect or an accept, and none of it shows. */
+/* Does the part of a connect or an accept that can fail, with no effect that the peer could see. */
 static int prepare(struct tide_fid_ep *endpoint, const void *data, size_t size)
 {
 	struct tide_cm *cm = &endpoint->cm;
@@ -124,10 +126,11 @@ static int connect_to(struct fid_ep *fid, const void *address, const void *data,
 }
 
 /*
- * FI_CONNECTED does not wait for the caller's confirmation: its next request could overtake that,
- * and servers count on the order. No request is made until this returns.
+ * Accepts the request and reports FI_CONNECTED without waiting for the client's confirmation. The
+ * client's next FI_CONNREQ could overtake that, and servers count on the order of the two events.
+ * No FI_CONNREQ is made until this returns.
  */
-static int answer(struct tide_fid_ep *endpoint, struct tide_cm_sock *sock)
+static int accept_sock(struct tide_fid_ep *endpoint, struct tide_cm_sock *sock)
 {
 	int ret = tide_accept_request(&endpoint->core, sock);
 
@@ -148,7 +151,7 @@ static int accept_request(struct fid_ep *fid, const void *data, size_t size)
 	tide_context_lock(&endpoint->context);
 	ret = prepare(endpoint, data, size);
 	if (!ret)
-		ret = tide_request_accept(endpoint->context.domain->fabric, endpoint, answer);
+		ret = tide_request_accept(endpoint->context.domain->fabric, endpoint, accept_sock);
 	tide_context_unlock(&endpoint->context);
 	return ret;
 }
@@ -250,7 +253,7 @@ static int get_peer(struct fid_ep *fid, void *name, size_t *size)
 					   : -FI_ENOTCONN;
 }
 
-/* Passive endpoints have this table too: libfabric's types keep the two kinds of call apart. */
+/* Passive endpoints use these ops too, since libfabric's types keep their calls apart. */
 TIDE_OPS(fi_ops_cm, tide_cm_ops) = {
 	.setname = set_name,
 	.getname = get_name,

@@ -6,7 +6,7 @@
 
 extern struct fi_ops_cm *tide_cm_ops;
 
-/* Turns a link's news into FI_CONNECTED, FI_SHUTDOWN or an error event. */
+/* Turns a change of the link into FI_CONNECTED, FI_SHUTDOWN or an error event. */
 void tide_cm_notify(struct tide_ep *ep, const struct tide_conn *conn,
 		    const struct tide_link_change *change);
 

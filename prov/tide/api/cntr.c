@@ -41,7 +41,10 @@ static uint64_t read_errors(struct fid_cntr *fid)
 	return look_at(cntr, &cntr->counter.errors, &cntr->errors_seen);
 }
 
-/* It takes the lock as a control call, since its purpose may be to wake another thread. */
+/*
+ * Changes the counter. It uses the control lock, since another thread may be waiting on the
+ * counter.
+ */
 static int change(struct fid_cntr *fid, bool errors, bool adds, uint64_t value)
 {
 	struct tide_fid_cntr *cntr = cntr_of(&fid->fid);

@@ -39,7 +39,7 @@ static ssize_t cancel(fid_t fid, void *op_context)
 	return 0;
 }
 
-/* Deprecated, and without meaning where each peer has a queue of its own. */
+/* The size_left calls are left out: they are deprecated, and each peer has a queue of its own. */
 TIDE_OPS(fi_ops_ep, tide_fid_ep_ops) = {
 	.cancel = cancel,
 	.getopt = tide_option_get,
@@ -64,7 +64,7 @@ void tide_context_init(struct tide_context *context, struct tide_domain *domain,
 			.collective = no_collectives},
 		.progress = &worker->progress,
 		.domain = domain,
-		.queues = context,
+		.original = context,
 	};
 	tide_list_init(&context->aliases);
 	tide_limits_init(context->limits);

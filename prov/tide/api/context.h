@@ -1,6 +1,6 @@
 /*
  * What transfers are posted on: an endpoint, one context of a scalable endpoint, or a shared
- * receive context. All have the same operation tables.
+ * receive context. All have the same ops.
  */
 #ifndef TIDE_API_CONTEXT_H
 #define TIDE_API_CONTEXT_H
@@ -23,7 +23,7 @@ struct tide_context {
 	struct tide_srx *options;     /* where receive options go, from the start; may be NULL */
 	struct tide_fid_ep *endpoint; /* NULL for a shared receive context */
 	struct tide_domain *domain;
-	struct tide_context *queues; /* itself, unless it is an alias */
+	struct tide_context *original; /* itself, or the context that this is an alias of */
 	struct tide_list aliases;
 	size_t limits[TIDE_LIMITS];
 };
@@ -44,7 +44,8 @@ int tide_context_set_flags(struct tide_context *context, uint64_t flags);
 /* FI_GETOPSFLAG, FI_SETOPSFLAG and FI_ALIAS. */
 int tide_context_control(struct tide_context *context, int command, void *argument);
 
-extern struct fi_ops_ep *tide_fid_ep_ops; /* passive endpoints have it too, for their options */
+/* Passive endpoints use these ops too, for their options. */
+extern struct fi_ops_ep *tide_fid_ep_ops;
 extern struct fi_ops_msg *tide_msg_ops;
 extern struct fi_ops_tagged *tide_tagged_ops;
 extern struct fi_ops_rma *tide_rma_ops;
@@ -65,7 +66,7 @@ TIDE_INLINE uint64_t tide_default_flags(struct fid_ep *fid)
 	return tide_context_of(&fid->fid)->tx_flags;
 }
 
-/* Not one of libfabric's: the call was fi_inject or its like, which never completes. */
+/* A flag of tide's own: the call was fi_inject or its like, which gives no completion. */
 #define TIDE_SILENT (1ULL << 62)
 #define TIDE_INJECT_FLAGS (FI_INJECT | TIDE_SILENT)
 

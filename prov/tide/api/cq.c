@@ -2,7 +2,10 @@
 
 #include "proto/core/srx.h"
 
-/* A caller that always finds completions waiting must still take input now and then. */
+/*
+ * A read that finds completions skips progress, but not this many times in a row, or input would
+ * starve.
+ */
 #define READS_PER_PROGRESS 16
 
 struct tide_fid_cq {
@@ -10,7 +13,7 @@ struct tide_fid_cq {
 	struct tide_cq cq;
 	size_t entry_size;
 	unsigned reads;
-	bool signalled; /* and no wait has ended for it yet */
+	bool signalled; /* fi_cq_signal was called, and has yet to end a wait */
 	unsigned signals;
 	enum fi_wait_obj wait_obj;
 	struct tide_domain *domain;
@@ -49,7 +52,7 @@ TIDE_INLINE size_t copy_entries(const struct tide_cq *cq, char *to, size_t size,
 				fi_addr_t *sources)
 {
 	const union tide_cq_slot *first = tide_cq_slot(cq, cq->head), *slot = first;
-	const union tide_cq_slot *end = first + tide_min(count, tide_cq_side_by_side(cq));
+	const union tide_cq_slot *end = first + tide_min(count, tide_cq_contiguous(cq));
 
 	for (; slot != end && tide_likely(!has_failed(&slot->completion)); slot++, to += size) {
 		copy_entry(to, &slot->completion.entry, size);
@@ -75,7 +78,9 @@ static TIDE_NOINLINE ssize_t take_any(struct tide_fid_cq *queue, char *to, size_
 	return count && !taken ? -FI_EAVAIL : (ssize_t) taken;
 }
 
-/* MPI libraries read tagged entries, and no sources. */
+/*
+ * Copies completions out, with a fast path for what MPI libraries read: tagged entries, no sources.
+ */
 TIDE_INLINE ssize_t take(struct tide_fid_cq *queue, void *buffer, size_t count, fi_addr_t *sources)
 {
 	const size_t size = sizeof(struct fi_cq_tagged_entry);
@@ -139,7 +144,10 @@ static void give_failure(struct tide_fid_cq *queue, const struct fi_cq_tagged_en
 	to->prov_errno = failure->error & ~TIDE_UNREACHABLE;
 	if (failure->source.family) {
 		size = tide_addr_to_sockaddr(&failure->source, &queue->err_data);
-		/* Only here: a program may name a newer version than its headers have. */
+		/*
+		 * src_addr is written only here, since a program may name a newer version than its
+		 * headers have.
+		 */
 		if (version >= FI_VERSION(1, 20))
 			memcpy((char *) to + offsetof(struct tide_cq_err_entry, src_addr),
 			       &failure->key_id, sizeof(fi_addr_t));
@@ -295,7 +303,10 @@ static void leave_srxs(const struct tide_cq *cq, struct tide_worker *worker)
 	}
 }
 
-/* A shared receive context holds its own queue only through open endpoints. */
+/*
+ * Releases the CQ unless it is in use. A shared receive context is a user only while it has open
+ * endpoints.
+ */
 static bool release(struct tide_fid_cq *queue)
 {
 	struct tide_list *workers = &queue->domain->open_workers;

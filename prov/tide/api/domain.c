@@ -82,7 +82,7 @@ static int bind_domain(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct tide_domain *domain = tide_container(fid, struct tide_domain, fid.fid);
 
-	/* The one flag asks for registrations to complete on the queue. */
+	/* The only flag, FI_REG_MR, asks for asynchronous registration, which tide lacks. */
 	return flags ? -FI_ENOSYS : tide_eq_bind(&domain->eq, other);
 }
 

@@ -150,7 +150,9 @@ static int check_bindings(struct tide_fid_ep *endpoint)
 				    own_rx_ctx(endpoint), endpoint->rx_attr.caps);
 }
 
-/* An SRX keeps its entries by peer, and peers are a worker's, so its endpoints must have its own.
+/*
+ * Moves the endpoint to its final worker. With an SRX that must be the SRX's worker, since an SRX
+ * keeps its entries by peer, and each worker has its own peers.
  */
 static int place(struct tide_fid_ep *endpoint)
 {
@@ -233,7 +235,10 @@ static int control(struct fid *fid, int command, void *argument)
 	return ret;
 }
 
-/* Nothing completes once the close has begun, but for receives that belong to a shared context. */
+/*
+ * Ends the endpoint's links and transfers. Only receives that belong to a shared context get
+ * completions.
+ */
 static void dismantle(struct tide_fid_ep *endpoint)
 {
 	struct tide_ep *ep = &endpoint->core;
@@ -395,7 +400,10 @@ static int set_up(struct tide_fid_ep *endpoint, const struct tide_hints *asked)
 	return take_address(endpoint, asked);
 }
 
-/* Without the worker's lock, since a passive endpoint's may be needed. */
+/*
+ * Takes over fi_info's handle. The worker is not locked, since a passive endpoint's lock may be
+ * needed.
+ */
 static int take_handle(struct tide_fid_ep *endpoint, fid_t handle)
 {
 	struct tide_fabric *fabric = endpoint->context.domain->fabric;
@@ -417,7 +425,9 @@ static int open_endpoint(struct tide_domain *domain, struct fi_info *info, struc
 		return ret;
 	if (header.fclass == FI_CLASS_SEP && asked.ep.type == FI_EP_MSG)
 		return -FI_EINVAL;
-	/* Only an AV has keys in such a domain, and an endpoint must not go without them unawares.
+	/*
+	 * Under FI_AV_AUTH_KEY, keys come only from the AV. An endpoint that expects otherwise is
+	 * refused, so that it cannot run without a key by mistake.
 	 */
 	if (domain->keys_in_av ? asked.ep.type == FI_EP_MSG || asked.ep.auth_key_size
 			       : tide_hints_keys_in_av(&asked))

@@ -16,7 +16,7 @@ enum tide_cm_state {
 struct tide_cm {
 	enum tide_cm_state state;
 	struct tide_addr partner;
-	/* Made in advance, so that no outcome can go untold for lack of memory. */
+	/* These events are allocated in advance, so that a lack of memory cannot lose one. */
 	struct tide_event *first_event;
 	struct tide_event *last_event;
 };
@@ -35,9 +35,10 @@ struct tide_fid_ep {
 	bool has_rx_contexts;
 	struct fi_tx_attr tx_attr; /* what it was opened with, which its contexts inherit */
 	struct fi_rx_attr rx_attr;
-	unsigned usable_transports; /* whatever FI_OPT_SHARED_MEMORY_PERMITTED says */
+	/* The transports that it could use, before FI_OPT_SHARED_MEMORY_PERMITTED narrows them. */
+	unsigned usable_transports;
 	bool min_multi_recv_set;
-	bool placed; /* it has its last worker, from the first attempt to enable it */
+	bool placed; /* its worker is final, as it is from the first fi_enable on */
 	bool enabled;
 	bool notices;
 	struct tide_fid_av *av;

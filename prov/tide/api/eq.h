@@ -12,10 +12,10 @@ struct tide_event {
 	uint32_t type;
 	int error; /* if not 0, `bytes` are its err_data */
 	struct fid *about;
-	struct fi_info *info;	  /* a request's, which goes to the reader */
-	struct tide_av_ref *peer; /* a notice's, if it names an entry; the event has a hold */
+	struct fi_info *info;	  /* FI_CONNREQ only; the reader takes it over */
+	struct tide_av_ref *peer; /* a notice's AV entry, if any; the event holds a reference */
 	size_t size;
-	size_t size_min; /* less room gives -FI_ETOOSMALL; more, as much as fits */
+	size_t size_min; /* a smaller buffer gives -FI_ETOOSMALL; a larger one gets what fits */
 	_Alignas(uint64_t) uint8_t bytes[];
 };
 
@@ -38,7 +38,7 @@ struct tide_event *tide_event_new_cm(struct fid *about);
 void tide_event_fill_cm(struct tide_event *event, uint32_t type, struct fi_info *info,
 			const void *data, size_t size);
 
-/* Takes over the event. NULL stands for one that was lost, which the reader is told. */
+/* Queues the event and takes it over. NULL means that one was lost, and the reader is told so. */
 void tide_eq_post(struct tide_eq *eq, struct tide_event *event);
 
 #endif

@@ -8,7 +8,7 @@ struct tide_export {
 	struct tide_peer_prov peer_prov;
 	struct tide_fid_peer_cq cq;
 	struct tide_context *shared;
-	unsigned open; /* of its two objects */
+	unsigned open; /* how many of its two objects are open */
 };
 
 static struct tide_export *export_of_srx(struct fid *fid)
@@ -128,7 +128,7 @@ static TIDE_OPS(tide_ops_cq_owner, cq_owner_ops) = {
 	.writeerr = write_error,
 };
 
-/* shm hands these calls on its endpoint to the owner. */
+/* libfabric's shm provider forwards fi_cancel and the option calls to the SRX's owner. */
 static ssize_t cancel(fid_t fid, void *context)
 {
 	return fi_cancel(&export_of_srx(fid)->shared->fid.fid, context);
@@ -149,7 +149,7 @@ static int set_option(fid_t fid, int level, int name, const void *value, size_t 
 		       : -FI_ENOPROTOOPT;
 }
 
-/* The rest of the table, and of the endpoint, is of no use to another provider. */
+/* Another provider needs no other endpoint ops. */
 static TIDE_OPS(fi_ops_ep, ep_ops) = {
 	.cancel = cancel,
 	.getopt = get_option,

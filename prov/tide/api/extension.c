@@ -3,7 +3,7 @@
 #include "proto/purge/peer.h"
 #include "proto/rx/peer_prov.h"
 
-/* The first that was released. A field added later is written only for callers that have it. */
+/* The first released revision. A field added later is written only for callers that have it. */
 #define OLDEST_REVISION 2
 
 static struct tide_fid_ep *endpoint_behind(struct fid *fid)

@@ -10,7 +10,7 @@
 int tide_extension_open(struct fid *fid, const char *name, uint64_t flags, void **ops,
 			void *context);
 
-/* In notice.c. Turns a link's news into a notice, if the application has asked for those. */
+/* In notice.c. Turns a change of a link into a notice, if the application has asked for those. */
 void tide_extension_notify(struct tide_ep *ep, const struct tide_conn *conn,
 			   const struct tide_link_change *change);
 

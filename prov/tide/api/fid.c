@@ -26,13 +26,13 @@ int tide_wait_control(int command, void *argument, enum fi_wait_obj wait_obj, in
 	return 0;
 }
 
-void tide_give_err_data(void **err_data, size_t *err_data_size, void *lent, size_t size)
+void tide_give_err_data(void **err_data, size_t *err_data_size, void *ours, size_t size)
 {
 	if (*err_data_size && *err_data) {
 		size = tide_min(size, *err_data_size);
-		memcpy(*err_data, lent, size);
+		memcpy(*err_data, ours, size);
 	} else {
-		*err_data = size ? lent : NULL;
+		*err_data = size ? ours : NULL;
 	}
 	*err_data_size = size;
 }

@@ -269,7 +269,10 @@ static size_t fitting_types(const struct tide_hints *hints, enum fi_ep_type type
 	enum fi_ep_type first = hints->ep.type ? hints->ep.type : FI_EP_RDM;
 	size_t count = 0;
 
-	/* FI_EP_MSG has nothing that FI_EP_RDM lacks, so one refusal stands for both. */
+	/*
+	 * FI_EP_MSG offers nothing that FI_EP_RDM lacks, so hints that do not fit the first type
+	 * fit neither.
+	 */
 	if (!tide_hints_fit(hints, first))
 		return 0;
 	types[count++] = first;

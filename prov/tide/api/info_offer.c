@@ -1,4 +1,4 @@
-/* Fills in the attributes of an answer to fi_getinfo. */
+/* Fills in the attributes that fi_getinfo returns. */
 #include "api/info_offer.h"
 
 #include <stdlib.h>
@@ -9,7 +9,7 @@
 #define MESSAGE_MODIFIERS (FI_SEND | FI_RECV)
 #define MEMORY_MODIFIERS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 
-/* These speak of an address vector, which a connected endpoint does not have. */
+/* These capabilities need an address vector, which a connected endpoint does not have. */
 #define CAPS_RDM_ONLY                                                                              \
 	(FI_DIRECTED_RECV | TIDE_FI_TAGGED_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR |             \
 	 FI_NAMED_RX_CTX | TIDE_FI_AV_USER_ID)

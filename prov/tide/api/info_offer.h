@@ -68,7 +68,8 @@ static inline bool tide_hints_keys_in_av(const struct tide_hints *hints)
 	return hints->domain.auth_key_size == TIDE_FI_AV_AUTH_KEY;
 }
 
-/* How many authorization keys an endpoint can have. More than one means that FI_AV_AUTH_KEY works.
+/*
+ * How many authorization keys an endpoint can have. More than one means that FI_AV_AUTH_KEY works.
  */
 size_t tide_offer_auth_keys(enum fi_ep_type type, uint32_t version);
 
@@ -78,7 +79,10 @@ bool tide_hints_fit(const struct tide_hints *hints, enum fi_ep_type type);
 /* Every capability that an endpoint of that type can have under that API version. */
 uint64_t tide_offer_caps(enum fi_ep_type type, uint32_t version);
 
-/* What an object and a part of it both have, with modifiers spelled out. 0 defers to the other. */
+/*
+ * The capabilities that an object and its context share, with modifiers spelled out. If either is
+ * 0, the other decides.
+ */
 uint64_t tide_common_caps(uint64_t whole, uint64_t part);
 
 /* How many transmit or receive contexts it can have. */
@@ -88,7 +92,7 @@ size_t tide_offer_contexts(enum fi_ep_type type);
 void tide_offer_tx(struct fi_tx_attr *attr, const struct fi_tx_attr *hint);
 void tide_offer_rx(struct fi_rx_attr *attr, const struct fi_rx_attr *hint);
 
-/* The answer to hints that fit, still without addresses. NULL for lack of memory. */
+/* Makes the fi_info for hints that fit, still without addresses. NULL for lack of memory. */
 struct fi_info *tide_offer(const struct tide_hints *hints, enum fi_ep_type type,
 			   const char *domain_name);
 

@@ -12,7 +12,7 @@
 
 struct tide_fid_mr {
 	struct fid_mr fid;
-	struct tide_mr core; /* in the domain's table only if it allows remote access */
+	struct tide_mr core; /* in the domain's MR table only if it allows remote access */
 	struct tide_domain *domain;
 	struct tide_fid_av *av; /* whose keys it holds, under FI_AV_AUTH_KEY */
 };
@@ -29,7 +29,9 @@ static void purge_in(struct tide_worker *worker, struct tide_mr *mr)
 	tide_worker_unlock(worker);
 }
 
-/* The workers are visited in turn, so none waits for another. */
+/*
+ * Stops all remote access to the region. It locks one worker at a time, so none waits for another.
+ */
 static void withdraw(struct tide_domain *domain, struct tide_mr *mr)
 {
 	if (!domain->mrs.shared) {

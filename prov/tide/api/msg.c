@@ -5,7 +5,7 @@
 #include "proto/rx/post.h"
 #include "proto/tx/fastpath.h"
 
-/* A send with any of these waits for something, and so needs an operation of its own. */
+/* A send with any of these flags cannot complete at once, so it cannot take the fast path. */
 #define REMOTE_LEVELS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
 #define WAITS (REMOTE_LEVELS | FI_FENCE)
 
@@ -61,7 +61,10 @@ TIDE_INLINE ssize_t send_buffer(struct fid_ep *fid, const void *bytes, size_t si
 		return ret;
 	frame.id = tx_ctx->index;
 	send.flags = tide_effective_flags(tx_ctx, send.flags) | FI_SEND;
-	/* Only a counter can show when an inject completes, so only then is that waited for. */
+	/*
+	 * Only a counter can show that an inject has completed, so the default completion level
+	 * applies to it only if there is one.
+	 */
 	if (send.flags & TIDE_SILENT && tide_unlikely(tx_ctx->sends))
 		send.flags |= context->tx_flags & REMOTE_LEVELS;
 	tide_progress_enter(progress);
@@ -178,7 +181,9 @@ static ssize_t post_vector(struct fid_ep *fid, const struct iovec *iov, size_t c
 
 	if (count == 1 && iov)
 		return post(fid, iov->iov_base, iov->iov_len, receive);
-	/* No message can be too long for a buffer that is. */
+	/*
+	 * -FI_EMSGSIZE is ignored, since a receive buffer may be longer than the longest message.
+	 */
 	if (tide_buffer_from_iov(&vector, iov, count) == -FI_EINVAL ||
 	    receive.flags & FI_MULTI_RECV)
 		return -FI_EINVAL;

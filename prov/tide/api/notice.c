@@ -1,4 +1,4 @@
-/* Notices of links, and the removal of a peer on the strength of one. */
+/* Notices of link changes, and fi_tide_peer_remove_if_down, which acts on one. */
 #include "api/av.h"
 #include "api/eq.h"
 #include "api/extension.h"
@@ -66,7 +66,10 @@ void tide_extension_notify(struct tide_ep *ep, const struct tide_conn *conn,
 {
 	struct tide_fid_ep *endpoint = tide_container(ep, struct tide_fid_ep, core);
 
-	/* A return to any endpoint counts, also to one that has not asked for notices. */
+	/*
+	 * A new epoch with any endpoint makes a LINK_DOWN notice stale, even if that endpoint has
+	 * notices off.
+	 */
 	if (change->type == TIDE_CHANGE_UP && tide_peer_in_av(conn->peer))
 		note_up(endpoint->av, conn->peer);
 	if (endpoint->notices && change->type != TIDE_CHANGE_FAILED)

@@ -13,15 +13,15 @@ static ssize_t refuse(void)
 	return -FI_ENOSYS;
 }
 
-void tide_ops_fill(void *av, size_t size)
+void tide_ops_fill(void *ops, size_t size)
 {
 	ssize_t (*slot)(void);
 
 	/* A table is its size, followed by function pointers. */
 	for (size_t offset = sizeof(size_t); offset < size; offset += sizeof(slot)) {
-		memcpy(&slot, (char *) av + offset, sizeof(slot));
+		memcpy(&slot, (char *) ops + offset, sizeof(slot));
 		if (!slot)
 			slot = refuse;
-		memcpy((char *) av + offset, &slot, sizeof(slot));
+		memcpy((char *) ops + offset, &slot, sizeof(slot));
 	}
 }

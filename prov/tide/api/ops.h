@@ -32,6 +32,6 @@
 	static const struct type name##_served
 
 /* Makes each empty slot in the `size` bytes of a table give -FI_ENOSYS. */
-void tide_ops_fill(void *av, size_t size);
+void tide_ops_fill(void *ops, size_t size);
 
 #endif

@@ -30,7 +30,7 @@ static bool is_limit(int name)
 /* NULL for a passive endpoint. An alias has no options of its own. */
 static struct tide_context *holder_of(fid_t fid)
 {
-	return fid->fclass == FI_CLASS_PEP ? NULL : tide_context_of(fid)->queues;
+	return fid->fclass == FI_CLASS_PEP ? NULL : tide_context_of(fid)->original;
 }
 
 static bool has_min_multi_recv(const struct tide_context *context)

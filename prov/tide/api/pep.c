@@ -33,14 +33,14 @@ static const char *interface_of(const struct tide_pep *pep)
 }
 
 static struct fi_info *describe_request(const struct tide_pep *pep, const struct tide_cm_sock *sock,
-					const struct tide_addr *called)
+					const struct tide_addr *our_addr)
 {
 	struct fi_info info = *pep->info;
 	union tide_sockaddr ours, theirs;
 
 	info.addr_format = pep->identity.bound.family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
 	info.src_addr = &ours;
-	info.src_addrlen = tide_addr_to_sockaddr(called, &ours);
+	info.src_addrlen = tide_addr_to_sockaddr(our_addr, &ours);
 	info.dest_addr = &theirs;
 	info.dest_addrlen = tide_addr_to_sockaddr(sock->hello.addresses, &theirs);
 	return fi_dupinfo(&info);
@@ -50,14 +50,14 @@ static void opened(struct tide_listener *listener, struct tide_cm_sock *sock)
 {
 	struct tide_pep *pep = tide_container(listener, struct tide_pep, listener);
 	struct tide_event *event = tide_event_new_cm(&pep->fid.fid);
-	struct tide_addr called = tide_cm_sock_our_addr(sock);
+	struct tide_addr our_addr = tide_cm_sock_our_addr(sock);
 	struct fi_info *info =
-		event && !sock->msg.epoch ? describe_request(pep, sock, &called) : NULL;
+		event && !sock->msg.epoch ? describe_request(pep, sock, &our_addr) : NULL;
 
 	tide_cm_sock_park(sock);
 	if (info) {
 		tide_event_fill_cm(event, FI_CONNREQ, info, sock->msg.data, sock->msg.data_size);
-		info->handle = tide_request_create(pep->fabric, pep, sock, &called);
+		info->handle = tide_request_create(pep->fabric, pep, sock, &our_addr);
 	}
 	if (info && info->handle) {
 		tide_eq_post(pep->eq, event);
@@ -148,7 +148,10 @@ int tide_pep_hand_over_address(struct tide_fabric *fabric, fid_t handle, struct 
 {
 	int ret = -FI_EINVAL;
 
-	/* One that is not listening has no thread, so its lock is not needed. */
+	/*
+	 * A passive endpoint that is not listening has no service thread, so its lock is not
+	 * needed.
+	 */
 	pthread_mutex_lock(&fabric->mutex);
 	tide_list_each(struct tide_pep, pep, &fabric->peps, member) {
 		if (&pep->fid.fid == handle)

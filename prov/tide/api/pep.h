@@ -13,7 +13,7 @@ int tide_pep_get_name(fid_t fid, void *name, size_t *size);
 int tide_pep_set_name(fid_t fid, const struct tide_addr *addr);
 int tide_pep_permit_shm(fid_t fid, bool permitted);
 
-/* Moves the address of one that is not listening to an active endpoint's new port. */
+/* Moves the address of a passive endpoint that is not listening to a new active endpoint. */
 int tide_pep_hand_over_address(struct tide_fabric *fabric, fid_t handle, struct tide_ep *ep);
 
 #endif

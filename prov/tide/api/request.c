@@ -6,7 +6,7 @@ struct request {
 	struct tide_fabric *fabric;
 	const struct tide_pep *pep;
 	struct tide_cm_sock *sock; /* NULL once the passive endpoint has closed */
-	struct tide_addr called;
+	struct tide_addr our_addr;
 	const struct tide_fid_ep *endpoint;
 };
 
@@ -71,7 +71,7 @@ static TIDE_OPS(fi_ops, fid_ops) = {
 };
 
 struct fid *tide_request_create(struct tide_fabric *fabric, const struct tide_pep *pep,
-				struct tide_cm_sock *sock, const struct tide_addr *called)
+				struct tide_cm_sock *sock, const struct tide_addr *our_addr)
 {
 	struct request *request = malloc(sizeof(*request));
 
@@ -82,7 +82,7 @@ struct fid *tide_request_create(struct tide_fabric *fabric, const struct tide_pe
 		.fabric = fabric,
 		.pep = pep,
 		.sock = sock,
-		.called = *called,
+		.our_addr = *our_addr,
 	};
 	pthread_mutex_lock(&fabric->mutex);
 	tide_list_append(&fabric->requests, &request->member);
@@ -100,20 +100,20 @@ int tide_request_adopt(struct tide_fabric *fabric, fid_t handle, struct tide_fid
 		endpoint->cm.partner = request->sock->hello.addresses[0];
 		if (tide_transport_has(request->sock->msg.transport, TIDE_SHARES_MEMORY))
 			endpoint->usable_transports = 1U << request->sock->msg.transport;
-		ret = tide_identity_locate(&endpoint->cm_ep.identity, &request->called, NULL);
+		ret = tide_identity_locate(&endpoint->cm_ep.identity, &request->our_addr, NULL);
 	}
 	pthread_mutex_unlock(&fabric->mutex);
 	return ret;
 }
 
 int tide_request_accept(struct tide_fabric *fabric, struct tide_fid_ep *endpoint,
-			int (*answer)(struct tide_fid_ep *endpoint, struct tide_cm_sock *sock))
+			int (*accept_sock)(struct tide_fid_ep *endpoint, struct tide_cm_sock *sock))
 {
 	struct request *request = lock_and_find(fabric, NULL, endpoint);
 	int ret = -FI_EOPBADSTATE;
 
 	if (request)
-		ret = request->sock ? answer(endpoint, request->sock) : -FI_ECONNABORTED;
+		ret = request->sock ? accept_sock(endpoint, request->sock) : -FI_ECONNABORTED;
 	if (request && !ret)
 		free_request(request);
 	pthread_mutex_unlock(&fabric->mutex);

@@ -59,7 +59,7 @@ static int bind_to_srx(struct tide_srx *srx, struct tide_domain *domain, struct 
 		return view ? tide_srx_use_av(srx, view) : -FI_ENOMEM;
 	}
 	ret = tide_bind_reporting(domain, NULL, &srx->own, other, flags);
-	/* It holds the queue only through its open endpoints. */
+	/* The SRX counts as a user of the CQ only while it has open endpoints. */
 	if (!ret && other->fclass == FI_CLASS_CQ)
 		srx->own.cq->users--;
 	return ret;

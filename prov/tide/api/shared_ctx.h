@@ -4,7 +4,10 @@
 
 #include "api/context.h"
 
-/* Queues belong to links, so endpoints that share a transmit context share only a worker. */
+/*
+ * A shared transmit context. Transmit queues belong to connections, so its endpoints share only a
+ * worker.
+ */
 struct tide_stx;
 
 int tide_shared_rx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **fid,

@@ -65,7 +65,10 @@ static struct tide_worker *create(struct tide_domain *domain)
 	return worker;
 }
 
-/* A follower's timers are among its leader's, which goes on. */
+/*
+ * Cancels the worker's timers too, since a follower's are in the heap of its leader, which lives
+ * on.
+ */
 static void destroy(struct tide_worker *worker)
 {
 	assert(tide_list_empty(&worker->eps) && tide_list_empty(&worker->cqs) &&

@@ -22,7 +22,9 @@ struct tide_domain;
 /* A worker for a new object, which becomes one of its users. NULL for lack of memory. */
 struct tide_worker *tide_worker_get(struct tide_domain *domain);
 
-/* These two allow any worker's lock. A worker with no user left goes in tide_workers_reap. */
+/*
+ * Add and drop a user; a worker's lock may be held. tide_workers_reap frees workers that have none.
+ */
 struct tide_worker *tide_worker_hold(struct tide_worker *worker);
 void tide_worker_put(struct tide_domain *domain, struct tide_worker *worker);
 
@@ -45,7 +47,7 @@ void tide_workers_unlock(struct tide_domain *domain);
 /* With all those locks: sends what the change has queued. */
 void tide_workers_flush(struct tide_domain *domain);
 
-/* A control call's way into one worker's lock. It does not need the domain's. */
+/* Takes one worker's lock for a control call. The domain's lock is not needed. */
 static inline void tide_worker_lock(struct tide_worker *worker)
 {
 	tide_progress_control_enter(&worker->progress);

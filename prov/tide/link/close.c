@@ -29,7 +29,7 @@ static enum tide_close_frame frame_of(const struct tide_close_event *event,
 	return event->type == type ? event->frame : TIDE_CLOSE_NO_FRAME;
 }
 
-/* The state after an answer to our RETIRE, or after the peer's own RETIRE has crossed it. */
+/* The state after a READY or STAY for our RETIRE, or after the peer's own RETIRE has crossed it. */
 static enum tide_close_state after_asking(const struct tide_close *close,
 					  enum tide_close_frame received)
 {
@@ -38,7 +38,7 @@ static enum tide_close_state after_asking(const struct tide_close *close,
 							: TIDE_CLOSE_OWES_STAY;
 	if (received == TIDE_CLOSE_STAY)
 		return TIDE_CLOSE_OPEN;
-	return received == TIDE_CLOSE_RETIRE && close->yields ? TIDE_CLOSE_OWES_ANSWER
+	return received == TIDE_CLOSE_RETIRE && close->yields ? TIDE_CLOSE_OWES_READY_OR_STAY
 							      : close->state;
 }
 
@@ -64,7 +64,7 @@ static enum tide_close_state next_state(const struct tide_close *close,
 	case TIDE_CLOSE_OPEN:
 		if (sent == TIDE_CLOSE_RETIRE)
 			return TIDE_CLOSE_ASKED;
-		return received == TIDE_CLOSE_RETIRE ? TIDE_CLOSE_OWES_ANSWER : close->state;
+		return received == TIDE_CLOSE_RETIRE ? TIDE_CLOSE_OWES_READY_OR_STAY : close->state;
 	case TIDE_CLOSE_ASKED:
 	case TIDE_CLOSE_WITHDRAWN:
 		return withdraws ? TIDE_CLOSE_WITHDRAWN : after_asking(close, received);
@@ -75,7 +75,7 @@ static enum tide_close_state next_state(const struct tide_close *close,
 		return withdraws ? TIDE_CLOSE_OWES_STAY : close->state;
 	case TIDE_CLOSE_OWES_STAY:
 		return sent ? TIDE_CLOSE_OPEN : close->state;
-	case TIDE_CLOSE_OWES_ANSWER:
+	case TIDE_CLOSE_OWES_READY_OR_STAY:
 		if (sent)
 			return sent == TIDE_CLOSE_READY ? TIDE_CLOSE_HELD : TIDE_CLOSE_OPEN;
 		return close->state;
@@ -121,7 +121,9 @@ static void update_goal(struct tide_close *close, const struct tide_close_event 
 			set_goal(close, TIDE_GOAL_KEEP, close->deadline);
 		break;
 	case TIDE_CLOSE_RECEIVED:
-		/* The peer is using the link, which stays like any other from an unknown peer. */
+		/*
+		 * The peer is still using the link, so the link stays, as that of an unknown peer.
+		 */
 		if (event->frame == TIDE_CLOSE_STAY && close->state == TIDE_CLOSE_ASKED)
 			set_goal(close, TIDE_GOAL_KEEP, TIDE_NEVER);
 		break;
@@ -166,7 +168,7 @@ enum tide_close_frame tide_close_due(const struct tide_close *close, struct tide
 		return idle ? TIDE_CLOSE_AGREED_BYE : TIDE_CLOSE_STAY;
 	case TIDE_CLOSE_OWES_STAY:
 		return TIDE_CLOSE_STAY;
-	case TIDE_CLOSE_OWES_ANSWER:
+	case TIDE_CLOSE_OWES_READY_OR_STAY:
 		return idle ? TIDE_CLOSE_READY : TIDE_CLOSE_STAY;
 	case TIDE_CLOSE_ASKED:
 	case TIDE_CLOSE_WITHDRAWN:

@@ -16,7 +16,7 @@
  * requests, so an agreed end loses nothing even if the BYE never arrives.
  *
  * Only one such exchange runs at a time. When two RETIREs cross, the side that yields forgets its
- * own and answers, and the other side ignores the one that it gets.
+ * own and sends READY or STAY, and the other side ignores the one that it gets.
  *
  * Whoever says BYE half-closes the path and waits for the peer to hang up. Closing a socket at once
  * would let the peer's next ping make the kernel drop what it has not yet sent.
@@ -28,16 +28,16 @@
 
 enum tide_close_state {
 	TIDE_CLOSE_OPEN,
-	TIDE_CLOSE_ASKED,	/* our RETIRE is out */
-	TIDE_CLOSE_WITHDRAWN,	/* it is out, but later requests of ours may have followed it */
-	TIDE_CLOSE_OWES_BYE,	/* the peer has answered READY */
-	TIDE_CLOSE_OWES_STAY,	/* it has answered READY to a withdrawn RETIRE */
-	TIDE_CLOSE_OWES_ANSWER, /* the peer's RETIRE has come */
-	TIDE_CLOSE_HELD,	/* our READY is out */
-	TIDE_CLOSE_RETIRING,	/* our AGREED_BYE is out */
-	TIDE_CLOSE_CLOSING,	/* our BYE is out */
-	TIDE_CLOSE_RETIRED,	/* the peer's BYE has come, and the end was agreed */
-	TIDE_CLOSE_CLOSED	/* the peer's BYE has come, because its endpoint is closing */
+	TIDE_CLOSE_ASKED,	       /* we have sent RETIRE */
+	TIDE_CLOSE_WITHDRAWN,	       /* the same, but an insertion or a close has overtaken it */
+	TIDE_CLOSE_OWES_BYE,	       /* the peer has sent READY */
+	TIDE_CLOSE_OWES_STAY,	       /* the peer has sent READY for a withdrawn RETIRE */
+	TIDE_CLOSE_OWES_READY_OR_STAY, /* the peer's RETIRE has come */
+	TIDE_CLOSE_HELD,	       /* we have sent READY, and hold new requests back */
+	TIDE_CLOSE_RETIRING,	       /* we have sent AGREED_BYE, and await the hang-up */
+	TIDE_CLOSE_CLOSING,	       /* we have sent BYE, and await the hang-up */
+	TIDE_CLOSE_RETIRED,	       /* the peer's BYE has come, and the end was agreed */
+	TIDE_CLOSE_CLOSED /* the peer's BYE has come, because its endpoint is closing */
 };
 
 /* What this side wants of the link. Unlike the state, a goal can outlive an epoch. */
@@ -61,7 +61,7 @@ enum tide_close_event_type {
 	TIDE_CLOSE_PEER_INSERTED,
 	TIDE_CLOSE_PEER_ACTIVE, /* a removed peer has gone on sending, so its linger starts again */
 	TIDE_CLOSE_EP_CLOSING,
-	TIDE_CLOSE_SENT,    /* the frame that was due */
+	TIDE_CLOSE_SENT,    /* the frame that tide_close_due named has been sent */
 	TIDE_CLOSE_RECEIVED /* any frame: one that is out of turn is ignored */
 };
 
@@ -99,7 +99,10 @@ static inline bool tide_close_said_bye(const struct tide_close *close)
 	return close->state == TIDE_CLOSE_RETIRING || close->state == TIDE_CLOSE_CLOSING;
 }
 
-/* The epoch is over. Its owner ends it with TIDE_LINK_END, once it is out of the delivery. */
+/*
+ * Whether the peer's BYE has come. The connection's task then ends the epoch with TIDE_LINK_END,
+ * which is not safe while a frame is being delivered.
+ */
 static inline bool tide_close_heard_bye(const struct tide_close *close)
 {
 	return close->state == TIDE_CLOSE_RETIRED || close->state == TIDE_CLOSE_CLOSED;

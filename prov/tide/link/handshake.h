@@ -54,8 +54,10 @@ struct tide_hello {
 	uint64_t incarnation;
 	uint64_t features;
 	uint8_t nonce[16];
-	struct tide_addr
-		dialled; /* from the dialler, since a Unix socket does not show it; else zeros */
+	/*
+	 * The address that was dialled, which a Unix socket does not show. Zeros from the listener.
+	 */
+	struct tide_addr dialled;
 	uint8_t mac[TIDE_MAC_SIZE]; /* covers the addresses too */
 	/* The first is the endpoint's name. A wildcard means that it has every loopback address. */
 	struct tide_addr addresses[TIDE_HELLO_ADDRESSES];

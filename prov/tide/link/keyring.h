@@ -15,8 +15,8 @@
 
 /* The keys that an AV had at one moment. None of them changes while it is in somebody's keyring. */
 struct tide_keyring {
-	const struct tide_key
-		*keys; /* the AV's, starting with number 1; NULL if it takes no keys */
+	/* The AV's keys, starting with number 1. NULL if it takes no keys. */
+	const struct tide_key *keys;
 	uint64_t members;
 };
 

@@ -9,7 +9,10 @@
 /* How long a peer must insist on a new epoch, with the old one silent, to be believed. */
 #define DOUBT_MS 500
 
-/* Input gets no time stamp. It is looked for this often, so silence is noticed that much late. */
+/*
+ * Input gets no time stamp. It is checked this many times per timeout, so silence is noticed up to
+ * one check late.
+ */
 #define CHECKS_PER_TIMEOUT 4
 
 void tide_link_init(struct tide_link *link, const struct tide_link_config *config)
@@ -69,14 +72,17 @@ static unsigned finish(struct tide_link *link, int cause, unsigned outcome)
 
 static unsigned to_idle(struct tide_link *link, int cause)
 {
-	/* A peer that has taken our AGREED_BYE refuses a resume, and nothing is lost if it has not.
+	/*
+	 * A peer that has taken our AGREED_BYE refuses a resume, and nothing is lost if it has not.
 	 */
 	if (tide_close_is_agreed(&link->close))
 		return finish(link, 0, TIDE_LINK_END_EPOCH | TIDE_LINK_KEEP_QUEUED);
 	if (link->live)
 		return finish(link, tide_close_heard_bye(&link->close) ? 0 : cause,
 			      TIDE_LINK_END_EPOCH);
-	/* An epoch that never started here ends without a word: nothing was sent or received in it.
+	/*
+	 * An epoch that never started here needs no END_EPOCH, since nothing was sent or received
+	 * in it.
 	 */
 	return finish(link, cause, link->state == TIDE_LINK_OPENING ? TIDE_LINK_GIVE_UP : 0);
 }
@@ -158,7 +164,7 @@ static unsigned on_refused(struct tide_link *link)
 	return link->state == TIDE_LINK_RESUMING ? to_idle(link, link->cause) : 0;
 }
 
-static unsigned on_greeted(struct tide_link *link, uint64_t incarnation)
+static unsigned on_hello(struct tide_link *link, uint64_t incarnation)
 {
 	if (!dialling(link) || link->offered)
 		return 0;
@@ -330,7 +336,8 @@ static unsigned on_close(struct tide_link *link, const struct tide_close_event *
 	bool sent = event->type == TIDE_CLOSE_SENT;
 
 	assert(!sent || attached(link));
-	/* The last frames on a path are read as it is detached, which may be after the epoch's end.
+	/*
+	 * The last frames on a path are read as it is detached, which may be after the epoch's end.
 	 */
 	if (event->type == TIDE_CLOSE_RECEIVED && !link->live)
 		return 0;
@@ -351,8 +358,8 @@ static unsigned dispatch(struct tide_link *link, const struct tide_link_event *e
 	switch (event->type) {
 	case TIDE_LINK_WANT:
 		return on_want(link, event->patient, now);
-	case TIDE_LINK_GREETED:
-		return on_greeted(link, event->incarnation);
+	case TIDE_LINK_GOT_HELLO:
+		return on_hello(link, event->incarnation);
 	case TIDE_LINK_DIAL_FAILED:
 		return on_dial_failed(link, event->error, now);
 	case TIDE_LINK_REFUSED:

@@ -24,40 +24,40 @@ enum tide_link_state {
 
 enum tide_link_event_type {
 	TIDE_LINK_WANT,	       /* a new epoch is wanted */
-	TIDE_LINK_GREETED,     /* our dial has been answered with a hello */
-	TIDE_LINK_DIAL_FAILED, /* no path led anywhere, the socket broke, or our open was deferred
-				*/
+	TIDE_LINK_GOT_HELLO,   /* the peer's hello has come on a socket that we dialled */
+	TIDE_LINK_DIAL_FAILED, /* no address worked, the socket broke, or our open was deferred */
 	TIDE_LINK_REFUSED,     /* the peer said no */
 	TIDE_LINK_ACCEPTED,    /* our open was accepted */
-	TIDE_LINK_OPEN,	       /* their open */
+	TIDE_LINK_OPEN,	       /* the peer's open has come */
 	TIDE_LINK_CONFIRMED,
-	TIDE_LINK_BROKEN, /* the path, or the socket that we accepted */
+	TIDE_LINK_BROKEN, /* the path has broken, or the socket that we accepted */
 	TIDE_LINK_TICK,
-	TIDE_LINK_CLOSE, /* a step towards an orderly end */
+	TIDE_LINK_CLOSE, /* an event of the orderly close: see close.h */
 	TIDE_LINK_END,	 /* the peer has said BYE, or an open is no longer wanted */
 	TIDE_LINK_RESET	 /* by request, or for a fault of the peer's or ours */
 };
 
 struct tide_link_event {
 	enum tide_link_event_type type;
-	uint64_t incarnation;	       /* GREETED, OPEN: the peer's */
+	uint64_t incarnation;	       /* GOT_HELLO, OPEN: the peer's */
 	uint64_t epoch;		       /* OPEN: the one to resume, or 0; ACCEPTED: the one agreed */
 	uint64_t new_epoch;	       /* OPEN: a token to use if a new epoch is accepted */
 	uint32_t peer_timeout_ms;      /* OPEN, ACCEPTED */
 	bool resumable;		       /* OPEN, ACCEPTED: whether another path can take over */
-	bool patient;		       /* WANT: a closed port is tried again until the timeout */
+	bool patient;		       /* WANT: a refused dial is tried again until the timeout */
 	bool heard;		       /* TICK: something has come since the last one */
 	bool delivered;		       /* BROKEN: all our output had reached the peer's host */
 	struct tide_close_event close; /* CLOSE */
 	int error; /* DIAL_FAILED: FI_ECONNREFUSED, FI_EHOSTUNREACH or FI_EAGAIN */
 };
 
-/* To be taken in this order. */
+/* What the link's owner must do after an event, in this order. */
 enum tide_link_action {
-	TIDE_LINK_HANG_UP = 1 << 0,	/* close the sockets that we dialled */
-	TIDE_LINK_DETACH = 1 << 1,	/* close the path, or the socket that we accepted */
-	TIDE_LINK_END_EPOCH = 1 << 2,	/* for `cause`; 0 is an orderly end */
-	TIDE_LINK_GIVE_UP = 1 << 3,	/* no epoch came about: fail what waits, with `cause` */
+	TIDE_LINK_HANG_UP = 1 << 0,   /* close the sockets that we dialled */
+	TIDE_LINK_DETACH = 1 << 1,    /* close the path, or the socket that we accepted */
+	TIDE_LINK_END_EPOCH = 1 << 2, /* for `cause`; 0 is an orderly end */
+	/* No epoch came about: fail the queued requests with `cause`. */
+	TIDE_LINK_GIVE_UP = 1 << 3,
 	TIDE_LINK_START_EPOCH = 1 << 4, /* fresh credits and sequence numbers */
 	TIDE_LINK_SEND_OPEN = 1 << 5,	/* these five go to the event's own socket */
 	TIDE_LINK_SEND_ACCEPT = 1 << 6,

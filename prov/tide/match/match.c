@@ -6,7 +6,7 @@
 /* An index that has gone unused for this many searches may give way to another pattern. */
 #define STALE_SEARCHES 64
 
-#define TAG_RUN 16
+#define TAG_GROUP 16
 
 void tide_source_init(struct tide_source *source, uint8_t group)
 {
@@ -46,13 +46,13 @@ static bool same_pattern(struct tide_pattern a, struct tide_pattern b)
 	return a.ignore == b.ignore && a.directed == b.directed;
 }
 
-/* Tags often count up, so a short run of them gets buckets that share cache lines. */
+/* Tags often count up, so a short sequence of them gets buckets that share cache lines. */
 static uint64_t hash_of(struct tide_pattern pattern, const struct tide_source *source, uint64_t tag)
 {
 	tag &= ~pattern.ignore;
 	return tide_hash_mix((pattern.directed ? (uintptr_t) source : 0) ^ pattern.ignore,
-			     tag / TAG_RUN) +
-	       tag % TAG_RUN;
+			     tag / TAG_GROUP) +
+	       tag % TAG_GROUP;
 }
 
 static int posted_pattern(struct tide_posted_queue *queue, struct tide_pattern pattern)

@@ -18,7 +18,10 @@ bool tide_barrier_enlist(enum tide_barrier_scope scope)
 
 void tide_barrier(enum tide_barrier_scope scope)
 {
-	/* Denied by a filter that came later: a millisecond drains any store buffer. */
+	/*
+	 * A seccomp filter may deny the call after enlisting. A millisecond's sleep drains any
+	 * store buffer.
+	 */
 	if (!membarrier(scope == TIDE_BARRIER_HOST ? MEMBARRIER_CMD_GLOBAL_EXPEDITED
 						   : MEMBARRIER_CMD_PRIVATE_EXPEDITED))
 		nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);

@@ -1,6 +1,7 @@
 /*
- * A full barrier on every running thread of this process, or of all processes that have enlisted.
- * It lets the other side of a handshake get by with a compiler barrier.
+ * A full barrier on every running thread of this process, or of all processes that have called
+ * tide_barrier_enlist. A thread that synchronises with the caller then gets by with a compiler
+ * barrier.
  */
 #ifndef TIDE_PROGRESS_BARRIER_H
 #define TIDE_PROGRESS_BARRIER_H

@@ -4,7 +4,7 @@
 #include "progress/sleep.h"
 #include "util/process.h"
 
-/* Under a steady stream arming never settles, and nobody should be asleep anyway. */
+/* Arming gives up after this many tries: input keeps coming, so the sleepers are woken instead. */
 #define ARM_ATTEMPTS 4
 
 static void kicked(struct tide_watch *watch, uint32_t events)
@@ -27,7 +27,10 @@ static bool poll_follower(struct tide_poller *poller)
 	return tide_progress_poll(tide_container(poller, struct tide_progress, as_poller));
 }
 
-/* The reactors are nested here, where a failure only puts sleep off, so that no join can fail. */
+/*
+ * Adds the follower's reactor to the leader's here, and not in tide_progress_join, so that a join
+ * cannot fail. A failure here only puts sleep off.
+ */
 static bool arm_follower(struct tide_poller *poller)
 {
 	struct tide_progress *follower = tide_container(poller, struct tide_progress, as_poller);
@@ -237,7 +240,7 @@ void tide_progress_arm(struct tide_progress *progress)
 
 void tide_progress_hand_over(struct tide_progress *leader)
 {
-	/* This visit may have undone what the sleepers had set up. */
+	/* The call that is ending may have disarmed the pollers that the sleepers rely on. */
 	if (leader->sleepers)
 		tide_progress_arm(leader);
 	if (tide_progress_has_tasks(leader) && !leader->ticking) {
@@ -246,7 +249,7 @@ void tide_progress_hand_over(struct tide_progress *leader)
 	}
 }
 
-/* A leader may have become a follower by the time that its lock is had. */
+/* Loops, since a leader may become a follower while we wait for its lock. */
 struct tide_progress *tide_progress_enter_slowly(struct tide_progress *progress)
 {
 	for (;;) {

@@ -1,6 +1,6 @@
 /*
- * The progress engine of one worker or passive endpoint. Its lock guards everything that hangs off
- * it, so any handler may run in the caller's thread or in the service thread.
+ * The progress *engine* of one worker or passive endpoint. Its lock guards everything that hangs
+ * off it, so any handler may run in the caller's thread or in the service thread.
  *
  * An engine is *dormant* until it is opened. It is then little more than a lock, with no
  * descriptors, which is all that an idle CQ or counter needs.
@@ -37,22 +37,29 @@ struct tide_task {
 
 struct tide_service;
 
-/* The service thread's plan for one open engine, which it uses without the engine's lock. */
+/*
+ * When the service thread next serves one open engine: see rounds.h. It uses this without the
+ * engine's lock.
+ */
 struct tide_rounds {
 	struct tide_list member; /* of the service's engines, under the service's mutex */
 	atomic_bool woken;
 	struct tide_watch control;
-	struct tide_watch data; /* while the thread stands in */
+	struct tide_watch data; /* watched only while `standing_in` */
 	uint64_t next_timer;
 	uint64_t next_tick;
 	uint64_t tick_ms;
 	unsigned passes_seen;
-	uint64_t next_check; /* of whether the caller is absent */
+	uint64_t next_check; /* when to check whether the application is absent */
 	uint64_t check_ms;
 	uint64_t absence_ms;
 	unsigned passes_checked;
 	bool absent;
-	bool standing_in; /* automatic progress: the thread counts as one of the sleepers */
+	/*
+	 * FI_PROGRESS_AUTO: the thread moves data for an absent application, and counts as a
+	 * sleeper.
+	 */
+	bool standing_in;
 };
 
 /* The leader's lock guards all of this, but for `rounds`, the atomics and what never changes. */
@@ -63,18 +70,19 @@ struct tide_progress {
 	struct tide_list tasks;
 	atomic_uint passes; /* the service thread reads it without the lock */
 	unsigned idle_passes;
-	atomic_uint patience; /* for that many; set without the lock */
+	atomic_uint patience; /* idle passes between yields; set without the lock */
 	unsigned sleepers;    /* the group's threads that rely on the data reactor to wake them */
 	bool busy;	      /* a task stopped early, to be fair, and can go on at once */
-	bool spare_bulk; /* the service thread is running, and large transfers are not its job */
-	bool automatic;	 /* FI_PROGRESS_AUTO */
-	bool ticking; /* the service thread looks in every few ms, for work that the caller left */
-	uint32_t absence_ms; /* a caller that is away this long has its input taken in for it */
-	uint64_t wakes_at;   /* when the service thread next runs the timers */
+	bool skip_bulk; /* the service thread is running, and leaves bulk data to the caller */
+	bool automatic; /* FI_PROGRESS_AUTO */
+	bool ticking;	/* the service thread polls every few ms, to run tasks left over */
+	/* After this long without a pass, the service thread reads input for the application. */
+	uint32_t absence_ms;
+	uint64_t wakes_at; /* when the service thread next runs the timers */
 	struct tide_service *service;
 	const struct tide_clock *clock;			 /* the service's */
 	void (*at_exit)(struct tide_progress *progress); /* may be NULL; runs under the lock */
-	int kick_fd; /* in the data reactor: wakes sleepers when arming did not settle */
+	int kick_fd; /* in the data reactor: wakes sleepers if input keeps preventing sleep */
 	struct tide_watch kick;
 	struct tide_list waitables; /* the group's */
 	struct tide_list spare_sleepers;
@@ -92,10 +100,12 @@ struct tide_progress {
 void tide_progress_init(struct tide_progress *progress, struct tide_service *service,
 			bool callers_serialised, bool automatic);
 
-/* Gives a dormant leader its descriptors, and its place with the service thread. Locked. */
+/*
+ * Opens a dormant leader's descriptors and registers it with the service thread. The lock is held.
+ */
 int tide_progress_open(struct tide_progress *leader);
 
-/* Without the lock. Nothing follows the engine, and it has no poller, task or timer left. */
+/* Called without the lock. The engine must have no follower, poller, task or timer left. */
 void tide_progress_destroy(struct tide_progress *progress);
 
 /*
@@ -104,7 +114,7 @@ void tide_progress_destroy(struct tide_progress *progress);
  */
 void tide_progress_join(struct tide_progress *leader, struct tide_progress *other);
 
-/* The answer stays true for as long as the lock is held. */
+/* The leader of the engine's group. It cannot change while the lock is held. */
 TIDE_INLINE struct tide_progress *tide_progress_leader(struct tide_progress *progress)
 {
 	struct tide_progress *next;
@@ -130,13 +140,13 @@ void tide_progress_set_timer(struct tide_progress *progress, struct tide_timer *
 			     uint64_t when);
 void tide_progress_count_sleeper(struct tide_progress *progress, bool asleep);
 
-/* Makes ready for sleeping on the leader's data reactor, doing whatever work that turns up. */
+/* Prepares the group for a thread to sleep on its data reactor, and does any work that turns up. */
 void tide_progress_arm(struct tide_progress *progress);
 
-/* Called before the lock is given up with tasks or sleepers outstanding. */
+/* Before an unlock: rearms the pollers for any sleepers, and leaves tasks to the service thread. */
 void tide_progress_hand_over(struct tide_progress *leader);
 
-/* The time by which timers are set. It leaves out any for which the process was stopped. */
+/* The timers' time in milliseconds. It does not advance while the process is stopped. */
 static inline uint64_t tide_progress_now(const struct tide_progress *progress)
 {
 	return tide_clock_read(progress->clock);
@@ -231,7 +241,7 @@ TIDE_INLINE void tide_progress_leave(struct tide_progress *progress)
 		tide_lock_leave_biased(&progress->lock);
 }
 
-/* The same for control calls, which the application need not serialise. */
+/* Take and release the lock for a control call, which the application need not serialise. */
 struct tide_progress *tide_progress_control_enter(struct tide_progress *progress);
 void tide_progress_control_leave(struct tide_progress *progress);
 

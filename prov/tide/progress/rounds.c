@@ -26,7 +26,7 @@ static void schedule_tick(struct tide_rounds *rounds, uint64_t now, uint64_t slo
 	rounds->tick_ms = tide_min(2 * rounds->tick_ms, slowest);
 }
 
-/* How long the caller may be away before its input is taken in for it. */
+/* How long the caller may be away before the service thread reads its input. */
 static uint64_t absence_allowed(const struct tide_progress *progress)
 {
 	return atomic_load(&progress->service->lingerers) ? TIDE_TICK_CALLER_ACTIVE_MS
@@ -85,7 +85,10 @@ void tide_rounds_stand_in(struct tide_progress *progress, bool standing_in)
 	progress->rounds.standing_in = standing_in;
 }
 
-/* Every link has a timer, so without one there is no peer to wait for us. */
+/*
+ * Plans the next check for an absent caller. Every link has a timer, so with no timer none is
+ * needed.
+ */
 static void plan_next_check(struct tide_rounds *rounds, uint64_t now)
 {
 	uint64_t absence_ms = absence_allowed(engine_of(rounds));
@@ -132,11 +135,11 @@ static void progress_for_caller(struct tide_rounds *rounds, uint64_t now)
 	}
 }
 
-static void set_spare_bulk(struct tide_progress *leader, bool spare_bulk)
+static void set_skip_bulk(struct tide_progress *leader, bool skip_bulk)
 {
-	leader->spare_bulk = spare_bulk;
+	leader->skip_bulk = skip_bulk;
 	tide_list_each(struct tide_progress, follower, &leader->followers, of_leader)
-		follower->spare_bulk = spare_bulk;
+		follower->skip_bulk = skip_bulk;
 }
 
 void tide_rounds_run(struct tide_progress *leader, enum tide_round round)
@@ -149,7 +152,7 @@ void tide_rounds_run(struct tide_progress *leader, enum tide_round round)
 	assert(tide_lock_held(&leader->lock) && round != TIDE_ROUND_NONE);
 	rounds->absent &= caller_away;
 	leader->wakes_at = 0; /* awake: new timers need not wake it */
-	set_spare_bulk(leader, !leader->automatic && !leader->sleepers);
+	set_skip_bulk(leader, !leader->automatic && !leader->sleepers);
 
 	tide_reactor_dispatch(&leader->control);
 	tide_list_each(struct tide_progress, follower, &leader->followers, of_leader)
@@ -162,7 +165,7 @@ void tide_rounds_run(struct tide_progress *leader, enum tide_round round)
 	if (leader->sleepers)
 		tide_progress_arm(leader);
 
-	set_spare_bulk(leader, false);
+	set_skip_bulk(leader, false);
 	passes = tide_progress_passes(leader) - passes;
 	rounds->passes_seen += passes;
 	rounds->passes_checked += passes;

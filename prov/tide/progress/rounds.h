@@ -1,10 +1,14 @@
-/* What the service thread does for one engine, and when. Only that thread calls these. */
+/*
+ * A *round* is one visit of the service thread to an engine. This decides when one is due and what
+ * it does. The *caller* is the application, which drives progress through its own calls. Only the
+ * service thread calls these.
+ */
 #ifndef TIDE_PROGRESS_ROUNDS_H
 #define TIDE_PROGRESS_ROUNDS_H
 
 #include "progress/progress.h"
 
-/* The thread does not look in more often than this on a caller that does the work itself. */
+/* The tick's interval while the caller is driving progress itself. */
 #define TIDE_TICK_CALLER_ACTIVE_MS 8
 
 enum tide_round {
@@ -21,7 +25,7 @@ uint64_t tide_rounds_deadline(const struct tide_rounds *rounds);
 /* Decides, without the lock, whether there is a reason to take it. */
 enum tide_round tide_rounds_due(struct tide_progress *progress, uint64_t now);
 
-/* With the lock: starts or stops standing in for a caller that is away. */
+/* With the lock: starts or stops moving data for a caller that is away (FI_PROGRESS_AUTO). */
 void tide_rounds_stand_in(struct tide_progress *progress, bool standing_in);
 
 /* With the lock: runs the handlers, timers and tasks of the group, and plans the next round. */

@@ -56,13 +56,15 @@ bool tide_service_inherited(const struct tide_service *service)
 	return service->generation != tide_process_generation();
 }
 
-/* The half interval more lets the thread wake a little late without the clock losing time. */
+/*
+ * Winds the clock for one and a half intervals, so that it loses no time if the thread wakes late.
+ */
 static uint64_t wind_clock(struct tide_service *service)
 {
 	return tide_clock_wind(&service->clock, service->wind_ms + service->wind_ms / 2);
 }
 
-/* With nothing to wait for, the clock may as well stand still. */
+/* The thread's timeout for poll. With no deadline, it need not wake to wind the clock. */
 static int poll_timeout(struct tide_service *service, uint64_t deadline)
 {
 	uint64_t now = wind_clock(service);
@@ -101,7 +103,7 @@ static void stand_in(struct tide_progress *progress, bool standing_in)
 	tide_rounds_stand_in(progress, standing_in);
 }
 
-/* A group is served as one, by its leader's plan. A follower only wakes the thread for it. */
+/* Runs one round. A group is served by its leader's schedule; a follower only wakes the thread. */
 static void visit(struct tide_progress *progress, enum tide_round round)
 {
 	struct tide_progress *leader = tide_progress_control_enter(progress);
@@ -219,7 +221,10 @@ static int start_thread(struct tide_service *service)
 	sigset_t all, saved;
 	int ret;
 
-	/* A fault in the application's buffer is for its handler, and a blocked one would kill. */
+	/*
+	 * These two signals stay unblocked: a fault in the application's buffer must reach its
+	 * handler, and a blocked fault kills the process.
+	 */
 	sigfillset(&all);
 	sigdelset(&all, SIGSEGV);
 	sigdelset(&all, SIGBUS);
@@ -347,7 +352,7 @@ static bool locks_can_be_had(struct tide_service *service)
 	return true;
 }
 
-/* The thread goes on until the end, since one engine's links may lead to another. */
+/* Closes each engine's links, and stops the thread last, since one engine may be another's peer. */
 static void stop_at_exit(struct tide_service *service)
 {
 	if (!locks_can_be_had(service))

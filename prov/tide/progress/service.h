@@ -9,8 +9,13 @@
 #include "progress/progress.h"
 
 struct tide_service {
-	struct tide_clock clock; /* of the timers; the thread winds it */
-	uint32_t wind_ms;	 /* how often, and so how much of a stop a timeout may miss */
+	/* The timers' clock, which the thread keeps running: see util/clock.h. */
+	struct tide_clock clock;
+	/*
+	 * How often the clock is wound, and so how much of a process stop can count towards a
+	 * timeout.
+	 */
+	uint32_t wind_ms;
 	unsigned generation;
 	atomic_bool stopping;
 	atomic_uint lingerers;	 /* closes that are waiting for their peers */
@@ -22,7 +27,7 @@ struct tide_service {
 	bool started;
 	pthread_t thread;
 	struct tide_list engines;
-	struct tide_progress *visited; /* the thread has let go of the mutex, to serve this one */
+	struct tide_progress *visited; /* the engine being served, with the mutex released */
 	pthread_cond_t visit_over;
 	struct tide_reactor reactor; /* of the engines' reactors */
 };
@@ -35,7 +40,9 @@ void tide_service_destroy(struct tide_service *service);
 /* Whether this is a forked child's copy, which must not be touched. */
 bool tide_service_inherited(const struct tide_service *service);
 
-/* For an engine that is being opened, with its lock; and for one that is closing, without. */
+/*
+ * Register an engine that is opening, with its lock held, and remove one that is closing, without.
+ */
 int tide_service_add(struct tide_progress *progress);
 void tide_service_remove(struct tide_progress *progress);
 
@@ -45,8 +52,8 @@ void tide_service_wake(struct tide_progress *progress);
 
 /*
  * A peer that closes waits `linger_ms` for its last data to be taken. It cannot say that it is
- * closing, since that word is behind the data, so the thread takes input whenever the caller has
- * been away for a fraction of that time.
+ * closing, since its BYE is behind the data, so the thread takes input whenever the caller has been
+ * away for a fraction of that time.
  */
 void tide_service_serve_linger(struct tide_progress *progress, uint32_t linger_ms);
 

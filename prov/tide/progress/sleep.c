@@ -10,7 +10,10 @@
 #include "util/memory.h"
 #include "util/process.h"
 
-/* A reply often comes sooner than a sleep and a wake-up would take. */
+/*
+ * A wait polls this many times before it sleeps, since input often comes sooner than a wake-up
+ * would.
+ */
 #define PASSES_BEFORE_SLEEP 64
 
 /* A wait that is too busy to sleep looks for signals after this many passes. */
@@ -166,7 +169,7 @@ static int take_sleeper(struct tide_progress *progress, struct tide_sleeper **ta
 	return 0;
 }
 
-/* A long wait lets signals in only inside ppoll, so that no handler runs without its knowing. */
+/* A long wait blocks signals except inside ppoll, so that it knows of every handler that runs. */
 struct signals {
 	bool blocked;
 	sigset_t callers_mask;
@@ -248,7 +251,7 @@ static int progress_until(struct tide_waitable *waitable, bool (*done)(void *arg
 		timeout_ms = tide_timeout_until(deadline);
 		if (!timeout_ms)
 			return -ETIMEDOUT;
-		/* A wait that ends within microseconds is spared the two system calls. */
+		/* Signals are blocked only now, which spares a short wait the two system calls. */
 		if (leader->busy || passes == PASSES_BEFORE_SLEEP)
 			block_signals(signals);
 		if (passes % PASSES_PER_SIGNAL_CHECK == 0) {

@@ -54,7 +54,7 @@ bool tide_addr_is_wildcard(const struct tide_addr *addr);
 bool tide_addr_is_loopback(const struct tide_addr *addr);
 bool tide_addr_same_ip(const struct tide_addr *a, const struct tide_addr *b);
 
-/* Whether a listener on this host that announces `announced` answers at `addr`. */
+/* Whether a listener on this host that announces `announced` can be reached at `addr`. */
 bool tide_addr_covers(const struct tide_addr *announced, const struct tide_addr *addr);
 
 uint64_t tide_addr_hash(const struct tide_addr *addr);

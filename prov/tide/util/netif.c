@@ -15,7 +15,7 @@
 
 /* What speaks against an interface. A higher bit outweighs all the lower ones. */
 enum drawback {
-	BRIDGE = 1 << 0, /* without the default route, it only leads to this host's guests */
+	BRIDGE = 1 << 0, /* without the default route, it leads only to local containers and VMs */
 	NO_DEFAULT_ROUTE = 1 << 1,
 	NO_CARRIER = 1 << 2,
 	LINK_LOCAL = 1 << 3,

@@ -129,7 +129,7 @@ void tide_cm_step(struct tide_conn *conn, const struct tide_link_event *event,
 		.data = sock->msg.data,
 		.data_size = sock->msg.data_size,
 	};
-	/* If the step has ended the socket, it asks for none of the actions below. */
+	/* If tide_conn_step frees the socket, it returns none of the actions below. */
 	unsigned actions = tide_conn_step(conn, event, &terms);
 
 	if (actions & TIDE_LINK_SEND_OPEN)

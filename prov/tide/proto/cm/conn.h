@@ -24,7 +24,7 @@ static inline bool tide_cm_same_peer(const struct tide_conn *conn, const struct 
 /* Keeps the hash that tide_cm_main_conn searches in step with the link. */
 void tide_cm_conn_rehash(struct tide_conn *conn);
 
-/* Steps the link for an event that came on `sock`, which may be freed by that. */
+/* Feeds the link an event that came on `sock`, which may be freed as a result. */
 void tide_cm_step(struct tide_conn *conn, const struct tide_link_event *event,
 		  struct tide_cm_sock *sock);
 

@@ -282,7 +282,7 @@ static void open_on(struct tide_conn *conn, struct tide_cm_sock *sock)
 				  tide_cm_main_conn(conn->ep, sock);
 	tide_cm_step(
 		conn,
-		&(struct tide_link_event){.type = TIDE_LINK_GREETED, .incarnation = incarnation},
+		&(struct tide_link_event){.type = TIDE_LINK_GOT_HELLO, .incarnation = incarnation},
 		sock);
 }
 

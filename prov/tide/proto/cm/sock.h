@@ -42,8 +42,8 @@ struct tide_cm_sock {
 	bool unix_socket;
 	bool same_host;
 	bool confined; /* the endpoint that first had the socket is confined (rule S1) */
-	struct tide_addr
-		remote; /* the address that we dialled, or where an accepted TCP socket is from */
+	/* The address that we dialled, or where an accepted TCP socket is from. */
+	struct tide_addr remote;
 	int socket;
 	struct tide_watch watch;
 	struct tide_transcript transcript;

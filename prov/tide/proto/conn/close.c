@@ -31,7 +31,10 @@ static enum tide_close_frame from_wire(const struct tide_frame *frame)
 	}
 }
 
-/* No such event ends the epoch, so this is safe inside a delivery. */
+/*
+ * Feeds the link an event of the close. None of them ends the epoch, so this is safe while a frame
+ * is being delivered.
+ */
 static void step_close(struct tide_conn *conn, enum tide_close_event_type type,
 		       enum tide_close_frame frame)
 {
@@ -51,7 +54,10 @@ static void step_close(struct tide_conn *conn, enum tide_close_event_type type,
 	tide_conn_set_timer(conn);
 }
 
-/* The application may not call libfabric for a long time, while the peer is waiting for us. */
+/*
+ * Sets a timer to read the channel, with backoff, since the peer is waiting for our next frame and
+ * the application may not drive progress for a long time.
+ */
 static void look_again_later(struct tide_conn *conn)
 {
 	struct tide_conn_closing *closing = &conn->closing;
@@ -86,7 +92,10 @@ void tide_conn_close(struct tide_conn *conn)
 	tide_conn_defer(conn);
 }
 
-/* An insertion visits no connection, so each looks for one before it acts on a removal. */
+/*
+ * Cancels a removal's close if the peer is in the AV again. fi_av_insert does not tell connections,
+ * so each checks before it acts.
+ */
 static void notice_insertion(struct tide_conn *conn)
 {
 	if (conn->link.close.deadline != TIDE_NEVER && tide_peer_in_av(conn->peer))
@@ -141,7 +150,10 @@ void tide_conn_close_tick(struct tide_conn *conn, uint64_t now)
 	check_linger(conn, now);
 }
 
-/* A provisional inject would be dropped with the epoch, so it counts as unsent until its FIN. */
+/*
+ * Whether all our output has been sent. A provisional inject would be dropped with the epoch, so it
+ * counts as unsent until its FIN.
+ */
 static bool output_is_out(struct tide_conn *conn)
 {
 	if (!tide_list_empty(&conn->tx.busy) || !tide_list_empty(&conn->tx.streaming))

@@ -19,7 +19,10 @@ void tide_conn_on_close_frame(struct tide_conn *conn, const struct tide_frame *f
 /* Sends whichever of those frames is due. The connection's task calls it. */
 void tide_conn_advance_close(struct tide_conn *conn);
 
-/* Comes before each tick of the link, which ends the epoch if a linger is still over afterwards. */
+/*
+ * Called before each tick of the link: drains the channel if that is due, and extends a removal's
+ * linger if the peer is still sending. If the linger is still over, the tick ends the epoch.
+ */
 void tide_conn_close_tick(struct tide_conn *conn, uint64_t now);
 
 /* The linger is over. Gives up what the peer has not taken, and tells the user of that. */

@@ -138,7 +138,7 @@ void tide_epoch_end(struct tide_conn *conn, bool keep_queued, struct tide_link_c
 	conn->closing = (struct tide_conn_closing){.look_at = TIDE_NEVER};
 	conn->epoch.end = cause ? TIDE_END_RESET : TIDE_END_NONE;
 
-	conn->worker->live_epochs--; /* which frees the blocks for this notice */
+	conn->worker->live_epochs--; /* which releases the reserve's blocks for the notice below */
 	change->type = TIDE_CHANGE_DOWN;
 	change->cause = cause;
 	change->dropped = conn->rx.dropped;

@@ -4,7 +4,7 @@
 
 #include "proto/core/ep.h"
 
-/* What the peer's side of a handshake came to. */
+/* The terms that the peer gave in the handshake. */
 struct tide_terms {
 	enum tide_transport transport;
 	uint32_t window; /* its credit for us */

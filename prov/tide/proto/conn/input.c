@@ -101,7 +101,7 @@ static TIDE_NOINLINE bool take_request(struct tide_conn *conn, const struct tide
 		return true;
 	}
 	while (!serve_request(conn, frame, payload, search)) {
-		if (!tide_unexp_make_memory(conn->worker))
+		if (!tide_unexp_free_headroom(conn->worker))
 			return false;
 	}
 	tide_credits_charge(&conn->credits, cost);
@@ -123,7 +123,10 @@ static void take_data(struct tide_conn *conn, const struct tide_frame *frame, co
 		tide_target_finish_write(write);
 }
 
-/* The cancelled request is in one of three places, or has ended already. */
+/*
+ * The peer has cancelled a request, which is a transfer, an unexpected message or a long read,
+ * unless it has ended already.
+ */
 static void take_abort(struct tide_conn *conn, uint32_t id)
 {
 	struct tide_xfer *xfer = tide_xfer_find(conn, id);

@@ -166,7 +166,7 @@ static void tick(struct tide_timer *timer)
 		tide_conn_set_timer(conn);
 		return;
 	}
-	/* Nothing can be heard behind a stall, which is no fault of the peer's. */
+	/* A stalled channel reads nothing, so the peer's silence must not count against it. */
 	event.heard = conn->channel &&
 		      (conn->channel->ops->heard(conn->channel) || conn->channel->stalled);
 	step(conn, &event, NULL, NULL);
@@ -215,7 +215,7 @@ static void run_task(struct tide_task *task)
 
 static bool make_memory(struct tide_sink *sink)
 {
-	return tide_unexp_make_memory(tide_container(sink, struct tide_conn, sink)->worker);
+	return tide_unexp_free_headroom(tide_container(sink, struct tide_conn, sink)->worker);
 }
 
 void tide_conn_init(struct tide_conn *conn, struct tide_ep *ep, struct tide_peer *peer,

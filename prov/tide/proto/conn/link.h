@@ -11,7 +11,7 @@
 struct tide_cm_ops {
 	/* Carries out TIDE_LINK_HANG_UP, and TIDE_LINK_DETACH for a socket that it has accepted. */
 	void (*close_sockets)(struct tide_conn *conn, unsigned actions);
-	/* Ends each step. Carries out TIDE_LINK_DIAL, and notes the link's peer. */
+	/* Called after each link event. Carries out TIDE_LINK_DIAL, and notes the link's peer. */
 	void (*stepped)(struct tide_conn *conn, unsigned actions);
 	void (*free)(struct tide_conn *conn);
 };

@@ -12,7 +12,7 @@ enum tide_abort_kinds {
 	TIDE_ABORT_SENDS = 1 << 0,    /* our messages, but for injects */
 	TIDE_ABORT_RMA = 1 << 1,      /* our RMA and atomics, but for injects */
 	TIDE_ABORT_INJECTS = 1 << 2,  /* the injects too, of whichever of those two is selected */
-	TIDE_ABORT_RECEIVES = 1 << 3, /* receives that the peer is filling */
+	TIDE_ABORT_RECEIVES = 1 << 3, /* receives that the peer's DATA frames are filling */
 	TIDE_ABORT_TARGET = 1 << 4,   /* the peer's long reads and writes of our regions */
 	/* Read responses that are complete here, but that the channel has yet to deliver. */
 	TIDE_ABORT_SENT_READS = 1 << 5,
@@ -35,7 +35,10 @@ struct tide_abort {
 	void *const *context; /* points to a request's context, and selects only one such */
 };
 
-/* Tells the peer, if the epoch goes on. Returns how many of our own operations it ended. */
+/*
+ * Ends the selected transfers, and tells the peer if the epoch goes on. Returns how many of our own
+ * requests and receives it ended.
+ */
 size_t tide_abort(struct tide_conn *conn, const struct tide_abort *abort);
 
 #endif

@@ -183,8 +183,7 @@ static bool is_odd_loopback(const struct tide_addr *addr)
 	       memcmp(addr->ip, usual, sizeof(usual)) != 0;
 }
 
-/* Only a wildcard, which comes last, needs a search, and only in the rare table with odd entries.
- */
+/* The table is scanned only for a wildcard, which comes last, and only if it has odd_loopbacks. */
 struct tide_av_entry *tide_av_next_covered(const struct tide_av *av,
 					   const struct tide_addr *addresses, size_t count,
 					   size_t *cursor)

@@ -14,7 +14,8 @@ struct tide_av_entry {
 	uint32_t references; /* 0: free */
 	uint32_t generation;
 	uint32_t next_in_bucket;
-	uint32_t free_heap; /* not this entry's: one cell of the heap, so freeing cannot fail */
+	/* A cell of the heap of free indices, kept here so that removal cannot fail. */
+	uint32_t free_heap;
 };
 
 /* Any open worker's lock allows reading it. A change needs the domain's lock and all of those. */
@@ -48,24 +49,24 @@ struct tide_av {
 
 void tide_av_table_init(struct tide_av_table *table, unsigned context_bits);
 
-/* It has no view any more. */
+/* Every view must have been destroyed. */
 void tide_av_table_destroy(struct tide_av_table *table);
 
 /* The worker's view, made if need be. NULL for lack of memory. */
 struct tide_av *tide_av_view(struct tide_av_table *table, struct tide_worker *worker);
 
-/* No entry has a peer in the view any more. */
+/* Destroys a view, which must have no peers left. */
 void tide_av_destroy(struct tide_av *av);
 
 /* Returns the entry, which is new if it has one reference; NULL for lack of memory. */
 struct tide_av_entry *tide_av_insert(struct tide_av_table *table, const struct tide_addr *addr);
 
-/* For an entry whose last reference has gone. */
+/* Frees the index of an entry whose last reference has gone. */
 void tide_av_vacate(struct tide_av_table *table, struct tide_av_entry *entry);
 
 /*
- * Walks the entries at which a peer that has announced these addresses answers; an entry may come
- * twice. *cursor starts at 0. Returns NULL after the last.
+ * Walks the entries that reach a peer which has announced these addresses; an entry may come twice.
+ * *cursor starts at 0. Returns NULL after the last.
  */
 struct tide_av_entry *tide_av_next_covered(const struct tide_av *av,
 					   const struct tide_addr *addresses, size_t count,

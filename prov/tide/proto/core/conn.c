@@ -6,7 +6,7 @@ static bool has_path(const struct tide_conn *conn)
 	       (conn->link.state == TIDE_LINK_LINKED || conn->link.state == TIDE_LINK_SILENT);
 }
 
-/* The fast path checks none of these. */
+/* Whether any condition holds that the fast path does not check for itself. */
 static bool needs_general_path(const struct tide_conn *conn)
 {
 	return !tide_list_empty(&conn->tx.busy) || conn->tx.gating_reads || conn->tx.provisional ||

@@ -54,8 +54,9 @@ struct tide_conn_tx {
 	size_t unfinished;	    /* all requests */
 	uint32_t gating_reads;	    /* long reads that sends must not overtake (FI_ORDER_SAR) */
 	uint8_t peer_rx_ctx_count;
-	uint8_t matches_due; /* this many RTSs must find a receive before data goes ahead again */
-	bool provisional;    /* the peer is over its bound: see TIDE_FRAME_PROVISIONAL */
+	/* RTSs that must find a receive before data goes ahead of a CTS again. */
+	uint8_t matches_due;
+	bool provisional; /* the peer is over its bound: see TIDE_FRAME_PROVISIONAL */
 };
 
 /* Which of the peer's requests are dropped as they arrive, for a purge or a close. */
@@ -73,14 +74,15 @@ struct tide_conn_rx {
 	enum tide_rx_drop drop; /* conn/input.c keeps these three */
 	const struct tide_srx *drop_srx;
 	uint64_t drop_until; /* the channel's mark at which dropping ends, or 0 for never */
-	uint64_t dropped;    /* messages, since a purge or the epoch's start or end reset it */
-	bool provisional;    /* we have told the peer that we are over our bound */
+	/* Messages dropped, counted anew for each purge, epoch start and end. */
+	uint64_t dropped;
+	bool provisional; /* we have told the peer that we are over our bound */
 };
 
 /* What we owe the peer. core/ctrl.c keeps it. */
 struct tide_conn_ctrl {
 	struct tide_list queued; /* control frames that found no room */
-	size_t owed;		 /* those, and the peer's long reads and writes */
+	size_t owed;		 /* how many: those frames, and the peer's long reads and writes */
 };
 
 struct tide_traffic {
@@ -136,7 +138,7 @@ struct tide_conn {
 	struct tide_list exposed; /* of the worker's connections that may be using a region */
 };
 
-/* Has the connection's task run at the end of this pass, or of the next. */
+/* Schedules the connection's task for the end of this progress pass, or of the next. */
 static inline void tide_conn_defer(struct tide_conn *conn)
 {
 	tide_progress_defer(&conn->worker->progress, &conn->sink.task);

@@ -8,7 +8,7 @@
 #include "proto/core/worker.h"
 #include "util/address.h"
 
-/* Names a table's entry for as long as the same peer has it. */
+/* Names an AV entry. The generation makes it stale once that peer has been removed. */
 struct tide_av_id {
 	struct tide_av_table *av; /* NULL: nobody */
 	uint32_t index;
@@ -16,14 +16,14 @@ struct tide_av_id {
 };
 
 struct tide_completion {
-	struct fi_cq_tagged_entry entry; /* the other formats are its beginnings */
+	struct fi_cq_tagged_entry entry; /* each other CQ format is a prefix of this one */
 	struct tide_av_id source;
 };
 
 /* In a completion's flags: the next slot holds its struct tide_failure. */
 #define TIDE_CQ_FAILED (1ULL << 63)
 
-/* Joins the FI_E* code that says why no link came up (rule L5). */
+/* A flag that is ORed into the FI_E* code that says why no link came up (rule L5). */
 #define TIDE_UNREACHABLE (1 << 16)
 
 struct tide_failure {
@@ -45,14 +45,14 @@ struct tide_cq {
 	size_t head;
 	size_t tail;
 	struct tide_waitable waitable;
-	struct tide_list overflow; /* newer than all in the slots, which are then full */
-	bool overrun; /* another provider's completion was lost, and the reader is yet to hear */
+	struct tide_list overflow; /* completions that found the slots full, oldest first */
+	bool overrun; /* a peer provider's completion was lost; the reader has yet to be told */
 	struct tide_worker *worker;
 	size_t users;
 	struct tide_list member;
 };
 
-/* Guarded in the same way, by the lock of its waitable's engine. */
+/* A counter. The lock of its waitable's engine guards it. */
 struct tide_cntr {
 	uint64_t value;
 	uint64_t errors;
@@ -69,14 +69,16 @@ static inline struct tide_worker *tide_cntr_worker(const struct tide_cntr *count
 int tide_cq_open(struct tide_cq *cq, struct tide_worker *worker, bool with_fd);
 void tide_cq_close(struct tide_cq *cq);
 
-/* For when the reader has emptied the queue, or has made room for its overflow. */
+/*
+ * After a read: moves overflowed completions into the slots, or rewinds and shrinks an empty queue.
+ */
 void tide_cq_settle(struct tide_cq *cq);
 
 /* Adds any completion. `failure` is NULL for a success. The writer's reserve pays for overflow. */
 void tide_cq_write(struct tide_worker *writer, struct tide_cq *cq,
 		   const struct tide_completion *completion, const struct tide_failure *failure);
 
-/* The `err` of an error entry with that cause. Open MPI takes only a few for a lost rank. */
+/* The `err` of an error entry with that cause. Open MPI knows only a few codes as a lost rank. */
 static inline int tide_cq_error_for(int cause)
 {
 	if (cause & TIDE_UNREACHABLE)
@@ -103,7 +105,7 @@ static inline bool tide_cq_has_room(const struct tide_cq *cq)
 }
 
 /* How many of its entries come before the slots wrap. */
-static inline size_t tide_cq_side_by_side(const struct tide_cq *cq)
+static inline size_t tide_cq_contiguous(const struct tide_cq *cq)
 {
 	return tide_min(cq->tail - cq->head, cq->mask + 1 - (cq->head & cq->mask));
 }
@@ -123,7 +125,7 @@ TIDE_INLINE void tide_cq_consume(struct tide_cq *cq, size_t slots)
 		tide_cq_settle(cq);
 }
 
-/* There is room, and nobody is left asleep. */
+/* Returns the next slot. The caller has checked for room, and has woken any sleepers. */
 static inline struct tide_completion *tide_cq_append(struct tide_cq *cq)
 {
 	assert(tide_worker_held(cq->worker) && cq->tail - cq->head <= cq->mask);

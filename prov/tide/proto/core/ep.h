@@ -29,7 +29,7 @@ struct tide_ep {
 	size_t rx_ctx_count;
 	size_t tx_ctx_count;
 	fi_addr_t last_dest;
-	struct tide_conn *last_conn; /* to `last_dest`, or NULL; it spares a chain of five loads */
+	struct tide_conn *last_conn; /* cached for `last_dest`, or NULL; it saves five loads */
 	bool closing;
 	struct tide_list conns;
 	struct tide_list member; /* of the worker's endpoints */
@@ -53,7 +53,7 @@ void tide_ep_move(struct tide_ep *ep, struct tide_srx *own_srxs, struct tide_wor
 /* Whether any of the endpoint's messages go to that receive context. */
 bool tide_ep_feeds(const struct tide_ep *ep, const struct tide_srx *srx);
 
-/* Whether messages that have outlived their links are holding a receive context past its bound. */
+/* Whether any of its SRXs is past FI_TIDE_UNEXPECTED_MAX with messages whose links have ended. */
 bool tide_ep_is_over_bound(const struct tide_ep *ep);
 
 static inline void tide_ep_notify(const struct tide_conn *conn,

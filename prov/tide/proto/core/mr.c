@@ -65,7 +65,7 @@ static struct tide_mr *look_up(struct tide_mr_table *table, uint64_t key)
 	return mr;
 }
 
-static bool answers_at(const struct tide_peer *peer, const struct tide_addr *addr)
+static bool has_address(const struct tide_peer *peer, const struct tide_addr *addr)
 {
 	for (size_t i = 0; i < peer->other_count; i++) {
 		if (tide_addr_covers(&peer->others[i].addr, addr))
@@ -81,7 +81,7 @@ static bool admits(const struct tide_mr_scope *scope, const struct tide_peer *pe
 		return true;
 	return peer->av && peer->av->table->keyring.keys == scope->keyring.keys &&
 	       tide_keyring_find(&scope->keyring, peer->name.addr.auth_key) &&
-	       (!scope->only.family || answers_at(peer, &scope->only));
+	       (!scope->only.family || has_address(peer, &scope->only));
 }
 
 bool tide_mr_resolve(struct tide_worker *worker, const struct tide_peer *peer,

@@ -22,7 +22,7 @@ struct tide_mr_table {
 	pthread_mutex_t mutex;
 };
 
-/* Nothing changes while it is in the table but `writes`, which is set under every worker's lock. */
+/* A memory region. While it is in the MR table only `writes` changes, under every worker's lock. */
 struct tide_mr {
 	struct tide_hash_node by_key;
 	uint64_t key;
@@ -65,8 +65,8 @@ void tide_mr_table_destroy(struct tide_mr_table *table);
 int tide_mr_add(struct tide_mr_table *table, struct tide_mr *mr);
 
 /*
- * No new request finds the region. It must stay until tide_purge_mr has visited each worker, since
- * a worker uses what it has found for as long as it holds its lock.
+ * Hides the region from new requests. It must stay allocated until tide_purge_mr has visited each
+ * worker, since a worker uses what it has found for as long as it holds its lock.
  */
 void tide_mr_remove(struct tide_mr_table *table, struct tide_mr *mr);
 

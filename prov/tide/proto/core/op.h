@@ -28,7 +28,7 @@ struct tide_tx_ctx {
 /* A flag of tide's own: the operation's context has been closed, so nothing is reported. */
 #define TIDE_OP_UNREPORTED (1ULL << 63)
 
-/* In an error's place: the loss of an inject that is counted, but gives no entry (rule L8). */
+/* Passed as an error: an inject was lost. Counters show that, but the CQ does not (rule L8). */
 #define TIDE_DROPPED (-1)
 
 /* In the first three states an operation is in its transmit queue. */
@@ -47,7 +47,7 @@ struct tide_op {
 	struct tide_txq *txq;
 	void *context;
 	uint64_t flags; /* libfabric's: its kind, FI_COMPLETION, FI_INJECT, FI_FENCE and so on */
-	struct tide_frame frame; /* its first */
+	struct tide_frame frame; /* its first frame */
 	enum tide_op_state state;
 	uint8_t counted; /* a bit for each enum tide_txq_count that it is in */
 	bool has_cts;
@@ -92,7 +92,7 @@ struct tide_op *tide_op_find(struct tide_conn *conn, uint32_t id);
 /* Takes its buffers back from the channel, reports it, and frees it. */
 void tide_op_finish(struct tide_op *op, int error);
 
-/* The same, and tells the peer if it has heard of the request. */
+/* As tide_op_finish, and sends ABORT if the peer has seen the request. */
 void tide_op_abort(struct tide_op *op, int error);
 
 /* Frees a read response, with a FIN that carries `error`. */
@@ -103,7 +103,7 @@ static inline bool tide_op_is_message(const struct tide_op *op)
 	return op->flags & FI_SEND;
 }
 
-/* An inject is accepted for good: the application has no way to name it again. */
+/* Whether it is an inject, which has no completion and cannot be cancelled. */
 static inline bool tide_op_is_inject(const struct tide_op *op)
 {
 	return (op->flags & (FI_INJECT | FI_COMPLETION)) == FI_INJECT;

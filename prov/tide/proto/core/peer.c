@@ -5,7 +5,10 @@ static struct tide_alias *alias_at(struct tide_peer *peer, size_t i)
 	return i ? &peer->others[i - 1] : &peer->name;
 }
 
-/* A twin is found through its primary, and a peer with one address through its entry. */
+/*
+ * Whether the peer belongs in the view's `aliases`. A twin is found through its primary instead,
+ * and a peer with one address through its entry.
+ */
 static bool is_listed(const struct tide_peer *peer)
 {
 	return peer->av && !peer->primary && (!tide_peer_in_av(peer) || peer->other_count > 1);
@@ -118,7 +121,7 @@ void tide_peer_set_primary(struct tide_peer *peer, struct tide_peer *primary)
 		tide_peer_release(former);
 }
 
-static void seat(struct tide_peer *peer, struct tide_av_entry *entry)
+static void attach_to_entry(struct tide_peer *peer, struct tide_av_entry *entry)
 {
 	struct tide_av *av = peer->av;
 
@@ -139,7 +142,7 @@ struct tide_peer *tide_peer_of_entry(struct tide_av *av, struct tide_av_entry *e
 	peer = tide_peer_create(av, &entry->addr);
 	if (!peer)
 		return NULL;
-	seat(peer, entry);
+	attach_to_entry(peer, entry);
 	tide_peer_set_primary(peer, find_covering(av, &entry->addr, is_linked_entry));
 	return peer;
 }
@@ -149,7 +152,9 @@ struct tide_peer *tide_peer_find_unknown(struct tide_av *av, const struct tide_a
 {
 	struct tide_peer *peer = NULL;
 
-	/* The address must be the name of one of the two: many hosts have the same one on a bridge.
+	/*
+	 * A shared address counts only if it is one side's name, since many hosts have the same
+	 * address on a bridge.
 	 */
 	for (size_t i = 0; i < count && !peer; i++)
 		peer = find(av, &addresses[i], i ? is_unknown_peers_name : is_unknown_peer);
@@ -213,7 +218,7 @@ void tide_peer_bind_entry(struct tide_av *av, struct tide_av_entry *entry)
 		unlist_aliases(peer);
 		peer->name.addr = entry->addr;
 		list_aliases(peer);
-		seat(tide_peer_hold(peer), entry);
+		attach_to_entry(tide_peer_hold(peer), entry);
 	} else if (find_covering(av, &entry->addr, is_linked_entry)) {
 		(void) tide_peer_of_entry(av, entry); /* without memory, its first use does this */
 	}

@@ -19,18 +19,20 @@ struct tide_peer {
 	struct tide_av_id av_id;
 	struct tide_list conns;
 	struct tide_list peer_queues;
-	size_t references;	   /* its entry, its connections and its unexpected messages */
-	struct tide_av *av;	   /* NULL for a connected endpoint's peer */
-	struct tide_alias name;	   /* as in the table, or else as it announced itself */
+	/* From its AV entry, its connections and its unexpected messages. */
+	size_t references;
+	struct tide_av *av; /* NULL for a connected endpoint's peer */
+	/* Its address in the AV, or else the one that it announced first. */
+	struct tide_alias name;
 	struct tide_alias *others; /* all that it last announced, perhaps with its name */
 	size_t other_count;
 	size_t links;		   /* its connections that have an epoch, or have offered one */
 	struct tide_peer *primary; /* held; NULL unless this is a twin: see twin.h */
-	struct tide_list twins;	   /* those that are in the table */
+	struct tide_list twins;	   /* its twins that are in the AV */
 	struct tide_list of_primary;
 };
 
-/* One peer's entries in one receive context. */
+/* One peer's posted receives and unexpected messages in one receive context. */
 struct tide_peer_queues {
 	struct tide_source sources[2]; /* untagged and tagged */
 	struct tide_srx *srx;
@@ -38,8 +40,8 @@ struct tide_peer_queues {
 	struct tide_list of_peer;
 	struct tide_list of_srx;
 	struct tide_list claimed;
-	struct tide_list prov_msgs; /* its messages that other providers carry */
-	size_t stale;		    /* messages from an epoch that was reset */
+	struct tide_list prov_msgs; /* its messages that peer providers carry */
+	size_t stale;		    /* how many of its messages are from an epoch that was reset */
 };
 
 /* An unknown peer with one reference. NULL for lack of memory. */
@@ -79,7 +81,9 @@ bool tide_peer_learn(struct tide_peer *peer, const struct tide_addr *addresses, 
 /* Each gets the addresses that the other has announced, which needs no memory. */
 void tide_peer_swap_addresses(struct tide_peer *a, struct tide_peer *b);
 
-/* An unknown peer with a new entry's address becomes that entry's peer. A linked peer gets a twin.
+/*
+ * Called for a new AV entry. An unknown peer with that address becomes the entry's peer. If a
+ * linked peer in the AV has announced the address, the entry becomes its twin.
  */
 void tide_peer_bind_entry(struct tide_av *av, struct tide_av_entry *entry);
 

@@ -1,11 +1,14 @@
-/* Receives: sharing one out among messages, and filling and completing it. */
+/*
+ * Posted receives, and their completions. A message fills a *slice* of a receive, which is only a
+ * part of it under FI_MULTI_RECV.
+ */
 #ifndef TIDE_PROTO_CORE_RECV_H
 #define TIDE_PROTO_CORE_RECV_H
 
 #include "proto/core/peer.h"
 #include "proto/core/reserve.h"
 
-/* All about a message, or an RMA write, but its bytes. */
+/* What is known of a message or an RMA write, apart from its payload. */
 struct tide_envelope {
 	struct tide_conn *conn; /* NULL once its epoch has ended */
 	struct tide_peer *peer;
@@ -43,7 +46,7 @@ TIDE_INLINE struct tide_recv *tide_recv_new(struct tide_srx *srx)
 {
 	struct tide_recv *recv = tide_pool_get(&srx->worker->recvs);
 
-	return tide_likely(recv) ? recv : tide_reserve_lend(srx->worker);
+	return tide_likely(recv) ? recv : tide_reserve_take_spare(srx->worker);
 }
 
 static inline void tide_recv_free(struct tide_srx *srx, struct tide_recv *recv)

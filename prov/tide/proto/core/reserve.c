@@ -4,7 +4,7 @@
 
 #include "util/log.h"
 
-/* An object is freed only after its reply and its completion have been given their blocks. */
+/* An object is freed only after its FIN and its completion have been given their blocks. */
 #define BLOCKS_IN_HAND 4
 
 /* The most that one request needs at once, with what it is owed from then on. */
@@ -18,9 +18,9 @@
 #define HEADROOM (4 * TIDE_MIB)
 
 /*
- * Each of these objects pays for one block itself, when it is freed. Beyond that, a request of ours
- * may need an ABORT; a transfer that is coming in, a DONE; and an unexpected message, both the
- * state of such a transfer and a PULL.
+ * The blocks that admitted work may still need. Each object below provides one itself, when it is
+ * freed. Beyond that, a request of ours may need an ABORT; an inbound transfer, a FIN; and an
+ * unexpected message, both a struct tide_xfer and a CTS.
  */
 static size_t owed(const struct tide_worker *worker)
 {
@@ -60,7 +60,7 @@ void *tide_reserve_take(struct tide_worker *worker)
 	return tide_pool_pop(&worker->reserve);
 }
 
-void *tide_reserve_lend(struct tide_worker *worker)
+void *tide_reserve_take_spare(struct tide_worker *worker)
 {
 	return worker->reserve.spare_count > owed(worker) + BLOCKS_PER_REQUEST
 		       ? tide_pool_pop(&worker->reserve)
@@ -72,7 +72,7 @@ void *tide_reserve_alloc(struct tide_worker *worker, size_t size)
 	void *memory = malloc(size);
 
 	assert(size <= TIDE_BLOCK_SIZE);
-	return memory ? memory : tide_reserve_lend(worker);
+	return memory ? memory : tide_reserve_take_spare(worker);
 }
 
 void tide_reserve_expect_notices(struct tide_worker *worker)
@@ -107,7 +107,10 @@ bool tide_reserve_free_headroom(struct tide_worker *worker)
 	return true;
 }
 
-/* There must be as much again beside it, or the next message would start this over. */
+/*
+ * The headroom is taken back only if as much again is free, or the next message would use it up
+ * again.
+ */
 bool tide_reserve_regain_headroom(struct tide_worker *worker)
 {
 	void *volatile beside = malloc(HEADROOM);

@@ -1,7 +1,7 @@
 /*
  * Memory set aside so that a lack of it loses nothing (rule C1).
  *
- * Work that is under way may still need small *blocks*: for a reply that finds no room in its
+ * Work that is under way may still need small *blocks*: for a FIN that finds no room in its
  * channel, or a completion that finds none in its queue. The reserve holds enough for all of it.
  * New work is taken on only if the reserve can be topped up, and an object that is freed while the
  * reserve is low joins it.
@@ -16,20 +16,25 @@
 
 #include "proto/core/worker.h"
 
-/* Tops the reserve up. Returns whether one more request, ours or a peer's, can be seen through. */
+/*
+ * Tops the reserve up. Returns whether it has the blocks to finish one more request, ours or a
+ * peer's.
+ */
 bool tide_reserve_admits_request(struct tide_worker *worker);
 
-/* The same for an unexpected message, which must also leave blocks for the receives that take it.
+/*
+ * As tide_reserve_admits_request, for an unexpected message. That must also leave blocks for the
+ * receives that will match such messages.
  */
 bool tide_reserve_admits_unexpected(struct tide_worker *worker);
 
 /* A block for work that has been admitted, for which it cannot be NULL. */
 void *tide_reserve_take(struct tide_worker *worker);
 
-/* A block for a new receive or a notice, or NULL if the rest are spoken for. */
-void *tide_reserve_lend(struct tide_worker *worker);
+/* A block for a new receive or a notice, or NULL if admitted work needs all that are left. */
+void *tide_reserve_take_spare(struct tide_worker *worker);
 
-/* For the parts of a notice: malloc, or else a block that is lent. */
+/* Memory for a part of a notice: from malloc, or else a spare block. NULL if both fail. */
 void *tide_reserve_alloc(struct tide_worker *worker, size_t size);
 
 /* From now on, blocks are kept for the notice of each epoch's end. */

@@ -29,11 +29,10 @@ struct tide_srx {
 	bool warned;
 	size_t min_multi_recv;
 	fi_addr_t last_source;
-	struct tide_peer_queues
-		*last_queues;		 /* its queues, or NULL: spares a chain of five loads */
-	struct tide_matcher matchers[2]; /* untagged and tagged */
+	struct tide_peer_queues *last_queues; /* cached for `last_source`, or NULL */
+	struct tide_matcher matchers[2];      /* untagged and tagged */
 	uint64_t pooled;       /* bytes of unexpected messages whose credit has gone back */
-	struct tide_list held; /* those that the pool had no room for, oldest first */
+	struct tide_list held; /* unexpected messages that still hold their credit, oldest first */
 	size_t over_bound;     /* how many of those have outlived their links */
 	struct tide_hash claims;
 	struct tide_list peer_queues;
@@ -47,7 +46,7 @@ struct tide_purged {
 	uint64_t posted;
 	uint64_t unexp;
 	uint64_t matched;
-	uint64_t deferred; /* of the matched, those that another provider has yet to let go of */
+	uint64_t deferred; /* of the matched, those that a peer provider is still filling */
 };
 
 void tide_srx_init(struct tide_srx *srx, struct tide_worker *worker, uint64_t caps);
@@ -60,13 +59,13 @@ static inline bool tide_srx_directs(const struct tide_srx *srx, bool tagged)
 
 void tide_srx_add_rx_ctx(struct tide_srx *srx, struct tide_rx_ctx *rx_ctx);
 
-/* No unexpected message may have come through it: see tide_unexp_remove_rx_ctx. */
+/* No unexpected message may still refer to the context: see tide_unexp_remove_rx_ctx. */
 void tide_srx_remove_rx_ctx(struct tide_rx_ctx *rx_ctx);
 
-/* Where receives complete that no message has matched. */
+/* The context that reports a receive which ends without a message, as when it is cancelled. */
 struct tide_rx_ctx *tide_srx_reporter(struct tide_srx *srx);
 
-/* The queue that a receiver's completions go to, if any. */
+/* The CQ that the context's completions go to, if any. */
 static inline struct tide_cq *tide_rx_ctx_cq(const struct tide_rx_ctx *rx_ctx)
 {
 	return rx_ctx->cq ? rx_ctx->cq : rx_ctx->srx->own.cq;

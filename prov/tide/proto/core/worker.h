@@ -30,7 +30,7 @@ struct tide_worker {
 	size_t blocks_per_epoch; /* for the notice of its end, once any endpoint asks for notices */
 	uint32_t last_id;
 	struct tide_hash ops_by_id;
-	struct tide_hash unexp_by_id; /* those whose senders wait */
+	struct tide_hash unexp_by_id; /* unexpected messages whose senders await a CTS or a FIN */
 	struct tide_hash xfers_by_id;
 	struct tide_mr_table *mrs; /* the domain's */
 	struct tide_list avs;	   /* its views of the domain's address vectors */

@@ -27,7 +27,7 @@ struct tide_xfer *tide_xfer_find(struct tide_conn *conn, uint32_t id);
 /* Completes its receive, if it has one, and frees it. The buffer is never written again. */
 void tide_xfer_finish(struct tide_xfer *xfer, int error);
 
-/* The same for a failure of which the sender has yet to hear. It gets `their_error`. */
+/* As tide_xfer_finish, and fails the sender's request with a FIN that carries `their_error`. */
 void tide_xfer_abort(struct tide_xfer *xfer, int error, int their_error);
 
 static inline bool tide_xfer_is_message(const struct tide_xfer *xfer)

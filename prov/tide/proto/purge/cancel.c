@@ -75,8 +75,10 @@ static bool mark_xfers(struct tide_ep *ep, const struct tide_srx *srx, const voi
 			if (!tide_xfer_is_message(xfer) || xfer->envelope.rx_ctx->srx != srx ||
 			    xfer->slice.recv->context != context)
 				continue;
-			/* A check that is due already would come too soon, so it only starts the
-			 * wait. */
+			/*
+			 * If the timer is set already, it would fire too soon. SIZE_MAX matches no
+			 * `filled`, so that check only starts the wait.
+			 */
 			xfer->cancelled_at = srx->worker->cancel_check.when == TIDE_NEVER
 						     ? xfer->filled + 1
 						     : SIZE_MAX;

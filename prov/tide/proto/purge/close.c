@@ -60,13 +60,18 @@ void tide_ep_wind_down(struct tide_ep *ep, bool quietly)
 		tide_conn_close(conn);
 }
 
-/* What the closing endpoints have yet to hand over. Of the two, requests are the weightier. */
+/*
+ * What the closing endpoints have yet to deliver. Two backlogs compare by requests, then by bytes.
+ */
 struct backlog {
 	size_t requests;
 	size_t bytes;
 };
 
-/* In these, a NULL `only` stands for all the closing endpoints. The lock is given up in between. */
+/*
+ * Here and below, a NULL `only` means all the closing endpoints. They are looked up each time,
+ * since the lock is released during the linger.
+ */
 static bool has_links(struct tide_worker *worker, const struct tide_ep *only)
 {
 	if (only)
@@ -116,7 +121,10 @@ static void linger(struct tide_worker *worker, const struct tide_ep *only)
 	for (;;) {
 		uint64_t now = tide_progress_now(progress);
 
-		/* Each step of a link's end takes a pass, and most need no more than that. */
+		/*
+		 * Each frame of the close takes a progress pass, so most links end here without a
+		 * sleep.
+		 */
 		for (int pass = 0; pass < PASSES_PER_WAIT && has_links(worker, only); pass++)
 			tide_progress_run(progress);
 		if (now - sampled_at > linger_ms / SAMPLES_PER_LINGER) {
@@ -181,7 +189,10 @@ static void notify_nobody(struct tide_ep *ep, const struct tide_conn *conn,
 	(void) change;
 }
 
-/* Another thread may still be reading the queues, and an error there might change the status. */
+/*
+ * Stops the endpoint's completions and events. Another thread may still be reading them during
+ * exit(), and an error could make it change the exit status.
+ */
 static void mute(struct tide_ep *ep)
 {
 	ep->notify = notify_nobody;

@@ -5,22 +5,26 @@
 #include "proto/core/ep.h"
 #include "proto/core/op.h"
 
-/* Cancels all but injects, `quietly` or with completions, and starts to end every link in order. */
+/*
+ * Cancels all requests but injects, with no completions if `quietly`, and starts the orderly close
+ * of every link.
+ */
 void tide_ep_wind_down(struct tide_ep *ep, bool quietly);
 
-/* Winds down, waits for the links to end, and frees them. It gives up the control lock meanwhile.
+/*
+ * Winds the endpoint down, waits up to the linger for its links to end, and frees its connections.
+ * The worker's lock is released during the wait.
  */
 void tide_ep_close(struct tide_ep *ep);
 
-/* Ends every endpoint's links in the same way, with no completion or event. It frees no endpoint.
- */
+/* Closes every endpoint's links at exit, with no completion or event. It frees no endpoint. */
 void tide_eps_close_at_exit(struct tide_worker *worker);
 
 /* These end a closing context's transfers, with no completion. Its injects go on. */
 void tide_purge_tx_ctx(struct tide_tx_ctx *tx_ctx);
 void tide_purge_rx_ctx(struct tide_rx_ctx *rx_ctx);
 
-/* For a region that has left the table. Once this returns, the worker's peers cannot touch it. */
+/* Ends the worker's transfers on a region after tide_mr_remove. Its peers then cannot touch it. */
 void tide_purge_mr(struct tide_worker *worker, struct tide_mr *mr);
 
 #endif

@@ -24,7 +24,7 @@ static void abort_inbound(struct tide_conn *conn, const struct tide_srx *srx,
 
 static void tell_peer(struct tide_conn *conn)
 {
-	/* The frame is only a notice, so it is not worth the memory that other work is owed. */
+	/* REMOVED is only a notice, so it is skipped when memory is short. */
 	if (tide_reserve_admits_request(conn->worker))
 		tide_ctrl_send(conn, &(struct tide_frame){.type = TIDE_FRAME_REMOVED,
 							  .data = conn->rx.dropped});
@@ -39,7 +39,9 @@ static void purge(struct tide_peer *peer, const struct tide_srx *srx, struct tid
 		tide_cm_finish_handshake(conn);
 		abort_inbound(conn, srx, purged);
 	}
-	/* Rules P1 and P2: posted receives, and unexpected messages, a long one's RTS among them.
+	/*
+	 * Rules P1 and P2: posted receives, and unexpected messages. For a long message that is
+	 * only its RTS, and dropping it sends the FIN that fails the send.
 	 */
 	tide_list_each(struct tide_peer_queues, queues, &peer->peer_queues, of_peer) {
 		if (!srx || queues->srx == srx)

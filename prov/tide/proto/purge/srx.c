@@ -36,7 +36,7 @@ void tide_srx_destroy(struct tide_srx *srx)
 	tide_list_unlink(&srx->member);
 }
 
-/* A connected endpoint's peer is in no table, and keeps what it has. */
+/* A connected endpoint's peer is in no AV, so it keeps its queues. */
 void tide_srx_drop_av(struct tide_srx *srx)
 {
 	tide_list_each(struct tide_peer_queues, queues, &srx->peer_queues, of_srx) {
@@ -51,7 +51,9 @@ void tide_srx_drop_av(struct tide_srx *srx)
 static bool av_is_in_use(const struct tide_srx *srx)
 {
 	tide_list_each(struct tide_rx_ctx, rx_ctx, &srx->rx_ctxs, of_srx) {
-		/* One without an endpoint stands for another provider, which holds our indices. */
+		/*
+		 * A context with no endpoint is a peer provider's, which holds indices of this AV.
+		 */
 		if (!rx_ctx->ep || rx_ctx->ep->av == srx->av)
 			return true;
 	}

@@ -4,13 +4,13 @@
 
 #include "proto/core/peer.h"
 
-/* Cancels the receives directed at the peer, and drops its waiting and claimed messages. */
+/* Cancels the receives directed at the peer, and drops its unexpected and claimed messages. */
 void tide_peer_queues_purge(struct tide_peer_queues *queues, struct tide_purged *purged);
 
 /* Drops what is left, without completions. No endpoint feeds it any more. */
 void tide_srx_destroy(struct tide_srx *srx);
 
-/* Gives -FI_EINVAL if its open endpoints use another table. */
+/* Binds the SRX to an AV. Gives -FI_EINVAL if its open endpoints use another. */
 int tide_srx_use_av(struct tide_srx *srx, struct tide_av *av);
 void tide_srx_drop_av(struct tide_srx *srx);
 

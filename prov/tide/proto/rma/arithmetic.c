@@ -236,8 +236,8 @@ static void (*const calculate_floating[])(uint32_t, union element *, const union
 	[FI_DOUBLE_COMPLEX] = calculate_dc, [FI_LONG_DOUBLE_COMPLEX] = calculate_ldc,
 };
 
-/* One element's share of a call. */
-struct step {
+/* The operation to apply to one element, with its operands. */
+struct element_op {
 	uint32_t op;
 	uint32_t datatype;
 	size_t size;
@@ -246,35 +246,37 @@ struct step {
 };
 
 /* Turns the target's old value into its new one. False if the target is to be left alone. */
-static bool combine(const struct step *step, union element *value)
+static bool combine(const struct element_op *element_op, union element *value)
 {
-	const struct operation *operation = &operations[step->op];
-	size_t size = step->size;
+	const struct operation *operation = &operations[element_op->op];
+	size_t size = element_op->size;
 
-	if (step->op == FI_ATOMIC_READ)
+	if (element_op->op == FI_ATOMIC_READ)
 		return false;
 	if (operation->swap_if) {
-		const union element *subject =
-			operation->classes == COMPARES ? &step->compare : &step->operand;
+		const union element *subject = operation->classes == COMPARES
+						       ? &element_op->compare
+						       : &element_op->operand;
 
-		if (!(relate(step->datatype, subject, value) & operation->swap_if))
+		if (!(relate(element_op->datatype, subject, value) & operation->swap_if))
 			return false;
 	}
 
-	if (operation->swap_if || step->op == FI_ATOMIC_WRITE)
-		*value = step->operand;
-	else if (types[step->datatype].kind >= REAL)
-		calculate_floating[step->datatype](step->op, value, &step->operand);
+	if (operation->swap_if || element_op->op == FI_ATOMIC_WRITE)
+		*value = element_op->operand;
+	else if (types[element_op->datatype].kind >= REAL)
+		calculate_floating[element_op->datatype](element_op->op, value,
+							 &element_op->operand);
 	else
 		set_integer(value, size,
-			    calculate_integer(step->op, integer_of(value, size),
-					      integer_of(&step->operand, size),
-					      integer_of(&step->compare, size)));
+			    calculate_integer(element_op->op, integer_of(value, size),
+					      integer_of(&element_op->operand, size),
+					      integer_of(&element_op->compare, size)));
 	return true;
 }
 
 #define DEFINE_SHARED_UPDATE(bits)                                                                 \
-	static void update_shared_##bits(const struct step *step, void *memory,                    \
+	static void update_shared_##bits(const struct element_op *element_op, void *memory,        \
 					 union element *old)                                       \
 	{                                                                                          \
 		uint##bits##_t *target = memory;                                                   \
@@ -283,7 +285,7 @@ static bool combine(const struct step *step, union element *value)
 		old->u##bits = __atomic_load_n(target, __ATOMIC_SEQ_CST);                          \
 		do {                                                                               \
 			value.u##bits = old->u##bits;                                              \
-		} while (combine(step, &value) &&                                                  \
+		} while (combine(element_op, &value) &&                                            \
 			 !__atomic_compare_exchange_n(target, &old->u##bits, value.u##bits, true,  \
 						      __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST));        \
 	}
@@ -334,62 +336,62 @@ union block {
  * block's other bytes keep their values, but a sanitizer would object to their being touched.
  */
 __attribute__((no_sanitize("address", "thread"))) static bool
-update_in_block(const struct step *step, void *target, union element *old)
+update_in_block(const struct element_op *element_op, void *target, union element *old)
 {
 	size_t offset = (uintptr_t) target % BLOCK_SIZE;
 	void *memory = (char *) target - offset;
 	union block before, after;
 	union element value;
 
-	if (offset + step->size > BLOCK_SIZE)
+	if (offset + element_op->size > BLOCK_SIZE)
 		return false;
 	do {
 		/* A read cannot use the swap, which faults on read-only memory. */
 		after.vector = before.vector = *(volatile block_vector *) memory;
-		memcpy(old, before.bytes + offset, step->size);
+		memcpy(old, before.bytes + offset, element_op->size);
 		value = *old;
-		if (combine(step, &value))
-			memcpy(after.bytes + offset, &value, step->size);
-	} while (step->op != FI_ATOMIC_READ &&
+		if (combine(element_op, &value))
+			memcpy(after.bytes + offset, &value, element_op->size);
+	} while (element_op->op != FI_ATOMIC_READ &&
 		 !__sync_bool_compare_and_swap((wide_t *) memory, before.wide, after.wide));
 	return true;
 }
 #else
-#define update_in_block(step, target, old) false
+#define update_in_block(element_op, target, old) false
 #endif
 
-static void update_locked(const struct step *step, void *target, union element *old)
+static void update_locked(const struct element_op *element_op, void *target, union element *old)
 {
 	pthread_mutex_t *lock = lock_of(target);
 	union element value;
 
 	pthread_mutex_lock(lock);
-	if (!update_in_block(step, target, old)) {
-		memcpy(old, target, step->size);
+	if (!update_in_block(element_op, target, old)) {
+		memcpy(old, target, element_op->size);
 		value = *old;
-		if (combine(step, &value))
-			memcpy(target, &value, step->size);
+		if (combine(element_op, &value))
+			memcpy(target, &value, element_op->size);
 	}
 	pthread_mutex_unlock(lock);
 }
 
-static void update(const struct step *step, void *target, union element *old)
+static void update(const struct element_op *element_op, void *target, union element *old)
 {
-	switch ((uintptr_t) target & (step->size - 1) ? 0 : step->size) {
+	switch ((uintptr_t) target & (element_op->size - 1) ? 0 : element_op->size) {
 	case 1:
-		update_shared_8(step, target, old);
+		update_shared_8(element_op, target, old);
 		break;
 	case 2:
-		update_shared_16(step, target, old);
+		update_shared_16(element_op, target, old);
 		break;
 	case 4:
-		update_shared_32(step, target, old);
+		update_shared_32(element_op, target, old);
 		break;
 	case 8:
-		update_shared_64(step, target, old);
+		update_shared_64(element_op, target, old);
 		break;
 	default:
-		update_locked(step, target, old);
+		update_locked(element_op, target, old);
 	}
 }
 
@@ -397,15 +399,15 @@ void tide_arithmetic_apply(uint32_t op, uint32_t datatype, void *target, const v
 			   const void *compare, void *result, size_t count)
 {
 	size_t size = types[datatype].size;
-	struct step step = {.op = op, .datatype = datatype, .size = size};
+	struct element_op element_op = {.op = op, .datatype = datatype, .size = size};
 	union element old = {0};
 
 	for (size_t at = 0; at < count * size; at += size) {
 		if (op != FI_ATOMIC_READ)
-			memcpy(&step.operand, (const char *) operand + at, size);
+			memcpy(&element_op.operand, (const char *) operand + at, size);
 		if (operations[op].classes == COMPARES)
-			memcpy(&step.compare, (const char *) compare + at, size);
-		update(&step, (char *) target + at, &old);
+			memcpy(&element_op.compare, (const char *) compare + at, size);
+		update(&element_op, (char *) target + at, &old);
 		if (result)
 			memcpy((char *) result + at, &old, size);
 	}

@@ -4,13 +4,13 @@
 #include "proto/core/op.h"
 #include "proto/rma/arithmetic.h"
 
-/* A request, copied out of the peer's reach and taken apart. */
+/* An RMA or atomic request. Its header is copied, since a peer could change it in shared memory. */
 struct request {
 	struct tide_envelope envelope;
 	union tide_rma_form form;
 	size_t rma_iov_count;
 	struct tide_rma_iov rma_iov[TIDE_IOV_MAX];
-	const uint8_t *bytes; /* what follows the spans */
+	const uint8_t *bytes; /* what follows the rma_iov array */
 	size_t length;
 	struct tide_mr_set mrs;
 	struct tide_buffer memory;

@@ -65,7 +65,7 @@ bool tide_rndv_send_data(struct tide_op *op, size_t *budget)
 	size_t chunk_max =
 		tide_min(channel->attr.chunk_max, puts ? SIZE_MAX : TIDE_FRAME_PAYLOAD_MAX);
 
-	while (op->sent < op->wanted && (!progress->spare_bulk || ahead)) {
+	while (op->sent < op->wanted && (!progress->skip_bulk || ahead)) {
 		struct tide_frame frame = {
 			.length = (uint32_t) tide_min(op->wanted - op->sent, chunk_max),
 			.type = TIDE_FRAME_DATA,

@@ -120,7 +120,7 @@ TIDE_INLINE bool extend(struct tide_conn *conn, struct batch *batch, bool tagged
 			      .len = length,
 			      .data = record->data,
 			      .tag = tag});
-	tide_copy_short(to, tide_ring_step(&batch->reader, length), length);
+	tide_copy_short(to, tide_ring_advance(&batch->reader, length), length);
 	tide_match_unpost_recent(posted);
 	tide_pool_keep(&conn->worker->recvs, recv);
 	tide_ring_read_ahead(&batch->reader);

@@ -5,8 +5,8 @@
 #define SPARE_PROV_MSGS 256
 
 /*
- * shm may be copying a longer message in segments while it waits. Its discard does not stop that,
- * and the segments that follow land in some other message.
+ * libfabric's shm provider may be copying a longer unexpected message in segments. Its discard does
+ * not stop that, and the segments that follow land in some other message.
  */
 #define DISCARD_MAX (32 * TIDE_KIB)
 
@@ -14,12 +14,12 @@
 #define ID_MARK (1ULL << 63)
 
 enum prov_msg_state {
-	PROV_MSG_OFFERED,  /* nothing matched, and the provider is yet to queue it */
-	PROV_MSG_UNEXP,	   /* or claimed */
-	PROV_MSG_MATCHED,  /* the provider may write to the buffer */
-	PROV_MSG_DOOMED,   /* the same, but its sender has been removed */
-	PROV_MSG_FINISHED, /* it has no receive any more, and the provider is yet to free it */
-	PROV_MSG_RETURNED  /* it goes when the call out that it is in returns */
+	PROV_MSG_OFFERED,   /* nothing matched, and the provider is yet to queue it */
+	PROV_MSG_UNEXP,	    /* queued as unexpected, or claimed */
+	PROV_MSG_MATCHED,   /* the provider may write to the buffer */
+	PROV_MSG_CANCELLED, /* the same, but its sender has been removed */
+	PROV_MSG_FINISHED,  /* it has no receive any more, and the provider is yet to free it */
+	PROV_MSG_RETURNED   /* freed, or to be freed when the call to the provider returns */
 };
 
 struct tide_prov_msg {
@@ -28,13 +28,13 @@ struct tide_prov_msg {
 	enum prov_msg_state state;
 	bool in_call;
 	struct tide_envelope envelope; /* holds its peer while matched */
-	struct tide_unexp *message;    /* while offered or waiting; its bytes point here */
+	struct tide_unexp *message;    /* while OFFERED or UNEXP; its `bytes` point back here */
 	struct tide_slice slice;
-	struct iovec whole; /* stands in for a buffer that is too short, or for none */
+	struct iovec bounce; /* a bounce buffer, if the receive is too short or there is none */
 	void *descriptors[TIDE_BUFFER_PARTS];
 	struct tide_list of_peer_prov;
-	struct tide_list of_queues; /* while waiting or matched */
-	struct tide_list nameless;
+	struct tide_list of_queues; /* while UNEXP or MATCHED */
+	struct tide_list unidentified;
 };
 
 /* The worker whose lock this thread holds while it is calling another provider. */
@@ -108,7 +108,8 @@ static struct tide_peer_queues *queues_named(struct tide_peer_prov *peer_prov, f
 {
 	struct tide_srx *srx = peer_prov->rx_ctx.srx;
 	struct tide_av_entry *entry = entry_named(srx->av, addr);
-	struct tide_peer *peer = entry ? tide_peer_of_entry(srx->av, entry) : peer_prov->nobody;
+	struct tide_peer *peer =
+		entry ? tide_peer_of_entry(srx->av, entry) : peer_prov->unknown_peer;
 
 	return peer ? tide_peer_queues_get(tide_peer_primary(peer), srx) : NULL;
 }
@@ -118,7 +119,7 @@ static void free_prov_msg(struct tide_prov_msg *prov_msg)
 	prov_msg->state = PROV_MSG_RETURNED;
 	if (prov_msg->in_call)
 		return;
-	free(prov_msg->whole.iov_base);
+	free(prov_msg->bounce.iov_base);
 	tide_list_unlink(&prov_msg->of_peer_prov);
 	tide_reserve_recycle(prov_msg->peer_prov->rx_ctx.srx->worker, &prov_msg->peer_prov->pool,
 			     prov_msg);
@@ -127,10 +128,13 @@ static void free_prov_msg(struct tide_prov_msg *prov_msg)
 static void leave_queues(struct tide_prov_msg *prov_msg)
 {
 	tide_list_remove(&prov_msg->of_queues);
-	tide_list_remove(&prov_msg->nameless);
+	tide_list_remove(&prov_msg->unidentified);
 }
 
-/* The loan outlives the call, even if the provider frees it. */
+/*
+ * Calls the peer provider. `prov_msg` stays valid until this returns, even if the provider frees
+ * it.
+ */
 static int call_out(struct tide_prov_msg *prov_msg, int (*operation)(void *entry))
 {
 	struct tide_progress *outer = calling_out;
@@ -144,25 +148,25 @@ static int call_out(struct tide_prov_msg *prov_msg, int (*operation)(void *entry
 	return ret;
 }
 
-/* Without memory, `whole` has no base. */
-static void make_room_for_whole(struct tide_prov_msg *prov_msg)
+/* Allocates the bounce buffer. Without memory, its base is NULL. */
+static void alloc_bounce(struct tide_prov_msg *prov_msg)
 {
-	prov_msg->whole = (struct iovec){malloc(prov_msg->envelope.size), prov_msg->envelope.size};
+	prov_msg->bounce = (struct iovec){malloc(prov_msg->envelope.size), prov_msg->envelope.size};
 }
 
 static void show_buffer(struct tide_prov_msg *prov_msg)
 {
 	struct tide_peer_rx_entry *entry = &prov_msg->room.entry;
 
-	entry->iov = prov_msg->whole.iov_base ? &prov_msg->whole : prov_msg->slice.buffer.parts;
-	entry->count = prov_msg->whole.iov_base ? 1 : prov_msg->slice.buffer.count;
+	entry->iov = prov_msg->bounce.iov_base ? &prov_msg->bounce : prov_msg->slice.buffer.parts;
+	entry->count = prov_msg->bounce.iov_base ? 1 : prov_msg->slice.buffer.count;
 	entry->desc = prov_msg->descriptors;
 	entry->context = prov_msg;
 	entry->flags |= FI_COMPLETION;
 }
 
-/* Gives the provider the buffer that `loan->slice` describes. */
-static void lend(struct tide_prov_msg *prov_msg, struct tide_peer_queues *queues)
+/* Gives the peer provider the buffer that `prov_msg->slice` describes. */
+static void give_buffer(struct tide_prov_msg *prov_msg, struct tide_peer_queues *queues)
 {
 	prov_msg->state = PROV_MSG_MATCHED;
 	prov_msg->envelope.peer = tide_peer_hold(queues->peer);
@@ -171,21 +175,21 @@ static void lend(struct tide_prov_msg *prov_msg, struct tide_peer_queues *queues
 
 	/* Providers truncate in different ways, and shm overruns its own memory when it does. */
 	if (prov_msg->slice.buffer.size < prov_msg->envelope.size)
-		make_room_for_whole(prov_msg);
+		alloc_bounce(prov_msg);
 	show_buffer(prov_msg);
 }
 
-static bool is_lent(const struct tide_prov_msg *prov_msg)
+static bool has_buffer(const struct tide_prov_msg *prov_msg)
 {
-	return prov_msg->state == PROV_MSG_MATCHED || prov_msg->state == PROV_MSG_DOOMED;
+	return prov_msg->state == PROV_MSG_MATCHED || prov_msg->state == PROV_MSG_CANCELLED;
 }
 
 static void finish(struct tide_prov_msg *prov_msg, int error)
 {
-	if (prov_msg->state == PROV_MSG_DOOMED)
+	if (prov_msg->state == PROV_MSG_CANCELLED)
 		error = FI_ECANCELED;
-	if (prov_msg->whole.iov_base && !error)
-		tide_buffer_write(&prov_msg->slice.buffer, 0, prov_msg->whole.iov_base,
+	if (prov_msg->bounce.iov_base && !error)
+		tide_buffer_write(&prov_msg->slice.buffer, 0, prov_msg->bounce.iov_base,
 				  prov_msg->slice.buffer.size);
 	prov_msg->state = PROV_MSG_FINISHED;
 	leave_queues(prov_msg);
@@ -204,11 +208,14 @@ static void note_data(struct tide_prov_msg *prov_msg, uint64_t flags, uint64_t d
 void tide_peer_prov_done(struct tide_prov_msg *prov_msg, uint64_t flags, uint64_t data, int error)
 {
 	note_data(prov_msg, flags, data);
-	if (is_lent(prov_msg))
+	if (has_buffer(prov_msg))
 		finish(prov_msg, error);
 }
 
-/* tide did not admit that operation, and cannot make its provider wait for memory. */
+/*
+ * The reserve has no block set aside for this completion, and the provider cannot be made to wait.
+ * So without memory the CQ is overrun.
+ */
 void tide_peer_prov_complete(struct tide_peer_prov *peer_prov,
 			     const struct tide_completion *completion,
 			     const struct tide_failure *failure)
@@ -231,7 +238,7 @@ static void start(struct tide_prov_msg *prov_msg)
 
 	if (prov_msg->state == PROV_MSG_RETURNED)
 		free_prov_msg(prov_msg);
-	else if (ret && is_lent(prov_msg))
+	else if (ret && has_buffer(prov_msg))
 		finish(prov_msg, ret < 0 ? -ret : ret);
 }
 
@@ -240,12 +247,12 @@ void tide_peer_prov_start(struct tide_unexp *message, const struct tide_slice *s
 	struct tide_prov_msg *prov_msg = prov_msg_behind(message);
 
 	prov_msg->slice = *slice;
-	lend(prov_msg, message->queues);
+	give_buffer(prov_msg, message->queues);
 	tide_unexp_free(message);
 	start(prov_msg);
 }
 
-/* A long message is received instead, into memory that nobody reads. */
+/* Discards a message. One over DISCARD_MAX is received into a bounce buffer instead. */
 static void discard(struct tide_prov_msg *prov_msg)
 {
 	const struct tide_ops_srx_peer *ops = prov_msg->peer_prov->fid.peer_ops;
@@ -253,8 +260,8 @@ static void discard(struct tide_prov_msg *prov_msg)
 	prov_msg->state = PROV_MSG_FINISHED;
 	leave_queues(prov_msg);
 	if (prov_msg->envelope.size > DISCARD_MAX)
-		make_room_for_whole(prov_msg);
-	if (prov_msg->whole.iov_base) {
+		alloc_bounce(prov_msg);
+	if (prov_msg->bounce.iov_base) {
 		show_buffer(prov_msg);
 		start(prov_msg);
 		return;
@@ -277,7 +284,7 @@ static bool match(struct tide_prov_msg *prov_msg, struct tide_peer_queues *queue
 	if (!tide_arrival_match(queues, &prov_msg->envelope, &(struct tide_search){0},
 				&prov_msg->slice))
 		return false;
-	lend(prov_msg, queues);
+	give_buffer(prov_msg, queues);
 	return true;
 }
 
@@ -306,7 +313,7 @@ int tide_peer_prov_get(struct tide_peer_prov *peer_prov, const struct tide_peer_
 	};
 	tide_list_append(&peer_prov->prov_msgs, &prov_msg->of_peer_prov);
 	tide_list_init(&prov_msg->of_queues);
-	tide_list_init(&prov_msg->nameless);
+	tide_list_init(&prov_msg->unidentified);
 	*entry = entry_of(prov_msg);
 	if (match(prov_msg, queues))
 		return 0;
@@ -319,7 +326,9 @@ int tide_peer_prov_get(struct tide_peer_prov *peer_prov, const struct tide_peer_
 	return -FI_ENOMEM;
 }
 
-/* Starts the message, or leaves it waiting. The loan's message is in no queue. */
+/*
+ * Starts the message if a receive matches, or else queues it as unexpected. It must be in no queue.
+ */
 static void admit(struct tide_prov_msg *prov_msg, struct tide_peer_queues *queues)
 {
 	if (match(prov_msg, queues)) {
@@ -333,7 +342,7 @@ static void admit(struct tide_prov_msg *prov_msg, struct tide_peer_queues *queue
 	prov_msg->message->peer_prov = true;
 	tide_list_append(&queues->prov_msgs, &prov_msg->of_queues);
 	if (prov_msg->room.entry.addr == FI_ADDR_NOTAVAIL)
-		tide_list_append(&prov_msg->peer_prov->nameless, &prov_msg->nameless);
+		tide_list_append(&prov_msg->peer_prov->unidentified, &prov_msg->unidentified);
 }
 
 int tide_peer_prov_queue(struct tide_prov_msg *prov_msg)
@@ -355,7 +364,8 @@ static void name_sender(struct tide_prov_msg *prov_msg, fi_addr_t addr)
 {
 	struct tide_peer_queues *queues = queues_named(prov_msg->peer_prov, addr);
 
-	if (!queues || queues->peer == prov_msg->peer_prov->nobody || prov_msg->message->claimed)
+	if (!queues || queues->peer == prov_msg->peer_prov->unknown_peer ||
+	    prov_msg->message->claimed)
 		return;
 	prov_msg->room.entry.addr = addr;
 	leave_queues(prov_msg);
@@ -369,13 +379,13 @@ void tide_peer_prov_name_senders(struct tide_peer_prov *peer_prov,
 {
 	struct tide_list due;
 
-	tide_list_move(&due, &peer_prov->nameless);
+	tide_list_move(&due, &peer_prov->unidentified);
 	while (!tide_list_empty(&due)) {
 		struct tide_prov_msg *prov_msg =
-			tide_container(due.next, struct tide_prov_msg, nameless);
+			tide_container(due.next, struct tide_prov_msg, unidentified);
 
-		tide_list_unlink(&prov_msg->nameless);
-		tide_list_append(&peer_prov->nameless, &prov_msg->nameless);
+		tide_list_unlink(&prov_msg->unidentified);
+		tide_list_append(&peer_prov->unidentified, &prov_msg->unidentified);
 		name_sender(prov_msg, get_addr(entry_of(prov_msg)));
 	}
 }
@@ -387,19 +397,22 @@ void tide_peer_prov_free(struct tide_prov_msg *prov_msg)
 		tide_unexp_delete(prov_msg->peer_prov->rx_ctx.srx, prov_msg->message);
 	else if (prov_msg->state == PROV_MSG_UNEXP)
 		tide_unexp_drop(prov_msg->message, FI_ECANCELED);
-	else if (is_lent(prov_msg))
+	else if (has_buffer(prov_msg))
 		finish(prov_msg, FI_ECANCELED);
 	leave_queues(prov_msg);
 	free_prov_msg(prov_msg);
 }
 
-/* Nothing can stop the provider, so the receive completes when it is done. The peer may go now. */
-static void doom(struct tide_prov_msg *prov_msg)
+/*
+ * Marks a matched message of a removed peer. Nothing can stop the provider, so the receive is
+ * cancelled only when it is done. The peer is released now.
+ */
+static void cancel_when_done(struct tide_prov_msg *prov_msg)
 {
 	struct tide_peer *peer = prov_msg->envelope.peer;
 
-	prov_msg->state = PROV_MSG_DOOMED;
-	prov_msg->envelope.peer = tide_peer_hold(prov_msg->peer_prov->nobody);
+	prov_msg->state = PROV_MSG_CANCELLED;
+	prov_msg->envelope.peer = tide_peer_hold(prov_msg->peer_prov->unknown_peer);
 	leave_queues(prov_msg);
 	tide_peer_release(peer);
 }
@@ -413,7 +426,7 @@ void tide_peer_prov_purge(struct tide_peer_queues *queues, struct tide_purged *p
 		if (prov_msg->state == PROV_MSG_MATCHED) {
 			purged->matched++;
 			purged->deferred++;
-			doom(prov_msg);
+			cancel_when_done(prov_msg);
 		} else {
 			tide_unexp_purge(prov_msg->message, purged);
 			discard(prov_msg);
@@ -432,13 +445,13 @@ size_t tide_peer_prov_count_matched(const struct tide_peer_queues *queues)
 
 int tide_peer_prov_open(struct tide_peer_prov *peer_prov, struct tide_srx *srx)
 {
-	peer_prov->nobody = tide_peer_create(NULL, &(struct tide_addr){0});
-	if (!peer_prov->nobody)
+	peer_prov->unknown_peer = tide_peer_create(NULL, &(struct tide_addr){0});
+	if (!peer_prov->unknown_peer)
 		return -FI_ENOMEM;
 	peer_prov->progress = &srx->worker->progress;
 	tide_pool_init(&peer_prov->pool, sizeof(struct tide_prov_msg), SPARE_PROV_MSGS);
 	tide_list_init(&peer_prov->prov_msgs);
-	tide_list_init(&peer_prov->nameless);
+	tide_list_init(&peer_prov->unidentified);
 	tide_srx_add_rx_ctx(srx, &peer_prov->rx_ctx);
 	return 0;
 }
@@ -448,6 +461,6 @@ void tide_peer_prov_close(struct tide_peer_prov *peer_prov)
 	tide_list_each(struct tide_prov_msg, prov_msg, &peer_prov->prov_msgs, of_peer_prov)
 		tide_peer_prov_free(prov_msg);
 	tide_unexp_remove_rx_ctx(&peer_prov->rx_ctx);
-	tide_peer_release(peer_prov->nobody);
+	tide_peer_release(peer_prov->unknown_peer);
 	tide_pool_drain(&peer_prov->pool);
 }

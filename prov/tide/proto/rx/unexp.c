@@ -106,7 +106,7 @@ static void check_memory_later(struct tide_worker *worker)
 				tide_progress_now(&worker->progress) + MEMORY_CHECK_MS);
 }
 
-bool tide_unexp_make_memory(struct tide_worker *worker)
+bool tide_unexp_free_headroom(struct tide_worker *worker)
 {
 	if (!tide_reserve_free_headroom(worker))
 		return false;

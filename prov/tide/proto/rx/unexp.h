@@ -33,14 +33,17 @@ struct tide_unexp {
 bool tide_unexp_keep(struct tide_peer_queues *queues, const struct tide_envelope *envelope,
 		     const uint8_t *bytes, size_t length, uint32_t credit);
 
-/* The same in two steps. tide_unexp_delete frees a message that was never queued. */
+/*
+ * These do tide_unexp_keep's copying and queueing separately. tide_unexp_delete frees a message
+ * that was never queued.
+ */
 struct tide_unexp *tide_unexp_new(struct tide_srx *srx, const void *bytes, size_t length);
 void tide_unexp_enqueue(struct tide_unexp *message, struct tide_peer_queues *queues,
 			const struct tide_envelope *envelope, uint32_t credit);
 void tide_unexp_delete(struct tide_srx *srx, struct tide_unexp *message);
 
 /* Frees the reserve's headroom until memory returns. Returns false if it was free already. */
-bool tide_unexp_make_memory(struct tide_worker *worker);
+bool tide_unexp_free_headroom(struct tide_worker *worker);
 void tide_unexp_check_memory(struct tide_timer *timer);
 
 /* Takes a message that has matched out of every queue. tide_unexp_free must follow. */
@@ -65,7 +68,7 @@ void tide_unexp_remove_rx_ctx(struct tide_rx_ctx *rx_ctx);
 /* Sends the FIN for a FLUSH once none of its transmit context's messages is unexpected. */
 void tide_unexp_flush(struct tide_conn *conn, uint32_t id);
 
-/* Parts a message from its connection, whose epoch has ended; `stale` if that was a reset. */
+/* Detaches a message from its connection, whose epoch has ended; `stale` if that was a reset. */
 void tide_unexp_orphan(struct tide_unexp *message, bool stale);
 
 /* Drops the message that an ABORT names, if it is still unexpected. */

@@ -2,7 +2,7 @@
  * When a request has to wait for earlier ones of its transmit context.
  *
  * The target takes requests in the order of sending, and a long write's data keeps its place, so
- * most of libfabric's orders hold for nothing. Two kinds of data can be overtaken: that of a long
+ * most of libfabric's orders hold at no cost. Two kinds of data can be overtaken: that of a long
  * read, which the target fetches piece by piece, and that of a long message, which follows its CTS.
  * A request waits for those only if its context was opened with the order that forbids it.
  */
@@ -14,7 +14,7 @@
 #define TIDE_ORDER_AFTER_READ (FI_ORDER_RAR | FI_ORDER_RMA_RAR | FI_ORDER_SAR)
 #define TIDE_ORDER_AFTER_SEND (FI_ORDER_RAS | FI_ORDER_WAS)
 
-/* These hold for nothing after a read of up to TIDE_SHORT_READ_MAX. */
+/* These orders hold at no cost after a read of up to TIDE_SHORT_READ_MAX. */
 #define TIDE_ORDER_WRITE_AFTER_READ (FI_ORDER_WAR | FI_ORDER_RMA_WAR)
 
 /* The orders that a context has to wait for, out of those and the size that it was opened with. */

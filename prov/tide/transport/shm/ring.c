@@ -45,7 +45,7 @@ void *tide_ring_reserve(struct tide_ring_writer *writer, size_t size)
 {
 	uint32_t bulk_end = writer->bulk;
 	void *payload = size > TIDE_RING_INLINE_MAX
-				? tide_ring_bulk_step(writer->ring, &bulk_end, size)
+				? tide_ring_bulk_advance(writer->ring, &bulk_end, size)
 				: writer->draft;
 
 	if (!has_room(writer, bulk_end) &&

@@ -88,7 +88,8 @@ static inline uint32_t tide_ring_lines_for(size_t size)
 }
 
 /* Moves *position past a bulk payload, which never wraps either, and returns its place. */
-static inline uint8_t *tide_ring_bulk_step(struct tide_ring *ring, uint32_t *position, size_t size)
+static inline uint8_t *tide_ring_bulk_advance(struct tide_ring *ring, uint32_t *position,
+					      size_t size)
 {
 	uint32_t offset = *position % TIDE_RING_BULK;
 

@@ -38,7 +38,7 @@ TIDE_INLINE const volatile struct tide_record *tide_ring_peek(const struct tide_
 }
 
 /* Moves past a record with a payload of up to TIDE_FRAME_PAYLOAD_MAX, and returns that. */
-TIDE_INLINE const void *tide_ring_step(struct tide_ring_reader *reader, uint32_t length)
+TIDE_INLINE const void *tide_ring_advance(struct tide_ring_reader *reader, uint32_t length)
 {
 	const void *payload = tide_ring_inline_payload(reader->ring, reader->line);
 
@@ -50,7 +50,7 @@ TIDE_INLINE const void *tide_ring_step(struct tide_ring_reader *reader, uint32_t
 	reader->line += tide_ring_lines_for(length);
 	if (tide_likely(length <= TIDE_RING_INLINE_MAX))
 		return payload;
-	return tide_ring_bulk_step(reader->ring, &reader->bulk, length);
+	return tide_ring_bulk_advance(reader->ring, &reader->bulk, length);
 }
 
 /* For a reader that is behind, and so would else fetch one line after another. */
@@ -71,7 +71,7 @@ TIDE_INLINE const void *tide_ring_take(struct tide_ring_reader *reader, struct t
 	__asm__ volatile("" : "+m"(*frame)); /* or the compiler might read the ring again */
 	if (tide_unlikely(frame->length > TIDE_FRAME_PAYLOAD_MAX))
 		return NULL;
-	payload = tide_ring_step(reader, frame->length);
+	payload = tide_ring_advance(reader, frame->length);
 	for (size_t at = TIDE_RING_FIRST_LINE_MAX;
 	     at < tide_min(frame->length, TIDE_RING_READ_LEAD); at += TIDE_CACHE_LINE)
 		__builtin_prefetch(payload + at);

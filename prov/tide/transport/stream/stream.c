@@ -10,7 +10,7 @@
 /* A frame this long is worth writing from the caller's buffer. */
 #define WRITE_THROUGH_MIN (32 * TIDE_KIB)
 
-/* While the carrier is full, frames wait in the layer above, where replies can go first. */
+/* While the carrier is full, frames wait in the layer above, where control frames can go first. */
 #define UNSENT_MAX (256 * TIDE_KIB)
 
 /* While the carrier keeps up, this much zero-copy data may gather for one write. */

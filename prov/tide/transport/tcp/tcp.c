@@ -27,8 +27,8 @@
 struct tcp_iface {
 	struct tide_poller poller;
 	struct tide_iface *all;
-	struct tide_tcp
-		*latest; /* the last to bring something small is read without asking epoll */
+	/* The last connection to bring a small message, which is read without asking epoll. */
+	struct tide_tcp *latest;
 	size_t connections;
 	unsigned quiet_passes;
 	unsigned passes;
