@@ -4,7 +4,10 @@
 
 #include "api/context.h"
 
-/* The domain's lock is held, unless `base` is a shared receive context, which has no aliases. */
+/*
+ * Opens an alias of `base`. The domain's lock is held, unless `base` is a shared receive context,
+ * which can have no aliases.
+ */
 int tide_alias_open(struct tide_context *base, const struct fi_alias *request);
 
 /* Copies a context's progress, tx_ctx, srx and options to its aliases, under tide_context_lock. */

@@ -2,7 +2,7 @@
 
 #include "proto/core/recv.h"
 
-/* Each array has a slot for each key, starting with number 1. */
+/* An AV's authorization keys. Each array has a slot for each key, starting with number 1. */
 struct tide_av_keys {
 	struct tide_key keys[TIDE_KEYRING_MAX];
 	fi_addr_t user_ids[TIDE_KEYRING_MAX];

@@ -15,7 +15,10 @@ int tide_av_key_lookup(struct fid_av *fid, fi_addr_t addr, void *bytes, size_t *
 int tide_av_keys_remove(struct tide_fid_av *av, const fi_addr_t *handles, size_t count);
 int tide_av_key_set_user_id(struct tide_fid_av *av, fi_addr_t handle, fi_addr_t user_id);
 
-/* A key cannot be removed while an endpoint or a region holds it. The caller has the lock. */
+/*
+ * Count the users of a keyring's keys, since a key cannot be removed while an endpoint or a region
+ * uses it. The caller has the domain's lock.
+ */
 void tide_av_keys_hold(struct tide_fid_av *av, const struct tide_keyring *ring);
 void tide_av_keys_release(struct tide_fid_av *av, const struct tide_keyring *ring);
 

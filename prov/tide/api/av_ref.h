@@ -35,7 +35,7 @@ void tide_av_refs_note_up(struct tide_hash *refs, fi_addr_t index);
 bool tide_av_refs_still_down(const struct tide_hash *refs, fi_addr_t index, const struct fid *ep,
 			     uint64_t epoch);
 
-/* For an entry that is being removed. */
+/* Marks the reference of an entry that is being removed, so that its notices lose their index. */
 void tide_av_refs_remove(struct tide_hash *refs, fi_addr_t index);
 
 #endif

@@ -14,9 +14,7 @@ static void post(struct tide_fid_ep *endpoint, struct tide_event **event)
 	*event = NULL;
 }
 
-/*
- * Fails the endpoint's posted receives, but not a shared context's, which other endpoints can fill.
- */
+/* Fails the endpoint's own receives. Those of a shared context stay for its other endpoints. */
 static void end_own_receives(struct tide_fid_ep *endpoint, int error)
 {
 	tide_srx_end_posted(endpoint->srxs, error);

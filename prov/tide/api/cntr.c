@@ -122,7 +122,7 @@ int tide_cntr_trywait(struct fid *fid)
 	return ret;
 }
 
-/* No flag is defined for a counter, so its flags are always 0. */
+/* FI_GETOPSFLAG and FI_SETOPSFLAG. No flag is defined for a counter, so its flags are always 0. */
 static int control_flags(int command, uint64_t *flags)
 {
 	if (!flags)

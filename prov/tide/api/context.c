@@ -87,7 +87,7 @@ void tide_context_unlock(struct tide_context *context)
 	tide_domain_unlock(context->domain);
 }
 
-/* NULL unless the flags name one side. */
+/* The default flags of the side that `flags` name, or NULL unless they name exactly one. */
 static uint64_t *defaults_for(struct tide_context *context, uint64_t flags)
 {
 	uint64_t side = flags & (FI_TRANSMIT | FI_RECV);

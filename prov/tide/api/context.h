@@ -18,7 +18,7 @@ struct tide_context {
 	struct tide_progress *progress; /* its worker's; valid once `tx_ctx` or `srx` is set */
 	struct tide_tx_ctx *tx_ctx;	/* NULL while it cannot transmit */
 	struct tide_srx *srx;		/* NULL while it cannot receive */
-	uint64_t tx_flags;		/* for the calls that take none */
+	uint64_t tx_flags;		/* default flags, for the calls that take none */
 	uint64_t rx_flags;
 	struct tide_srx *options;     /* where receive options go, from the start; may be NULL */
 	struct tide_fid_ep *endpoint; /* NULL for a shared receive context */
@@ -35,7 +35,7 @@ void tide_context_init(struct tide_context *context, struct tide_domain *domain,
 void tide_context_lock(struct tide_context *context);
 void tide_context_unlock(struct tide_context *context);
 
-/* With the domain's lock, since an endpoint changes worker when it is enabled. */
+/* The context's worker. The caller has the domain's lock, since fi_enable can change the worker. */
 struct tide_worker *tide_context_worker(const struct tide_context *context);
 
 /* Sets the default flags of the one side that `flags` name, FI_TRANSMIT or FI_RECV. */

@@ -2,10 +2,7 @@
 
 #include "proto/core/srx.h"
 
-/*
- * A read that finds completions skips progress, but not this many times in a row, or input would
- * starve.
- */
+/* A read that finds completions does not poll for input, except once in this many reads. */
 #define READS_PER_PROGRESS 16
 
 struct tide_fid_cq {
@@ -47,7 +44,7 @@ TIDE_INLINE void copy_entry(void *to, const struct fi_cq_tagged_entry *from, siz
 	entry->tag = from->tag;
 }
 
-/* Stops at a failure, or where the slots wrap. */
+/* Copies up to `count` entries, and stops at an error entry or where the slots wrap. */
 TIDE_INLINE size_t copy_entries(const struct tide_cq *cq, char *to, size_t size, size_t count,
 				fi_addr_t *sources)
 {
@@ -78,9 +75,7 @@ static TIDE_NOINLINE ssize_t take_any(struct tide_fid_cq *queue, char *to, size_
 	return count && !taken ? -FI_EAVAIL : (ssize_t) taken;
 }
 
-/*
- * Copies completions out, with a fast path for what MPI libraries read: tagged entries, no sources.
- */
+/* Copies completions out. The fast path is for MPI, which reads tagged entries and no sources. */
 TIDE_INLINE ssize_t take(struct tide_fid_cq *queue, void *buffer, size_t count, fi_addr_t *sources)
 {
 	const size_t size = sizeof(struct fi_cq_tagged_entry);

@@ -86,7 +86,7 @@ static int bind_domain(struct fid *fid, struct fid *other, uint64_t flags)
 	return flags ? -FI_ENOSYS : tide_eq_bind(&domain->eq, other);
 }
 
-/* A mapped key holds nothing, so there is nothing to unmap. */
+/* FI_MAP_RAW_MR and FI_UNMAP_KEY. A mapped key holds no resource, so unmapping does nothing. */
 static int control(struct fid *fid, int command, void *argument)
 {
 	(void) fid;

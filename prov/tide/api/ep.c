@@ -186,8 +186,10 @@ static int start(struct tide_fid_ep *endpoint)
 	ep->av = tide_av_view(&endpoint->av->table, ep->worker);
 	if (!ep->av)
 		return -FI_ENOMEM;
-	/* The endpoint keeps the keys of this moment. An earlier try at enabling may have held
-	 * some. */
+	/*
+	 * The endpoint uses the keys that its AV has now. It first releases any from a failed
+	 * fi_enable.
+	 */
 	tide_av_keys_release(endpoint->av, &ep->cm->identity.keyring);
 	ep->cm->identity.keyring = endpoint->av->table.keyring;
 	tide_av_keys_hold(endpoint->av, &ep->cm->identity.keyring);

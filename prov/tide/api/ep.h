@@ -30,7 +30,10 @@ struct tide_fid_ep {
 	struct tide_srx *srxs; /* one for each receive context, unless a shared one is bound */
 	uint64_t tx_ctxs_open; /* a bit for each context of a scalable endpoint */
 	uint64_t rx_ctxs_open;
-	/* A scalable endpoint has no contexts on a side that it shares, and serves that itself. */
+	/*
+	 * A scalable endpoint that is bound to a shared context has no contexts of its own on that
+	 * side, and takes those calls itself.
+	 */
 	bool has_tx_contexts;
 	bool has_rx_contexts;
 	struct fi_tx_attr tx_attr; /* what it was opened with, which its contexts inherit */
@@ -52,7 +55,7 @@ int tide_fid_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid
 int tide_fid_ep_open_scalable(struct fid_domain *domain, struct fi_info *info, struct fid_ep **fid,
 			      void *context);
 
-/* Under tide_context_lock. Enabling twice is harmless. */
+/* fi_enable, under tide_context_lock. Enabling twice is harmless. */
 int tide_fid_ep_enable(struct tide_fid_ep *endpoint);
 
 /* Gives -FI_ENOCQ if a side with those capabilities has nowhere to report. NULL is no side. */

@@ -30,7 +30,7 @@ void tide_eq_share(struct tide_eq **eq, struct tide_eq *other);
 /* Drops the unread events about the object that is closing. *bound may be NULL. */
 void tide_eq_unbind(struct tide_eq **bound, const struct fid *about);
 
-/* With room for `size` bytes. NULL for lack of memory. */
+/* A new event with room for `size` bytes. NULL for lack of memory. */
 struct tide_event *tide_event_new(uint32_t type, struct fid *about, size_t size);
 
 /* An event with room for a struct fi_eq_cm_entry and any connection data. */

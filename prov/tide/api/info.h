@@ -12,12 +12,12 @@ int tide_getinfo(uint32_t version, const char *node, const char *service, uint64
 int tide_info_read(struct tide_hints *asked, uint32_t version, const struct fi_info *info);
 
 /*
- * Its source address, or else its domain's best address, or else the wildcard. Those two are of its
- * format, or of `family` if the format allows either.
+ * The source address for an object: the one in its fi_info, or else its domain's best address, or
+ * else the wildcard. The last two follow the address format, or `family` if that allows either.
  */
 int tide_info_source(const struct tide_hints *asked, int family, struct tide_addr *source);
 
-/* AF_UNSPEC for a format that allows either. */
+/* The address family of an FI_SOCKADDR* format; AF_UNSPEC if it allows either. */
 int tide_family_of_format(uint32_t format);
 
 #endif

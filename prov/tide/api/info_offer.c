@@ -15,12 +15,12 @@
 	 FI_NAMED_RX_CTX | TIDE_FI_AV_USER_ID)
 
 /*
- * Even a wildcard does not get these. The first two change what completions look like, and the
- * last extends a default FI_MULTI_RECV to tagged receives.
+ * These capabilities are granted only when asked for by name. The first two change what completions
+ * look like, and the last extends a default FI_MULTI_RECV to tagged receives.
  */
 #define CAPS_ON_REQUEST (FI_SOURCE_ERR | TIDE_FI_AV_USER_ID | TIDE_FI_TAGGED_MULTI_RECV)
 
-/* These cost nothing and change nothing until they are used. */
+/* These capabilities are always granted, since they cost nothing until they are used. */
 #define CAPS_ALWAYS (FI_MULTI_RECV | FI_FENCE | FI_LOCAL_COMM | FI_REMOTE_COMM)
 
 /* 64 fields of one bit: any ignore mask is allowed. */
@@ -156,7 +156,7 @@ static int mr_mode_for(const struct tide_hints *hints)
 		return hints->domain.mr_mode;
 	if (named == TIDE_FI_MR_BASIC || named == TIDE_FI_MR_SCALABLE)
 		return named;
-	/* fabtests' fi_multi_mr asks for this and allows the mode, yet uses keys of its own. */
+	/* fabtests' fi_multi_mr asks for FI_RMA_EVENT and FI_MR_PROV_KEY, yet uses its own keys. */
 	if (hints->info.caps & FI_RMA_EVENT)
 		return 0;
 	return hints->domain.mr_mode & FI_MR_PROV_KEY;

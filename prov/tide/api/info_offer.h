@@ -60,7 +60,7 @@ struct tide_hints {
 	struct fi_fabric_attr fabric;
 };
 
-/* `info` may be NULL. */
+/* Copies an application's hints. `info` may be NULL. */
 void tide_hints_read(struct tide_hints *hints, uint32_t version, const struct fi_info *info);
 
 static inline bool tide_hints_keys_in_av(const struct tide_hints *hints)
@@ -85,7 +85,7 @@ uint64_t tide_offer_caps(enum fi_ep_type type, uint32_t version);
  */
 uint64_t tide_common_caps(uint64_t whole, uint64_t part);
 
-/* How many transmit or receive contexts it can have. */
+/* How many transmit or receive contexts an endpoint of that type can have. */
 size_t tide_offer_contexts(enum fi_ep_type type);
 
 /* These fill in all of a context's attributes but its capabilities and mode. */
@@ -96,7 +96,7 @@ void tide_offer_rx(struct fi_rx_attr *attr, const struct fi_rx_attr *hint);
 struct fi_info *tide_offer(const struct tide_hints *hints, enum fi_ep_type type,
 			   const char *domain_name);
 
-/* For what fi_freeinfo will free, which must come from malloc. */
+/* Copies data into memory from malloc, for fi_freeinfo to free. */
 void *tide_offer_copy(const void *data, size_t size);
 
 #endif

@@ -181,9 +181,7 @@ static ssize_t post_vector(struct fid_ep *fid, const struct iovec *iov, size_t c
 
 	if (count == 1 && iov)
 		return post(fid, iov->iov_base, iov->iov_len, receive);
-	/*
-	 * -FI_EMSGSIZE is ignored, since a receive buffer may be longer than the longest message.
-	 */
+	/* -FI_EMSGSIZE is ignored: a buffer may be longer than the longest message. */
 	if (tide_buffer_from_iov(&vector, iov, count) == -FI_EINVAL ||
 	    receive.flags & FI_MULTI_RECV)
 		return -FI_EINVAL;

@@ -25,7 +25,7 @@ static void note_up(struct tide_fid_av *av, const struct tide_peer *peer)
 	pthread_mutex_unlock(&av->refs_mutex);
 }
 
-/* NULL for lack of memory. */
+/* Makes the notice for a change of a link. NULL for lack of memory. */
 static struct tide_event *new_notice(struct tide_fid_ep *endpoint, const struct tide_conn *conn,
 				     const struct tide_link_change *change)
 {

@@ -27,7 +27,9 @@ static bool is_limit(int name)
 	return name >= TIDE_FI_OPT_MAX_MSG_SIZE && name <= TIDE_FI_OPT_INJECT_ATOMIC_SIZE;
 }
 
-/* NULL for a passive endpoint. An alias has no options of its own. */
+/*
+ * The context that holds an object's options: an alias's original, or NULL for a passive endpoint.
+ */
 static struct tide_context *holder_of(fid_t fid)
 {
 	return fid->fclass == FI_CLASS_PEP ? NULL : tide_context_of(fid)->original;

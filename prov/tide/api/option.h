@@ -10,7 +10,7 @@ int tide_option_set(fid_t fid, int level, int name, const void *value, size_t si
 
 void tide_limits_init(size_t limits[static TIDE_LIMITS]);
 
-/* Gives -FI_EOPNOTSUPP if that would leave none of the `usable` transports. */
+/* FI_OPT_SHARED_MEMORY_PERMITTED. Gives -FI_EOPNOTSUPP if none of `usable` would be left. */
 int tide_permit_shm(struct tide_identity *identity, unsigned usable, bool permitted);
 
 #endif

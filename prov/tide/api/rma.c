@@ -39,8 +39,8 @@ static void describe(struct tide_op *op, const struct fi_msg_rma *msg,
 		op->frame.data = op->flags & FI_REMOTE_CQ_DATA ? msg->data : 0;
 		op->payload = *local;
 	}
-	op->frame.tag =
-		fill_rma_iov(op->rma_iov, msg->rma_iov, local->size); /* union tide_rma_form */
+	/* The tag is a union tide_rma_form, whose first byte is the number of ranges. */
+	op->frame.tag = fill_rma_iov(op->rma_iov, msg->rma_iov, local->size);
 }
 
 /* `flags` have FI_READ or FI_WRITE. */

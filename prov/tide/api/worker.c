@@ -65,10 +65,7 @@ static struct tide_worker *create(struct tide_domain *domain)
 	return worker;
 }
 
-/*
- * Cancels the worker's timers too, since a follower's are in the heap of its leader, which lives
- * on.
- */
+/* Its timers are cancelled first, since a follower's are in its leader's heap, which lives on. */
 static void destroy(struct tide_worker *worker)
 {
 	assert(tide_list_empty(&worker->eps) && tide_list_empty(&worker->cqs) &&

@@ -40,11 +40,11 @@ void tide_workers_join(struct tide_domain *domain, struct tide_worker *worker,
 /* Puts all the domain's workers, present and future, in the group of this one. */
 void tide_workers_join_all(struct tide_domain *domain, struct tide_worker *worker);
 
-/* Take and give up the lock of every open worker, to change what they all read. */
+/* Take and release the lock of every open worker, to change what they all read. */
 void tide_workers_lock(struct tide_domain *domain);
 void tide_workers_unlock(struct tide_domain *domain);
 
-/* With all those locks: sends what the change has queued. */
+/* Sends what such a change has queued. The caller still holds all those locks. */
 void tide_workers_flush(struct tide_domain *domain);
 
 /* Takes one worker's lock for a control call. The domain's lock is not needed. */

@@ -42,7 +42,7 @@ static enum tide_close_state after_asking(const struct tide_close *close,
 							      : close->state;
 }
 
-/* Every transition is here. An event that a state does not name leaves it as it is. */
+/* The close's state machine. An event that a state does not name leaves it as it is. */
 static enum tide_close_state next_state(const struct tide_close *close,
 					const struct tide_close_event *event)
 {
@@ -90,7 +90,7 @@ static enum tide_close_state next_state(const struct tide_close *close,
 	return close->state;
 }
 
-/* An endpoint that is closing never changes its mind. */
+/* Sets the goal, unless it is TIDE_GOAL_CLOSE, which is final. */
 static void set_goal(struct tide_close *close, enum tide_close_goal goal, uint64_t deadline)
 {
 	if (close->goal == TIDE_GOAL_CLOSE)

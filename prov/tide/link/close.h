@@ -71,7 +71,7 @@ struct tide_close_event {
 	uint32_t linger_ms;	     /* PEER_REMOVED, PEER_ACTIVE */
 };
 
-/* What is under way on the link, as its owner sees it. */
+/* What is unfinished on the link. The connection fills it in, and the close waits for it. */
 struct tide_close_work {
 	bool unsent;	 /* requests or data wait to go out */
 	bool unfinished; /* requests of ours have not completed */

@@ -57,7 +57,9 @@ static unsigned leave(struct tide_link *link)
 	return dialling(link) ? TIDE_LINK_HANG_UP : TIDE_LINK_DETACH;
 }
 
-/* Goes idle. `outcome` is the actions that tell the owner what becomes of its requests. */
+/*
+ * Takes the link to TIDE_LINK_IDLE. `outcome` is the actions that say what becomes of its requests.
+ */
 static unsigned finish(struct tide_link *link, int cause, unsigned outcome)
 {
 	unsigned actions = leave(link) | outcome;
@@ -234,8 +236,8 @@ static unsigned accept_open(struct tide_link *link, const struct tide_link_event
 }
 
 /*
- * A new epoch is asked for while this one stands. The open may be stale, or an impostor's, so it
- * proves nothing; but if it is right, the path is dead and the peer will refuse a resume.
+ * The peer asks for a new epoch while this one is live. The open may be stale or an impostor's, so
+ * it proves nothing; but if it is right, the path is dead and the peer will refuse a resume.
  */
 static unsigned doubt(struct tide_link *link, uint64_t now)
 {
@@ -285,7 +287,7 @@ static unsigned tick_attached(struct tide_link *link, bool heard, uint64_t now)
 	return ping(link);
 }
 
-/* What a removed peer has not taken by the end of the linger is given up. */
+/* A removal's linger has passed, so the epoch ends and whatever the peer has not taken is lost. */
 static unsigned end_linger(struct tide_link *link)
 {
 	if (link->close.goal == TIDE_GOAL_KEEP)
@@ -294,7 +296,9 @@ static unsigned end_linger(struct tide_link *link)
 		      link->live ? TIDE_LINK_END_EPOCH : TIDE_LINK_GIVE_UP);
 }
 
-/* A dial that is still under way has a route, with silence at its end. */
+/*
+ * The error for a connect timeout. A dial that is still under way has a route, but a silent peer.
+ */
 static int timeout_cause(const struct tide_link *link)
 {
 	bool silent =
@@ -345,7 +349,7 @@ static unsigned on_close(struct tide_link *link, const struct tide_close_event *
 	return sent && tide_close_said_bye(&link->close) ? TIDE_LINK_HALF_CLOSE : 0;
 }
 
-/* A reset comes too late only for an epoch that the peer has already ended. */
+/* Resets the epoch, unless the peer has already ended it with BYE. */
 static unsigned on_reset(struct tide_link *link)
 {
 	if (link->live && !tide_close_heard_bye(&link->close))

@@ -17,7 +17,7 @@
 #include "util/base.h"
 
 struct tide_lock {
-	atomic_bool caller_inside; /* on the biased path */
+	atomic_bool caller_inside; /* a caller holds the lock by the biased path */
 	bool biased;
 	bool by_mutex; /* how the present caller got in; always true without the bias */
 	atomic_uint control_waiters;

@@ -211,7 +211,9 @@ void tide_progress_set_timer(struct tide_progress *progress, struct tide_timer *
 		tide_service_wake(leader);
 }
 
-/* Open followers keep a copy of the count, which their transports read. */
+/*
+ * Adds or removes a sleeper. Open followers keep a copy of the count, which their transports read.
+ */
 void tide_progress_count_sleeper(struct tide_progress *progress, bool asleep)
 {
 	struct tide_progress *leader = tide_progress_leader(progress);

@@ -33,7 +33,10 @@ static uint64_t absence_allowed(const struct tide_progress *progress)
 							  : progress->absence_ms;
 }
 
-/* While input keeps coming for an absent caller, the checks follow each other quickly. */
+/*
+ * Whether the caller has made no pass since the last check. While input keeps coming for an absent
+ * caller, the checks follow each other quickly.
+ */
 static bool caller_is_absent(struct tide_rounds *rounds, uint64_t now)
 {
 	unsigned passes = tide_progress_passes(engine_of(rounds));

@@ -17,7 +17,7 @@ enum tide_round {
 	TIDE_ROUND_CALLER_AWAY
 };
 
-/* Plans nothing, so that only a wake-up leads to a round. */
+/* Clears the schedule, so that only a wake-up leads to a round. */
 void tide_rounds_clear(struct tide_rounds *rounds);
 
 uint64_t tide_rounds_deadline(const struct tide_rounds *rounds);

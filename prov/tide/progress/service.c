@@ -13,7 +13,10 @@
 #define WINDS_PER_TIMEOUT 8
 #define WIND_MIN_MS 20
 
-/* Guarded by the descriptors' mutex, which a forked child is sure to find unlocked. */
+/*
+ * The process's running services. The descriptors' mutex guards the list, since a forked child is
+ * sure to find that unlocked.
+ */
 static struct tide_list running = {&running, &running};
 static unsigned running_generation;
 
@@ -86,7 +89,10 @@ static void data_is_ready(struct tide_watch *watch, uint32_t events)
 	atomic_store(&tide_container(watch, struct tide_rounds, data)->woken, true);
 }
 
-/* If the data reactor cannot be watched, the thread ticks instead. */
+/*
+ * Starts or stops watching the data reactor for an absent caller. If that fails, the thread ticks
+ * instead.
+ */
 static void stand_in(struct tide_progress *progress, bool standing_in)
 {
 	struct tide_service *service = progress->service;
@@ -118,7 +124,7 @@ static void visit(struct tide_progress *progress, enum tide_round round)
 	tide_lock_control_leave(&leader->lock);
 }
 
-/* With the mutex, which it gives up for each visit. */
+/* Runs each round that is due. Called with the mutex, which it releases for each round. */
 static void visit_those_due(struct tide_service *service)
 {
 	for (struct tide_list *node = service->engines.next; node != &service->engines;
@@ -138,7 +144,7 @@ static void visit_those_due(struct tide_service *service)
 	}
 }
 
-/* With the mutex, which it gives up while it sleeps. */
+/* Sleeps until a round may be due. Called with the mutex, which it releases meanwhile. */
 static void await_work(struct tide_service *service)
 {
 	struct pollfd fds[] = {{.fd = service->wake_fd, .events = POLLIN},
@@ -339,7 +345,10 @@ static struct tide_progress *engine_after(struct tide_service *service,
 	return progress;
 }
 
-/* A lock that is never given up would block the thread, and with it the clock of every linger. */
+/*
+ * Whether every engine's lock can be taken. One that is never released would block the thread, and
+ * so stop the clock that ends each linger.
+ */
 static bool locks_can_be_had(struct tide_service *service)
 {
 	for (struct tide_progress *progress = NULL; (progress = engine_after(service, progress));) {

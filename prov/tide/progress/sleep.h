@@ -11,7 +11,7 @@ struct tide_sleeper {
 	bool raised;
 };
 
-/* Something to wait for. The lock of its engine guards it. */
+/* What a CQ or a counter has, so that threads can wait for it. The lock of its engine guards it. */
 struct tide_waitable {
 	struct tide_list sleepers;
 	struct tide_progress *progress;

@@ -1,6 +1,7 @@
 /*
  * Carries out the orderly end of an epoch, which link/close.h describes and decides. This module
- * tells it of removals and frames, sends the frames that it finds due, and keeps the input moving.
+ * tells that state machine of removals and frames, sends the frames that it finds due, and keeps
+ * the input moving.
  */
 #ifndef TIDE_PROTO_CONN_CLOSE_H
 #define TIDE_PROTO_CONN_CLOSE_H
@@ -25,7 +26,7 @@ void tide_conn_advance_close(struct tide_conn *conn);
  */
 void tide_conn_close_tick(struct tide_conn *conn, uint64_t now);
 
-/* The linger is over. Gives up what the peer has not taken, and tells the user of that. */
+/* The linger is over. Drops the requests that the peer has not taken, and warns the user. */
 void tide_conn_drop_output(struct tide_conn *conn);
 
 #endif

@@ -172,7 +172,10 @@ void tide_epoch_never_began(struct tide_conn *conn, bool final, struct tide_link
 	tide_ep_notify(conn, change);
 }
 
-/* A message may wait for a lost peer to return, but the memory that RMA names has gone with it. */
+/*
+ * Fails queued RMA to a lost peer. A message may wait for the peer to return, but the memory that
+ * RMA names has gone with it.
+ */
 void tide_epoch_dial_refused(struct tide_conn *conn)
 {
 	const int error = TIDE_UNREACHABLE | FI_ECONNREFUSED;

@@ -22,7 +22,10 @@ void tide_epoch_start(struct tide_conn *conn, const struct tide_terms *terms,
 /* With `keep_queued`, the requests that have not been sent wait for the next epoch. */
 void tide_epoch_end(struct tide_conn *conn, bool keep_queued, struct tide_link_change *change);
 
-/* An attempt at an epoch has ended. Unless it was `final`, the queued requests make another. */
+/*
+ * A dial or an accept has ended without an epoch. Unless it was `final`, queued requests cause
+ * another dial.
+ */
 void tide_epoch_never_began(struct tide_conn *conn, bool final, struct tide_link_change *change);
 
 /* The epoch goes on over another path, perhaps of another transport. */

@@ -20,7 +20,7 @@ struct tide_cm_ops {
 void tide_conn_init(struct tide_conn *conn, struct tide_ep *ep, struct tide_peer *peer,
 		    const struct tide_link_config *config, struct tide_txq *queues);
 
-/* Frees it at once. Its link must be idle, with nothing queued. */
+/* Frees a connection at once. Its link must be idle, with nothing queued. */
 void tide_conn_destroy(struct tide_conn *conn);
 
 /*

@@ -40,7 +40,10 @@ static bool abort_op(struct tide_op *op, const struct tide_abort *abort)
 	return true;
 }
 
-/* Adds to `count`, and returns the sum. */
+/*
+ * Aborts the selected operations in a list. Returns `count` plus the number of our requests that it
+ * ended.
+ */
 static size_t abort_ops(struct tide_list *ops, const struct tide_abort *abort, size_t count)
 {
 	tide_list_each(struct tide_op, op, ops, member) {

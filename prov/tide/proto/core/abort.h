@@ -1,7 +1,8 @@
 /*
- * The one way to take buffers back from a connection before their transfers are over. A removal, a
- * cancellation, a reset, and the close of an endpoint, a context or a region differ only in which
- * transfers they select. When tide_abort returns, the channel touches none of those buffers again.
+ * Ends a selection of a connection's transfers early, and takes their buffers back. A removal, a
+ * send's cancellation, a reset, and the close of an endpoint, a context or a region differ only in
+ * which transfers they select. When tide_abort returns, the channel touches none of those buffers
+ * again.
  */
 #ifndef TIDE_PROTO_CORE_ABORT_H
 #define TIDE_PROTO_CORE_ABORT_H

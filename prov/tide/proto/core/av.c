@@ -83,7 +83,7 @@ static void chain(struct tide_av_table *table, uint32_t index)
 	*bucket = index;
 }
 
-/* The table is full, so every entry is in use. */
+/* Doubles the hash buckets. The table is full, so every entry is in use and is chained again. */
 static bool grow_buckets(struct tide_av_table *table)
 {
 	size_t count = tide_max(FIRST_CAPACITY, 2 * (size_t) table->size);
@@ -99,7 +99,7 @@ static bool grow_buckets(struct tide_av_table *table)
 	return true;
 }
 
-/* By half, which keeps an address under 100 bytes even just after growing. */
+/* Grows the table by half, which keeps an address under 100 bytes even just after growing. */
 static bool grow_entries(struct tide_av_table *table)
 {
 	size_t capacity = tide_max(FIRST_CAPACITY, (size_t) table->capacity * 3 / 2);

@@ -18,7 +18,10 @@ struct tide_av_entry {
 	uint32_t free_heap;
 };
 
-/* Any open worker's lock allows reading it. A change needs the domain's lock and all of those. */
+/*
+ * An AV's table of addresses. Any open worker's lock allows reading it. A change needs the domain's
+ * lock and every worker's.
+ */
 struct tide_av_table {
 	struct tide_av_entry *entries;
 	uint32_t size; /* entries that have ever been used */

@@ -38,7 +38,10 @@ union tide_cq_slot {
 	struct tide_failure failure;
 };
 
-/* The lock of its worker guards it, and every worker that writes to it shares that lock. */
+/*
+ * A completion queue. Its worker's lock guards it, and every worker that writes to it shares that
+ * lock.
+ */
 struct tide_cq {
 	union tide_cq_slot *slots;
 	size_t mask;

@@ -39,7 +39,10 @@ void tide_ctrl_send_queued(struct tide_conn *conn);
 /* Drops the queued frames, at the end of the epoch. */
 void tide_ctrl_clear(struct tide_conn *conn);
 
-/* These count the responses that the peer is owed, by which its memory is bounded (rule L13). */
+/*
+ * These count the responses that the peer is owed, so that a peer which reads none cannot use up
+ * our memory (rule L13).
+ */
 void tide_ctrl_owe(struct tide_conn *conn);
 void tide_ctrl_settle(struct tide_conn *conn);
 

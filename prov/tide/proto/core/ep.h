@@ -21,7 +21,7 @@ struct tide_link_change {
 	uint8_t data[TIDE_HANDSHAKE_DATA_MAX];
 };
 
-/* Its worker's lock guards it. */
+/* An endpoint. Its worker's lock guards it. */
 struct tide_ep {
 	struct tide_worker *worker;
 	struct tide_av *av; /* NULL on a connected endpoint */

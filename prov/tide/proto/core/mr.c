@@ -74,7 +74,7 @@ static bool has_address(const struct tide_peer *peer, const struct tide_addr *ad
 	return tide_addr_equal(&peer->name.addr, addr);
 }
 
-/* A key's number means something only in its own AV. */
+/* Whether the scope allows the peer. The AVs must be the same, since each numbers its own keys. */
 static bool admits(const struct tide_mr_scope *scope, const struct tide_peer *peer)
 {
 	if (tide_likely(!scope->keyring.keys))

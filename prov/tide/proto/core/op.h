@@ -71,25 +71,25 @@ struct tide_op {
 /* Returns NULL for lack of memory. `tx_ctx` is NULL for a read response. */
 struct tide_op *tide_op_new(struct tide_conn *conn, struct tide_tx_ctx *tx_ctx);
 
-/* Frees one that has not been submitted. */
+/* Frees an operation that has not been submitted. */
 void tide_op_free(struct tide_op *op);
 
 /* Gives the operation `size` bytes of its own as its payload. Returns them, or NULL. */
 uint8_t *tide_op_own_payload(struct tide_op *op, size_t size);
 bool tide_op_copy_payload(struct tide_op *op);
 
-/* Puts it at the end of its transmit queue. */
+/* Puts an operation at the end of its transmit queue. */
 void tide_op_enqueue(struct tide_op *op);
 
-/* Takes it out of its queue or list, into TIDE_OP_STREAMING or TIDE_OP_UNACKED. */
+/* Moves an operation from its queue or list to TIDE_OP_STREAMING or TIDE_OP_UNACKED. */
 void tide_op_move(struct tide_op *op, enum tide_op_state state);
 
-/* Gives it an id, by which the peer's frames name it, or takes that away. */
+/* Give an operation an id, by which the peer's frames name it, and take that away. */
 void tide_op_add_id(struct tide_op *op);
 void tide_op_remove_id(struct tide_op *op);
 struct tide_op *tide_op_find(struct tide_conn *conn, uint32_t id);
 
-/* Takes its buffers back from the channel, reports it, and frees it. */
+/* Takes an operation's buffers back from the channel, reports its completion, and frees it. */
 void tide_op_finish(struct tide_op *op, int error);
 
 /* As tide_op_finish, and sends ABORT if the peer has seen the request. */

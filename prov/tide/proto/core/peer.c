@@ -87,7 +87,7 @@ struct tide_peer *tide_peer_create(struct tide_av *av, const struct tide_addr *a
 	return peer;
 }
 
-/* Returns its primary, whose reference passes to the caller. */
+/* Frees a peer. Returns its primary, whose reference passes to the caller. */
 static struct tide_peer *destroy(struct tide_peer *peer)
 {
 	struct tide_peer *primary = peer->primary;

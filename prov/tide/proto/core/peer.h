@@ -87,7 +87,9 @@ void tide_peer_swap_addresses(struct tide_peer *a, struct tide_peer *b);
  */
 void tide_peer_bind_entry(struct tide_av *av, struct tide_av_entry *entry);
 
-/* The peer becomes an unknown peer, and loses its entry's reference. */
+/*
+ * Called when the peer's AV entry is removed. It becomes an unknown peer, and loses one reference.
+ */
 void tide_peer_unbind_entry(struct tide_peer *peer);
 
 TIDE_INLINE struct tide_peer_queues *tide_peer_queues_find(struct tide_peer *peer,
@@ -100,10 +102,10 @@ TIDE_INLINE struct tide_peer_queues *tide_peer_queues_find(struct tide_peer *pee
 	return NULL;
 }
 
-/* Made if need be. NULL for lack of memory. */
+/* The peer's queues in that SRX, made if need be. NULL for lack of memory. */
 struct tide_peer_queues *tide_peer_queues_get(struct tide_peer *peer, struct tide_srx *srx);
 
-/* It must have no entries. */
+/* Frees a peer's queues, which must be empty. */
 void tide_peer_queues_destroy(struct tide_peer_queues *queues);
 
 #endif

@@ -85,7 +85,7 @@ void tide_srx_cancel_for_keys(struct tide_srx *srx, uint64_t keys);
 /* Returns whether a posted receive had that context. */
 bool tide_srx_cancel(struct tide_srx *srx, const void *context);
 
-/* Returns how many receives were directed at the peer. */
+/* Ends the receives that are directed at the peer, and returns how many there were. */
 uint64_t tide_peer_queues_end_posted(struct tide_peer_queues *queues, int error);
 
 /*
@@ -106,7 +106,7 @@ TIDE_INLINE uint64_t tide_recv_flags(bool tagged, bool with_data)
 	return FI_RECV | (tagged ? FI_TAGGED : FI_MSG) | (with_data ? FI_REMOTE_CQ_DATA : 0);
 }
 
-/* An `error` of 0 means that the slice has been filled. */
+/* Completes the receive of a message. An `error` of 0 means that the slice has been filled. */
 void tide_recv_complete(const struct tide_envelope *envelope, const struct tide_slice *slice,
 			int error);
 

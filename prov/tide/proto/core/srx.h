@@ -21,7 +21,9 @@ struct tide_rx_ctx {
 	struct tide_list of_srx;
 };
 
-/* Its worker's lock guards it. Every endpoint that feeds it has the same worker. */
+/*
+ * A receive context. Its worker's lock guards it, and every endpoint that feeds it has that worker.
+ */
 struct tide_srx {
 	struct tide_worker *worker;
 	struct tide_av *av;

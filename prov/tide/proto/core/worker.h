@@ -12,8 +12,10 @@
 /* Unexpected messages and copied payloads come in sizes from 64 bytes up, each twice the last. */
 #define TIDE_SIZE_CLASSES 11
 
-/* Holds a receive, an incoming transfer, a control frame or a completion that has overflowed: see
- * reserve.h. */
+/*
+ * The size of a *block*, which holds a receive, an inbound transfer, a control frame or a
+ * completion that has overflowed: see reserve.h.
+ */
 #define TIDE_BLOCK_SIZE 248
 
 struct tide_worker {

@@ -18,13 +18,15 @@ struct tide_xfer {
 	struct tide_hash_node by_id;
 };
 
-/* Cannot fail, since the reserve has admitted the request. */
+/* Starts an inbound transfer. It cannot fail, since the reserve has admitted the request. */
 struct tide_xfer *tide_xfer_new(const struct tide_envelope *envelope,
 				const struct tide_slice *slice, size_t filled);
 
 struct tide_xfer *tide_xfer_find(struct tide_conn *conn, uint32_t id);
 
-/* Completes its receive, if it has one, and frees it. The buffer is never written again. */
+/*
+ * Completes a transfer's receive, if it has one, and frees it. The buffer is never written again.
+ */
 void tide_xfer_finish(struct tide_xfer *xfer, int error);
 
 /* As tide_xfer_finish, and fails the sender's request with a FIN that carries `their_error`. */

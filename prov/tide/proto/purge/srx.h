@@ -7,7 +7,7 @@
 /* Cancels the receives directed at the peer, and drops its unexpected and claimed messages. */
 void tide_peer_queues_purge(struct tide_peer_queues *queues, struct tide_purged *purged);
 
-/* Drops what is left, without completions. No endpoint feeds it any more. */
+/* Destroys an SRX that no endpoint feeds any more, and drops its entries without completions. */
 void tide_srx_destroy(struct tide_srx *srx);
 
 /* Binds the SRX to an AV. Gives -FI_EINVAL if its open endpoints use another. */

@@ -103,7 +103,7 @@ struct tide_av_id tide_peer_prov_av_id(const struct tide_peer_prov *peer_prov, f
 		     : (struct tide_av_id){0};
 }
 
-/* NULL for lack of memory. */
+/* The queues of the sender that an index or an id names. NULL for lack of memory. */
 static struct tide_peer_queues *queues_named(struct tide_peer_prov *peer_prov, fi_addr_t addr)
 {
 	struct tide_srx *srx = peer_prov->rx_ctx.srx;
