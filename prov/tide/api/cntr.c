@@ -41,10 +41,7 @@ static uint64_t read_errors(struct fid_cntr *fid)
 	return look_at(cntr, &cntr->counter.errors, &cntr->errors_seen);
 }
 
-/*
- * Changes the counter. It uses the control lock, since another thread may be waiting on the
- * counter.
- */
+/* Sets or adds to a count. It locks as a control call, since it may be waking another thread. */
 static int change(struct fid_cntr *fid, bool errors, bool adds, uint64_t value)
 {
 	struct tide_fid_cntr *cntr = cntr_of(&fid->fid);

@@ -65,7 +65,7 @@ static struct tide_worker *create(struct tide_domain *domain)
 	return worker;
 }
 
-/* Its timers are cancelled first, since a follower's are in its leader's heap, which lives on. */
+/* Frees a worker. Its timers are cancelled, since a follower's are in its leader's heap. */
 static void destroy(struct tide_worker *worker)
 {
 	assert(tide_list_empty(&worker->eps) && tide_list_empty(&worker->cqs) &&

@@ -287,7 +287,10 @@ static unsigned tick_attached(struct tide_link *link, bool heard, uint64_t now)
 	return ping(link);
 }
 
-/* A removal's linger has passed, so the epoch ends and whatever the peer has not taken is lost. */
+/*
+ * A removal's linger has passed, so the epoch ends. Output that the peer has not taken is lost,
+ * unless the end was agreed and only the hang-up is missing.
+ */
 static unsigned end_linger(struct tide_link *link)
 {
 	if (link->close.goal == TIDE_GOAL_KEEP)

@@ -116,7 +116,10 @@ static struct tide_conn *conn_for_new_epoch(struct tide_ep *ep, const struct tid
 		return NULL;
 	conn = conn_of_peer(ep, peer, sock);
 	tide_peer_release(peer);
-	/* The application may insert any of its addresses before the confirmation comes. */
+	/*
+	 * The addresses are noted now, since the application may insert one before the
+	 * confirmation.
+	 */
 	if (conn && !conn->link.epoch &&
 	    !tide_peer_learn(conn->peer, hello->addresses, hello->address_count))
 		return NULL;

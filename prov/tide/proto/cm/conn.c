@@ -82,7 +82,10 @@ static void send_msg(struct tide_conn *conn, struct tide_cm_sock *sock, enum tid
 		.received = channel && channel->ops->received ? channel->ops->received(channel) : 0,
 	};
 
-	/* This is decided once for each epoch, since the peer may act on it at once. */
+	/*
+	 * Whether we are over our bound is decided once for each epoch, since the peer may act on
+	 * it at once.
+	 */
 	if (type == TIDE_CM_MSG_OPEN ? !msg.epoch : type == TIDE_CM_MSG_ACCEPT && !sock->msg.epoch)
 		conn->rx.provisional = tide_ep_is_over_bound(conn->ep);
 	msg.over_bound = conn->rx.provisional;

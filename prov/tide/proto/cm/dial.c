@@ -198,7 +198,10 @@ void tide_dial_start(struct tide_conn *conn)
 	advance(conn);
 }
 
-/* Ends a socket that leads nowhere. With a reason, the peer's own address refuses the link. */
+/*
+ * Ends a socket that leads nowhere. If `why` is set and the socket reached the peer's own address,
+ * the whole link counts as refused.
+ */
 static void rule_out(struct tide_conn *conn, struct tide_cm_sock *sock, const char *why)
 {
 	if (why && !sock->unix_socket && is_authoritative(conn, &sock->remote)) {

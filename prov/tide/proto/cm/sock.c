@@ -21,7 +21,10 @@ static unsigned hello_flags(const struct tide_cm_sock *sock, bool dialler)
 	       (sock->identity->connected ? TIDE_HELLO_CONNECTED : 0U);
 }
 
-/* After a shutdown the socket turns readable, so the failure is reported from one place. */
+/*
+ * A failed send shuts the socket down, which makes it readable, so the next read reports the
+ * failure.
+ */
 static void send_message(struct tide_cm_sock *sock, const void *message, size_t size,
 			 const int *fds)
 {

@@ -2,7 +2,7 @@
 
 #include "proto/core/ep.h"
 
-/* Links and messages cannot be moved to another peer, so one that has any must be a primary. */
+/* Whether the peer has links or messages. Those cannot move, so it cannot become a twin. */
 static bool is_established(const struct tide_peer *peer)
 {
 	tide_list_each(struct tide_peer_queues, queues, &peer->peer_queues, of_peer) {
@@ -14,7 +14,10 @@ static bool is_established(const struct tide_peer *peer)
 	return peer->links;
 }
 
-/* The matcher hashes a receive on its source, so all are posted again, in their order. */
+/*
+ * Directs the receives for `from` at `to`. The matcher hashes a receive on its source, so all are
+ * posted again, in their order.
+ */
 static void redirect(struct tide_matcher *matcher, struct tide_source *from, struct tide_source *to)
 {
 	struct tide_posted *posted = NULL;
@@ -59,7 +62,9 @@ static bool adopt(struct tide_peer *primary, struct tide_peer *peer)
 	return true;
 }
 
-/* After a restart, the two addresses may belong to two endpoints. */
+/*
+ * Ends a twin's tie to its primary if the hello does not cover both, as may happen after a restart.
+ */
 static void leave_if_apart(struct tide_peer *peer, const struct tide_addr *addresses, size_t count)
 {
 	if (!peer->primary)

@@ -1,7 +1,10 @@
 /* The sender's side of a long message, and the DATA frames of every long transfer. */
 #include "proto/rndv/rndv.h"
 
-/* Data sent ahead of an unexpected RTS is wasted. After that, this many go without any. */
+/*
+ * Data sent ahead of an unexpected RTS is wasted, so after one, this many RTSs must find a receive
+ * before any data goes ahead again.
+ */
 #define MATCHES_AFTER_MISS 8
 
 size_t tide_rndv_make_rts(struct tide_op *op, struct tide_payload *payload)
@@ -42,7 +45,10 @@ static bool copy_chunk(struct tide_op *op, struct tide_frame *frame)
 			      &(struct tide_payload){.buffer = &op->payload, .offset = op->sent});
 }
 
-/* A read that a counter reports is copied, since the target may then change its memory. */
+/*
+ * Whether the data may go with no copy. A read response that a counter reports may not, since the
+ * target's application may then change its memory.
+ */
 static bool may_put(const struct tide_op *op)
 {
 	return op->conn->channel->bulk && (op->tx_ctx || !op->rx_ctx->remote_reads);
@@ -88,7 +94,10 @@ bool tide_rndv_send_data(struct tide_op *op, size_t *budget)
 	return op->sent == op->wanted;
 }
 
-/* What goes ahead may be in vain, so the message leaves its queue and holds no request up. */
+/*
+ * Data that goes ahead of the CTS may be dropped, so the message leaves its queue now, and holds no
+ * other request up.
+ */
 void tide_rndv_rts_sent(struct tide_op *op, size_t *budget)
 {
 	struct tide_conn *conn = op->conn;

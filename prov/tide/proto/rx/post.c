@@ -67,7 +67,7 @@ static int direct(struct tide_srx *srx, struct tide_recv *recv, fi_addr_t source
 	recv->posted.selector.source = NULL;
 	if (source == FI_ADDR_UNSPEC)
 		return 0;
-	/* A key that cannot be heeded is refused, since the receive would take other keys' data. */
+	/* FI_AUTH_KEY needs directed receives, or the receive would take other keys' messages. */
 	if (tide_unlikely(recv->flags & TIDE_FI_AUTH_KEY))
 		ret = directs ? direct_at_key(srx, recv, source) : -FI_EINVAL;
 	else if (directs)

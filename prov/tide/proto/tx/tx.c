@@ -168,7 +168,9 @@ static void send_queue(struct tide_conn *conn, struct tide_txq *txq, size_t *bud
 	}
 }
 
-/* An inject's buffer is the application's again when its call returns. */
+/*
+ * Queues a request. An inject's payload is copied, since its buffer is free once the call returns.
+ */
 static int enqueue(struct tide_op *op)
 {
 	if (op->flags & FI_INJECT && !op->copy && !tide_op_copy_payload(op)) {

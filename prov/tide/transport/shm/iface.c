@@ -104,8 +104,8 @@ static void warm_up(struct tide_shm *shm)
 }
 
 /*
- * The writer does not ring for records that are there already. A stalled channel's task reads its
- * own.
+ * Rings our own bell for records that are in a ring already, since the writer will not. A stalled
+ * channel is left to its task.
  */
 static void ring_own_bell(struct tide_shm *shm)
 {

@@ -117,7 +117,7 @@ static bool heard(struct tide_channel *channel)
 	return shm->pings_heard != before;
 }
 
-/* The peer keeps the ring mapped for as long as it needs it. */
+/* Nothing is ever undelivered, since the peer keeps the ring mapped for as long as it needs it. */
 static size_t undelivered(struct tide_channel *channel)
 {
 	(void) channel;

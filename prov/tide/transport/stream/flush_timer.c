@@ -4,11 +4,17 @@
 
 #include "util/process.h"
 
-/* Setting the timer is a system call, so it is left alone while it has the shorter time to run. */
+/*
+ * The timer is set for the longer delay, and left alone while the shorter one remains, since
+ * setting it is a system call.
+ */
 #define DELAY_MIN_NS 30000U
 #define DELAY_MAX_NS 80000U
 
-/* The service thread runs the deferred tasks after any control event. */
+/*
+ * This only clears the timer, since the service thread runs the deferred writes after any control
+ * event.
+ */
 static void expired(struct tide_watch *watch, uint32_t events)
 {
 	(void) events;
