@@ -80,7 +80,7 @@ AC_SUBST([providerdir])
 # Optional libraries
 
 TIDE_OPTIONAL([libsodium], [LIBSODIUM], [libsodium], [leave out authorization keys])
-TIDE_OPTIONAL([verbs], [VERBS], [libibverbs librdmacm], [leave out the RDMA transport])
+TIDE_OPTIONAL([verbs], [VERBS], [libibverbs >= 1.13 librdmacm], [leave out the RDMA transport])
 TIDE_OPTIONAL([criterion], [CRITERION], [criterion], [leave out the tests that need Criterion])
 
 # Compiler flags

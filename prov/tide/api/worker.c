@@ -8,9 +8,9 @@
 #define SPARE_OBJECTS 2048
 #define SPARE_BYTES_PER_SIZE TIDE_MIB
 
-static void close_at_exit(struct tide_progress *progress)
+static bool close_at_exit(struct tide_progress *progress)
 {
-	tide_eps_close_at_exit(tide_container(progress, struct tide_worker, progress));
+	return tide_eps_close_at_exit(tide_container(progress, struct tide_worker, progress));
 }
 
 static void init_pools(struct tide_worker *worker)
@@ -202,9 +202,10 @@ static void visit_leaders(struct tide_domain *domain, void (*visit)(struct tide_
 	}
 }
 
+/* This must not count as a pass, or the service thread would think that the input is being read. */
 static void flush(struct tide_worker *leader)
 {
-	tide_progress_flush(&leader->progress);
+	tide_progress_run_tasks(&leader->progress);
 }
 
 void tide_workers_lock(struct tide_domain *domain)

@@ -80,8 +80,9 @@ struct tide_progress {
 	uint32_t absence_ms;
 	uint64_t wakes_at; /* when the service thread next runs the timers */
 	struct tide_service *service;
-	const struct tide_clock *clock;			 /* the service's */
-	void (*at_exit)(struct tide_progress *progress); /* may be NULL; runs under the lock */
+	const struct tide_clock *clock; /* the service's */
+	/* Called under the lock at exit, again and again until it returns true. It may be NULL. */
+	bool (*at_exit)(struct tide_progress *progress);
 	int kick_fd; /* in the data reactor: wakes sleepers if input keeps preventing sleep */
 	struct tide_watch kick;
 	struct tide_list waitables; /* the group's */

@@ -155,7 +155,8 @@ void tide_rounds_run(struct tide_progress *leader, enum tide_round round)
 	assert(tide_lock_held(&leader->lock) && round != TIDE_ROUND_NONE);
 	rounds->absent &= caller_away;
 	leader->wakes_at = 0; /* awake: new timers need not wake it */
-	set_skip_bulk(leader, !leader->automatic && !leader->sleepers);
+	/* Bulk data is left to the caller, unless that has been away for long. */
+	set_skip_bulk(leader, !leader->automatic && !leader->sleepers && !rounds->absent);
 
 	tide_reactor_dispatch(&leader->control);
 	tide_list_each(struct tide_progress, follower, &leader->followers, of_leader)

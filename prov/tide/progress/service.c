@@ -211,7 +211,7 @@ void tide_service_remove(struct tide_progress *progress)
 	struct tide_service *service = progress->service;
 
 	pthread_mutex_lock(&service->mutex);
-	while (service->visited == progress)
+	while (service->visited == progress || service->exiting)
 		pthread_cond_wait(&service->visit_over, &service->mutex);
 	tide_list_unlink(&progress->rounds.member);
 	tide_reactor_forget(&service->reactor, &progress->rounds.control);
@@ -361,18 +361,39 @@ static bool locks_can_be_had(struct tide_service *service)
 	return true;
 }
 
-/* Closes each engine's links, and stops the thread last, since one engine may be another's peer. */
-static void stop_at_exit(struct tide_service *service)
+/* Takes each engine's close one step further. Returns whether they are all through. */
+static bool step_closes(struct tide_service *service)
 {
-	if (!locks_can_be_had(service))
-		return;
+	bool through = true;
+
 	for (struct tide_progress *progress = NULL; (progress = engine_after(service, progress));) {
 		tide_progress_control_enter(progress);
-		if (progress->at_exit)
-			progress->at_exit(progress);
+		if (progress->at_exit && progress->at_exit(progress))
+			progress->at_exit = NULL;
+		through &= !progress->at_exit;
 		tide_progress_control_leave(progress);
 	}
-	end_thread(service);
+	return through;
+}
+
+static void set_exiting(struct tide_service *service, bool exiting)
+{
+	pthread_mutex_lock(&service->mutex);
+	service->exiting = exiting;
+	pthread_cond_broadcast(&service->visit_over);
+	pthread_mutex_unlock(&service->mutex);
+}
+
+/* The engines close side by side: they share one linger, and one may be another's peer. */
+static void stop_at_exit(struct tide_service *service)
+{
+	set_exiting(service, true);
+	if (locks_can_be_had(service)) {
+		while (!step_closes(service))
+			poll(NULL, 0, 1);
+		end_thread(service);
+	}
+	set_exiting(service, false);
 }
 
 void tide_service_stop_all(void)

@@ -28,6 +28,7 @@ struct tide_service {
 	pthread_t thread;
 	struct tide_list engines;
 	struct tide_progress *visited; /* the engine being served, with the mutex released */
+	bool exiting;		       /* exit() is walking the engines, so none may leave */
 	pthread_cond_t visit_over;
 	struct tide_reactor reactor; /* of the engines' reactors */
 };

@@ -265,3 +265,42 @@ TEST(groups, an_endpoint_closes_with_injects_left_for_an_unread_one_beside_it)
 		op_free(receive);
 	}
 }
+
+/* Nobody reads the CQ of `unread`, while a removal visits its worker again and again. */
+TEST(groups, an_endpoint_whose_cq_is_never_read_still_serves_a_long_read)
+{
+	const union name nobody = closed_address();
+	struct node *peer, *nodes[2], *unread;
+	struct op *read;
+
+	setting_ms("FI_TIDE_LINGER_MS", SHORT_LINGER_MS);
+	peer = node_spawn(CONFIG());
+	open_linked(nodes, 2, SAFE(), peer);
+	unread = nodes[1];
+	payload_fill(region_open(unread, LARGE, REMOTE_ACCESS, KEY)->bytes, LARGE, 1);
+	node_hold(unread, true);
+	read = post_read(peer, XFER(.addr = 1, .size = LARGE, .key = KEY));
+	AWAIT(!remove_peer(nodes[0], insert_name(nodes[0], &nobody)) && read->done);
+	expect_payload(read, LARGE, 1);
+}
+
+/* One linger after another would outlast the deadline of node_reap. */
+TEST(groups, L6_linger_together_at_exit)
+{
+	struct node *stopped = node_spawn(CONFIG()), *nodes[GROUPS];
+	struct config config = SAFE();
+
+	setting_ms("FI_TIDE_LINGER_MS", DEADLINE_MS / (GROUPS - 2));
+	for (size_t i = 0; i < GROUPS; i++) {
+		nodes[i] = node_spawn(config);
+		config.beside = nodes[0];
+		link_up(nodes[i], stopped);
+	}
+	node_stop(stopped);
+	for (size_t i = 0; i < GROUPS; i++)
+		flood_until_blocked(nodes[i],
+				    &(struct flood){.size = 4 * KIB, .limit = UINT64_MAX});
+	node_exit(nodes[0]);
+	node_reap(nodes[0]);
+	node_kill(stopped);
+}

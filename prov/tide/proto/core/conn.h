@@ -71,6 +71,7 @@ struct tide_conn_rx {
 	/* The peer's queues in the first receive context. NULL shuts the fast path. */
 	struct tide_peer_queues *queues;
 	struct tide_list xfers;
+	size_t data_frames;	/* counts on, to show that the peer is sending */
 	enum tide_rx_drop drop; /* conn/input.c keeps these three */
 	const struct tide_srx *drop_srx;
 	uint64_t drop_until; /* the channel's mark at which dropping ends, or 0 for never */

@@ -18,6 +18,19 @@
  */
 #define TIDE_BLOCK_SIZE 248
 
+/* What closing endpoints have yet to deliver. Backlogs compare by requests, then by bytes. */
+struct tide_backlog {
+	size_t requests;
+	size_t bytes;
+};
+
+/* A close's wait for its peers, which starts again whenever the backlog has shrunk. */
+struct tide_linger {
+	uint64_t sampled_at;
+	uint64_t deadline; /* 0 until it has started */
+	struct tide_backlog least;
+};
+
 struct tide_worker {
 	struct tide_progress progress;
 	struct tide_pool recvs;
@@ -28,6 +41,7 @@ struct tide_worker {
 	void *headroom; /* NULL while memory is short, and in a dormant worker */
 	struct tide_timer memory_check;
 	struct tide_timer cancel_check;
+	struct tide_linger exit_linger;
 	size_t live_epochs;
 	size_t blocks_per_epoch; /* for the notice of its end, once any endpoint asks for notices */
 	uint32_t last_id;

@@ -6,7 +6,7 @@
 
 /*
  * Cancelling a receive that has matched loses its message and fails the send, which an MPI job does
- * not survive. So it is left to finish for as long as its data never pauses for this long.
+ * not survive. So it is left to finish for as long as its sender's data never pauses this long.
  */
 #define IDLE_SENDER_MS 500
 
@@ -29,10 +29,10 @@ static bool end_idle_receives(struct tide_conn *conn)
 	bool any_left = false;
 
 	tide_list_each(struct tide_xfer, xfer, &conn->rx.xfers, member) {
-		if (xfer->cancelled_at == xfer->filled + 1) {
+		if (xfer->cancelled_at == conn->rx.data_frames + 1) {
 			tide_xfer_abort(xfer, FI_ECANCELED, FI_ECONNRESET);
 		} else if (xfer->cancelled_at) {
-			xfer->cancelled_at = xfer->filled + 1;
+			xfer->cancelled_at = conn->rx.data_frames + 1;
 			any_left = true;
 		}
 	}
@@ -80,7 +80,7 @@ static bool mark_xfers(struct tide_ep *ep, const struct tide_srx *srx, const voi
 			 * `filled`, so that check only starts the wait.
 			 */
 			xfer->cancelled_at = srx->worker->cancel_check.when == TIDE_NEVER
-						     ? xfer->filled + 1
+						     ? conn->rx.data_frames + 1
 						     : SIZE_MAX;
 			found = true;
 		}

@@ -61,14 +61,6 @@ void tide_ep_wind_down(struct tide_ep *ep, bool quietly)
 }
 
 /*
- * What the closing endpoints have yet to deliver. Two backlogs compare by requests, then by bytes.
- */
-struct backlog {
-	size_t requests;
-	size_t bytes;
-};
-
-/*
  * Here and below, a NULL `only` means all the closing endpoints. They are looked up each time,
  * since the lock is released during the linger.
  */
@@ -83,7 +75,7 @@ static bool has_links(struct tide_worker *worker, const struct tide_ep *only)
 	return false;
 }
 
-static void add_backlog(struct backlog *backlog, const struct tide_ep *ep)
+static void add_backlog(struct tide_backlog *backlog, const struct tide_ep *ep)
 {
 	tide_list_each(struct tide_conn, conn, &ep->conns, of_ep) {
 		backlog->requests += conn->tx.unfinished + conn->ctrl.owed;
@@ -94,9 +86,9 @@ static void add_backlog(struct backlog *backlog, const struct tide_ep *ep)
 
 /* Returns whether the backlog has shrunk below *least, and notes the new one there. */
 static bool has_shrunk(struct tide_worker *worker, const struct tide_ep *only,
-		       struct backlog *least)
+		       struct tide_backlog *least)
 {
-	struct backlog now = {0};
+	struct tide_backlog now = {0};
 
 	tide_list_each(struct tide_ep, ep, &worker->eps, member) {
 		if (only ? ep == only : ep->closing)
@@ -109,41 +101,45 @@ static bool has_shrunk(struct tide_worker *worker, const struct tide_ep *only,
 	return true;
 }
 
-/* Drives the links until they have ended, or their peers have taken nothing for a whole linger. */
-static void linger(struct tide_worker *worker, const struct tide_ep *only)
+static struct tide_linger start_linger(struct tide_worker *worker)
 {
-	struct tide_progress *progress = &worker->progress;
-	uint64_t linger_ms = worker->settings.linger_ms, sampled_at = tide_progress_now(progress);
-	uint64_t deadline = sampled_at + linger_ms;
-	struct backlog least = {SIZE_MAX, SIZE_MAX};
-	bool waited = false;
+	uint64_t now = tide_progress_now(&worker->progress);
 
-	for (;;) {
-		uint64_t now = tide_progress_now(progress);
+	return (struct tide_linger){now, now + worker->settings.linger_ms, {SIZE_MAX, SIZE_MAX}};
+}
 
-		/*
-		 * Each frame of the close takes a progress pass, so most links end here without a
-		 * sleep.
-		 */
-		for (int pass = 0; pass < PASSES_PER_WAIT && has_links(worker, only); pass++)
-			tide_progress_run(progress);
-		if (now - sampled_at > linger_ms / SAMPLES_PER_LINGER) {
-			if (has_shrunk(worker, only, &least))
-				deadline = sampled_at + linger_ms;
-			sampled_at = now;
-		}
-		if (!has_links(worker, only) || now >= deadline)
-			break;
-		if (!waited)
-			tide_service_begin_linger(progress->service);
-		waited = true;
+/* Drives the links. Returns true once they have ended, or the linger has passed. */
+static bool step_linger(struct tide_worker *worker, const struct tide_ep *only,
+			struct tide_linger *linger)
+{
+	uint64_t linger_ms = worker->settings.linger_ms, now = tide_progress_now(&worker->progress);
+
+	/* Each frame of the close takes a pass, so most links end here without a sleep. */
+	for (int pass = 0; pass < PASSES_PER_WAIT && has_links(worker, only); pass++)
+		tide_progress_run(&worker->progress);
+	if (now - linger->sampled_at > linger_ms / SAMPLES_PER_LINGER) {
+		if (has_shrunk(worker, only, &linger->least))
+			linger->deadline = linger->sampled_at + linger_ms;
+		linger->sampled_at = now;
+	}
+	return !has_links(worker, only) || now >= linger->deadline;
+}
+
+static void wait_for_peers(struct tide_ep *ep)
+{
+	struct tide_progress *progress = &ep->worker->progress;
+	struct tide_linger linger = start_linger(ep->worker);
+
+	if (step_linger(ep->worker, ep, &linger))
+		return;
+	tide_service_begin_linger(progress->service);
+	do {
 		tide_progress_control_leave(progress);
 		poll(&(struct pollfd){.fd = progress->data.fd, .events = POLLIN}, 1, 1);
 		tide_progress_control_enter(progress);
 		tide_reactor_dispatch(&progress->data);
-	}
-	if (waited)
-		tide_service_end_linger(progress->service);
+	} while (!step_linger(ep->worker, ep, &linger));
+	tide_service_end_linger(progress->service);
 }
 
 static void log_traffic(const struct tide_ep *ep)
@@ -175,7 +171,7 @@ static void end_links(struct tide_ep *ep)
 void tide_ep_close(struct tide_ep *ep)
 {
 	tide_ep_wind_down(ep, true);
-	linger(ep->worker, ep);
+	wait_for_peers(ep);
 	end_links(ep);
 	tide_cm_ep_destroy(ep->cm);
 	tide_list_unlink(&ep->member);
@@ -204,13 +200,19 @@ static void mute(struct tide_ep *ep)
 	}
 }
 
-void tide_eps_close_at_exit(struct tide_worker *worker)
+bool tide_eps_close_at_exit(struct tide_worker *worker)
 {
-	tide_list_each(struct tide_ep, ep, &worker->eps, member) {
-		mute(ep);
-		tide_ep_wind_down(ep, true);
+	if (!worker->exit_linger.deadline) {
+		tide_list_each(struct tide_ep, ep, &worker->eps, member) {
+			mute(ep);
+			tide_ep_wind_down(ep, true);
+		}
+		worker->exit_linger = start_linger(worker);
 	}
-	linger(worker, NULL);
+	tide_reactor_dispatch(&worker->progress.data);
+	if (!step_linger(worker, NULL, &worker->exit_linger))
+		return false;
 	tide_list_each(struct tide_ep, ep, &worker->eps, member)
 		end_links(ep);
+	return true;
 }

@@ -17,8 +17,11 @@ void tide_ep_wind_down(struct tide_ep *ep, bool quietly);
  */
 void tide_ep_close(struct tide_ep *ep);
 
-/* Closes every endpoint's links at exit, with no completion or event. It frees no endpoint. */
-void tide_eps_close_at_exit(struct tide_worker *worker);
+/*
+ * Ends every endpoint's links in the same way, with no completion or event, but never waits: call
+ * it until it returns true. It frees no endpoint.
+ */
+bool tide_eps_close_at_exit(struct tide_worker *worker);
 
 /* These end a closing context's transfers, with no completion. Its injects go on. */
 void tide_purge_tx_ctx(struct tide_tx_ctx *tx_ctx);

@@ -127,6 +127,7 @@ struct tide_xfer *tide_rndv_on_data(struct tide_conn *conn, const struct tide_fr
 {
 	struct destination to;
 
+	conn->rx.data_frames++;
 	if (!find_destination(conn, frame, &to))
 		return NULL;
 	if (tide_unlikely(frame->tag > TIDE_DATA_AWAITS_TRAILER)) {
