@@ -320,6 +320,47 @@ TEST(no_memory, P7_a_removal_completes_everything)
 	exchange(pair.self, insert_peer(pair.self, pair.peer), pair.peer, LARGE);
 }
 
+static void ask_for_two_receivers(struct fi_info *hints)
+{
+	hints->caps = FI_TAGGED | FI_RECV | FI_DIRECTED_RECV | FI_NAMED_RX_CTX;
+	hints->ep_attr->rx_ctx_cnt = 2;
+}
+
+/* The first purge cannot get past the stalled message, and the second must not undo it. */
+TEST(no_memory, P5_purges_of_two_contexts_both_reach_behind_a_stall)
+{
+	struct node *peer = node_spawn(CONFIG(.rx_ctx_bits = 1)), *host, *ctxs[2];
+
+	fail_allocation(0);
+	host = node_open(CONFIG(.bare = true, .adjust = ask_for_two_receivers));
+	CHECK_OK(fi_scalable_ep(host->domain, host->info, &host->ep, NULL));
+	CHECK_OK(fi_scalable_ep_bind(host->ep, &host->av->fid, 0));
+	for (int i = 0; i < 2; i++) {
+		ctxs[i] = node_open(CONFIG(.bare = true, .beside = host));
+		CHECK_OK(fi_rx_context(host->ep, i, NULL, &ctxs[i]->ep, NULL));
+		CHECK_OK(fi_ep_bind(ctxs[i]->ep, &ctxs[i]->cq->fid, FI_RECV));
+		CHECK_OK(fi_enable(ctxs[i]->ep));
+		ctxs[i]->rx = ctxs[i]->ep;
+	}
+	CHECK_OK(fi_enable(host->ep));
+	node_name(host, &host->ep->fid);
+	insert_peer(host, peer);
+	deliver(peer, XFER(.addr = insert_peer(peer, host)));
+
+	exhaust_memory(true);
+	for (int i = 2; i--;)
+		expect_done(
+			post_send(peer, XFER(.addr = fi_rx_addr(0, i, 1), .tag = 1, .size = KIB)));
+	AWAIT(allocation_failed());
+	drive_for(QUIET_MS);
+	for (int i = 0; i < 2; i++)
+		CHECK_OK(fi_tide_srx_remove_peer(ctxs[i]->rx, 0, 0, NULL));
+	exhaust_memory(false);
+	deliver(peer, XFER(.tag = 2));
+	for (int i = 0; i < 2; i++)
+		expect_no_message(ctxs[i], 1);
+}
+
 TEST(no_memory, L4_a_reset_completes_everything)
 {
 	struct pair pair = pair_to_starve();

@@ -66,6 +66,7 @@ TEST(netns, L2_a_hundred_breaks_under_load_lose_repeat_and_reorder_nothing)
 		node_hold(receiver, false);
 		sever_and_resume(load.pair, random_below(&random, 2) ? sender : receiver);
 		load_run(&load, 1 + random_below(&random, STREAM_DEPTH));
+		test_feed_watchdog();
 	}
 	load_finish(&load);
 	CHECK_TRUE(peer_value(load.pair.self, 0, FI_TIDE_PEER_RESUMES) >= 100);

@@ -3,7 +3,7 @@
 struct tide_conn *tide_cm_conn_create(struct tide_ep *ep, struct tide_peer *peer,
 				      enum tide_conn_role role)
 {
-	struct tide_cm_conn *cm = malloc(sizeof(*cm) + ep->tx_ctx_count * sizeof(*cm->queues));
+	struct tide_cm_conn *cm = malloc(sizeof(*cm) + tide_conn_contexts_size(ep));
 
 	if (!cm)
 		return NULL;

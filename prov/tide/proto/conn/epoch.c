@@ -1,6 +1,7 @@
 #include "proto/conn/epoch.h"
 
 #include "progress/service.h"
+#include "proto/conn/input.h"
 #include "proto/core/abort.h"
 #include "proto/core/ctrl.h"
 #include "proto/rx/unexp.h"
@@ -123,8 +124,7 @@ void tide_epoch_end(struct tide_conn *conn, bool keep_queued, struct tide_link_c
 	if (conn->channel)
 		conn->channel->ops->close(conn->channel);
 	conn->channel = NULL;
-	conn->rx.drop = TIDE_DROP_NONE;
-	conn->rx.drop_until = 0;
+	tide_conn_stop_dropping(conn);
 	tide_list_remove(&conn->exposed);
 	book_traffic(conn);
 

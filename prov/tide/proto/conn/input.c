@@ -18,6 +18,21 @@ static bool is_message(const struct tide_frame *frame)
 	return frame->type == TIDE_FRAME_MESSAGE || frame->type == TIDE_FRAME_TAGGED;
 }
 
+/* A mark that no frame is past. */
+#define WHILE_DRAINING UINT64_MAX
+
+static void set_drop_marks(struct tide_conn *conn, const struct tide_srx *srx, uint64_t mark)
+{
+	const struct tide_ep *ep = conn->ep;
+
+	conn->rx.dropping = false;
+	for (size_t i = 0; i <= ep->rx_ctx_count; i++) {
+		if (!srx || (i < ep->rx_ctx_count && ep->rx_ctxs[i].srx == srx))
+			conn->rx.drop_marks[i] = mark;
+		conn->rx.dropping |= conn->rx.drop_marks[i] != 0;
+	}
+}
+
 uint64_t tide_conn_drop_arrived(struct tide_conn *conn, const struct tide_srx *srx)
 {
 	struct tide_channel *channel = conn->channel;
@@ -25,29 +40,31 @@ uint64_t tide_conn_drop_arrived(struct tide_conn *conn, const struct tide_srx *s
 
 	if (!channel || conn->ep->closing)
 		return 0;
-	conn->rx.drop = srx ? TIDE_DROP_SRX : TIDE_DROP_ALL;
-	conn->rx.drop_srx = srx;
-	conn->rx.drop_until = 0;
 	conn->rx.queues = NULL;
+	set_drop_marks(conn, srx, WHILE_DRAINING);
 	channel->ops->drain(channel);
 	/* What the drain could not get at is dropped as it comes. */
-	conn->rx.drop_until = channel->ops->mark_input(channel);
-	if (!conn->rx.drop_until)
-		conn->rx.drop = TIDE_DROP_NONE;
+	set_drop_marks(conn, srx, channel->ops->mark_input(channel));
 	return conn->rx.dropped - before;
 }
 
-static bool is_dropped(struct tide_conn *conn, const struct tide_frame *frame,
-		       const struct tide_rx_ctx *rx_ctx)
+void tide_conn_stop_dropping(struct tide_conn *conn)
 {
-	struct tide_conn_rx *rx = &conn->rx;
+	set_drop_marks(conn, NULL, 0);
+}
 
-	if (rx->drop_until && conn->channel->ops->past_mark(conn->channel, rx->drop_until)) {
-		rx->drop = TIDE_DROP_NONE;
-		rx->drop_until = 0;
+static bool is_dropped(struct tide_conn *conn, const struct tide_frame *frame)
+{
+	uint64_t *marks = conn->rx.drop_marks;
+
+	conn->rx.dropping = false;
+	for (size_t i = 0; i <= conn->ep->rx_ctx_count; i++) {
+		if (marks[i] && marks[i] != WHILE_DRAINING &&
+		    conn->channel->ops->past_mark(conn->channel, marks[i]))
+			marks[i] = 0;
+		conn->rx.dropping |= marks[i] != 0;
 	}
-	return rx->drop == TIDE_DROP_ALL ||
-	       (rx->drop == TIDE_DROP_SRX && is_message(frame) && rx->drop_srx == rx_ctx->srx);
+	return marks[is_message(frame) ? frame->context : conn->ep->rx_ctx_count];
 }
 
 static void drop_request(struct tide_conn *conn, const struct tide_frame *frame)
@@ -76,7 +93,7 @@ static bool serve_request(struct tide_conn *conn, const struct tide_frame *frame
 
 	if (!tide_reserve_admits_request(conn->worker))
 		return false;
-	if (tide_unlikely(conn->ep->closing || (conn->rx.drop && is_dropped(conn, frame, rx_ctx))))
+	if (tide_unlikely(conn->ep->closing || (conn->rx.dropping && is_dropped(conn, frame))))
 		drop_request(conn, frame);
 	else if (is_message(frame))
 		return tide_arrival_take_frame(conn, rx_ctx, frame, payload, search);

@@ -15,4 +15,7 @@ bool tide_conn_place(struct tide_sink *sink, const struct tide_frame *frame,
  */
 uint64_t tide_conn_drop_arrived(struct tide_conn *conn, const struct tide_srx *srx);
 
+/* Forgets what was left to drop, at the end of the epoch. */
+void tide_conn_stop_dropping(struct tide_conn *conn);
+
 #endif

@@ -230,6 +230,7 @@ void tide_conn_init(struct tide_conn *conn, struct tide_ep *ep, struct tide_peer
 			 .make_memory = make_memory,
 			 .take_batch = tide_fastpath_take_batch},
 		.tx.queues = queues,
+		.rx.drop_marks = (void *) (queues + ep->tx_ctx_count),
 		.epoch.transport = TIDE_NO_TRANSPORT,
 		.closing.look_at = TIDE_NEVER,
 	};
@@ -238,6 +239,7 @@ void tide_conn_init(struct tide_conn *conn, struct tide_ep *ep, struct tide_peer
 		tide_list_init(&queues[i].ops);
 		tide_list_init(&queues[i].member);
 	}
+	tide_conn_stop_dropping(conn);
 	tide_list_init(&conn->tx.busy);
 	tide_list_init(&conn->tx.streaming);
 	tide_list_init(&conn->tx.unacked);

@@ -16,7 +16,14 @@ struct tide_cm_ops {
 	void (*free)(struct tide_conn *conn);
 };
 
-/* `queues` is memory for a transmit queue for each context. An unwanted connection frees itself. */
+/* How much memory a connection needs for its endpoint's contexts. */
+static inline size_t tide_conn_contexts_size(const struct tide_ep *ep)
+{
+	return ep->tx_ctx_count * sizeof(struct tide_txq) +
+	       (ep->rx_ctx_count + 1) * sizeof(uint64_t);
+}
+
+/* `queues` is that memory. An unwanted connection frees itself. */
 void tide_conn_init(struct tide_conn *conn, struct tide_ep *ep, struct tide_peer *peer,
 		    const struct tide_link_config *config, struct tide_txq *queues);
 

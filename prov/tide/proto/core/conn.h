@@ -59,22 +59,18 @@ struct tide_conn_tx {
 	bool provisional; /* the peer is over its bound: see TIDE_FRAME_PROVISIONAL */
 };
 
-/* Which of the peer's requests are dropped as they arrive, for a purge or a close. */
-enum tide_rx_drop {
-	TIDE_DROP_NONE,
-	TIDE_DROP_SRX, /* the messages for one receive context */
-	TIDE_DROP_ALL
-};
-
 /* The peer's requests. */
 struct tide_conn_rx {
 	/* The peer's queues in the first receive context. NULL shuts the fast path. */
 	struct tide_peer_queues *queues;
 	struct tide_list xfers;
-	size_t data_frames;	/* counts on, to show that the peer is sending */
-	enum tide_rx_drop drop; /* conn/input.c keeps these three */
-	const struct tide_srx *drop_srx;
-	uint64_t drop_until; /* the channel's mark at which dropping ends, or 0 for never */
+	size_t data_frames; /* counts on, to show that the peer is sending */
+	/*
+	 * The channel's marks up to which a purge drops input, or 0: one for the messages to each
+	 * receive context, and a last one for the other requests. conn/input.c keeps them.
+	 */
+	uint64_t *drop_marks;
+	bool dropping; /* some mark may be set */
 	/* Messages dropped, counted anew for each purge, epoch start and end. */
 	uint64_t dropped;
 	bool provisional; /* we have told the peer that we are over our bound */

@@ -15,7 +15,7 @@ struct tide_xfer *tide_xfer_new(const struct tide_envelope *envelope,
 	xfer->slice = *slice;
 	xfer->mrs.count = 0;
 	xfer->filled = filled;
-	xfer->cancelled_at = 0;
+	xfer->cancel_mark = 0;
 	tide_list_append(&conn->rx.xfers, &xfer->member);
 	tide_hash_insert(&conn->worker->xfers_by_id, &xfer->by_id,
 			 tide_conn_hash(conn, envelope->id));

@@ -13,7 +13,7 @@ struct tide_xfer {
 	struct tide_slice slice; /* an RMA write's has no receive */
 	struct tide_mr_set mrs;	 /* an RMA write's */
 	size_t filled;
-	size_t cancelled_at; /* 1 + the connection's data_frames when fi_cancel last looked; or 0 */
+	size_t cancel_mark; /* 1 + the connection's data_frames when fi_cancel last looked; or 0 */
 	struct tide_list member;
 	struct tide_hash_node by_id;
 };

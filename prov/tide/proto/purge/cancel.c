@@ -29,10 +29,10 @@ static bool end_idle_receives(struct tide_conn *conn)
 	bool any_left = false;
 
 	tide_list_each(struct tide_xfer, xfer, &conn->rx.xfers, member) {
-		if (xfer->cancelled_at == conn->rx.data_frames + 1) {
+		if (xfer->cancel_mark == conn->rx.data_frames + 1) {
 			tide_xfer_abort(xfer, FI_ECANCELED, FI_ECONNRESET);
-		} else if (xfer->cancelled_at) {
-			xfer->cancelled_at = conn->rx.data_frames + 1;
+		} else if (xfer->cancel_mark) {
+			xfer->cancel_mark = conn->rx.data_frames + 1;
 			any_left = true;
 		}
 	}
@@ -79,9 +79,9 @@ static bool mark_xfers(struct tide_ep *ep, const struct tide_srx *srx, const voi
 			 * If the timer is set already, it would fire too soon. SIZE_MAX matches no
 			 * `filled`, so that check only starts the wait.
 			 */
-			xfer->cancelled_at = srx->worker->cancel_check.when == TIDE_NEVER
-						     ? conn->rx.data_frames + 1
-						     : SIZE_MAX;
+			xfer->cancel_mark = srx->worker->cancel_check.when == TIDE_NEVER
+						    ? conn->rx.data_frames + 1
+						    : SIZE_MAX;
 			found = true;
 		}
 	}

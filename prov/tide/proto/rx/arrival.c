@@ -66,7 +66,7 @@ bool tide_arrival_take_frame(struct tide_conn *conn, struct tide_rx_ctx *rx_ctx,
 		tide_channel_fail(conn->channel, fault);
 		return true;
 	}
-	if (rx_ctx == conn->ep->rx_ctxs && conn->rx.drop == TIDE_DROP_NONE)
+	if (rx_ctx == conn->ep->rx_ctxs && !conn->rx.dropping)
 		conn->rx.queues = queues; /* which opens the fast path */
 	if (tide_arrival_match(queues, &envelope, search, &slice)) {
 		tide_credits_release(&conn->credits, credit);
