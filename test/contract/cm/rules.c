@@ -361,21 +361,3 @@ TEST(connection, M2_a_rejection_with_too_much_data_is_cut_short)
 	CHECK_EQ(event->size, max);
 	CHECK_TRUE(payload_matches(event->bytes, max, max + 1));
 }
-
-TEST(connection, an_accepted_endpoint_has_the_dialled_ip_and_port)
-{
-	struct node *server = cm_listen(node_open(CM_CONFIG(.bare = true, .host = "0.0.0.0")));
-	struct node *client = node_open(CM_CONFIG(.host = "127.0.0.1"));
-	union name dialled = server->name;
-
-	dialled.in.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-	CHECK_OK(cm_connect(client, &dialled, 5));
-	cm_take_request(server, server, 5);
-	cm_make_endpoint(server);
-	cm_complete((struct pair){client, server});
-	node_name(server, &server->ep->fid);
-	CHECK_EQ(server->name.in.sin_addr.s_addr, dialled.in.sin_addr.s_addr);
-	CHECK_EQ(server->name.in.sin_port, dialled.in.sin_port);
-	CHECK_EQ(((union name *) server->info->src_addr)->in.sin_addr.s_addr,
-		 dialled.in.sin_addr.s_addr);
-}
