@@ -179,10 +179,10 @@ static void print_link(const struct tide_link *link)
 		[TIDE_CLOSE_OWES_STAY] = "owes STAY",
 		[TIDE_CLOSE_OWES_READY_OR_STAY] = "owes READY or STAY",
 		[TIDE_CLOSE_HELD] = "held",
-		[TIDE_CLOSE_RETIRING] = "retiring",
-		[TIDE_CLOSE_CLOSING] = "closing",
-		[TIDE_CLOSE_RETIRED] = "retired",
-		[TIDE_CLOSE_CLOSED] = "closed",
+		[TIDE_CLOSE_SAID_AGREED_BYE] = "said agreed BYE",
+		[TIDE_CLOSE_SAID_BYE] = "said BYE",
+		[TIDE_CLOSE_HEARD_AGREED_BYE] = "heard agreed BYE",
+		[TIDE_CLOSE_HEARD_BYE] = "heard BYE",
 	};
 
 	printf(" | %-9s epoch %3u%c %-11s", states[link->state], (unsigned) link->epoch,

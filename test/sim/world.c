@@ -70,7 +70,7 @@ static uint64_t mix_link(uint64_t hash, const struct tide_link *link, uint64_t n
 				 link->close.yields};
 	const uint64_t words[] = {
 		(uint64_t) link->cause,
-		link->peer,
+		link->peer_incarnation,
 		link->epoch,
 		link->ping_ms,
 		link->backoff_ms,

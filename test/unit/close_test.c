@@ -246,7 +246,7 @@ Test(close, frames_out_of_turn_change_nothing)
 	retire();
 	receive(TIDE_CLOSE_RETIRE);
 	receive(TIDE_CLOSE_STAY);
-	cr_expect_eq(self.close.state, TIDE_CLOSE_RETIRING);
+	cr_expect_eq(self.close.state, TIDE_CLOSE_SAID_AGREED_BYE);
 
 	step(TIDE_LINK_RESET);
 	receive(TIDE_CLOSE_BYE);

@@ -14,7 +14,7 @@ static bool is_consistent(const struct tide_close *close)
 
 	if (asks && close->goal != TIDE_GOAL_RETIRE)
 		return false;
-	if (close->state == TIDE_CLOSE_CLOSING && close->goal != TIDE_GOAL_CLOSE)
+	if (close->state == TIDE_CLOSE_SAID_BYE && close->goal != TIDE_GOAL_CLOSE)
 		return false;
 	/* The linger also bounds the wait for the hang-up that follows an AGREED_BYE. */
 	if (close->goal == TIDE_GOAL_KEEP && tide_close_is_agreed(close))
@@ -54,11 +54,12 @@ static enum tide_close_state next_state(const struct tide_close *close,
 	if (tide_close_heard_bye(close))
 		return close->state;
 	if (received == TIDE_CLOSE_AGREED_BYE && close->state == TIDE_CLOSE_HELD)
-		return TIDE_CLOSE_RETIRED;
+		return TIDE_CLOSE_HEARD_AGREED_BYE;
 	if (received == TIDE_CLOSE_AGREED_BYE || received == TIDE_CLOSE_BYE)
-		return close->state == TIDE_CLOSE_RETIRING ? TIDE_CLOSE_RETIRED : TIDE_CLOSE_CLOSED;
+		return close->state == TIDE_CLOSE_SAID_AGREED_BYE ? TIDE_CLOSE_HEARD_AGREED_BYE
+								  : TIDE_CLOSE_HEARD_BYE;
 	if (sent == TIDE_CLOSE_BYE)
-		return TIDE_CLOSE_CLOSING;
+		return TIDE_CLOSE_SAID_BYE;
 
 	switch (close->state) {
 	case TIDE_CLOSE_OPEN:
@@ -70,7 +71,7 @@ static enum tide_close_state next_state(const struct tide_close *close,
 		return withdraws ? TIDE_CLOSE_WITHDRAWN : after_asking(close, received);
 	case TIDE_CLOSE_OWES_BYE:
 		if (sent)
-			return sent == TIDE_CLOSE_AGREED_BYE ? TIDE_CLOSE_RETIRING
+			return sent == TIDE_CLOSE_AGREED_BYE ? TIDE_CLOSE_SAID_AGREED_BYE
 							     : TIDE_CLOSE_OPEN;
 		return withdraws ? TIDE_CLOSE_OWES_STAY : close->state;
 	case TIDE_CLOSE_OWES_STAY:
@@ -81,10 +82,10 @@ static enum tide_close_state next_state(const struct tide_close *close,
 		return close->state;
 	case TIDE_CLOSE_HELD:
 		return received == TIDE_CLOSE_STAY ? TIDE_CLOSE_OPEN : close->state;
-	case TIDE_CLOSE_RETIRING:
-	case TIDE_CLOSE_CLOSING:
-	case TIDE_CLOSE_RETIRED:
-	case TIDE_CLOSE_CLOSED:
+	case TIDE_CLOSE_SAID_AGREED_BYE:
+	case TIDE_CLOSE_SAID_BYE:
+	case TIDE_CLOSE_HEARD_AGREED_BYE:
+	case TIDE_CLOSE_HEARD_BYE:
 		break;
 	}
 	return close->state;
@@ -121,9 +122,7 @@ static void update_goal(struct tide_close *close, const struct tide_close_event 
 			set_goal(close, TIDE_GOAL_KEEP, close->deadline);
 		break;
 	case TIDE_CLOSE_RECEIVED:
-		/*
-		 * The peer is still using the link, so the link stays, as that of an unknown peer.
-		 */
+		/* The peer is still using the link, which stays as that of an unknown peer. */
 		if (event->frame == TIDE_CLOSE_STAY && close->state == TIDE_CLOSE_ASKED)
 			set_goal(close, TIDE_GOAL_KEEP, TIDE_NEVER);
 		break;
@@ -173,10 +172,10 @@ enum tide_close_frame tide_close_due(const struct tide_close *close, struct tide
 	case TIDE_CLOSE_ASKED:
 	case TIDE_CLOSE_WITHDRAWN:
 	case TIDE_CLOSE_HELD:
-	case TIDE_CLOSE_RETIRING:
-	case TIDE_CLOSE_CLOSING:
-	case TIDE_CLOSE_RETIRED:
-	case TIDE_CLOSE_CLOSED:
+	case TIDE_CLOSE_SAID_AGREED_BYE:
+	case TIDE_CLOSE_SAID_BYE:
+	case TIDE_CLOSE_HEARD_AGREED_BYE:
+	case TIDE_CLOSE_HEARD_BYE:
 		break;
 	}
 	return TIDE_CLOSE_NO_FRAME;

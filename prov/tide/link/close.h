@@ -9,7 +9,9 @@
  *	remover                peer
  *	RETIRE      ------->
  *	            <-------   READY, if it has nothing under way; else STAY, and the link stays
- *	AGREED_BYE  ------->   or STAY, if the peer has been inserted again meanwhile
+ *	AGREED_BYE  ------->   or STAY, if it has work again or has inserted the peer again
+ *
+ * After the peer's STAY the remover does not ask again. After its own STAY for work, it does.
  *
  * From READY on, the peer holds its new requests back. So none crosses the BYE, and those held back
  * go out after the STAY or in the next epoch. READY also shows that the peer has all the remover's
@@ -19,7 +21,8 @@
  * own and sends READY or STAY, and the other side ignores the one that it gets.
  *
  * Whoever says BYE half-closes the path and waits for the peer to hang up. Closing a socket at once
- * would let the peer's next ping make the kernel drop what it has not yet sent.
+ * would let the peer's next ping make the kernel drop what it has not yet sent. Whoever hears BYE
+ * sends nothing back: it ends the epoch, which closes the path, and that is the hang-up.
  */
 #ifndef TIDE_LINK_CLOSE_H
 #define TIDE_LINK_CLOSE_H
@@ -28,16 +31,16 @@
 
 enum tide_close_state {
 	TIDE_CLOSE_OPEN,
-	TIDE_CLOSE_ASKED,	       /* we have sent RETIRE */
-	TIDE_CLOSE_WITHDRAWN,	       /* the same, but an insertion or a close has overtaken it */
-	TIDE_CLOSE_OWES_BYE,	       /* the peer has sent READY */
-	TIDE_CLOSE_OWES_STAY,	       /* the peer has sent READY for a withdrawn RETIRE */
+	TIDE_CLOSE_ASKED,     /* we have sent RETIRE */
+	TIDE_CLOSE_WITHDRAWN, /* the same, but an insertion or a close has overtaken it */
+	TIDE_CLOSE_OWES_BYE,  /* READY has come: we owe AGREED_BYE, or STAY if we have work */
+	TIDE_CLOSE_OWES_STAY, /* the peer has sent READY for a withdrawn RETIRE */
 	TIDE_CLOSE_OWES_READY_OR_STAY, /* the peer's RETIRE has come */
 	TIDE_CLOSE_HELD,	       /* we have sent READY, and hold new requests back */
-	TIDE_CLOSE_RETIRING,	       /* we have sent AGREED_BYE, and await the hang-up */
-	TIDE_CLOSE_CLOSING,	       /* we have sent BYE, and await the hang-up */
-	TIDE_CLOSE_RETIRED,	       /* the peer's BYE has come, and the end was agreed */
-	TIDE_CLOSE_CLOSED /* the peer's BYE has come, because its endpoint is closing */
+	TIDE_CLOSE_SAID_AGREED_BYE,    /* we await the hang-up */
+	TIDE_CLOSE_SAID_BYE,	       /* the same, but because our endpoint is closing */
+	TIDE_CLOSE_HEARD_AGREED_BYE,   /* the peer's BYE has come, and the end was agreed */
+	TIDE_CLOSE_HEARD_BYE /* the peer's BYE has come unagreed: its endpoint is closing */
 };
 
 /* What this side wants of the link. Unlike the state, a goal can outlive an epoch. */
@@ -93,10 +96,10 @@ enum tide_close_frame tide_close_due(const struct tide_close *close, struct tide
 /* The link has gone idle. A removal stands only while requests remain for another epoch. */
 void tide_close_start_over(struct tide_close *close, bool requests_remain);
 
-/* No frame may follow our BYE. */
+/* Whether we have said BYE and await the hang-up. It turns false if the peer's BYE comes too. */
 static inline bool tide_close_said_bye(const struct tide_close *close)
 {
-	return close->state == TIDE_CLOSE_RETIRING || close->state == TIDE_CLOSE_CLOSING;
+	return close->state == TIDE_CLOSE_SAID_AGREED_BYE || close->state == TIDE_CLOSE_SAID_BYE;
 }
 
 /*
@@ -105,12 +108,14 @@ static inline bool tide_close_said_bye(const struct tide_close *close)
  */
 static inline bool tide_close_heard_bye(const struct tide_close *close)
 {
-	return close->state == TIDE_CLOSE_RETIRED || close->state == TIDE_CLOSE_CLOSED;
+	return close->state == TIDE_CLOSE_HEARD_AGREED_BYE || close->state == TIDE_CLOSE_HEARD_BYE;
 }
 
+/* Whether the epoch is ending by agreement, so that unsent requests are kept for the next one. */
 static inline bool tide_close_is_agreed(const struct tide_close *close)
 {
-	return close->state == TIDE_CLOSE_RETIRING || close->state == TIDE_CLOSE_RETIRED;
+	return close->state == TIDE_CLOSE_SAID_AGREED_BYE ||
+	       close->state == TIDE_CLOSE_HEARD_AGREED_BYE;
 }
 
 static inline bool tide_close_allows_frames(const struct tide_close *close)

@@ -170,9 +170,9 @@ static unsigned on_hello(struct tide_link *link, uint64_t incarnation)
 {
 	if (!dialling(link) || link->offered)
 		return 0;
-	if (link->state == TIDE_LINK_RESUMING && incarnation != link->peer)
+	if (link->state == TIDE_LINK_RESUMING && incarnation != link->peer_incarnation)
 		return on_refused(link);
-	link->peer = incarnation;
+	link->peer_incarnation = incarnation;
 	link->offered = true;
 	return TIDE_LINK_SEND_OPEN;
 }
@@ -186,7 +186,7 @@ static unsigned on_dial_failed(struct tide_link *link, int error, uint64_t now)
 	if (error == FI_ECONNREFUSED && !(opening && link->patient))
 		return on_refused(link);
 	if (opening) {
-		link->peer = 0;
+		link->peer_incarnation = 0;
 		if (error != FI_EAGAIN)
 			link->cause = error;
 		if (error == FI_EHOSTUNREACH && !link->patient)
@@ -223,7 +223,7 @@ static unsigned accept_open(struct tide_link *link, const struct tide_link_event
 	if (!event->epoch) {
 		link->epoch = event->new_epoch;
 		link->close.yields = true;
-		link->peer = event->incarnation;
+		link->peer_incarnation = event->incarnation;
 		link->deadline = now + link->config->connect_timeout_ms;
 	} else if (attached(link)) {
 		link->deadline = now + resume_timeout(link->config);
@@ -258,8 +258,8 @@ static unsigned on_open(struct tide_link *link, const struct tide_link_event *ev
 {
 	if (!event->epoch)
 		return link->epoch ? doubt(link, now) : accept_open(link, event, now);
-	if (event->epoch != link->epoch || event->incarnation != link->peer || !link->resumable ||
-	    !event->resumable)
+	if (event->epoch != link->epoch || event->incarnation != link->peer_incarnation ||
+	    !link->resumable || !event->resumable)
 		return TIDE_LINK_SEND_REFUSE;
 	return accept_open(link, event, now);
 }
@@ -293,6 +293,7 @@ static unsigned tick_attached(struct tide_link *link, bool heard, uint64_t now)
  */
 static unsigned end_linger(struct tide_link *link)
 {
+	/* Sending AGREED_BYE sets this goal, but leaves the deadline running. */
 	if (link->close.goal == TIDE_GOAL_KEEP)
 		return to_idle(link, FI_ETIMEDOUT);
 	return finish(link, tide_close_heard_bye(&link->close) ? 0 : FI_ETIMEDOUT,

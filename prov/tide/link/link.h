@@ -4,7 +4,8 @@
  *
  * On a new socket the two ends exchange hellos. The dialler then sends an open, the listener
  * accepts, defers or refuses it, and the dialler confirms. The socket then becomes the link's
- * *path*. An epoch is named by a secret token that the listener draws.
+ * *path*. An epoch is named by a secret token that the listener draws. An *incarnation* is a random
+ * number that tells an endpoint from an earlier or later one at the same address.
  *
  * The frames that end an epoch in good order have a file of their own, close.h.
  */
@@ -83,11 +84,11 @@ struct tide_link {
 	enum tide_link_state state;
 	bool live; /* the epoch has started on this side */
 	bool resumable;
-	bool offered; /* our open is out */
-	bool patient;
-	int cause;	/* a positive FI_E* code, or 0 */
-	uint64_t peer;	/* its incarnation, while there is an epoch or an open is out */
-	uint64_t epoch; /* 0 while there is none */
+	bool offered;		   /* our open is out */
+	bool patient;		   /* as in the latest TIDE_LINK_WANT */
+	int cause;		   /* a positive FI_E* code, or 0 */
+	uint64_t peer_incarnation; /* while there is an epoch or an open is out */
+	uint64_t epoch;		   /* 0 while there is none */
 	uint32_t ping_ms;
 	uint32_t backoff_ms;
 	uint64_t deadline;  /* of the present state */

@@ -81,8 +81,8 @@ static struct tide_conn *conn_of_peer(struct tide_ep *ep, struct tide_peer *peer
 				      const struct tide_cm_sock *sock)
 {
 	struct tide_conn *conn = sock->msg.extra ? NULL : tide_ep_conn_to(ep, peer);
-	bool inbound = sock->msg.extra ||
-		       (conn && conn->cm->extra && conn->link.peer == sock->hello.incarnation);
+	bool inbound = sock->msg.extra || (conn && conn->cm->extra &&
+					   conn->link.peer_incarnation == sock->hello.incarnation);
 
 	if (conn && !inbound)
 		return conn;

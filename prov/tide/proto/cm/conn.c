@@ -45,11 +45,11 @@ void tide_cm_conn_rehash(struct tide_conn *conn)
 	struct tide_hash *hash = &conn->ep->cm->by_incarnation;
 	struct tide_cm_conn *cm = conn->cm;
 
-	if (cm->hashed_incarnation == conn->link.peer)
+	if (cm->hashed_incarnation == conn->link.peer_incarnation)
 		return;
 	if (cm->hashed_incarnation)
 		tide_hash_remove(hash, &cm->by_incarnation);
-	cm->hashed_incarnation = conn->link.peer;
+	cm->hashed_incarnation = conn->link.peer_incarnation;
 	if (cm->hashed_incarnation)
 		tide_hash_insert(hash, &cm->by_incarnation, cm->hashed_incarnation);
 }

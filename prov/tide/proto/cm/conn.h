@@ -17,7 +17,7 @@ struct tide_conn *tide_cm_main_conn(struct tide_ep *ep, const struct tide_cm_soc
 /* Whether the socket's hello came from the connection's peer, and under the same key. */
 static inline bool tide_cm_same_peer(const struct tide_conn *conn, const struct tide_cm_sock *sock)
 {
-	return conn->link.peer == sock->hello.incarnation &&
+	return conn->link.peer_incarnation == sock->hello.incarnation &&
 	       conn->peer->name.addr.auth_key == sock->remote.auth_key;
 }
 
@@ -28,7 +28,7 @@ void tide_cm_conn_rehash(struct tide_conn *conn);
 void tide_cm_step(struct tide_conn *conn, const struct tide_link_event *event,
 		  struct tide_cm_sock *sock);
 
-/* Ends the sockets that the connection is dialling, and the timer of that round. */
+/* Ends the sockets that the connection is dialling, and the timer of that dial. */
 void tide_cm_hang_up(struct tide_conn *conn);
 
 /* A peer counts itself linked once it has confirmed. This reads a confirmation that has come. */

@@ -9,13 +9,13 @@
 /* Once the peer's own address has refused, its others get this long to show that it is alive. */
 #define GRACE_MS 250
 
-/* TCP gets this long to connect. A new round then starts, sooner than TCP's own retries would. */
+/* TCP gets this long to connect. A new dial then starts, sooner than TCP's own retries would. */
 #define CONNECT_MS 2000
 
 /* After this many failures of a local transport that the peer has, the network will do. */
 #define LOCAL_FAILURES_MAX 4
 
-/* The order in which a round dials. */
+/* The order in which a dial tries the ways to the peer. */
 enum turn {
 	TURN_LOCAL,
 	TURN_NAME,
@@ -37,7 +37,7 @@ static void report(struct tide_conn *conn, int error)
 		       NULL);
 }
 
-/* The local transports that this round should try. */
+/* The local transports that this dial should try. */
 static unsigned local_wanted(const struct tide_conn *conn)
 {
 	unsigned ours = conn->ep->cm->identity.transports;
@@ -152,7 +152,7 @@ static bool dial_next(struct tide_conn *conn)
 	return false;
 }
 
-/* Only the timer ends a round, since this may be running inside a transition of the link. */
+/* Only the timer ends a dial, since this may be running inside a transition of the link. */
 static void advance(struct tide_conn *conn)
 {
 	struct tide_dial *dial = &conn->cm->dial;
@@ -189,7 +189,8 @@ static void time_is_up(struct tide_timer *timer)
 void tide_dial_start(struct tide_conn *conn)
 {
 	/* On a link to oneself only one end dials, or each would defer to the other for ever. */
-	if (conn->role == TIDE_CONN_INBOUND && conn->link.peer == conn->link.config->incarnation)
+	if (conn->role == TIDE_CONN_INBOUND &&
+	    conn->link.peer_incarnation == conn->link.config->incarnation)
 		return;
 	conn->cm->dial.timer.expired = time_is_up;
 	conn->cm->dial.next = 0;
@@ -234,7 +235,7 @@ static bool is_the_peer(const struct tide_conn *conn, const struct tide_cm_sock 
 	if (is_authoritative(conn, &sock->remote))
 		return true;
 	if (conn->link.state == TIDE_LINK_RESUMING)
-		return sock->hello.incarnation == conn->link.peer;
+		return sock->hello.incarnation == conn->link.peer_incarnation;
 	for (uint32_t i = 0; i < sock->hello.address_count; i++) {
 		if (tide_addr_covers(&sock->hello.addresses[i], &conn->peer->name.addr))
 			return true;
@@ -271,7 +272,7 @@ enum tide_transport tide_dial_choose(const struct tide_conn *conn, unsigned tran
 									     : transports);
 }
 
-/* Ends the round's other sockets, and has the link send its open on this one. */
+/* Ends the dial's other sockets, and has the link send its open on this one. */
 static void open_on(struct tide_conn *conn, struct tide_cm_sock *sock)
 {
 	uint64_t incarnation = sock->hello.incarnation;

@@ -1,7 +1,7 @@
 /*
- * One round of dialling a peer: its Unix socket first, then its name, then its other addresses,
- * each a little after the last. Our open goes on the first socket that brings the right endpoint's
- * hello.
+ * A *dial* is one try at all the ways to a peer: its Unix socket first, then its name, then its
+ * other addresses, each a little after the last. Our open goes on the first socket that brings the
+ * right endpoint's hello. The link decides whether a dial that fails is followed by another.
  */
 #ifndef TIDE_PROTO_CM_DIAL_H
 #define TIDE_PROTO_CM_DIAL_H

@@ -8,7 +8,7 @@
 
 /* Beyond this many unfinished handshakes the oldest is dropped. A real peer dials again. */
 #define SOCKS_MAX 256
-#define ACCEPTS_PER_ROUND 32
+#define ACCEPTS_AT_ONCE 32
 
 /* While accept fails for lack of descriptors the sockets stay readable, so they rest this long. */
 #define PAUSE_MS 100
@@ -137,7 +137,7 @@ static void accept_some(struct tide_watch *watch, uint32_t events)
 	struct tide_listener *listener = listen_sock->listener;
 
 	(void) events;
-	for (int i = 0; i < ACCEPTS_PER_ROUND; i++) {
+	for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
 		int socket = tide_socket_accept(listen_sock->socket, listen_sock->local);
 
 		if (socket == -EMFILE || socket == -ENFILE || socket == -ENOMEM ||

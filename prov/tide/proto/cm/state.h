@@ -14,12 +14,12 @@ struct tide_cm_ep {
 	uint8_t private_data[TIDE_HANDSHAKE_DATA_MAX];
 };
 
-/* The present round of dialling: see dial.h. */
+/* The present dial: see dial.h. */
 struct tide_dial {
 	struct tide_list socks;
 	struct tide_timer timer;
 	size_t next;		 /* what to dial next: the Unix socket, or one of the addresses */
-	int error;		 /* what the round reports if no socket succeeds */
+	int error;		 /* what the dial reports if no socket succeeds */
 	uint64_t gives_up_at;	 /* on sockets that have not connected, or on all after a refusal */
 	unsigned local_failures; /* since the last link came up */
 	struct tide_addr in_use; /* the address of the epoch's latest path */

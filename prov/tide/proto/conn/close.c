@@ -5,8 +5,8 @@
 #include "proto/core/abort.h"
 #include "util/log.h"
 
-#define LOOK_FIRST_MS 1
-#define LOOK_MAX_MS 128
+#define DRAIN_FIRST_MS 1
+#define DRAIN_MAX_MS 128
 
 static const struct tide_frame wire_frames[] = {
 	[TIDE_CLOSE_RETIRE] = {.type = TIDE_FRAME_RETIRE},
@@ -58,15 +58,15 @@ static void step_close(struct tide_conn *conn, enum tide_close_event_type type,
  * Sets a timer to read the channel, with backoff, since the peer is waiting for our next frame and
  * the application may not drive progress for a long time.
  */
-static void look_again_later(struct tide_conn *conn)
+static void drain_again_later(struct tide_conn *conn)
 {
 	struct tide_conn_closing *closing = &conn->closing;
 
-	if (closing->look_at != TIDE_NEVER || !tide_close_is_under_way(&conn->link.close))
+	if (closing->drain_at != TIDE_NEVER || !tide_close_is_under_way(&conn->link.close))
 		return;
-	closing->look_in_ms = (uint32_t) tide_max(
-		LOOK_FIRST_MS, tide_min(2 * (uint64_t) closing->look_in_ms, LOOK_MAX_MS));
-	closing->look_at = tide_progress_now(&conn->worker->progress) + closing->look_in_ms;
+	closing->drain_backoff_ms = (uint32_t) tide_max(
+		DRAIN_FIRST_MS, tide_min(2 * (uint64_t) closing->drain_backoff_ms, DRAIN_MAX_MS));
+	closing->drain_at = tide_progress_now(&conn->worker->progress) + closing->drain_backoff_ms;
 	tide_conn_set_timer(conn);
 }
 
@@ -76,7 +76,7 @@ void tide_conn_on_close_frame(struct tide_conn *conn, const struct tide_frame *f
 	if (frame->type == TIDE_FRAME_BYE)
 		tide_channel_stop(conn->channel);
 	tide_conn_defer(conn);
-	look_again_later(conn);
+	drain_again_later(conn);
 }
 
 void tide_conn_retire(struct tide_conn *conn)
@@ -122,6 +122,7 @@ void tide_conn_drop_output(struct tide_conn *conn)
 					      FI_ECONNRESET, .inject_error = TIDE_DROPPED});
 }
 
+/* At the end of a removal's linger: extends it if the peer is sending, or drops our output. */
 static void check_linger(struct tide_conn *conn, uint64_t now)
 {
 	notice_insertion(conn);
@@ -141,8 +142,8 @@ static void check_linger(struct tide_conn *conn, uint64_t now)
 
 void tide_conn_close_tick(struct tide_conn *conn, uint64_t now)
 {
-	if (now >= conn->closing.look_at) {
-		conn->closing.look_at = TIDE_NEVER;
+	if (now >= conn->closing.drain_at) {
+		conn->closing.drain_at = TIDE_NEVER;
 		if (conn->channel)
 			conn->channel->ops->drain(conn->channel);
 		tide_conn_defer(conn);
@@ -184,7 +185,7 @@ static bool try_to_send(struct tide_conn *conn, enum tide_close_frame frame)
 
 	if (!tide_list_empty(&conn->ctrl.queued) || !tide_conn_send(conn, &on_wire, NULL))
 		return false;
-	conn->closing.look_in_ms = 0;
+	conn->closing.drain_backoff_ms = 0;
 	step_close(conn, TIDE_CLOSE_SENT, frame);
 	return true;
 }
@@ -204,5 +205,5 @@ void tide_conn_advance_close(struct tide_conn *conn)
 	while (frame && try_to_send(conn, frame));
 	if (frame)
 		tide_conn_defer(conn);
-	look_again_later(conn);
+	drain_again_later(conn);
 }

@@ -11,7 +11,7 @@
 /* The peer has been removed. The link ends by agreement, or else when the linger has passed. */
 void tide_conn_retire(struct tide_conn *conn);
 
-/* The endpoint is closing. Input is dropped from now on, and BYE follows the last output. */
+/* The endpoint is closing. The peer's requests are now dropped, and BYE follows our output. */
 void tide_conn_close(struct tide_conn *conn);
 
 /* Takes a RETIRE, READY, STAY or BYE. */
@@ -26,7 +26,7 @@ void tide_conn_advance_close(struct tide_conn *conn);
  */
 void tide_conn_close_tick(struct tide_conn *conn, uint64_t now);
 
-/* The linger is over. Drops the requests that the peer has not taken, and warns the user. */
+/* The linger is over. Fails our unfinished requests, and warns the user if output is lost. */
 void tide_conn_drop_output(struct tide_conn *conn);
 
 #endif

@@ -135,7 +135,7 @@ void tide_epoch_end(struct tide_conn *conn, bool keep_queued, struct tide_link_c
 	       (tide_list_empty(&conn->tx.unacked) && tide_list_empty(&conn->tx.streaming)));
 	if (!keep_queued)
 		fail_requests(conn, TIDE_ABORT_REQUESTS, error, cause ? error : TIDE_DROPPED);
-	conn->closing = (struct tide_conn_closing){.look_at = TIDE_NEVER};
+	conn->closing = (struct tide_conn_closing){.drain_at = TIDE_NEVER};
 	conn->epoch.end = cause ? TIDE_END_RESET : TIDE_END_NONE;
 
 	conn->worker->live_epochs--; /* which releases the reserve's blocks for the notice below */

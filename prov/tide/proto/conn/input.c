@@ -18,7 +18,7 @@ static bool is_message(const struct tide_frame *frame)
 	return frame->type == TIDE_FRAME_MESSAGE || frame->type == TIDE_FRAME_TAGGED;
 }
 
-/* A mark that no frame is past. */
+/* A drop mark (see struct tide_conn_rx) that no frame is past, so every request is dropped. */
 #define WHILE_DRAINING UINT64_MAX
 
 static void set_drop_marks(struct tide_conn *conn, const struct tide_srx *srx, uint64_t mark)
@@ -40,7 +40,7 @@ uint64_t tide_conn_drop_arrived(struct tide_conn *conn, const struct tide_srx *s
 
 	if (!channel || conn->ep->closing)
 		return 0;
-	conn->rx.queues = NULL;
+	conn->rx.queues = NULL; /* the fast path would not drop the input */
 	set_drop_marks(conn, srx, WHILE_DRAINING);
 	channel->ops->drain(channel);
 	/* What the drain could not get at is dropped as it comes. */
@@ -53,6 +53,7 @@ void tide_conn_stop_dropping(struct tide_conn *conn)
 	set_drop_marks(conn, NULL, 0);
 }
 
+/* Whether a purge covers this request. It also clears the marks that the input has passed. */
 static bool is_dropped(struct tide_conn *conn, const struct tide_frame *frame)
 {
 	uint64_t *marks = conn->rx.drop_marks;

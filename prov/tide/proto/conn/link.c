@@ -232,7 +232,7 @@ void tide_conn_init(struct tide_conn *conn, struct tide_ep *ep, struct tide_peer
 		.tx.queues = queues,
 		.rx.drop_marks = (void *) (queues + ep->tx_ctx_count),
 		.epoch.transport = TIDE_NO_TRANSPORT,
-		.closing.look_at = TIDE_NEVER,
+		.closing.drain_at = TIDE_NEVER,
 	};
 	for (size_t i = 0; i < ep->tx_ctx_count; i++) {
 		queues[i] = (struct tide_txq){.counts = {0}};

@@ -54,7 +54,7 @@ struct tide_av *tide_av_view(struct tide_av_table *table, struct tide_worker *wo
 		free(view);
 		return NULL;
 	}
-	tide_hash_init(&view->aliases);
+	tide_hash_init(&view->peer_addrs);
 	tide_list_append(&table->views, &view->of_table);
 	tide_list_append(&worker->avs, &view->of_worker);
 	return view;
@@ -62,10 +62,10 @@ struct tide_av *tide_av_view(struct tide_av_table *table, struct tide_worker *wo
 
 void tide_av_destroy(struct tide_av *av)
 {
-	assert(tide_worker_held(av->worker) && !av->aliases.count);
+	assert(tide_worker_held(av->worker) && !av->peer_addrs.count);
 	tide_list_unlink(&av->of_table);
 	tide_list_unlink(&av->of_worker);
-	tide_hash_destroy(&av->aliases);
+	tide_hash_destroy(&av->peer_addrs);
 	free(av->peers);
 	free(av);
 }

@@ -1,6 +1,7 @@
 /*
  * The address vector. Its *table* of addresses belongs to the domain. Each worker that uses it has
- * a *view*, with that worker's own peers. An entry is only an address until its peer is used.
+ * a *view*, with that worker's own peers. A struct tide_av is such a view, not the whole AV. An
+ * entry is only an address until its peer is used.
  */
 #ifndef TIDE_PROTO_CORE_AV_H
 #define TIDE_PROTO_CORE_AV_H
@@ -37,12 +38,12 @@ struct tide_av_table {
 	struct tide_list views;	  /* the domain's lock guards this list */
 };
 
-/* One worker's view, under that worker's lock. */
+/* One worker's view of an AV, under that worker's lock. The addresses are in `table`. */
 struct tide_av {
 	struct tide_peer **peers; /* by index; NULL where this worker has not used the entry */
 	uint32_t capacity;	  /* at least the table's size */
 	struct tide_av_table *table;
-	struct tide_hash aliases; /* see struct tide_alias */
+	struct tide_hash peer_addrs; /* see struct tide_peer_addr */
 	struct tide_worker *worker;
 	struct tide_list of_table;
 	struct tide_list of_worker;

@@ -28,5 +28,5 @@ void tide_conn_update_gate(struct tide_conn *conn)
 void tide_conn_set_timer(struct tide_conn *conn)
 {
 	tide_progress_set_timer(&conn->worker->progress, &conn->timer,
-				tide_min(tide_link_next_tick(&conn->link), conn->closing.look_at));
+				tide_min(tide_link_next_tick(&conn->link), conn->closing.drain_at));
 }

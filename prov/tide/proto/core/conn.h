@@ -16,7 +16,7 @@
 
 /* What may be sent now. Each state allows all that the ones before it do. */
 enum tide_gate {
-	TIDE_GATE_SHUT,	    /* there is no path, or BYE has been said */
+	TIDE_GATE_SHUT,	    /* there is no path, or either side has said BYE */
 	TIDE_GATE_CONTROL,  /* the orderly close is holding new requests back */
 	TIDE_GATE_REQUESTS, /* requests go through their queues */
 	TIDE_GATE_FAST,	    /* a short message may skip its queue, by the fast path */
@@ -71,7 +71,7 @@ struct tide_conn_rx {
 	 */
 	uint64_t *drop_marks;
 	bool dropping; /* some mark may be set */
-	/* Messages dropped, counted anew for each purge, epoch start and end. */
+	/* Messages dropped by the latest purge, epoch start or epoch end, for its notice. */
 	uint64_t dropped;
 	bool provisional; /* we have told the peer that we are over our bound */
 };
@@ -82,6 +82,7 @@ struct tide_conn_ctrl {
 	size_t owed;		 /* how many: those frames, and the peer's long reads and writes */
 };
 
+/* RMA and atomics count as messages here. */
 struct tide_traffic {
 	uint64_t messages_out;
 	uint64_t bytes_out;
@@ -107,9 +108,9 @@ struct tide_conn_epoch {
 
 /* The timing of an orderly close, which conn/close.c keeps. Its state is the link's. */
 struct tide_conn_closing {
-	uint32_t look_in_ms;
-	uint64_t look_at;	/* when to read the channel next, if the application does not */
-	uint64_t requests_seen; /* from the peer, when the linger after its removal began */
+	uint32_t drain_backoff_ms;
+	uint64_t drain_at;	/* when to read the channel next, if the application does not */
+	uint64_t requests_seen; /* traffic.messages_in when a removal's linger last began */
 };
 
 struct tide_conn {

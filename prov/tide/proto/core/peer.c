@@ -1,12 +1,12 @@
 #include "proto/core/peer.h"
 
-static struct tide_alias *alias_at(struct tide_peer *peer, size_t i)
+static struct tide_peer_addr *address_at(struct tide_peer *peer, size_t i)
 {
 	return i ? &peer->others[i - 1] : &peer->name;
 }
 
 /*
- * Whether the peer belongs in the view's `aliases`. A twin is found through its primary instead,
+ * Whether the peer belongs in the view's `peer_addrs`. A twin is found through its primary instead,
  * and a peer with one address through its entry.
  */
 static bool is_listed(const struct tide_peer *peer)
@@ -14,55 +14,56 @@ static bool is_listed(const struct tide_peer *peer)
 	return peer->av && !peer->primary && (!tide_peer_in_av(peer) || peer->other_count > 1);
 }
 
-static void list_aliases(struct tide_peer *peer)
+static void list_addresses(struct tide_peer *peer)
 {
 	for (size_t i = 0; is_listed(peer) && i <= peer->other_count; i++) {
-		struct tide_alias *alias = alias_at(peer, i);
+		struct tide_peer_addr *address = address_at(peer, i);
 
-		tide_hash_insert(&peer->av->aliases, &alias->node, tide_addr_hash(&alias->addr));
+		tide_hash_insert(&peer->av->peer_addrs, &address->node,
+				 tide_addr_hash(&address->addr));
 	}
 }
 
-static void unlist_aliases(struct tide_peer *peer)
+static void unlist_addresses(struct tide_peer *peer)
 {
 	for (size_t i = 0; is_listed(peer) && i <= peer->other_count; i++)
-		tide_hash_remove(&peer->av->aliases, &alias_at(peer, i)->node);
+		tide_hash_remove(&peer->av->peer_addrs, &address_at(peer, i)->node);
 }
 
-static bool is_unknown_peer(const struct tide_alias *alias)
+static bool is_unknown_peer(const struct tide_peer_addr *address)
 {
-	return !tide_peer_in_av(alias->peer);
+	return !tide_peer_in_av(address->peer);
 }
 
-static bool is_unknown_peers_name(const struct tide_alias *alias)
+static bool is_unknown_peers_name(const struct tide_peer_addr *address)
 {
-	return is_unknown_peer(alias) && alias == &alias->peer->name;
+	return is_unknown_peer(address) && address == &address->peer->name;
 }
 
 /* The addresses of a peer without a link may have passed to another endpoint since. */
-static bool is_linked_entry(const struct tide_alias *alias)
+static bool is_linked_entry(const struct tide_peer_addr *address)
 {
-	return !is_unknown_peer(alias) && alias->peer->links;
+	return !is_unknown_peer(address) && address->peer->links;
 }
 
 static struct tide_peer *find(struct tide_av *av, const struct tide_addr *addr,
-			      bool (*fits)(const struct tide_alias *))
+			      bool (*fits)(const struct tide_peer_addr *))
 {
 	uint64_t hash;
 
-	if (!av->aliases.count)
+	if (!av->peer_addrs.count)
 		return NULL;
 	hash = tide_addr_hash(addr);
-	tide_hash_each(struct tide_alias, alias, &av->aliases, hash, node) {
-		if (tide_addr_equal(&alias->addr, addr) && fits(alias))
-			return alias->peer;
+	tide_hash_each(struct tide_peer_addr, address, &av->peer_addrs, hash, node) {
+		if (tide_addr_equal(&address->addr, addr) && fits(address))
+			return address->peer;
 	}
 	return NULL;
 }
 
 /* The same for an address that a peer need not have announced: see tide_addr_covers. */
 static struct tide_peer *find_covering(struct tide_av *av, const struct tide_addr *addr,
-				       bool (*fits)(const struct tide_alias *))
+				       bool (*fits)(const struct tide_peer_addr *))
 {
 	const struct tide_addr wildcard = {
 		.family = addr->family, .port = addr->port, .auth_key = addr->auth_key};
@@ -83,7 +84,7 @@ struct tide_peer *tide_peer_create(struct tide_av *av, const struct tide_addr *a
 	tide_list_init(&peer->peer_queues);
 	tide_list_init(&peer->twins);
 	tide_list_init(&peer->of_primary);
-	list_aliases(peer);
+	list_addresses(peer);
 	return peer;
 }
 
@@ -95,7 +96,7 @@ static struct tide_peer *destroy(struct tide_peer *peer)
 	assert(tide_list_empty(&peer->conns) && !tide_peer_in_av(peer));
 	tide_list_each(struct tide_peer_queues, queues, &peer->peer_queues, of_peer)
 		tide_peer_queues_destroy(queues);
-	unlist_aliases(peer);
+	unlist_addresses(peer);
 	free(peer->others);
 	free(peer);
 	return primary;
@@ -111,12 +112,12 @@ void tide_peer_set_primary(struct tide_peer *peer, struct tide_peer *primary)
 {
 	struct tide_peer *former = peer->primary;
 
-	unlist_aliases(peer);
+	unlist_addresses(peer);
 	tide_list_remove(&peer->of_primary);
 	peer->primary = primary ? tide_peer_hold(primary) : NULL;
 	if (primary && tide_peer_in_av(peer))
 		tide_list_append(&primary->twins, &peer->of_primary);
-	list_aliases(peer);
+	list_addresses(peer);
 	if (former)
 		tide_peer_release(former);
 }
@@ -126,10 +127,10 @@ static void attach_to_entry(struct tide_peer *peer, struct tide_av_entry *entry)
 	struct tide_av *av = peer->av;
 
 	assert(!tide_peer_in_av(peer) && !tide_av_peer(av, entry));
-	unlist_aliases(peer);
+	unlist_addresses(peer);
 	peer->av_id = (struct tide_av_id){av->table, tide_av_index(av, entry), entry->generation};
 	av->peers[peer->av_id.index] = peer;
-	list_aliases(peer);
+	list_addresses(peer);
 }
 
 struct tide_peer *tide_peer_of_entry(struct tide_av *av, struct tide_av_entry *entry)
@@ -173,39 +174,39 @@ static bool knows(const struct tide_peer *peer, const struct tide_addr *addresse
 
 bool tide_peer_learn(struct tide_peer *peer, const struct tide_addr *addresses, size_t count)
 {
-	struct tide_alias *others;
+	struct tide_peer_addr *others;
 
 	if (knows(peer, addresses, count))
 		return true;
 	others = malloc(count * sizeof(*others));
 	if (!others)
 		return false;
-	unlist_aliases(peer);
+	unlist_addresses(peer);
 	free(peer->others);
 	peer->others = others;
 	peer->other_count = count;
 	for (size_t i = 0; i < count; i++)
-		others[i] = (struct tide_alias){.addr = addresses[i], .peer = peer};
-	list_aliases(peer);
+		others[i] = (struct tide_peer_addr){.addr = addresses[i], .peer = peer};
+	list_addresses(peer);
 	return true;
 }
 
-static void take_addresses(struct tide_peer *peer, struct tide_alias *others, size_t count)
+static void take_addresses(struct tide_peer *peer, struct tide_peer_addr *others, size_t count)
 {
 	peer->others = others;
 	peer->other_count = count;
 	for (size_t i = 0; i < count; i++)
 		others[i].peer = peer;
-	list_aliases(peer);
+	list_addresses(peer);
 }
 
 void tide_peer_swap_addresses(struct tide_peer *a, struct tide_peer *b)
 {
-	struct tide_alias *others = a->others;
+	struct tide_peer_addr *others = a->others;
 	size_t count = a->other_count;
 
-	unlist_aliases(a);
-	unlist_aliases(b);
+	unlist_addresses(a);
+	unlist_addresses(b);
 	take_addresses(a, b->others, b->other_count);
 	take_addresses(b, others, count);
 }
@@ -215,9 +216,9 @@ void tide_peer_bind_entry(struct tide_av *av, struct tide_av_entry *entry)
 	struct tide_peer *peer = find_covering(av, &entry->addr, is_unknown_peer);
 
 	if (peer) {
-		unlist_aliases(peer);
+		unlist_addresses(peer);
 		peer->name.addr = entry->addr;
-		list_aliases(peer);
+		list_addresses(peer);
 		attach_to_entry(tide_peer_hold(peer), entry);
 	} else if (find_covering(av, &entry->addr, is_linked_entry)) {
 		(void) tide_peer_of_entry(av, entry); /* without memory, its first use does this */
@@ -231,9 +232,9 @@ void tide_peer_unbind_entry(struct tide_peer *peer)
 		queues->srx->last_queues = NULL;
 	peer->av->peers[peer->av_id.index] = NULL;
 	tide_list_remove(&peer->of_primary);
-	unlist_aliases(peer);
+	unlist_addresses(peer);
 	peer->av_id.av = NULL;
-	list_aliases(peer);
+	list_addresses(peer);
 	tide_peer_release(peer);
 }
 

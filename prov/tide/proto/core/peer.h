@@ -8,8 +8,8 @@
 
 #include "proto/core/srx.h"
 
-/* One of a peer's addresses. The view's `aliases` finds the peer by any of them. */
-struct tide_alias {
+/* One of a peer's addresses. The view's `peer_addrs` finds the peer by any of them. */
+struct tide_peer_addr {
 	struct tide_addr addr;
 	struct tide_peer *peer;
 	struct tide_hash_node node;
@@ -23,8 +23,8 @@ struct tide_peer {
 	size_t references;
 	struct tide_av *av; /* NULL for a connected endpoint's peer */
 	/* Its address in the AV, or else the one that it announced first. */
-	struct tide_alias name;
-	struct tide_alias *others; /* all that it last announced, perhaps with its name */
+	struct tide_peer_addr name;
+	struct tide_peer_addr *others; /* all that it last announced, perhaps with its name */
 	size_t other_count;
 	size_t links;		   /* its connections that have an epoch, or have offered one */
 	struct tide_peer *primary; /* held; NULL unless this is a twin: see twin.h */

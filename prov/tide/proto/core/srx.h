@@ -1,6 +1,7 @@
 /*
- * A receive context: posted receives and unexpected messages. An ordinary endpoint has one of its
- * own, and fi_srx_context makes one that several endpoints feed.
+ * An *SRX* is any receive queue, shared or not: posted receives and unexpected messages. An
+ * ordinary endpoint has one of its own, and fi_srx_context makes one that several endpoints feed.
+ * Each feeds it through a struct tide_rx_ctx, which says where its completions go.
  */
 #ifndef TIDE_PROTO_CORE_SRX_H
 #define TIDE_PROTO_CORE_SRX_H
@@ -21,9 +22,7 @@ struct tide_rx_ctx {
 	struct tide_list of_srx;
 };
 
-/*
- * A receive context. Its worker's lock guards it, and every endpoint that feeds it has that worker.
- */
+/* Its worker's lock guards an SRX, shared or not. Every endpoint that feeds it has that worker. */
 struct tide_srx {
 	struct tide_worker *worker;
 	struct tide_av *av;
@@ -47,7 +46,7 @@ struct tide_srx {
 struct tide_purged {
 	uint64_t posted;
 	uint64_t unexp;
-	uint64_t matched;
+	uint64_t matched;  /* receives that were being filled, and claimed messages */
 	uint64_t deferred; /* of the matched, those that a peer provider is still filling */
 };
 

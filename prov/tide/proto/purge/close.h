@@ -6,8 +6,8 @@
 #include "proto/core/op.h"
 
 /*
- * Cancels all requests but injects, with no completions if `quietly`, and starts the orderly close
- * of every link.
+ * Cancels all requests but injects, with no completions if `quietly`. It also ends the inbound
+ * transfers, and starts the orderly close of every link.
  */
 void tide_ep_wind_down(struct tide_ep *ep, bool quietly);
 
@@ -23,7 +23,10 @@ void tide_ep_close(struct tide_ep *ep);
  */
 bool tide_eps_close_at_exit(struct tide_worker *worker);
 
-/* These end a closing context's transfers, with no completion. Its injects go on. */
+/*
+ * These end a closing context's transfers. A transmit context's give no completion, and its injects
+ * go on. A receive context's give none only because the caller has unbound its queue and counter.
+ */
 void tide_purge_tx_ctx(struct tide_tx_ctx *tx_ctx);
 void tide_purge_rx_ctx(struct tide_rx_ctx *rx_ctx);
 

@@ -22,6 +22,7 @@ static void abort_inbound(struct tide_conn *conn, const struct tide_srx *srx,
 	purged->matched += conn->rx.dropped;
 }
 
+/* Tells the peer how many of its messages the purge has dropped. */
 static void tell_peer(struct tide_conn *conn)
 {
 	/* REMOVED is only a notice, so it is skipped when memory is short. */
@@ -74,10 +75,12 @@ void tide_purge_entry(struct tide_av *av, const struct tide_av_entry *entry)
 			/* Rule P4: our own requests. Injects go on until the link has ended. */
 			tide_abort(conn, &(struct tide_abort){TIDE_ABORT_REQUESTS,
 							      .error = FI_ECANCELED});
+			/* RETIRE goes from the connection's task, so after the purge's FINs. */
 			tide_conn_retire(conn);
 			conn->ep->last_conn = NULL;
 		}
 		purge(peer, NULL, &(struct tide_purged){0});
+		/* A twin's messages and receives are in its primary's queues (rule A5). */
 		if (peer->primary)
 			purge(peer->primary, NULL, &(struct tide_purged){0});
 		tide_twin_promote(peer);

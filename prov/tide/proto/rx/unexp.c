@@ -35,6 +35,7 @@ static void unhold(struct tide_srx *srx, struct tide_unexp *message)
 	release_credit(message);
 }
 
+/* Takes the message out of the hash in which an ABORT would find it. */
 static void forget_id(struct tide_unexp *message)
 {
 	if (message->envelope.conn && message->envelope.flags & TIDE_FRAME_AWAITED)
@@ -91,6 +92,7 @@ static void refill_pool(struct tide_srx *srx)
 	}
 }
 
+/* Gives up a pooled message's room or a held one's credit, and pools what then fits. */
 static void leave_pool(struct tide_srx *srx, struct tide_unexp *message)
 {
 	if (tide_list_linked(&message->held))

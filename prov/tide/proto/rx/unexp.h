@@ -51,8 +51,9 @@ void tide_unexp_unlink(struct tide_unexp *message);
 void tide_unexp_free(struct tide_unexp *message);
 
 /*
- * Drops a message. A send that still awaits it fails with FI_ECONNRESET. If the message was
- * claimed, the claim will fail with `error`.
+ * Drops a message, and returns its credit. If its sender awaits a FIN or a CTS, as that of a long
+ * message does, it gets a FIN with FI_ECONNRESET. `error` is only for a claimed message, which
+ * stays as a tombstone so that its claim fails with that.
  */
 void tide_unexp_drop(struct tide_unexp *message, int error);
 
