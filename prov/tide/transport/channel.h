@@ -114,7 +114,7 @@ struct tide_bulk_ops {
 
 /* What a channel can do. The protocol asks this, and never which transport it has. */
 struct tide_channel_attr {
-	uint32_t eager_max; /* the longest message that goes in one frame */
+	uint32_t eager_max; /* the longest message that goes in one frame; 4 KiB or more */
 	uint32_t head_max;  /* how much of a longer request goes in its first frame */
 	uint32_t chunk_max; /* the longest DATA frame */
 	bool sends_ahead; /* a round trip is slow: see TIDE_FRAME_AHEAD and TIDE_FRAME_FIN_EARLY */
@@ -157,6 +157,12 @@ TIDE_INLINE void tide_payload_copy(uint8_t *to, const struct tide_payload *paylo
 {
 	if (!length)
 		return;
+	if (tide_likely(!payload->prefix_size && payload->buffer->count == 1)) {
+		tide_copy(to,
+			  (const uint8_t *) payload->buffer->parts[0].iov_base + payload->offset,
+			  length);
+		return;
+	}
 	tide_copy_short(to, payload->prefix, payload->prefix_size);
 	tide_buffer_read(payload->buffer, payload->offset, to + payload->prefix_size,
 			 length - payload->prefix_size);

@@ -15,6 +15,7 @@ static bool needs_general_path(const struct tide_conn *conn)
 
 void tide_conn_update_gate(struct tide_conn *conn)
 {
+	assert(!conn->channel || conn->channel->attr.eager_max >= TIDE_INJECT_MAX);
 	if (!has_path(conn) || !tide_close_allows_frames(&conn->link.close))
 		conn->gate = TIDE_GATE_SHUT;
 	else if (!tide_close_allows_requests(&conn->link.close))

@@ -33,15 +33,21 @@ static size_t full(const struct tide_worker *worker)
 	return owed(worker) + BLOCKS_PER_REQUEST + BLOCKS_FOR_RECEIVES;
 }
 
-bool tide_reserve_admits_unexpected(struct tide_worker *worker)
+static TIDE_NOINLINE bool top_up(struct tide_worker *worker, size_t wanted)
 {
 	struct tide_pool *reserve = &worker->reserve;
+
+	while (reserve->spare_count < wanted && worker->blocks.spare)
+		tide_pool_push(reserve, tide_pool_pop(&worker->blocks));
+	return reserve->spare_count >= wanted || tide_pool_fill(reserve, wanted);
+}
+
+bool tide_reserve_admits_unexpected(struct tide_worker *worker)
+{
 	size_t wanted = full(worker);
 
 	assert(tide_worker_held(worker));
-	while (reserve->spare_count < wanted && worker->blocks.spare)
-		tide_pool_push(reserve, tide_pool_pop(&worker->blocks));
-	return tide_likely(reserve->spare_count >= wanted) || tide_pool_fill(reserve, wanted);
+	return tide_likely(worker->reserve.spare_count >= wanted) || top_up(worker, wanted);
 }
 
 bool tide_reserve_admits_request(struct tide_worker *worker)
@@ -81,6 +87,14 @@ void tide_reserve_expect_notices(struct tide_worker *worker)
 	tide_reserve_admits_unexpected(worker);
 }
 
+static TIDE_NOINLINE void shed_surplus(struct tide_worker *worker, struct tide_pool *pool,
+				       void *object)
+{
+	tide_pool_put(pool, object);
+	while (worker->reserve.spare_count > full(worker) + SURPLUS_MAX)
+		free(tide_pool_pop(&worker->reserve));
+}
+
 void tide_reserve_recycle(struct tide_worker *worker, struct tide_pool *pool, void *object)
 {
 	struct tide_pool *reserve = &worker->reserve;
@@ -88,13 +102,12 @@ void tide_reserve_recycle(struct tide_worker *worker, struct tide_pool *pool, vo
 
 	assert(tide_worker_held(worker) && pool->size >= TIDE_BLOCK_SIZE);
 	/* Being one request short is usual, and the next admission makes it up with real blocks. */
-	if (tide_unlikely(reserve->spare_count + BLOCKS_PER_REQUEST < wanted)) {
+	if (tide_unlikely(reserve->spare_count + BLOCKS_PER_REQUEST < wanted))
 		tide_pool_push(reserve, object);
-		return;
-	}
-	tide_pool_put(pool, object);
-	while (tide_unlikely(reserve->spare_count > wanted + SURPLUS_MAX))
-		free(tide_pool_pop(reserve));
+	else if (tide_unlikely(reserve->spare_count > wanted + SURPLUS_MAX))
+		shed_surplus(worker, pool, object);
+	else
+		tide_pool_put(pool, object);
 }
 
 bool tide_reserve_free_headroom(struct tide_worker *worker)

@@ -69,13 +69,18 @@ TIDE_INLINE bool tide_fastpath_can_report(const struct tide_tx_ctx *tx_ctx, uint
 TIDE_INLINE bool tide_fastpath_send(struct tide_conn *conn, struct tide_frame frame,
 				    const void *bytes, size_t size, bool more)
 {
-	if (tide_unlikely(conn->gate < TIDE_GATE_FAST || size > conn->channel->attr.eager_max ||
+	/* The first test lets the compiler drop the second for an inject. */
+	bool is_short =
+		size <= TIDE_INJECT_MAX || (conn->channel && size <= conn->channel->attr.eager_max);
+
+	if (tide_unlikely(!is_short ||
 			  tide_credit_cost(size) > tide_credits_tx_left(&conn->credits)))
 		return false;
 	frame.length = (uint32_t) size;
 	if (tide_likely(conn->gate == TIDE_GATE_FAST_RING)
 		    ? !tide_fastpath_write_ring(conn, frame, bytes)
-		    : !tide_fastpath_write_channel(conn, frame, bytes, more))
+		    : conn->gate < TIDE_GATE_FAST ||
+			      !tide_fastpath_write_channel(conn, frame, bytes, more))
 		return false;
 	tide_credits_spend(&conn->credits, tide_credit_cost(size));
 	tide_conn_count_out(conn, size);

@@ -49,8 +49,8 @@ void *tide_shm_reserve_slowly(struct tide_shm *shm, size_t size)
 	return payload;
 }
 
-static void copy_long(struct tide_shm *shm, uint8_t *to, const struct tide_payload *payload,
-		      size_t length)
+static TIDE_NOINLINE void copy_long(struct tide_shm *shm, uint8_t *to,
+				    const struct tide_payload *payload, size_t length)
 {
 	struct tide_buffer slice;
 

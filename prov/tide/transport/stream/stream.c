@@ -117,12 +117,14 @@ static bool has_gathered_enough(const struct tide_stream *stream)
 static void push(struct tide_channel *channel, bool more)
 {
 	struct tide_stream *stream = tide_stream_of(channel);
+	unsigned pass = tide_progress_passes(channel->progress);
+	bool leaves_at_once = stream->pushed_in_pass != pass && !more;
 
-	if ((starts_burst(stream) && !more) || has_gathered_enough(stream))
-		write_out(stream, more || !starts_burst(stream));
+	if (tide_unlikely(leaves_at_once || has_gathered_enough(stream)))
+		write_out(stream, !leaves_at_once);
 	if (more)
 		return;
-	stream->pushed_in_pass = tide_progress_passes(channel->progress);
+	stream->pushed_in_pass = pass;
 	if (unsent(stream) && !(stream->gathered++ % SENDS_PER_CLOCK_READ))
 		tide_flush_timer_arm(stream->flush_timer);
 }
