@@ -16,9 +16,10 @@
 
 /*
  * These capabilities are granted only when asked for by name. The first two change what completions
- * look like, and the last extends a default FI_MULTI_RECV to tagged receives.
+ * look like. As for those of 2.0, MPICH lists the providers under the newest API, and then asks for
+ * what it found under an older one, which lacks them.
  */
-#define CAPS_ON_REQUEST (FI_SOURCE_ERR | TIDE_FI_AV_USER_ID | TIDE_FI_TAGGED_MULTI_RECV)
+#define CAPS_ON_REQUEST (FI_SOURCE_ERR | TIDE_FI_AV_USER_ID | TIDE_CAPS_SINCE_2_0)
 
 /* These capabilities are always granted, since they cost nothing until they are used. */
 #define CAPS_ALWAYS (FI_MULTI_RECV | FI_FENCE | FI_LOCAL_COMM | FI_REMOTE_COMM)

@@ -121,6 +121,7 @@ void tide_workers_reap(struct tide_domain *domain)
 		struct tide_worker *joined = worker->joined;
 
 		tide_list_unlink(&worker->of_domain);
+		assert(domain->unused_workers.next != &worker->of_domain);
 		destroy(worker);
 		if (joined)
 			tide_worker_put(domain, joined);

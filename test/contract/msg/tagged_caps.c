@@ -45,7 +45,9 @@ TEST(tagged_caps, A3_each_comes_when_it_is_asked_for)
 	CHECK_EQ(granted(version, FI_EP_RDM, FI_TAGGED) & all, 0);
 	CHECK_EQ(granted(version, FI_EP_RDM, FI_TAGGED | DIRECTED) & all, DIRECTED);
 	CHECK_EQ(granted(version, FI_EP_RDM, FI_TAGGED | MULTI) & all, MULTI);
-	CHECK_EQ(granted(version, FI_EP_RDM, 0) & all, FI_DIRECTED_RECV | DIRECTED);
+	CHECK_EQ(granted(version, FI_EP_RDM, 0) & all, FI_DIRECTED_RECV);
+	/* MPICH asks under an older API for what a wildcard gave it. */
+	CHECK_TRUE(granted(TEST_VERSION, FI_EP_RDM, granted(version, FI_EP_RDM, 0)));
 	CHECK_EQ(granted(version, FI_EP_MSG, FI_TAGGED | MULTI) & all, MULTI);
 	CHECK_EQ(granted(version, FI_EP_MSG, FI_TAGGED | DIRECTED), 0);
 }
