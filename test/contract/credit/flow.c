@@ -194,6 +194,8 @@ TEST(credit, C1_the_default_holds_a_million_messages_for_any_order)
 
 		expect_payload(receive, 8, number);
 		op_free(receive);
+		if (!(i % 100000))
+			test_feed_watchdog();
 	}
 	CHECK_EQ(peer_value(pair.self, 0, FI_TIDE_PEER_RX_UNEXPECTED), 0);
 }

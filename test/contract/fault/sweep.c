@@ -208,6 +208,7 @@ static void run_once(void (*scenario)(struct fi_info *info), struct fi_info *inf
 	long live = allocator->live;
 
 	refused = refusal_allowed = endings_allowed = false;
+	test_feed_watchdog();
 	check_case("allocation %ld fails", nth);
 	fail_allocation(nth);
 	scenario(info);

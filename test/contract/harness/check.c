@@ -16,7 +16,11 @@
 #include "contract/harness/process.h"
 
 #define YIELDING_MS 3
-#define NAP_NS 50000
+
+/* A nap grows with the wait, or tests that wait side by side would use up the processors. */
+#define NAP_MIN_US 50
+#define NAP_MAX_US 1000
+#define NAP_US_PER_MS 5
 #define EXIT_SKIPPED 77
 
 static bool without_criterion;
@@ -140,10 +144,12 @@ struct deadline deadline_in(unsigned ms)
 
 void relax(uint64_t since_ms)
 {
-	if (now_ms() - since_ms < YIELDING_MS)
+	uint64_t waited_ms = now_ms() - since_ms, nap_us = NAP_MIN_US + waited_ms * NAP_US_PER_MS;
+
+	if (waited_ms < YIELDING_MS)
 		sched_yield();
 	else
-		nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+		usleep((useconds_t) (nap_us < NAP_MAX_US ? nap_us : NAP_MAX_US));
 }
 
 void deadline_check(struct site site, const struct deadline *deadline, const char *what)

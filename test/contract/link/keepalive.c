@@ -57,25 +57,22 @@ TEST(keepalive, L4_input_that_lies_unread_neither_hides_silence_nor_is_lost_to_i
 	node_kill(pair.peer);
 }
 
-/* Stops the peer, and matches a long message of its that has not been fetched. */
-static struct op *match_and_stop(struct pair pair)
-{
-	post_send(pair.peer, XFER(.size = LARGE));
-	AWAIT(peer_value(pair.self, 0, FI_TIDE_PEER_RX_UNEXPECTED));
-	exchange(pair.peer, 0, pair.self, SMALL);
-	node_stop(pair.peer);
-	return post_recv(pair.self, XFER(.size = LARGE));
-}
-
+/* The buffers are filled first, since the timeout runs from the moment of the stop. */
 TEST(keepalive, L4_silence_fails_every_kind_of_operation_as_a_reset)
 {
 	struct pair pair = (short_timeouts(), pair_up());
 	struct xfer small = {.size = 8, .flags = FI_DELIVERY_COMPLETE}, large = {.size = LARGE};
-	struct op *matched = match_and_stop(pair);
-	struct op *ops[] = {matched, post_send(pair.self, small), post_write(pair.self, large),
-			    post_read(pair.self, large), post_fetch_add(pair.self, small)};
+	struct op *ops[] = {op_new(pair.self, OP_RECV, large), op_new(pair.self, OP_SEND, small),
+			    op_new(pair.self, OP_WRITE, large), op_new(pair.self, OP_READ, large),
+			    op_new(pair.self, OP_FETCH_ADD, small)};
 	struct flood flood = {.size = 4 * KIB, .limit = UINT32_MAX};
 
+	post_send(pair.peer, large);
+	AWAIT(peer_value(pair.self, 0, FI_TIDE_PEER_RX_UNEXPECTED));
+	exchange(pair.peer, 0, pair.self, SMALL);
+	node_stop(pair.peer);
+	for (size_t i = 0; i < COUNT_OF(ops); i++)
+		op_post(ops[i]);
 	flood_step(pair.self, &flood);
 	for (size_t i = 0; i < COUNT_OF(ops); i++)
 		expect_failure(ops[i], FI_ECONNRESET, FI_ETIMEDOUT);
