@@ -122,28 +122,62 @@ TIDE_INLINE void describe(struct tide_recv *recv, struct receive receive)
 	recv->flags = receive.flags;
 }
 
+TIDE_INLINE ssize_t post_locked(struct tide_srx *srx, const struct tide_buffer *buffer,
+				const struct receive *receive)
+{
+	struct tide_recv *recv = tide_recv_new(srx);
+
+	if (tide_unlikely(!recv))
+		return -FI_ENOMEM;
+	describe(recv, *receive);
+	tide_buffer_assign(&recv->buffer, buffer);
+	return receive->flags & PROBE_FLAGS
+		       ? tide_recv_probe(srx, recv, receive->source, receive->flags)
+		       : tide_recv_post(srx, recv, receive->source);
+}
+
 static TIDE_NOINLINE ssize_t post_in_full(struct fid_ep *fid, const struct tide_buffer *buffer,
 					  const struct receive *receive)
 {
 	struct tide_context *context = tide_context_of(&fid->fid);
-	struct tide_srx *srx = context->srx;
-	struct tide_recv *recv;
-	ssize_t ret = -FI_ENOMEM;
+	ssize_t ret;
 
-	if (tide_unlikely(!srx))
+	if (tide_unlikely(!context->srx))
 		return -FI_EOPBADSTATE;
 	tide_progress_enter(context->progress);
 	if (receive->flags & FI_PEEK)
 		tide_progress_run(context->progress);
-	recv = tide_recv_new(srx);
-	if (tide_likely(recv)) {
-		describe(recv, *receive);
-		tide_buffer_assign(&recv->buffer, buffer);
-		ret = receive->flags & PROBE_FLAGS
-			      ? tide_recv_probe(srx, recv, receive->source, receive->flags)
-			      : tide_recv_post(srx, recv, receive->source);
-	}
+	ret = post_locked(context->srx, buffer, receive);
 	tide_progress_leave(context->progress);
+	return ret;
+}
+
+/* The lock is held. Returns false if the receive has to take the general path. */
+TIDE_INLINE bool post_fast(struct tide_srx *srx, void *bytes, size_t size, struct receive receive)
+{
+	struct tide_recv *recv = tide_fastpath_post(srx, receive.source, receive.flags & FI_TAGGED);
+
+	if (tide_likely(recv)) {
+		describe(recv, receive);
+		tide_buffer_set(&recv->buffer, bytes, size);
+	}
+	return recv;
+}
+
+/* The fast path for a caller that has to take the mutex. */
+static TIDE_NOINLINE ssize_t post_with_mutex(struct fid_ep *fid, void *bytes, size_t size,
+					     const struct receive *receive)
+{
+	const struct tide_context *context = tide_context_of(&fid->fid);
+	struct tide_buffer buffer;
+	ssize_t ret = 0;
+
+	tide_progress_enter_slowly(context->progress);
+	if (!post_fast(context->srx, bytes, size, *receive)) {
+		tide_buffer_set(&buffer, bytes, size);
+		ret = post_locked(context->srx, &buffer, receive);
+	}
+	tide_progress_leave_slowly(context->progress);
 	return ret;
 }
 
@@ -156,17 +190,16 @@ TIDE_INLINE ssize_t post(struct fid_ep *fid, void *bytes, size_t size, struct re
 	struct receive copy;
 
 	if (tide_likely(srx &&
-			!(receive.flags & (PROBE_FLAGS | FI_MULTI_RECV | TIDE_FI_AUTH_KEY)) &&
-			tide_lock_try_biased(lock))) {
-		struct tide_recv *recv =
-			tide_fastpath_post(srx, receive.source, receive.flags & FI_TAGGED);
+			!(receive.flags & (PROBE_FLAGS | FI_MULTI_RECV | TIDE_FI_AUTH_KEY)))) {
+		bool posted;
 
-		if (tide_likely(recv)) {
-			describe(recv, receive);
-			tide_buffer_set(&recv->buffer, bytes, size);
+		if (tide_unlikely(!tide_lock_try_biased(lock))) {
+			copy = receive;
+			return post_with_mutex(fid, bytes, size, &copy);
 		}
+		posted = post_fast(srx, bytes, size, receive);
 		tide_lock_leave_biased(lock);
-		if (tide_likely(recv))
+		if (tide_likely(posted))
 			return 0;
 	}
 	copy = receive; /* so that the fast path keeps it in registers */

@@ -22,24 +22,10 @@ void tide_lock_destroy(struct tide_lock *lock)
 	pthread_mutex_destroy(&lock->mutex);
 }
 
-void tide_lock_enter_slowly(struct tide_lock *lock)
+TIDE_NOINLINE void tide_lock_yield_to_control(struct tide_lock *lock)
 {
-	if (atomic_load_explicit(&lock->control_waiters, memory_order_relaxed)) {
-		pthread_mutex_lock(&lock->gate);
-		pthread_mutex_unlock(&lock->gate);
-	}
-	pthread_mutex_lock(&lock->mutex);
-	tide_lock_note_held(lock, true);
-	if (lock->biased)
-		lock->by_mutex = true;
-}
-
-void tide_lock_leave_slowly(struct tide_lock *lock)
-{
-	if (lock->biased)
-		lock->by_mutex = false;
-	tide_lock_note_held(lock, false);
-	pthread_mutex_unlock(&lock->mutex);
+	pthread_mutex_lock(&lock->gate);
+	pthread_mutex_unlock(&lock->gate);
 }
 
 static void announce_control(struct tide_lock *lock)

@@ -28,8 +28,7 @@ struct tide_lock {
 
 void tide_lock_init(struct tide_lock *lock, bool callers_serialised);
 void tide_lock_destroy(struct tide_lock *lock);
-void tide_lock_enter_slowly(struct tide_lock *lock);
-void tide_lock_leave_slowly(struct tide_lock *lock);
+void tide_lock_yield_to_control(struct tide_lock *lock);
 void tide_lock_control_enter(struct tide_lock *lock);
 void tide_lock_control_leave(struct tide_lock *lock);
 
@@ -74,6 +73,25 @@ TIDE_INLINE void tide_lock_leave_biased(struct tide_lock *lock)
 {
 	tide_lock_note_held(lock, false);
 	atomic_store_explicit(&lock->caller_inside, false, memory_order_release);
+}
+
+/* Takes the lock as a caller, by its mutex. */
+TIDE_INLINE void tide_lock_enter_slowly(struct tide_lock *lock)
+{
+	if (tide_unlikely(atomic_load_explicit(&lock->control_waiters, memory_order_relaxed)))
+		tide_lock_yield_to_control(lock);
+	pthread_mutex_lock(&lock->mutex);
+	tide_lock_note_held(lock, true);
+	if (tide_unlikely(lock->biased))
+		lock->by_mutex = true;
+}
+
+TIDE_INLINE void tide_lock_leave_slowly(struct tide_lock *lock)
+{
+	if (tide_unlikely(lock->biased))
+		lock->by_mutex = false;
+	tide_lock_note_held(lock, false);
+	pthread_mutex_unlock(&lock->mutex);
 }
 
 #endif

@@ -251,28 +251,44 @@ void tide_progress_hand_over(struct tide_progress *leader)
 	}
 }
 
-/* Loops, since a leader may become a follower while we wait for its lock. */
-struct tide_progress *tide_progress_enter_slowly(struct tide_progress *progress)
+/* A leader may become a follower while a caller waits for its lock. */
+static TIDE_NOINLINE struct tide_progress *enter_new_leader(struct tide_progress *progress)
 {
-	for (;;) {
+	do {
+		tide_lock_leave_slowly(&progress->lock);
 		progress = tide_progress_leader(progress);
 		tide_lock_enter_slowly(&progress->lock);
-		if (tide_likely(tide_progress_leader(progress) == progress))
-			return progress;
-		tide_lock_leave_slowly(&progress->lock);
-	}
+	} while (tide_progress_leader(progress) != progress);
+	return progress;
+}
+
+struct tide_progress *tide_progress_enter_slowly(struct tide_progress *progress)
+{
+	struct tide_progress *leader = tide_progress_leader(progress);
+
+	tide_lock_enter_slowly(&leader->lock);
+	if (tide_unlikely(atomic_load_explicit(&leader->follows, memory_order_acquire)))
+		return enter_new_leader(leader);
+	return leader;
+}
+
+static TIDE_NOINLINE void hand_over_and_leave(struct tide_progress *leader)
+{
+	tide_progress_hand_over(leader);
+	if (leader->lock.by_mutex)
+		tide_lock_leave_slowly(&leader->lock);
+	else
+		tide_lock_leave_biased(&leader->lock);
 }
 
 void tide_progress_leave_slowly(struct tide_progress *progress)
 {
 	struct tide_progress *leader = tide_progress_leader(progress);
 
-	if (tide_progress_needs_hand_over(leader))
-		tide_progress_hand_over(leader);
-	if (leader->lock.by_mutex)
-		tide_lock_leave_slowly(&leader->lock);
+	if (tide_unlikely(tide_progress_needs_hand_over(leader) || !leader->lock.by_mutex))
+		hand_over_and_leave(leader);
 	else
-		tide_lock_leave_biased(&leader->lock);
+		tide_lock_leave_slowly(&leader->lock);
 }
 
 struct tide_progress *tide_progress_control_enter(struct tide_progress *progress)

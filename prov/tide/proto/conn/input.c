@@ -196,6 +196,7 @@ bool tide_conn_deliver(struct tide_sink *sink, const struct tide_frame *frame, c
 	struct tide_conn *conn = conn_of(sink);
 	struct tide_search search;
 
+	assert(tide_worker_held(conn->worker));
 	if (tide_unlikely(!tide_credits_regain(&conn->credits, frame->credit))) {
 		tide_channel_fail(conn->channel, "the peer returned credit that it never had");
 		return true;

@@ -53,6 +53,7 @@ static unsigned step(struct tide_conn *conn, const struct tide_link_event *event
 		tide_link_step(&conn->link, event, tide_progress_now(&conn->worker->progress));
 	struct tide_link_change change = {0};
 
+	assert(tide_worker_held(conn->worker));
 	/* The connection data is in a handshake socket's buffer, which is about to be freed. */
 	if (terms && (event->type == TIDE_LINK_ACCEPTED || event->type == TIDE_LINK_REFUSED)) {
 		change.data_size = terms->data_size;
@@ -199,6 +200,7 @@ static void run_task(struct tide_task *task)
 {
 	struct tide_conn *conn = tide_container(task, struct tide_conn, sink.task);
 
+	assert(tide_worker_held(conn->worker));
 	if (conn->channel)
 		check_channel(conn);
 	if (conn->link.state == TIDE_LINK_IDLE || conn->link.state == TIDE_LINK_OPENING) {

@@ -82,6 +82,7 @@ size_t tide_abort(struct tide_conn *conn, const struct tide_abort *abort)
 	struct tide_channel *channel = conn->channel;
 	size_t count = abort->kinds & TIDE_ABORT_INBOUND ? abort_xfers(conn, abort) : 0;
 
+	assert(tide_worker_held(conn->worker));
 	assert(abort->error && (abort->inject_error || !(abort->kinds & TIDE_ABORT_INJECTS)));
 	/* The oldest requests go first, so that completions keep to the order of posting. */
 	if (abort->kinds & (TIDE_ABORT_REQUESTS | TIDE_ABORT_TARGET))

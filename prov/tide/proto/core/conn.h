@@ -163,7 +163,7 @@ static inline uint32_t tide_conn_next_credit(const struct tide_conn *conn)
 TIDE_INLINE bool tide_conn_send(struct tide_conn *conn, struct tide_frame *frame,
 				const struct tide_payload *payload)
 {
-	assert(conn->gate > TIDE_GATE_SHUT);
+	assert(tide_worker_held(conn->worker) && conn->gate > TIDE_GATE_SHUT);
 	frame->credit = tide_conn_next_credit(conn);
 	if (!conn->channel->ops->send(conn->channel, frame, payload))
 		return false;

@@ -190,6 +190,7 @@ int tide_tx_submit(struct tide_op *op)
 	bool more = op->flags & FI_MORE;
 	int ret = 0;
 
+	assert(tide_worker_held(conn->worker));
 	conn->tx.unfinished++;
 	tide_op_count(op, TIDE_TXQ_BACKLOG);
 	if (conn->gate < TIDE_GATE_REQUESTS)
