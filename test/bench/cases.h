@@ -4,13 +4,21 @@
 
 #include "bench/endpoint.h"
 
-/* transfer.c */
+/* messages.c */
 void case_latency(void);
+void case_fresh(void);
 void case_stream(void);
+void case_late(void);
 void case_burst(void);
 void case_ring(void);
+
+/* multi.c */
+void case_multi(void);
+
+/* rma.c */
 void case_write(void);
 void case_read(void);
+void case_fetch_add(void);
 
 /* threads.c */
 void case_threads(void);

@@ -1,8 +1,9 @@
 """Compares tide with libfabric's providers, UCX and the machine's floors.
 
 The distance between two cores of a shared host changes from second to second. So the contestants
-take turns, and a verdict rests on the median of each turn's ratio. A ratio is tide's speed over
-the other's: above 1, tide is faster. The exit status is 1 if a run failed, whatever the speeds.
+take turns, a cache line is timed before and after each run, and runs with near cores are reported
+apart from those with far ones. A ratio is tide's median speed over the best rival's: above 1, tide
+is faster. The exit status is 1 if a run failed, whatever the speeds.
 """
 
 import argparse
@@ -18,6 +19,9 @@ from suites import SUITES, Bound, Ratio, Row
 
 # Time may grow this much faster than size from one row to the next before it counts as a cliff.
 CLIFF = 1.3
+
+# Cores that share a cache pass a line in about 20 to 100 ns, and others in 200 or more.
+NEAR_NS = 140
 
 Turn = dict[str, Result]
 
@@ -86,14 +90,28 @@ def values(turns: list[Turn], name: str, metric: str = "ns") -> list[float]:
     return [turn[name][metric] for turn in turns if metric in turn.get(name, {})]
 
 
+def placement(result: Result) -> str | None:
+    """"near" or "far"; "" for a run that was not on two cores, and None if they moved."""
+    lines = result.get("line-before", 0), result.get("line-after", 0)
+    if not all(lines):
+        return ""
+    return "near" if max(lines) < NEAR_NS else "far" if min(lines) >= NEAR_NS else None
+
+
+def with_cores(turns: list[Turn], where: str) -> list[Turn]:
+    return [{name: result for name, result in turn.items() if placement(result) in (where, "")}
+            for turn in turns]
+
+
 class Contest:
     def __init__(self, left_out: set[str], verbose: bool) -> None:
         self.left_out = left_out
         self.verbose = verbose
         self.met = 0
         self.missed = 0
+        self.unjudged = 0
         self.failed = 0
-        self.previous: tuple[Row, float] | None = None
+        self.previous: dict[str, tuple[Row, float]] = {}
 
     def play(self, row: Row, setup: Setup, count: int) -> list[Turn]:
         """Each turn starts with another contestant. One that fails is not tried again."""
@@ -114,7 +132,8 @@ class Contest:
                     self.failed += 1
                     names.remove(name)
             if self.verbose:
-                print(f"  turn {number + 1}: {self.speeds(row, [turn])}")
+                places = " ".join(str(placement(turn[name])) for name in row.jobs if name in turn)
+                print(f"  turn {number + 1}: {self.speeds(row, [turn])} {places}")
             turns.append(turn)
         return turns
 
@@ -128,19 +147,22 @@ class Contest:
         self.missed += not met
         return "met" if met else "MISSED"
 
-    def judge_ratio(self, ratio: Ratio, turns: list[Turn]) -> str | None:
-        rivals = [name for name in ratio.rivals if values(turns, name)]
-        ratios = [min(turn[name][ratio.metric] for name in rivals) / turn["tide"][ratio.metric]
-                  for turn in turns if rivals and {"tide", *rivals} <= turn.keys()]
-        if not ratios:
+    def judge_ratio(self, ratio: Ratio, turns: list[Turn], played: set[str]) -> str | None:
+        """A rival that played, but never with this placement, leaves the ratio unknown."""
+        rivals = [name for name in ratio.rivals if name in played]
+        if not rivals:
             return None
-        text = f"{median(ratios):.2f}x {'/'.join(rivals)}"
+        times = [values(turns, name, ratio.metric) for name in ("tide", *rivals)]
+        if not all(times):
+            self.unjudged += ratio.at_least is not None
+            return f"too few runs to compare with {'/'.join(rivals)}"
+        lead = min(map(median, times[1:])) / median(times[0])
+        text = f"{lead:.2f}x {'/'.join(rivals)}"
         if ratio.metric != "ns":
             text += f" in {ratio.metric}"
         if ratio.at_least is None:
             return text
-        return f"{text} (target {ratio.at_least:.3g}: " \
-               f"{self.verdict(median(ratios) >= ratio.at_least)})"
+        return f"{text} (target {ratio.at_least:.3g}: {self.verdict(lead >= ratio.at_least)})"
 
     def judge_bound(self, bound: Bound, turns: list[Turn]) -> str | None:
         found = values(turns, "tide", bound.metric)
@@ -151,10 +173,10 @@ class Contest:
             return text
         return f"{text} (at most {bound.at_most:g}: {self.verdict(median(found) <= bound.at_most)})"
 
-    def find_cliff(self, row: Row, turns: list[Turn]) -> str | None:
+    def find_cliff(self, row: Row, turns: list[Turn], where: str) -> str | None:
         times = values(turns, "tide")
-        before, self.previous = self.previous, (row, median(times)) if times else None
-        if not times or not before or before[0].case != row.case:
+        before, self.previous[where] = self.previous.get(where), (row, median(times))
+        if not before or before[0].case != row.case:
             return None
         growth = median(times) / before[1]
         if not before[0].size < row.size <= 2 * before[0].size or \
@@ -162,12 +184,22 @@ class Contest:
             return None
         return f"CLIFF: {growth:.1f} times the time of {spell_size(before[0].size)}"
 
-    def report(self, row: Row, turns: list[Turn]) -> None:
-        remarks = [self.judge_ratio(ratio, turns) for ratio in row.ratios]
-        remarks += [self.judge_bound(bound, turns) for bound in row.bounds]
-        remarks.append(self.find_cliff(row, turns))
-        print(f"{row.case:<20}{spell_size(row.size):>8}  {self.speeds(row, turns)} "
-              f"{'; '.join(filter(None, remarks))}".rstrip(), flush=True)
+    def report(self, row: Row, all_turns: list[Turn]) -> None:
+        """Prints a line for each placement that tide's runs had, with the number of those."""
+        played = {name for turn in all_turns for name in turn}
+        places = {placement(turn["tide"]) for turn in all_turns if "tide" in turn}
+        if places == {None}:
+            self.unjudged += len(row.ratios)
+            print(f"{row.case:<20}{spell_size(row.size):>8}  the cores moved during every run")
+        for where in (place for place in ("", "near", "far") if place in places):
+            turns = with_cores(all_turns, where)
+            remarks = [self.judge_ratio(ratio, turns, played) for ratio in row.ratios]
+            remarks += [self.judge_bound(bound, turns) for bound in row.bounds]
+            remarks.append(self.find_cliff(row, turns, where))
+            runs = sum("tide" in turn for turn in turns)
+            print(f"{row.case:<20}{spell_size(row.size):>8} {where:>4} {runs:>2}  "
+                  f"{self.speeds(row, turns)} {'; '.join(filter(None, remarks))}".rstrip(),
+                  flush=True)
 
 
 def describe_machine(setup: Setup) -> str:
@@ -199,7 +231,8 @@ def main() -> int:
     if not chosen:
         sys.exit(f"no case matches {arguments.cases}")
     if not arguments.list:
-        print(f"# {contest.met} targets met, {contest.missed} missed; {contest.failed} runs failed")
+        print(f"# {contest.met} targets met, {contest.missed} missed, {contest.unjudged} not "
+              f"judged; {contest.failed} runs failed")
     return 1 if contest.failed else 0
 
 

@@ -7,9 +7,9 @@ import socket
 import subprocess
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Iterator, Protocol
+from typing import Callable, Iterator, Protocol
 
 Result = dict[str, float]
 TIMEOUT_S = 150
@@ -86,9 +86,10 @@ class Measure:
     arguments: str
     provider: str = "tide"
     transport: str = "shm"
+    settings: tuple[tuple[str, str], ...] = ()
 
     def run(self, setup: Setup) -> Result:
-        variables = tide_variables(self.transport) | {"FI_TCP_IFACE": "lo"}
+        variables = tide_variables(self.transport) | {"FI_TCP_IFACE": "lo"} | dict(self.settings)
         # Before 1.18, tcp has reliable datagrams only under ofi_rxm.
         variables["FI_PROVIDER"] = "tcp,ofi_rxm" if self.provider == "tcp" else self.provider
         if setup.libfabric:
@@ -97,6 +98,14 @@ class Measure:
         command += ["-1"] * setup.one_buffer + self.arguments.split()
         output, _ = execute(command, variables)
         return {metric: float(value) for metric, value in map(str.split, output.splitlines())}
+
+
+def with_placement(setup: Setup, run: Callable[[], float]) -> Result:
+    """For a program that does not time a cache line before and after its run, as Measure does."""
+    brief = replace(setup, budget_ms=1)
+    before = Measure("line").run(brief)["line-after"]
+    ns = run()
+    return {"ns": ns, "line-before": before, "line-after": Measure("line").run(brief)["line-before"]}
 
 
 def free_port() -> int:
@@ -122,15 +131,17 @@ class Ucx:
 
     transport: str
     size: int
-    window: int | None  # None measures latency
+    test: str  # its options, such as "-t tag_lat"
 
     def run(self, setup: Setup) -> Result:
+        return with_placement(setup, lambda: self.time(setup))
+
+    def time(self, setup: Setup) -> float:
         cpus = sorted(os.sched_getaffinity(0))
         port = free_port()
         count = repeats(setup, self.transport, self.size)
-        test = f"-t tag_bw -O {self.window}" if self.window else "-t tag_lat"
         command = [locate(setup.ucx_perftest)]
-        command += f"{test} -s {self.size} -n {count} -w {count // 4} -p {port} -f -v".split()
+        command += f"{self.test} -s {self.size} -n {count} -w {count // 4} -p {port} -f -v".split()
         variables = {"UCX_TLS": "posix,sysv,cma" if self.transport == "shm" else "tcp",
                      "UCX_NET_DEVICES": "lo", "UCX_WARN_UNUSED_ENV_VARS": "n"}
         with started(command + ["-c", str(cpus[1 % len(cpus)])], variables) as server:
@@ -139,7 +150,7 @@ class Ucx:
             finish(server)
         try:
             # The last column is the overall rate, and has more digits than the times.
-            return {"ns": 1e9 / float(output.strip().splitlines()[-1].split(",")[-1])}
+            return 1e9 / float(output.strip().splitlines()[-1].split(",")[-1])
         except (IndexError, ValueError, ZeroDivisionError) as error:
             raise Failed(f"unexpected output: {output[-200:]}") from error
 
@@ -152,6 +163,9 @@ class NetPipe:
     size: int
 
     def run(self, setup: Setup) -> Result:
+        return with_placement(setup, lambda: self.time(setup))
+
+    def time(self, setup: Setup) -> float:
         program = locate("NPopenmpi", "NPmpi")
         variables = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
                      "OMPI_MCA_oob_tcp_if_include": "lo"}
@@ -175,4 +189,4 @@ class NetPipe:
             raise Failed("tide did not carry the traffic")
         if len(fields) < 2:
             raise Failed("NetPIPE wrote no result")
-        return {"ns": int(fields[0]) * 8e9 / (float(fields[1]) * 2**20)}
+        return int(fields[0]) * 8e9 / (float(fields[1]) * 2**20)

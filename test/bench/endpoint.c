@@ -19,6 +19,8 @@ void endpoint_open_cq(struct endpoint *endpoint)
 {
 	struct fi_cq_attr attr = {.format = FI_CQ_FORMAT_TAGGED, .size = 4096};
 
+	if (options.blocking)
+		attr.wait_obj = FI_WAIT_UNSPEC;
 	CHECK(fi_cq_open(endpoint->domain, &attr, &endpoint->cq, NULL));
 }
 
@@ -52,7 +54,8 @@ void endpoint_open_threaded(struct endpoint *endpoint, uint64_t caps, enum fi_th
 
 void endpoint_open(struct endpoint *endpoint, uint64_t caps)
 {
-	endpoint_open_threaded(endpoint, caps, FI_THREAD_DOMAIN);
+	endpoint_open_threaded(endpoint, caps,
+			       options.thread_safe ? FI_THREAD_SAFE : FI_THREAD_DOMAIN);
 }
 
 struct fid_ep *endpoint_add_ep(struct endpoint *endpoint)
@@ -62,6 +65,9 @@ struct fid_ep *endpoint_add_ep(struct endpoint *endpoint)
 	CHECK(fi_endpoint(endpoint->domain, endpoint->info, &ep, NULL));
 	CHECK(fi_ep_bind(ep, &endpoint->av->fid, 0));
 	CHECK(fi_ep_bind(ep, &endpoint->cq->fid, FI_TRANSMIT | FI_RECV));
+	if (endpoint->info->caps & FI_MULTI_RECV)
+		CHECK(fi_setopt(&ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &options.size,
+				sizeof(options.size)));
 	CHECK(fi_enable(ep));
 	return ep;
 }
@@ -84,11 +90,9 @@ void endpoint_close(struct endpoint *endpoint)
 	fi_freeinfo(endpoint->info);
 }
 
-void endpoint_progress(struct endpoint *endpoint)
+static inline void take_completions(struct endpoint *endpoint,
+				    const struct fi_cq_tagged_entry *entries, ssize_t count)
 {
-	struct fi_cq_tagged_entry entries[BATCH];
-	ssize_t count = fi_cq_read(endpoint->cq, entries, BATCH);
-
 	if (count == -FI_EAGAIN) {
 		if (team_crowded)
 			sched_yield();
@@ -109,6 +113,20 @@ void endpoint_progress(struct endpoint *endpoint)
 			endpoint->sending--;
 		}
 	}
+}
+
+void endpoint_progress(struct endpoint *endpoint)
+{
+	struct fi_cq_tagged_entry entries[BATCH];
+
+	take_completions(endpoint, entries, fi_cq_read(endpoint->cq, entries, BATCH));
+}
+
+void endpoint_block(struct endpoint *endpoint)
+{
+	struct fi_cq_tagged_entry entries[BATCH];
+
+	take_completions(endpoint, entries, fi_cq_sread(endpoint->cq, entries, BATCH, NULL, -1));
 }
 
 static void progress_while_waiting(void *endpoint)

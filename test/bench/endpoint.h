@@ -18,6 +18,7 @@ enum {
 	TAG_DATA,
 	TAG_ANSWER,
 	TAG_HELLO,
+	TAG_WINDOW_SENT,
 	TAG_BACKLOG /* and all above it */
 };
 
@@ -65,7 +66,9 @@ void endpoint_close(struct endpoint *endpoint);
 void endpoint_join(struct endpoint *endpoint, uint64_t caps);
 void endpoint_leave(struct endpoint *endpoint);
 
+/* These read the CQ once: the first polls, and the second waits for a completion. */
 void endpoint_progress(struct endpoint *endpoint);
+void endpoint_block(struct endpoint *endpoint);
 
 static inline void endpoint_send(struct endpoint *endpoint, fi_addr_t to, uint64_t tag,
 				 const void *data, size_t size)
@@ -96,8 +99,12 @@ static inline void endpoint_receive(struct endpoint *endpoint, fi_addr_t from, u
 /* Waits for all that is outstanding, which must bring in exactly `bytes`. */
 static inline void endpoint_wait(struct endpoint *endpoint, size_t bytes)
 {
-	while (endpoint->sending || endpoint->receiving)
-		endpoint_progress(endpoint);
+	while (endpoint->sending || endpoint->receiving) {
+		if (options.blocking)
+			endpoint_block(endpoint);
+		else
+			endpoint_progress(endpoint);
+	}
 	if (endpoint->received_bytes != bytes)
 		die("received %zu bytes instead of %zu", endpoint->received_bytes, bytes);
 	endpoint->received_bytes = 0;

@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <stdatomic.h>
 #include <unistd.h>
 
 #include "bench/cases.h"
@@ -10,30 +9,14 @@
 
 static void bounce_line(void *context, uint64_t rounds)
 {
-	_Atomic uint64_t *mine = &team_cards[team_rank].line;
-	_Atomic uint64_t *theirs = &team_cards[!team_rank].line;
-	uint64_t *round = context;
-
-	while (rounds--) {
-		uint64_t value = ++*round;
-
-		if (!team_rank)
-			atomic_store_explicit(mine, value, memory_order_release);
-		while (atomic_load_explicit(theirs, memory_order_acquire) != value) {
-			if (team_crowded)
-				sched_yield();
-		}
-		if (team_rank)
-			atomic_store_explicit(mine, value, memory_order_release);
-	}
+	(void) context;
+	team_bounce_line(rounds);
 }
 
 /* Half a round trip, with a cache line for each direction. */
 void case_line(void)
 {
-	uint64_t round = 0;
-
-	team_time(bounce_line, &round, 2);
+	team_time(bounce_line, NULL, 2);
 }
 
 struct connection {

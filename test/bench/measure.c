@@ -24,9 +24,13 @@ static const struct {
 } cases[] = {
 	{"latency", case_latency, 2, "half a round trip of tagged messages"},
 	{"stream", case_stream, 2, "one message of a stream"},
+	{"fresh", case_fresh, 2, "latency, with each buffer written before and read after"},
+	{"late", case_late, 2, "one message of a stream whose receives are posted after it"},
+	{"multi", case_multi, 2, "one message of a stream into FI_MULTI_RECV buffers"},
 	{"burst", case_burst, 2, "a window of sends whose sender then computes, to its arrival"},
 	{"write", case_write, 2, "one RMA write, to its delivery"},
 	{"read", case_read, 2, "one RMA read"},
+	{"fetch-add", case_fetch_add, 2, "one 64-bit fetch-and-add"},
 	{"ring", case_ring, 0, "one step of a ring of COUNT ranks"},
 	{"threads", case_threads, 1,
 	 "one message, as two threads of a domain each stream to itself"},
@@ -54,6 +58,8 @@ static _Noreturn void usage(void)
 	      "  -t MS      how long to measure (100)\n"
 	      "  -n N       run exactly N rounds instead, after one to warm up\n"
 	      "  -1         receive a whole window into one buffer\n"
+	      "  -T         ask for FI_THREAD_SAFE instead of FI_THREAD_DOMAIN\n"
+	      "  -b         wait in fi_cq_sread instead of polling\n"
 	      "  -e         count allocations and system calls instead of time\n"
 	      "cases:\n",
 	      stderr);
@@ -102,6 +108,12 @@ static void take_option(int option)
 	case '1':
 		options.one_buffer = true;
 		break;
+	case 'T':
+		options.thread_safe = true;
+		break;
+	case 'b':
+		options.blocking = true;
+		break;
 	case 'e':
 		options.count_events = true;
 		break;
@@ -114,7 +126,7 @@ int main(int argc, char **argv)
 {
 	int option;
 
-	while ((option = getopt(argc, argv, "p:s:w:c:r:i:t:n:1e")) != -1)
+	while ((option = getopt(argc, argv, "p:s:w:c:r:i:t:n:1Tbe")) != -1)
 		take_option(option);
 	for (size_t i = 0; optind == argc - 1 && i < CASE_COUNT; i++) {
 		if (!strcmp(argv[optind], cases[i].name))

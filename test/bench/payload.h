@@ -39,9 +39,9 @@ static inline uint8_t *payload_buffer(const struct payload *payload, size_t slot
 	return payload->buffers + slot * payload->stride;
 }
 
-static inline void payload_sample(const struct payload *payload, size_t slot, uint64_t round)
+static inline void payload_sample_at(const struct payload *payload, const uint8_t *got,
+				     uint64_t round)
 {
-	const uint8_t *got = payload_buffer(payload, slot);
 	const uint8_t *sent = payload_slice(payload, round);
 	size_t last = payload->size - 1;
 	size_t inside = (size_t) ((uint32_t) (round * 0x9e3779b9U) * (uint64_t) last >> 32);
@@ -49,6 +49,17 @@ static inline void payload_sample(const struct payload *payload, size_t slot, ui
 	if (payload->size &&
 	    (got[0] != sent[0] || got[inside] != sent[inside] || got[last] != sent[last]))
 		die("a message arrived with the wrong bytes");
+}
+
+static inline void payload_sample(const struct payload *payload, size_t slot, uint64_t round)
+{
+	payload_sample_at(payload, payload_buffer(payload, slot), round);
+}
+
+static inline void payload_sample_window(const struct payload *payload)
+{
+	for (size_t slot = 0; slot < payload->slots; slot++)
+		payload_sample(payload, slot, payload->round);
 }
 
 #endif

@@ -62,9 +62,10 @@ def bulk(transport: str, size: int) -> Row:
                providers(transport, f"-1 -s {size} -w {window_for(size)} stream"))
 
 
-def against_all(row: Row, at_least: float, floor: str | None) -> Row:
-    window = None if row.unit == "time" else window_for(row.size)
-    row.jobs["ucx"] = Ucx(row.case[:3], row.size, window)
+def against_all(row: Row, at_least: float, floor: str | None = None, ucx: str = "") -> Row:
+    """`ucx` has further options for ucx_perftest."""
+    test = "-t tag_lat" if row.unit == "time" else f"-t tag_bw -O {window_for(row.size)}"
+    row.jobs["ucx"] = Ucx(row.case[:3], row.size, f"{test} {ucx}")
     row.ratios.append(Ratio(PEERS, at_least))
     if floor:
         row.jobs[floor] = Measure(f"-1 -s {row.size} {floor}")
@@ -72,15 +73,21 @@ def against_all(row: Row, at_least: float, floor: str | None) -> Row:
     return row
 
 
-def against_libfabric(row: Row) -> Row:
-    row.ratios.append(Ratio(("libfabric",), 0.9))
+def against_libfabric(row: Row, at_least: float = 0.9) -> Row:
+    row.ratios.append(Ratio(("libfabric",), at_least))
     return row
+
+
+def pattern(case: str, size: int, unit: str, arguments: str) -> Row:
+    """`case` starts with its transport. All but a time are of a window of operations."""
+    window = 1 if unit == "time" else window_for(size)
+    return Row(case, size, unit, providers(case[:3], f"-s {size} -w {window} {arguments}"))
 
 
 def table(sizes: list[int]) -> Iterator[Row]:
     for size in sizes or [8]:
-        yield against_all(latency("shm", size), 1, "line")
-        yield against_all(stream("shm", size, "rate"), 1.5, None)
+        yield against_all(latency("shm", size), 1.1, "line")
+        yield against_all(stream("shm", size, "rate"), 1.5)
     for size in sizes or [64 * KIB, MIB]:
         yield against_all(bulk("shm", size), 1.3 if size < MIB else 1.5, "memcpy")
     for size in sizes or [8]:
@@ -89,12 +96,45 @@ def table(sizes: list[int]) -> Iterator[Row]:
         yield Row("shm-posted", size, "time", jobs,
                   [Ratio(("libfabric",), 50), Ratio(("none posted",), 1 / 1.2)])
         yield against_all(latency("tcp", size), 1, "socket")
-        yield against_all(stream("tcp", size, "rate"), 5, None)
+        yield against_all(stream("tcp", size, "rate"), 5)
         yield Row("tcp-burst", size, "time",
                   {"tide": Measure(f"-s {size} -w 3 burst", "tide", "tcp")}, [],
                   [Bound("ns", 125_000)])
     for size in sizes or [MIB]:
-        yield against_all(bulk("tcp", size), 1, None)
+        yield against_all(bulk("tcp", size), 0.95)
+
+
+def patterns(sizes: list[int]) -> Iterator[Row]:
+    """What programs do that the table leaves out. UCX runs those that ucx_perftest has."""
+    for size in sizes or [8]:
+        for transport, lead, rate_lead in (("shm", 1.3, 2.0), ("tcp", 0.95, 0.95)):
+            yield against_all(pattern(f"{transport}-safe-latency", size, "time", "-T latency"),
+                              lead, ucx="-M multi")
+            yield against_all(pattern(f"{transport}-safe-rate", size, "rate", "-T stream"),
+                              rate_lead, ucx="-M multi")
+        yield against_libfabric(pattern("shm-late-rate", size, "rate", "late"), 1.5)
+    for size in sizes or [64]:
+        yield against_libfabric(pattern("shm-multi-rate", size, "rate", "multi"), 1.5)
+    for size in sizes or [256, 4 * KIB]:
+        yield against_all(pattern("shm-medium-rate", size, "rate", "-1 stream"), 1.2)
+    for size in sizes or [4 * KIB]:
+        yield against_all(pattern("tcp-medium-rate", size, "rate", "-1 stream"), 3)
+    for transport, lead in (("shm", 1.5), ("tcp", 0.95)):
+        for size in sizes or [8]:
+            yield against_all(pattern(f"{transport}-blocking", size, "time", "-b latency"), lead,
+                              ucx="-E sleep")
+    for transport, lead in (("shm", 1.1), ("tcp", 0.95)):
+        for size in sizes or [4 * KIB, 64 * KIB]:
+            yield against_libfabric(pattern(f"{transport}-fresh", size, "time", "fresh"), lead)
+        for size in sizes or [MIB]:
+            yield against_libfabric(pattern(f"{transport}-swap", size, "time", "-c 2 ring"), lead)
+    for transport, short_lead, long_lead in (("shm", 2.5, 1.0), ("tcp", 0.95, 0.95)):
+        for size in sizes or [8, MIB]:
+            yield against_libfabric(pattern(f"{transport}-read", size, "time", "read"),
+                                    short_lead if size < 64 * KIB else long_lead)
+    for size in sizes or [8]:
+        yield against_libfabric(pattern("shm-write", size, "time", "write"), 1.2)
+    yield against_libfabric(pattern("shm-fetch-add", 8, "time", "fetch-add"), 1.2)
 
 
 def sweep(sizes: list[int]) -> Iterator[Row]:
@@ -183,6 +223,7 @@ class Suite:
 
 SUITES = {
     "table": Suite(table, 7, 100),
+    "patterns": Suite(patterns, 7, 50),
     "sweep": Suite(sweep, 3, 25),
     "rma": Suite(rma, 5, 50),
     "mpi": Suite(mpi, 5, 100),

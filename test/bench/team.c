@@ -18,6 +18,10 @@
 
 #define DEADLINE_S 120
 
+/* The distance between two cores is the best of several short timings, to pass over interrupts. */
+#define DISTANCE_TIMINGS 8
+#define DISTANCE_ROUNDS 100
+
 struct board {
 	_Atomic unsigned arrived;
 	_Atomic unsigned generation;
@@ -95,6 +99,42 @@ void team_barrier(void)
 	}
 }
 
+void team_bounce_line(uint64_t rounds)
+{
+	_Atomic uint64_t *mine = &team_cards[team_rank].line;
+	_Atomic uint64_t *theirs = &team_cards[!team_rank].line;
+	static uint64_t value;
+
+	while (rounds--) {
+		value++;
+		if (!team_rank)
+			atomic_store_explicit(mine, value, memory_order_release);
+		while (atomic_load_explicit(theirs, memory_order_acquire) != value) {
+			if (team_crowded)
+				sched_yield();
+		}
+		if (team_rank)
+			atomic_store_explicit(mine, value, memory_order_release);
+	}
+}
+
+/* The nanoseconds that a cache line takes from one rank to the other, or 0 unless there are two. */
+static double distance(void)
+{
+	uint64_t best = UINT64_MAX;
+
+	if (team_size != 2 || options.count_events || options.rounds)
+		return 0;
+	for (unsigned i = 0; i < DISTANCE_TIMINGS; i++) {
+		uint64_t start = now_ns(), elapsed;
+
+		team_bounce_line(DISTANCE_ROUNDS);
+		elapsed = now_ns() - start;
+		best = elapsed < best ? elapsed : best;
+	}
+	return (double) best / (2 * DISTANCE_ROUNDS);
+}
+
 /* The length of the pass after one that took `elapsed`, or 0 if that one will do. */
 static uint64_t plan(uint64_t rounds, uint64_t elapsed, unsigned passes)
 {
@@ -122,8 +162,10 @@ void team_time(void (*run)(void *context, uint64_t rounds), void *context, size_
 		uint64_t calls = board->events.system_calls;
 		uint64_t start;
 		uint64_t elapsed;
+		double before;
 
 		team_barrier();
+		before = distance();
 		start = now_ns();
 		run(context, rounds);
 		elapsed = now_ns() - start;
@@ -139,6 +181,8 @@ void team_time(void (*run)(void *context, uint64_t rounds), void *context, size_
 			team_report("system-calls", (double) calls / total);
 		} else if (!rounds) {
 			team_report("ns", (double) elapsed / total);
+			team_report("line-before", before);
+			team_report("line-after", distance());
 		}
 	}
 }

@@ -18,12 +18,15 @@ struct options {
 	size_t budget_ms;  /* for the timed pass */
 	size_t rounds;	   /* if set, a fixed length for it instead */
 	bool one_buffer;   /* a window's receives all share one, as in ucx_perftest */
+	bool thread_safe;  /* FI_THREAD_SAFE instead of FI_THREAD_DOMAIN */
+	bool blocking;	   /* wait in fi_cq_sread instead of polling */
 	bool count_events; /* allocations and system calls, which spoils the times */
 };
 
 /* What a rank publishes for the others, who may read it after the next barrier. */
 struct card {
 	_Alignas(128) _Atomic uint64_t line;
+	_Alignas(128) _Atomic uint64_t rounds_done;
 	_Alignas(128) char name[256];
 	uint64_t key;
 	uint64_t address;
@@ -47,9 +50,13 @@ void team_barrier(void);
 
 /*
  * Every rank calls this. It warms up, runs enough rounds to fill the time allowed, and reports
- * the time for each of a round's `operations`.
+ * the time for each of a round's `operations`. Two ranks also report how far apart their cores were
+ * just before and just after: see team_bounce_line.
  */
 void team_time(void (*run)(void *context, uint64_t rounds), void *context, size_t operations);
+
+/* Ranks 0 and 1 call this. They pass a cache line there and back that many times. */
+void team_bounce_line(uint64_t rounds);
 
 /* Prints a result, on rank 0 only. */
 void team_report(const char *metric, double value);
