@@ -22,6 +22,9 @@ extern "C" {
 #define FI_TIDE_REVISION 3
 #define FI_TIDE_OPS "fi_tide_ops"
 
+/* tide's ep_attr->protocol. The top bit marks a provider's own, so it does not fit an int. */
+#define FI_TIDE_PROTOCOL 0x800071deU
+
 /* How many entries of each kind fi_tide_srx_remove_peer purged. */
 struct fi_tide_purged {
 	uint64_t posted;
@@ -51,7 +54,10 @@ enum fi_tide_peer_key {
 	FI_TIDE_PEER_TX_MESSAGES,   /* messages, RMA and atomics sent in this epoch */
 	FI_TIDE_PEER_TX_BYTES,	    /* their payload */
 	FI_TIDE_PEER_RX_MESSAGES,   /* the same, received */
-	FI_TIDE_PEER_RX_BYTES
+	FI_TIDE_PEER_RX_BYTES,
+
+	/* Revision 3. */
+	FI_TIDE_PEER_ADDR /* its index, or FI_ADDR_NOTAVAIL if it is not in the AV */
 };
 
 enum fi_tide_link_state {
@@ -99,6 +105,11 @@ struct fi_tide_ops {
 
 	/* Revision 3. */
 	int (*peer_remove_if_down)(struct fid *ep, fi_addr_t addr, uint64_t epoch, uint64_t flags);
+	int (*peer_query_name)(struct fid *ep, const void *name, size_t namelen, uint64_t flags,
+			       struct fid **snapshot);
+	int (*peer_name)(struct fid *snapshot, void *name, size_t *namelen);
+	int (*peer_list)(struct fid *ep, uint64_t flags, struct fid **list, size_t *count);
+	int (*peer_at)(struct fid *list, size_t position, struct fid **snapshot);
 };
 
 /* The extension's ops for an object. NULL unless it is tide's and has the slot at `offset`. */
@@ -136,6 +147,40 @@ static inline int fi_tide_peer_query(struct fid_ep *ep, fi_addr_t addr, uint64_t
 	const struct fi_tide_ops *ops = FI_TIDE_OPS_WITH(ep, peer_query);
 
 	return ops ? ops->peer_query(&ep->fid, addr, flags, snapshot) : -FI_ENOSYS;
+}
+
+/* The same for a peer that need not be in the AV. Gives -FI_ENOENT if nobody has that address. */
+static inline int fi_tide_peer_query_name(struct fid_ep *ep, const void *name, size_t namelen,
+					  uint64_t flags, struct fid **snapshot)
+{
+	const struct fi_tide_ops *ops = FI_TIDE_OPS_WITH(ep, peer_query_name);
+
+	return ops ? ops->peer_query_name(&ep->fid, name, namelen, flags, snapshot) : -FI_ENOSYS;
+}
+
+/* All the endpoint's peers at one instant. Read it with fi_tide_peer_at; free it with fi_close. */
+static inline int fi_tide_peer_list(struct fid_ep *ep, uint64_t flags, struct fid **list,
+				    size_t *count)
+{
+	const struct fi_tide_ops *ops = FI_TIDE_OPS_WITH(ep, peer_list);
+
+	return ops ? ops->peer_list(&ep->fid, flags, list, count) : -FI_ENOSYS;
+}
+
+/* The snapshot is a copy, with an fi_close of its own. */
+static inline int fi_tide_peer_at(struct fid *list, size_t position, struct fid **snapshot)
+{
+	const struct fi_tide_ops *ops = FI_TIDE_OPS_WITH(list, peer_at);
+
+	return ops ? ops->peer_at(list, position, snapshot) : -FI_ENOSYS;
+}
+
+/* The peer's address, as fi_av_insert takes it. The arguments are those of fi_getname. */
+static inline int fi_tide_peer_name(struct fid *snapshot, void *name, size_t *namelen)
+{
+	const struct fi_tide_ops *ops = FI_TIDE_OPS_WITH(snapshot, peer_name);
+
+	return ops ? ops->peer_name(snapshot, name, namelen) : -FI_ENOSYS;
 }
 
 static inline int fi_tide_peer_get(struct fid *snapshot, enum fi_tide_peer_key key, uint64_t *value)

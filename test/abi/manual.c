@@ -67,3 +67,89 @@ TEST(manual, remove_failed_spares_a_peer_that_has_returned)
 	node_hold(pair.self, false);
 	expect_working(pair);
 }
+
+#define REQUEST 1
+
+/* The server is held, so that only the example reads its notices. */
+static struct node *open_server(void)
+{
+	struct node *server = node_open(CONFIG(.notices = true));
+
+	node_hold(server, true);
+	return server;
+}
+
+struct joining {
+	union name server;
+	struct op *welcome;
+};
+
+static void join_step(struct node *node, void *argument)
+{
+	struct joining *joining = argument;
+
+	CHECK_OK(join(node->ep, node->av, &joining->server, (void *) joining->welcome->buffer,
+		      joining->welcome));
+}
+
+static struct op *start_joining(struct node *newcomer, struct node *server)
+{
+	struct joining joining = {server->name, op_new(newcomer, OP_RECV, XFER(.size = 8))};
+
+	node_call(newcomer, join_step, &joining, sizeof(joining));
+	return joining.welcome;
+}
+
+static void expect_member(struct node *server, struct node *newcomer, fi_addr_t number)
+{
+	struct op *welcome = start_joining(newcomer, server), *request;
+
+	AWAIT(serve_members(server->eq, server->av) == 1);
+	request = post_recv(server, XFER(.addr = number, .tag = REQUEST, .size = SMALL));
+	AWAIT((node_drive(server), request->done));
+	CHECK_TRUE(!strcmp((char *) request->buffer, "hello"));
+	CHECK_EQ(expect_done(welcome)->entry.len, sizeof(number));
+	if (!newcomer->process)
+		CHECK_OK(memcmp(welcome->buffer, &number, sizeof(number)));
+}
+
+TEST(manual, members_join_and_leave)
+{
+	struct node *server = open_server(), *killed = node_spawn(CONFIG());
+	struct node *leaving = node_spawn(CONFIG());
+
+	expect_member(server, killed, 0);
+	expect_member(server, leaving, 1);
+	node_kill(killed);
+	SPIN_UNTIL(serve_members(server->eq, server->av) == -1);
+	node_close(leaving);
+	SPIN_UNTIL(serve_members(server->eq, server->av) == -1);
+	expect_member(server, node_open(CONFIG()), 0);
+	expect_member(server, node_open(CONFIG()), 1);
+}
+
+static bool link_is_gone(struct node *server, const struct fi_tide_notice *notice)
+{
+	uint64_t state = FI_TIDE_LINK_DOWN;
+	struct fid *snapshot;
+
+	if (!fi_tide_peer_query_name(server->ep, notice->name, notice->namelen, 0, &snapshot)) {
+		CHECK_OK(fi_tide_peer_get(snapshot, FI_TIDE_PEER_STATE, &state));
+		CHECK_OK(fi_close(snapshot));
+	}
+	return state != FI_TIDE_LINK_UP && state != FI_TIDE_LINK_RESUMING;
+}
+
+TEST(manual, a_newcomer_that_dies_before_its_admission_leaves_no_entry)
+{
+	struct node *server = open_server(), *newcomer = node_spawn(CONFIG());
+	struct fi_tide_notice notice;
+	uint32_t type;
+
+	start_joining(newcomer, server);
+	SPIN_UNTIL(fi_eq_read(server->eq, &type, &notice, sizeof(notice), FI_PEEK) > 0);
+	node_kill(newcomer);
+	SPIN_UNTIL(link_is_gone(server, &notice));
+	CHECK_EQ(serve_members(server->eq, server->av), 0);
+	CHECK_EQ(remove_peer(server, 0), -FI_EINVAL);
+}

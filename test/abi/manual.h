@@ -16,6 +16,9 @@ struct fid_peer_srx;
 int start_afresh(struct fid_ep *ep, uint64_t peer, FILE *log);
 int shares_memory(struct fid_ep *ep, uint64_t peer);
 int remove_failed(struct fid_eq *eq);
+int join(struct fid_ep *ep, struct fid_av *av, const void *server_name, uint64_t *number,
+	 void *context);
+int serve_members(struct fid_eq *eq, struct fid_av *av);
 
 /* Every test of shm in test/peer is set up by these two. */
 int import_into(struct fid_domain *shm, struct fid_peer_srx *peer_srx, struct fid_peer_cq *peer_cq,

@@ -1,5 +1,6 @@
 #include "api/extension.h"
 
+#include "api/snapshot.h"
 #include "proto/purge/peer.h"
 #include "proto/rx/peer_prov.h"
 
@@ -72,8 +73,8 @@ static int srx_peer_id(struct fid *fid, fi_addr_t addr, uint64_t flags, fi_addr_
 static int peer_query(struct fid *fid, fi_addr_t addr, uint64_t flags, struct fid **snapshot)
 {
 	struct tide_fid_ep *endpoint = endpoint_behind(fid);
+	struct tide_peer_status status;
 	struct tide_av_entry *entry;
-	int ret;
 
 	if (flags)
 		return -FI_EBADFLAGS;
@@ -81,9 +82,41 @@ static int peer_query(struct fid *fid, fi_addr_t addr, uint64_t flags, struct fi
 		return -FI_EINVAL;
 	tide_context_lock(&endpoint->context);
 	entry = entry_in(endpoint->core.av, addr);
-	ret = entry ? tide_snapshot_take(&endpoint->core, tide_av_peer(endpoint->core.av, entry),
-					 snapshot)
-		    : -FI_EINVAL;
+	if (entry)
+		tide_peer_status_of_entry(&status, &endpoint->core, entry);
+	tide_context_unlock(&endpoint->context);
+	return entry ? tide_snapshot_open(&status, snapshot) : -FI_EINVAL;
+}
+
+static int peer_query_name(struct fid *fid, const void *name, size_t size, uint64_t flags,
+			   struct fid **snapshot)
+{
+	struct tide_fid_ep *endpoint = endpoint_behind(fid);
+	struct tide_peer_status status;
+	struct tide_addr addr;
+	bool found;
+
+	if (flags)
+		return -FI_EBADFLAGS;
+	if (!endpoint || !snapshot || tide_addr_from_sockaddr(&addr, name, size))
+		return -FI_EINVAL;
+	tide_context_lock(&endpoint->context);
+	found = endpoint->core.av && tide_peer_status_of_name(&status, &endpoint->core, addr);
+	tide_context_unlock(&endpoint->context);
+	return found ? tide_snapshot_open(&status, snapshot) : -FI_ENOENT;
+}
+
+static int peer_list(struct fid *fid, uint64_t flags, struct fid **list, size_t *count)
+{
+	struct tide_fid_ep *endpoint = endpoint_behind(fid);
+	int ret;
+
+	if (flags)
+		return -FI_EBADFLAGS;
+	if (!endpoint || !list || !count)
+		return -FI_EINVAL;
+	tide_context_lock(&endpoint->context);
+	ret = tide_snapshot_open_list(&endpoint->core, list, count);
 	tide_context_unlock(&endpoint->context);
 	return ret;
 }
@@ -158,6 +191,10 @@ static const struct fi_tide_ops extension_ops = {
 	.srx_export = tide_export_open,
 	.srx_peer_id = srx_peer_id,
 	.peer_remove_if_down = peer_remove_if_down,
+	.peer_query_name = peer_query_name,
+	.peer_name = tide_snapshot_name,
+	.peer_list = peer_list,
+	.peer_at = tide_snapshot_at,
 };
 
 int tide_extension_open(struct fid *fid, const char *name, uint64_t flags, void **ops,

@@ -21,9 +21,4 @@ bool tide_notice_remove_if_down(struct tide_fid_ep *endpoint, fi_addr_t addr, ui
 int tide_export_open(struct fid *srx, struct fid *cq_fid, uint64_t flags,
 		     struct fid_peer_srx **peer_srx, struct fid_peer_cq **peer_cq);
 
-/* In snapshot.c. */
-int tide_snapshot_take(struct tide_ep *ep, struct tide_peer *peer, struct fid **fid);
-int tide_snapshot_get(struct fid *fid, uint32_t key, uint64_t *value);
-bool tide_is_snapshot(const struct fid *fid);
-
 #endif

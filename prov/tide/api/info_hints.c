@@ -198,7 +198,7 @@ static bool identity_fits(const struct tide_hints *hints)
 			  FI_MINOR(hints->version));
 	else if (format > FI_SOCKADDR_IN6 && format != TIDE_FI_SOCKADDR_IP)
 		tide_info(CORE, "addr_format %u is not an IPv4 or IPv6 sockaddr\n", format);
-	else if (hints->ep.protocol && hints->ep.protocol != TIDE_PROTOCOL)
+	else if (hints->ep.protocol && hints->ep.protocol != FI_TIDE_PROTOCOL)
 		tide_info(CORE, "ep_attr->protocol %#x is not tide's\n", hints->ep.protocol);
 	else if (hints->fabric.name && !tide_is_fabric_name(hints->fabric.name))
 		tide_info(CORE, "fabric_attr->name is %s, not " TIDE_FABRIC_NAME "\n",

@@ -130,7 +130,7 @@ static size_t any_size(size_t hint)
 static void offer_ep(struct fi_ep_attr *attr, const struct fi_ep_attr *hint, enum fi_ep_type type)
 {
 	attr->type = type;
-	attr->protocol = TIDE_PROTOCOL;
+	attr->protocol = FI_TIDE_PROTOCOL;
 	attr->protocol_version = TIDE_PROTOCOL_VERSION;
 	attr->max_msg_size = TIDE_MESSAGE_MAX;
 	attr->max_order_raw_size = any_size(hint->max_order_raw_size);

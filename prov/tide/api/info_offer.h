@@ -4,13 +4,14 @@
 
 #include <string.h>
 
+#include <rdma/fi_ext_tide.h>
+
 #include "compat/ofi.h"
 #include "link/keyring.h"
 #include "proto/core/limits.h"
 
 #define TIDE_FABRIC_NAME "tide"
 #define TIDE_LOCAL_FABRIC_NAME "tide-local" /* of interfaces that other hosts cannot reach */
-#define TIDE_PROTOCOL (1U << 31 | 0x71deU)  /* the top bit marks a provider's own */
 #define TIDE_PROTOCOL_VERSION TIDE_WIRE_VERSION
 
 static inline bool tide_is_fabric_name(const char *name)

@@ -1,13 +1,13 @@
-/* What fi_tide_peer_query saw of one peer. It belongs to no other object, and may outlive them. */
-#include <rdma/fi_ext_tide.h>
+#include "api/snapshot.h"
 
+#include "api/cm.h"
 #include "api/extension.h"
-#include "proto/core/xfer.h"
-#include "proto/rx/peer_prov.h"
 
 struct snapshot {
 	struct fid fid;
-	uint64_t values[FI_TIDE_PEER_RX_BYTES + 1];
+	bool is_list;
+	size_t count;
+	struct tide_peer_status peers[];
 };
 
 static int close_snapshot(struct fid *fid)
@@ -26,87 +26,92 @@ bool tide_is_snapshot(const struct fid *fid)
 	return fid->ops == fid_ops;
 }
 
-static enum fi_tide_link_state state_of(const struct tide_link *link)
+/* NULL for an object of any other kind. */
+static const struct snapshot *snapshot_of(struct fid *fid, bool is_list)
 {
-	if (link->state == TIDE_LINK_IDLE)
-		return FI_TIDE_LINK_DOWN;
-	if (link->state == TIDE_LINK_LINKED)
-		return FI_TIDE_LINK_UP;
-	return link->live ? FI_TIDE_LINK_RESUMING : FI_TIDE_LINK_CONNECTING;
+	const struct snapshot *snapshot = tide_container(fid, struct snapshot, fid);
+
+	return tide_is_snapshot(fid) && snapshot->is_list == is_list ? snapshot : NULL;
 }
 
-static void note_link(uint64_t *values, const struct tide_conn *conn)
+static struct snapshot *create(bool is_list, size_t room)
 {
-	values[FI_TIDE_PEER_STATE] = state_of(&conn->link);
-	values[FI_TIDE_PEER_EPOCH] = conn->epoch.number;
-	values[FI_TIDE_PEER_RESUMES] = conn->epoch.resumes;
-	if (!conn->link.live)
-		return;
-	values[FI_TIDE_PEER_PATH] = tide_transport_ops(conn->epoch.transport)->path;
-	values[FI_TIDE_PEER_TX_WINDOW] = conn->credits.tx_window;
-	values[FI_TIDE_PEER_TX_CREDITS] = tide_credits_tx_left(&conn->credits);
-	values[FI_TIDE_PEER_RX_WINDOW] = conn->credits.rx_window;
-	values[FI_TIDE_PEER_RX_CREDITS] = tide_credits_rx_left(&conn->credits);
+	struct snapshot *snapshot = malloc(sizeof(*snapshot) + room * sizeof(*snapshot->peers));
+
+	if (snapshot)
+		*snapshot = (struct snapshot){{FI_CLASS_UNSPEC, NULL, fid_ops}, is_list, 0};
+	return snapshot;
 }
 
-static void add_transfers(uint64_t *values, struct tide_conn *conn)
+int tide_snapshot_open(const struct tide_peer_status *status, struct fid **fid)
 {
-	values[FI_TIDE_PEER_TX_QUEUED] += conn->tx.unfinished;
-	values[FI_TIDE_PEER_TX_MESSAGES] += conn->traffic.messages_out;
-	values[FI_TIDE_PEER_TX_BYTES] += conn->traffic.bytes_out;
-	values[FI_TIDE_PEER_RX_MESSAGES] += conn->traffic.messages_in;
-	values[FI_TIDE_PEER_RX_BYTES] += conn->traffic.bytes_in;
-	tide_list_each(struct tide_xfer, xfer, &conn->rx.xfers, member)
-		values[FI_TIDE_PEER_RX_MATCHED] += xfer->slice.recv != NULL;
-}
-
-static void add_entries(uint64_t *values, const struct tide_peer_queues *queues)
-{
-	for (size_t i = 0; i < tide_count(queues->sources); i++) {
-		values[FI_TIDE_PEER_RX_POSTED] += tide_list_length(&queues->sources[i].posted);
-		values[FI_TIDE_PEER_RX_UNEXPECTED] += tide_list_length(&queues->sources[i].unexp);
-	}
-	values[FI_TIDE_PEER_RX_MATCHED] +=
-		tide_list_length(&queues->claimed) + tide_peer_prov_count_matched(queues);
-}
-
-static void look_at(uint64_t *values, const struct tide_ep *ep, struct tide_peer *peer)
-{
-	tide_list_each(struct tide_conn, conn, &peer->conns, of_peer) {
-		if (conn->ep != ep)
-			continue;
-		if (conn->role == TIDE_CONN_TWO_WAY)
-			note_link(values, conn);
-		add_transfers(values, conn);
-	}
-	tide_list_each(struct tide_peer_queues, queues, &tide_peer_primary(peer)->peer_queues,
-		       of_peer) {
-		if (tide_ep_feeds(ep, queues->srx))
-			add_entries(values, queues);
-	}
-}
-
-int tide_snapshot_take(struct tide_ep *ep, struct tide_peer *peer, struct fid **fid)
-{
-	struct snapshot *snapshot = calloc(1, sizeof(*snapshot));
+	struct snapshot *snapshot = create(false, 1);
 
 	if (!snapshot)
 		return -FI_ENOMEM;
-	snapshot->fid = (struct fid){FI_CLASS_UNSPEC, NULL, fid_ops};
-	if (peer)
-		look_at(snapshot->values, ep, peer);
+	snapshot->peers[snapshot->count++] = *status;
 	*fid = &snapshot->fid;
+	return 0;
+}
+
+struct listing {
+	const struct tide_ep *ep;
+	struct snapshot *list;
+};
+
+static void count_peer(struct tide_peer *peer, void *count)
+{
+	(void) peer;
+	++*(size_t *) count;
+}
+
+static void list_peer(struct tide_peer *peer, void *argument)
+{
+	struct listing *listing = argument;
+
+	tide_peer_status_read(&listing->list->peers[listing->list->count++], listing->ep, peer);
+}
+
+int tide_snapshot_open_list(const struct tide_ep *ep, struct fid **fid, size_t *count)
+{
+	struct listing listing = {ep, NULL};
+	size_t room = 0;
+
+	tide_ep_visit_peers(ep, count_peer, &room);
+	listing.list = create(true, room);
+	if (!listing.list)
+		return -FI_ENOMEM;
+	tide_ep_visit_peers(ep, list_peer, &listing);
+	assert(listing.list->count == room);
+	*fid = &listing.list->fid;
+	*count = room;
 	return 0;
 }
 
 int tide_snapshot_get(struct fid *fid, uint32_t key, uint64_t *value)
 {
-	const struct snapshot *snapshot = tide_container(fid, struct snapshot, fid);
+	const struct snapshot *snapshot = snapshot_of(fid, false);
 
-	if (!tide_is_snapshot(fid) || !value)
+	if (!snapshot || !value)
 		return -FI_EINVAL;
-	if (key >= tide_count(snapshot->values))
+	if (key >= TIDE_PEER_KEYS)
 		return -FI_ENOSYS;
-	*value = snapshot->values[key];
+	*value = snapshot->peers->values[key];
 	return 0;
+}
+
+int tide_snapshot_name(struct fid *fid, void *name, size_t *size)
+{
+	const struct snapshot *snapshot = snapshot_of(fid, false);
+
+	return snapshot ? tide_give_name(&snapshot->peers->name, name, size) : -FI_EINVAL;
+}
+
+int tide_snapshot_at(struct fid *fid, size_t position, struct fid **snapshot)
+{
+	const struct snapshot *list = snapshot_of(fid, true);
+
+	if (!list || position >= list->count || !snapshot)
+		return -FI_EINVAL;
+	return tide_snapshot_open(&list->peers[position], snapshot);
 }

@@ -63,6 +63,12 @@ TEST(abi, X3_every_table_has_no_empty_slot_and_spare_ones_that_refuse)
 	}
 }
 
+TEST(abi, the_protocol_number_is_the_published_one)
+{
+	CHECK_EQ(FI_TIDE_PROTOCOL, 0x800071de);
+	CHECK_EQ(node_open(CONFIG())->info->ep_attr->protocol, FI_TIDE_PROTOCOL);
+}
+
 TEST(abi, a_call_that_tide_does_not_offer_is_refused)
 {
 	struct node *self = node_open(CONFIG());
@@ -85,6 +91,10 @@ static void expect_no_extension(struct fid_ep *ep)
 	CHECK_TRUE(bytes_are(&purged, sizeof(purged), 0));
 	CHECK_EQ(fi_tide_peer_query(ep, 0, 0, &snapshot), -FI_ENOSYS);
 	CHECK_EQ(fi_tide_peer_get(&ep->fid, FI_TIDE_PEER_STATE, &value), -FI_ENOSYS);
+	CHECK_EQ(fi_tide_peer_query_name(ep, NULL, 0, 0, &snapshot), -FI_ENOSYS);
+	CHECK_EQ(fi_tide_peer_name(&ep->fid, NULL, NULL), -FI_ENOSYS);
+	CHECK_EQ(fi_tide_peer_list(ep, 0, &snapshot, NULL), -FI_ENOSYS);
+	CHECK_EQ(fi_tide_peer_at(&ep->fid, 0, &snapshot), -FI_ENOSYS);
 	CHECK_EQ(fi_tide_peer_reset(ep, 0, 0), -FI_ENOSYS);
 	CHECK_EQ(fi_tide_notices(ep, 1, 0), -FI_ENOSYS);
 	CHECK_EQ(fi_tide_peer_remove_if_down(ep, 0, 1, 0), -FI_ENOSYS);

@@ -116,6 +116,18 @@ static struct op *post_for_key(struct node *node, fi_addr_t handle, struct xfer 
 	return post_recv(node, xfer);
 }
 
+TEST(av_auth_key, a_sender_is_found_by_its_address_alone)
+{
+	struct server server = server_open(KEYED());
+	struct node *client = client_of(server, BLUE);
+	struct fid *snapshot;
+
+	deliver(client, XFER(.size = SMALL));
+	CHECK_OK(fi_tide_peer_query_name(server.node->ep, &client->name, client->name_size, 0,
+					 &snapshot));
+	CHECK_OK(fi_close(snapshot));
+}
+
 static void expect_key(struct node *node, fi_addr_t addr, const char *key)
 {
 	char found[64] = "";

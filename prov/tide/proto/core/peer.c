@@ -162,6 +162,13 @@ struct tide_peer *tide_peer_find_unknown(struct tide_av *av, const struct tide_a
 	return peer;
 }
 
+struct tide_peer *tide_peer_find_announced(struct tide_av *av, const struct tide_addr *addr)
+{
+	struct tide_peer *peer = find_covering(av, addr, is_unknown_peer);
+
+	return peer ? peer : find_covering(av, addr, is_linked_entry);
+}
+
 static bool knows(const struct tide_peer *peer, const struct tide_addr *addresses, size_t count)
 {
 	size_t same = 0;

@@ -75,6 +75,9 @@ struct tide_peer *tide_peer_of_entry(struct tide_av *av, struct tide_av_entry *e
 struct tide_peer *tide_peer_find_unknown(struct tide_av *av, const struct tide_addr *addresses,
 					 size_t count);
 
+/* The unknown or linked peer that has announced the address, or NULL. */
+struct tide_peer *tide_peer_find_announced(struct tide_av *av, const struct tide_addr *addr);
+
 /* Notes the addresses that it has announced. False for lack of memory; the old ones then stay. */
 bool tide_peer_learn(struct tide_peer *peer, const struct tide_addr *addresses, size_t count);
 
