@@ -179,14 +179,13 @@ static int resolve_route(struct tide_verbs *verbs)
 	return checked(rdma_resolve_route(verbs->id, RESOLVE_MS));
 }
 
-/* A pair has one read under way at a time. */
 static struct rdma_conn_param parameters_of(const struct tide_verbs *verbs)
 {
 	return (struct rdma_conn_param){
 		.private_data = &verbs->theirs.token,
 		.private_data_len = sizeof(verbs->theirs.token),
-		.responder_resources = 1,
-		.initiator_depth = 1,
+		.responder_resources = (uint8_t) verbs->out.read_depth,
+		.initiator_depth = (uint8_t) verbs->out.read_depth,
 		.retry_count = RETRIES,
 		.rnr_retry_count = RETRY_FOR_EVER,
 		.srq = 1,

@@ -11,7 +11,7 @@
 #define BUFFERS_MIN 16
 #define BUFFERS_MAX 256
 #define SEND_DEPTH_MIN 8
-#define SEND_DEPTH_MAX 64
+#define SEND_DEPTH_MAX 64 /* besides the reads */
 #define SPARE_RINGS_MAX 8
 #define TYPE_2_WINDOWS (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)
 
@@ -128,6 +128,17 @@ void tide_verbs_adopt_fd(int fd)
 	tide_fd_adopt(fd);
 }
 
+/* The connection manager's messages have one byte for the number of reads. */
+static void choose_depths(struct tide_verbs_device *device, const struct ibv_device_attr *limits)
+{
+	uint64_t requests = tide_min((uint64_t) limits->max_qp_wr, (uint64_t) limits->max_cqe);
+	uint64_t reads =
+		tide_min((uint64_t) limits->max_qp_rd_atom, (uint64_t) limits->max_qp_init_rd_atom);
+
+	device->read_depth = (uint32_t) tide_min(reads, tide_min(requests / 4, UINT8_MAX - 1));
+	device->send_depth = (uint32_t) tide_min(SEND_DEPTH_MAX + device->read_depth, requests);
+}
+
 static int query_limits(struct tide_verbs_device *device)
 {
 	uint64_t affordable = lock_limit() / LOCKED_SHARE / TIDE_VERBS_SEND_MAX;
@@ -140,8 +151,7 @@ static int query_limits(struct tide_verbs_device *device)
 		return -ret;
 	device->buffer_count = (uint32_t) tide_min(
 		buffers, tide_min((uint64_t) limits.max_srq_wr, (uint64_t) limits.max_cqe));
-	device->send_depth = (uint32_t) tide_min(
-		SEND_DEPTH_MAX, tide_min((uint64_t) limits.max_qp_wr, (uint64_t) limits.max_cqe));
+	choose_depths(device, &limits);
 	device->fork_safe = ibv_is_fork_initialized() != IBV_FORK_DISABLED;
 	device->can_export = device->fork_safe && (limits.device_cap_flags & TYPE_2_WINDOWS);
 	device->read_max = UINT32_MAX;

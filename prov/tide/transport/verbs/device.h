@@ -31,6 +31,7 @@ struct tide_verbs_device {
 	struct tide_pinned *buffers;
 	uint32_t buffer_count;
 	uint32_t send_depth;
+	uint32_t read_depth; /* RDMA reads at once on a pair, each way; part of the send depth */
 	uint32_t read_max;
 	bool fork_safe;	 /* else no buffer of the application's may be registered */
 	bool can_export; /* it is fork-safe, and has type 2 memory windows */

@@ -62,6 +62,7 @@ int tide_verbs_make_queue_pair(struct tide_verbs *verbs)
 {
 	struct tide_verbs_device *device = verbs->device;
 
+	verbs->out.read_depth = device->read_depth;
 	verbs->out.cq = ibv_create_cq(device->context, (int) device->send_depth, &verbs->out.armed,
 				      device->channel, 0);
 	if (verbs->out.cq)
@@ -70,6 +71,17 @@ int tide_verbs_make_queue_pair(struct tide_verbs *verbs)
 		return tide_verbs_lock_failure(errno);
 	tide_hash_insert(&device->queue_pairs, &verbs->by_number, verbs->qp->qp_num);
 	return 0;
+}
+
+/* A request may offer more reads than this device has. The reply then names fewer. */
+static void agree_on_reads(struct tide_verbs *verbs, struct ibv_qp_attr *attr, int mask)
+{
+	uint32_t *depth = &verbs->out.read_depth;
+
+	attr->max_dest_rd_atomic = (uint8_t) tide_min(attr->max_dest_rd_atomic, *depth);
+	attr->max_rd_atomic = (uint8_t) tide_min(attr->max_rd_atomic, *depth);
+	if (mask & IBV_QP_MAX_QP_RD_ATOMIC)
+		*depth = (uint32_t) tide_max(attr->max_rd_atomic, 1);
 }
 
 /*
@@ -85,7 +97,9 @@ int tide_verbs_make_ready(struct tide_verbs *verbs)
 
 		if (rdma_init_qp_attr(verbs->id, &attr, &mask))
 			return -errno;
-		attr.qp_access_flags &= IBV_ACCESS_REMOTE_READ;
+		/* No registration allows remote access, so these reach only the pair's windows. */
+		attr.qp_access_flags &= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+		agree_on_reads(verbs, &attr, mask);
 		attr.min_rnr_timer = RECEIVER_NOT_READY_PAUSE;
 		/* The accepting side would otherwise send in the dialler's traffic class. */
 		if (verbs->tos)

@@ -68,6 +68,7 @@ struct tide_verbs_sending {
 	struct ibv_cq *cq;
 	bool armed;
 	uint32_t inline_max;
+	uint32_t read_depth; /* the lesser of the two devices' */
 	uint32_t posted, signalled, finished;
 	struct tide_pinned *ring; /* registered memory that sends are copied into */
 	uint32_t ring_filled, ring_freed;
