@@ -11,13 +11,18 @@
 #include "util/process.h"
 
 /*
- * A wait polls this many times before it sleeps, since input often comes sooner than a wake-up
- * would.
+ * A wait polls before it sleeps, since input often comes sooner than a wake-up would. For how long
+ * is learnt between these bounds. The upper one exceeds two wake-ups, or two sides that answer each
+ * other, once both asleep, would never catch each other awake again.
  */
-#define PASSES_BEFORE_SLEEP 64
+#define SPIN_MIN_NS 4000U
+#define SPIN_MAX_NS 200000U
 
-/* A wait that is too busy to sleep looks for signals after this many passes. */
-#define PASSES_PER_SIGNAL_CHECK 256
+/* A wait reads the clock once in this many passes. */
+#define PASSES_PER_LOOK 32
+
+/* A wait that does not sleep looks for signals this often. */
+#define SIGNAL_CHECK_NS 20000U
 
 /* Empty polls between two yields. */
 #define PATIENCE_MIN 64
@@ -76,8 +81,11 @@ int tide_waitable_open(struct tide_waitable *waitable, struct tide_progress *pro
 	int ret;
 
 	assert(tide_progress_held(progress));
-	*waitable = (struct tide_waitable){
-		.progress = progress, .fd = -1, .external.flag_fd = -1, .reactor_fd = -1};
+	*waitable = (struct tide_waitable){.progress = progress,
+					   .fd = -1,
+					   .external.flag_fd = -1,
+					   .reactor_fd = -1,
+					   .spin_ns = SPIN_MIN_NS};
 	tide_list_init(&waitable->sleepers);
 	tide_list_init(&waitable->external.member);
 	ret = with_fd ? tide_waitable_need_fd(waitable) : 0;
@@ -233,48 +241,103 @@ static bool sleep_once(struct tide_waitable *waitable, int timeout_ms, struct si
 	return interrupted;
 }
 
+/* Polls for longer where that would have spared the sleep, and else for less. */
+static void learn_spin(struct tide_waitable *waitable, uint64_t quiet_ns)
+{
+	uint64_t spin_ns = quiet_ns < SPIN_MAX_NS ? 2 * quiet_ns : waitable->spin_ns / 2;
+
+	waitable->spin_ns = (uint32_t) tide_max(SPIN_MIN_NS, tide_min(spin_ns, SPIN_MAX_NS));
+}
+
+/* Lets control calls and other callers in, and at times other processes. */
+static void pause_polling(struct tide_progress *leader, bool found, struct signals *signals)
+{
+	bool idle = !found && tide_progress_idles(leader);
+
+	tide_progress_leave(leader);
+	if (idle) {
+		block_signals(signals);
+		tide_idle_yield(leader);
+	}
+	tide_progress_enter(leader);
+}
+
+struct wait {
+	int timeout_ms;
+	bool timed; /* the clock has been read, and the times below are set */
+	uint64_t deadline;
+	uint64_t quiet_since;
+	uint64_t signals_checked;
+	struct signals signals;
+};
+
+/*
+ * Looks at the clock, and sleeps if it is time to. `found` says that the last pass had work.
+ * Gives -ETIMEDOUT, -EINTR if a signal's handler ran, 1 after a sleep, and else 0.
+ */
+static int look(struct tide_waitable *waitable, struct wait *wait, bool found)
+{
+	uint64_t now = tide_now_ns();
+	int timeout_ms;
+
+	if (!wait->timed) {
+		wait->deadline = tide_deadline_after(wait->timeout_ms);
+		wait->quiet_since = wait->signals_checked = now;
+		wait->timed = true;
+	}
+	timeout_ms = tide_timeout_until(wait->deadline);
+	if (!timeout_ms)
+		return -ETIMEDOUT;
+	if (found)
+		wait->quiet_since = now;
+	if (now - wait->quiet_since >= waitable->spin_ns) {
+		bool interrupted = sleep_once(waitable, timeout_ms, &wait->signals);
+
+		learn_spin(waitable, tide_now_ns() - wait->quiet_since);
+		return interrupted ? -EINTR : 1;
+	}
+	if (now - wait->signals_checked < SIGNAL_CHECK_NS)
+		return 0;
+	wait->signals_checked = now;
+	return poll_unlocked(waitable->progress, NULL, 0, 0, &wait->signals) ? -EINTR : 0;
+}
+
 static int progress_until(struct tide_waitable *waitable, bool (*done)(void *argument),
-			  void *argument, uint64_t deadline, struct signals *signals)
+			  void *argument, struct wait *wait)
 {
 	struct tide_progress *progress = waitable->progress;
-	bool interrupted = false;
+	int seen = wait->timeout_ms ? 0 : -ETIMEDOUT;
 
-	for (unsigned passes = 1, quiet = 0;; passes++) {
+	for (unsigned passes = 1;; passes++) {
 		struct tide_progress *leader = tide_progress_leader(progress);
-		int timeout_ms;
+		bool found = tide_leader_run(leader) || leader->busy;
 
-		quiet = tide_leader_run(leader) || leader->busy ? 0 : quiet + 1;
 		if (done(argument))
 			return 0;
-		if (interrupted)
-			return -EINTR;
-		timeout_ms = tide_timeout_until(deadline);
-		if (!timeout_ms)
-			return -ETIMEDOUT;
-		/* Signals are blocked only now, which spares a short wait the two system calls. */
-		if (leader->busy || passes == PASSES_BEFORE_SLEEP)
-			block_signals(signals);
-		if (passes % PASSES_PER_SIGNAL_CHECK == 0) {
-			interrupted = poll_unlocked(progress, NULL, 0, 0, signals);
-		} else if (quiet >= PASSES_BEFORE_SLEEP) {
-			interrupted = sleep_once(waitable, timeout_ms, signals);
-		} else {
-			/* Lets control calls and other callers in. */
-			tide_progress_leave(progress);
-			tide_progress_enter(progress);
-		}
+		if (seen < 0)
+			return seen;
+		/* Signals are blocked only in a long wait, which spares others two system calls. */
+		if (leader->busy)
+			block_signals(&wait->signals);
+		if (seen || found || passes % PASSES_PER_LOOK == 0)
+			seen = look(waitable, wait, found);
+		if (!seen)
+			pause_polling(leader, found, &wait->signals);
 	}
 }
 
 int tide_waitable_wait(struct tide_waitable *waitable, bool (*done)(void *argument), void *argument,
 		       int timeout_ms)
 {
-	struct signals signals = {.blocked = false};
-	int ret =
-		progress_until(waitable, done, argument, tide_deadline_after(timeout_ms), &signals);
+	struct wait wait;
+	int ret;
 
-	if (signals.blocked)
-		pthread_sigmask(SIG_SETMASK, &signals.callers_mask, NULL);
+	/* Field by field, since clearing the signal mask would show in a short wait. */
+	wait.timeout_ms = timeout_ms;
+	wait.timed = wait.signals.blocked = false;
+	ret = progress_until(waitable, done, argument, &wait);
+	if (wait.signals.blocked)
+		pthread_sigmask(SIG_SETMASK, &wait.signals.callers_mask, NULL);
 	return ret;
 }
 

@@ -18,6 +18,7 @@ struct tide_waitable {
 	int fd;			      /* the FI_WAIT_FD object, or -1 */
 	struct tide_sleeper external; /* stands for the application, asleep on `fd` */
 	int reactor_fd;		      /* the data reactor that `fd` includes, or -1 */
+	uint32_t spin_ns;	      /* how long a wait polls in vain before it sleeps */
 	struct tide_list member;      /* of its leader's waitables */
 };
 
