@@ -164,9 +164,9 @@ TIDE_INLINE bool post_fast(struct tide_srx *srx, void *bytes, size_t size, struc
 	return recv;
 }
 
-/* The fast path for a caller that has to take the mutex. */
-static TIDE_NOINLINE ssize_t post_with_mutex(struct fid_ep *fid, void *bytes, size_t size,
-					     const struct receive *receive)
+/* The fast path for a caller that this engine's own bias does not let in. */
+static TIDE_NOINLINE ssize_t post_unbiased(struct fid_ep *fid, void *bytes, size_t size,
+					   const struct receive *receive)
 {
 	const struct tide_context *context = tide_context_of(&fid->fid);
 	struct tide_buffer buffer;
@@ -195,7 +195,7 @@ TIDE_INLINE ssize_t post(struct fid_ep *fid, void *bytes, size_t size, struct re
 
 		if (tide_unlikely(!tide_lock_try_biased(lock))) {
 			copy = receive;
-			return post_with_mutex(fid, bytes, size, &copy);
+			return post_unbiased(fid, bytes, size, &copy);
 		}
 		posted = post_fast(srx, bytes, size, receive);
 		tide_lock_leave_biased(lock);

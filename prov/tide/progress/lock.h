@@ -1,9 +1,11 @@
 /*
  * A worker's lock. It has two ways in.
  *
- * *Callers* are data-path calls. Where the application serialises them (FI_THREAD_DOMAIN) the lock
- * is biased: a caller takes it with a store and a load. An atomic instruction would wait for the
- * last message's cache line to be won, and so halve the message rate.
+ * *Callers* are data-path calls. While the lock is *biased*, a caller takes it with a store and a
+ * load. An atomic instruction would wait for the last message's cache line to be won, and so halve
+ * the message rate. Where the application serialises its calls (FI_THREAD_DOMAIN), the bias is for
+ * every thread and for good. Elsewhere a thread earns it by a long streak of calls, and loses it at
+ * the first call of another.
  *
  * The *control* way is for the service thread and control calls, which may come at any time. They
  * pay for the bias with a barrier on the other threads, and go before callers, so none starves.
@@ -16,11 +18,23 @@
 
 #include "util/base.h"
 
+/* In `obstacles`, beside the count of control calls. */
+#define TIDE_LOCK_UNBIASED (1U << 31)
+
 struct tide_lock {
-	atomic_bool caller_inside; /* a caller holds the lock by the biased path */
+	/* A thread may try the bias if its id, masked, is `favourite`. */
+	_Atomic uintptr_t favourite;
+	uintptr_t id_mask;	   /* 0 where callers are serialised */
+	atomic_uint obstacles;	   /* the bias may be used only while this is 0 */
+	atomic_bool caller_inside; /* a caller holds the lock by the bias */
+	bool by_mutex;		   /* how the present caller got in; always true without the bias */
+
+	/* The mutex guards these four. */
 	bool biased;
-	bool by_mutex; /* how the present caller got in; always true without the bias */
-	atomic_uint control_waiters;
+	uintptr_t last_caller;
+	uint32_t streak;
+	uint32_t streak_needed; /* 0 if the bias cannot be earned */
+
 	pthread_mutex_t mutex;
 	pthread_mutex_t gate;	   /* held by a control call that waits for the mutex */
 	_Atomic(pthread_t) holder; /* kept only for assertions; 0 while the lock is free */
@@ -28,12 +42,19 @@ struct tide_lock {
 
 void tide_lock_init(struct tide_lock *lock, bool callers_serialised);
 void tide_lock_destroy(struct tide_lock *lock);
-void tide_lock_yield_to_control(struct tide_lock *lock);
+
+/* Take and release the lock as a caller, by its mutex. */
+void tide_lock_enter_slowly(struct tide_lock *lock);
+void tide_lock_leave_slowly(struct tide_lock *lock);
+
 void tide_lock_control_enter(struct tide_lock *lock);
 void tide_lock_control_leave(struct tide_lock *lock);
 
 /* For a control call that must not wait long, even if the holder never leaves. */
 bool tide_lock_control_try(struct tide_lock *lock, int timeout_ms);
+
+/* From now on every caller takes the mutex. The lock is held by a control call. */
+void tide_lock_forbid_bias(struct tide_lock *lock);
 
 /* For assertions only, since a build without them does not note the holder. */
 static inline bool tide_lock_held(const struct tide_lock *lock)
@@ -53,15 +74,31 @@ TIDE_INLINE void tide_lock_note_held(struct tide_lock *lock, bool held)
 #endif
 }
 
+/* Never 0. pthread_self would do, but a call makes the fast paths save their registers. */
+TIDE_INLINE uintptr_t tide_thread_id(void)
+{
+#if defined(__x86_64__)
+	uintptr_t id;
+
+	__asm__("mov %%fs:0, %0" : "=r"(id));
+	return id;
+#elif defined(__aarch64__)
+	return (uintptr_t) __builtin_thread_pointer();
+#else
+	return (uintptr_t) pthread_self();
+#endif
+}
+
 /* Takes the lock as a caller, if the bias allows that. */
 TIDE_INLINE bool tide_lock_try_biased(struct tide_lock *lock)
 {
-	if (tide_unlikely(!lock->biased))
+	if (tide_unlikely((tide_thread_id() & lock->id_mask) !=
+			  atomic_load_explicit(&lock->favourite, memory_order_relaxed)))
 		return false;
 	atomic_store_explicit(&lock->caller_inside, true, memory_order_relaxed);
-	/* Orders that store before this load, with the control side's tide_barrier. */
+	/* Orders that store before this load, with the other side's tide_barrier. */
 	atomic_signal_fence(memory_order_seq_cst);
-	if (tide_likely(!atomic_load_explicit(&lock->control_waiters, memory_order_acquire))) {
+	if (tide_likely(!atomic_load_explicit(&lock->obstacles, memory_order_acquire))) {
 		tide_lock_note_held(lock, true);
 		return true;
 	}
@@ -73,25 +110,6 @@ TIDE_INLINE void tide_lock_leave_biased(struct tide_lock *lock)
 {
 	tide_lock_note_held(lock, false);
 	atomic_store_explicit(&lock->caller_inside, false, memory_order_release);
-}
-
-/* Takes the lock as a caller, by its mutex. */
-TIDE_INLINE void tide_lock_enter_slowly(struct tide_lock *lock)
-{
-	if (tide_unlikely(atomic_load_explicit(&lock->control_waiters, memory_order_relaxed)))
-		tide_lock_yield_to_control(lock);
-	pthread_mutex_lock(&lock->mutex);
-	tide_lock_note_held(lock, true);
-	if (tide_unlikely(lock->biased))
-		lock->by_mutex = true;
-}
-
-TIDE_INLINE void tide_lock_leave_slowly(struct tide_lock *lock)
-{
-	if (tide_unlikely(lock->biased))
-		lock->by_mutex = false;
-	tide_lock_note_held(lock, false);
-	pthread_mutex_unlock(&lock->mutex);
 }
 
 #endif

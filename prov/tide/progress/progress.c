@@ -168,8 +168,9 @@ static void take_followers(struct tide_progress *leader, struct tide_progress *o
 void tide_progress_join(struct tide_progress *leader, struct tide_progress *other)
 {
 	assert(tide_lock_held(&leader->lock) && tide_lock_held(&other->lock));
-	assert(!leader->lock.biased && !other->lock.biased && leader->service == other->service);
+	assert(leader->service == other->service);
 	assert(tide_progress_is_open(leader) || !tide_progress_is_open(other));
+	tide_lock_forbid_bias(&other->lock);
 	tide_waitables_move(leader, other);
 	if (tide_progress_is_open(other)) {
 		leader->sleepers += other->sleepers; /* the service thread, if it stands in */
@@ -266,29 +267,24 @@ struct tide_progress *tide_progress_enter_slowly(struct tide_progress *progress)
 {
 	struct tide_progress *leader = tide_progress_leader(progress);
 
+	if (leader != progress && tide_lock_try_biased(&leader->lock))
+		return leader;
 	tide_lock_enter_slowly(&leader->lock);
 	if (tide_unlikely(atomic_load_explicit(&leader->follows, memory_order_acquire)))
 		return enter_new_leader(leader);
 	return leader;
 }
 
-static TIDE_NOINLINE void hand_over_and_leave(struct tide_progress *leader)
-{
-	tide_progress_hand_over(leader);
-	if (leader->lock.by_mutex)
-		tide_lock_leave_slowly(&leader->lock);
-	else
-		tide_lock_leave_biased(&leader->lock);
-}
-
 void tide_progress_leave_slowly(struct tide_progress *progress)
 {
 	struct tide_progress *leader = tide_progress_leader(progress);
 
-	if (tide_unlikely(tide_progress_needs_hand_over(leader) || !leader->lock.by_mutex))
-		hand_over_and_leave(leader);
-	else
+	if (tide_unlikely(tide_progress_needs_hand_over(leader)))
+		tide_progress_hand_over(leader);
+	if (leader->lock.by_mutex)
 		tide_lock_leave_slowly(&leader->lock);
+	else
+		tide_lock_leave_biased(&leader->lock);
 }
 
 struct tide_progress *tide_progress_control_enter(struct tide_progress *progress)
