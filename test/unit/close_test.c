@@ -111,6 +111,13 @@ Test(close, retire_waits_for_our_requests_but_not_for_the_peers)
 	send_due((struct tide_close_work){.unsent = true, .serving = true}, TIDE_CLOSE_RETIRE);
 }
 
+Test(close, a_side_that_cannot_dial_keeps_its_link)
+{
+	receive(TIDE_CLOSE_RETIRE);
+	send_due((struct tide_close_work){.stranded = true}, TIDE_CLOSE_STAY);
+	cr_expect_not(tide_close_is_under_way(&self.close));
+}
+
 Test(close, only_an_agreed_bye_keeps_held_requests)
 {
 	hold();

@@ -132,7 +132,7 @@ static void update_goal(struct tide_close *close, const struct tide_close_event 
 #ifndef NDEBUG
 static bool may_send(const struct tide_close *close, enum tide_close_frame frame)
 {
-	const struct tide_close_work none = {0}, some = {true, true, true};
+	const struct tide_close_work none = {0}, some = {true, true, true, true};
 
 	return frame &&
 	       (frame == tide_close_due(close, none) || frame == tide_close_due(close, some));
@@ -168,7 +168,7 @@ enum tide_close_frame tide_close_due(const struct tide_close *close, struct tide
 	case TIDE_CLOSE_OWES_STAY:
 		return TIDE_CLOSE_STAY;
 	case TIDE_CLOSE_OWES_READY_OR_STAY:
-		return idle ? TIDE_CLOSE_READY : TIDE_CLOSE_STAY;
+		return idle && !work.stranded ? TIDE_CLOSE_READY : TIDE_CLOSE_STAY;
 	case TIDE_CLOSE_ASKED:
 	case TIDE_CLOSE_WITHDRAWN:
 	case TIDE_CLOSE_HELD:

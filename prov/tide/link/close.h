@@ -11,6 +11,7 @@
  *	            <-------   READY, if it has nothing under way; else STAY, and the link stays
  *	AGREED_BYE  ------->   or STAY, if it has work again or has inserted the peer again
  *
+ * A peer that cannot dial says STAY too, since it could not open another link for its next send.
  * After the peer's STAY the remover does not ask again. After its own STAY for work, it does.
  *
  * From READY on, the peer holds its new requests back. So none crosses the BYE, and those held back
@@ -79,6 +80,7 @@ struct tide_close_work {
 	bool unsent;	 /* requests or data wait to go out */
 	bool unfinished; /* requests of ours have not completed */
 	bool serving;	 /* transfers of the peer's have not ended */
+	bool stranded;	 /* without this link we could not send, since we cannot dial the peer */
 };
 
 struct tide_close {

@@ -48,6 +48,9 @@ enum tide_frame_flags {
 	/* On BYE: it follows the peer's READY, so the end is agreed. */
 	TIDE_FRAME_AGREED = 1 << 4,
 
+	/* On STAY: its sender cannot dial, so it will never agree to end this link. */
+	TIDE_FRAME_CANNOT_DIAL = 1 << 4,
+
 	/*
 	 * On an RTS: up to TIDE_FRAME_AHEAD_MAX of the message follows without a CTS, in DATA
 	 * frames with this flag. They are dropped unless a receive with room for it all was posted.

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "proto/core/abort.h"
+#include "proto/core/reach.h"
 #include "util/log.h"
 
 #define DRAIN_FIRST_MS 1
@@ -75,6 +76,9 @@ void tide_conn_on_close_frame(struct tide_conn *conn, const struct tide_frame *f
 	step_close(conn, TIDE_CLOSE_RECEIVED, from_wire(frame));
 	if (frame->type == TIDE_FRAME_BYE)
 		tide_channel_stop(conn->channel);
+	if (frame->type == TIDE_FRAME_STAY && frame->flags & TIDE_FRAME_CANNOT_DIAL &&
+	    conn->reach == TIDE_REACH_BOTH)
+		conn->reach = TIDE_REACH_OUTWARD;
 	tide_conn_defer(conn);
 	drain_again_later(conn);
 }
@@ -166,6 +170,12 @@ static bool output_is_out(struct tide_conn *conn)
 	return true;
 }
 
+/* Whether the end of the link could leave our sends with no way to the peer. */
+static bool would_strand(const struct tide_conn *conn)
+{
+	return conn->role == TIDE_CONN_TWO_WAY && !tide_conn_can_dial(conn);
+}
+
 static enum tide_close_frame frame_due(struct tide_conn *conn)
 {
 	const struct tide_close_work work = {
@@ -173,9 +183,15 @@ static enum tide_close_frame frame_due(struct tide_conn *conn)
 		.unfinished = conn->tx.unfinished,
 		.serving =
 			!tide_list_empty(&conn->tx.streaming) || !tide_list_empty(&conn->rx.xfers),
+		.stranded = would_strand(conn),
 	};
+	enum tide_close_frame frame = tide_link_frame_due(&conn->link, work);
 
-	return tide_link_frame_due(&conn->link, work);
+	/* The probe may yet turn this STAY into READY. The drain's timer brings us back here. */
+	if (frame == TIDE_CLOSE_STAY && conn->reach == TIDE_REACH_UNTESTED &&
+	    tide_progress_now(&conn->worker->progress) < conn->closing.answer_by)
+		return TIDE_CLOSE_NO_FRAME;
+	return frame;
 }
 
 /* Returns false if queued control frames have to go first, or there is no room. */
@@ -183,6 +199,8 @@ static bool try_to_send(struct tide_conn *conn, enum tide_close_frame frame)
 {
 	struct tide_frame on_wire = wire_frames[frame];
 
+	if (frame == TIDE_CLOSE_STAY && tide_conn_cannot_dial(conn))
+		on_wire.flags = TIDE_FRAME_CANNOT_DIAL;
 	if (!tide_list_empty(&conn->ctrl.queued) || !tide_conn_send(conn, &on_wire, NULL))
 		return false;
 	conn->closing.drain_backoff_ms = 0;

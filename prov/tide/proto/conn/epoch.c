@@ -29,6 +29,7 @@ void tide_epoch_start(struct tide_conn *conn, const struct tide_terms *terms,
 	conn->tx.provisional = terms->over_bound;
 	conn->tx.peer_rx_ctx_count = terms->rx_ctx_count;
 	tide_service_serve_linger(&conn->worker->progress, terms->linger_ms);
+	conn->closing.answer_by = tide_progress_now(&conn->worker->progress) + terms->linger_ms / 2;
 
 	/* Nothing from an epoch that was reset may be received once a new one shows (rule C4). */
 	conn->rx.dropped = 0;

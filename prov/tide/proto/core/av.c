@@ -220,6 +220,7 @@ struct tide_av_entry *tide_av_insert(struct tide_av_table *table, const struct t
 		entry = &table->entries[index];
 		entry->addr = *addr;
 		entry->user_id = index;
+		entry->firewalled = false;
 		chain(table, index);
 		table->odd_loopbacks += is_odd_loopback(addr);
 	}

@@ -12,7 +12,8 @@
 struct tide_av_entry {
 	fi_addr_t user_id; /* what completions report as the source */
 	struct tide_addr addr;
-	uint32_t references; /* 0: free */
+	uint32_t references : 31; /* 0: free */
+	uint32_t firewalled : 1;  /* inserted with FI_FIREWALL_ADDR */
 	uint32_t generation;
 	uint32_t next_in_bucket;
 	/* A cell of the heap of free indices, kept here so that removal cannot fail. */

@@ -29,6 +29,15 @@ enum tide_conn_role {
 	TIDE_CONN_INBOUND /* another connection carries them */
 };
 
+/* Which ways a dial gets through, as far as this side knows: see reach.h. */
+enum tide_reach {
+	TIDE_REACH_BOTH,     /* ours does, and nothing speaks against the peer's */
+	TIDE_REACH_OUTWARD,  /* only ours does */
+	TIDE_REACH_UNTESTED, /* the peer's does, and a probe is trying ours */
+	TIDE_REACH_INWARD,   /* only the peer's does: the probe has failed */
+	TIDE_REACH_BARRED    /* the peer has said that it is behind a firewall */
+};
+
 /* What a transmit queue counts of its unfinished requests. */
 enum tide_txq_count {
 	TIDE_TXQ_BACKLOG,    /* those that count against tx_attr->size */
@@ -111,6 +120,7 @@ struct tide_conn_closing {
 	uint32_t drain_backoff_ms;
 	uint64_t drain_at;	/* when to read the channel next, if the application does not */
 	uint64_t requests_seen; /* traffic.messages_in when a removal's linger last began */
+	uint64_t answer_by;	/* until then, the answer to a RETIRE may wait for a probe */
 };
 
 struct tide_conn {
@@ -132,6 +142,7 @@ struct tide_conn {
 	struct tide_link link;
 	struct tide_timer timer;
 	struct tide_cm_conn *cm;
+	enum tide_reach reach;
 	struct tide_list of_ep;
 	struct tide_list exposed; /* of the worker's connections that may be using a region */
 };
