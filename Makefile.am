@@ -50,6 +50,7 @@ include test/transport/Makefile.include
 include test/abi/Makefile.include
 include test/peer/Makefile.include
 include test/examples/Makefile.include
+include test/crowd/Makefile.include
 include test/bench/Makefile.include
 include test/verbs/Makefile.include
 include test/clients/Makefile.include

@@ -6,6 +6,12 @@
 /* The next address is dialled this long after the last, if that has brought no hello yet. */
 #define STAGGER_MS 100
 
+/*
+ * A local socket that has connected gets this part of the connect timeout instead. On a busy host
+ * its hello comes late, and a TCP socket beside it would only use up descriptors.
+ */
+#define LOCAL_STAGGER_PARTS 4
+
 /* Once the peer's own address has refused, its others get this long to show that it is alive. */
 #define GRACE_MS 250
 
@@ -24,6 +30,9 @@ enum turn {
 };
 
 static const struct tide_cm_sock_ops sock_ops;
+
+/* A lack of descriptors has several symptoms here, which share one line on standard error. */
+static atomic_bool alerted;
 
 static void set_timer(struct tide_conn *conn, uint64_t when)
 {
@@ -45,6 +54,20 @@ static unsigned local_wanted(const struct tide_conn *conn)
 	bool given_up = conn->cm->dial.local_failures >= LOCAL_FAILURES_MAX && ours != local;
 
 	return conn->link.state == TIDE_LINK_OPENING && !given_up ? local : 0;
+}
+
+/* A handshake has failed. If that makes the dial give up on local transports, the user is told. */
+static void note_local_failure(struct tide_conn *conn, const struct tide_cm_sock *sock)
+{
+	bool wanted = local_wanted(conn);
+
+	conn->cm->dial.local_failures += sock->unix_socket;
+	if (wanted && !local_wanted(conn))
+		tide_alert_once(
+			&alerted,
+			"cannot share memory with %s on this host, so the link will use the "
+			"network; descriptors may be short (see ulimit -n)",
+			tide_addr_format(&conn->peer->name.addr).text);
 }
 
 /* Whether whoever listens at this address is the peer. Anybody may be at its other ones. */
@@ -74,7 +97,8 @@ static int start_sock(struct tide_conn *conn, int socket, bool local, const stru
 	struct tide_cm_sock *sock;
 
 	if (socket == -EMFILE || socket == -ENFILE)
-		tide_alert("cannot dial a peer for now: %s (see ulimit -n)", fi_strerror(-socket));
+		tide_alert_once(&alerted, "cannot dial a peer for now: %s (see ulimit -n)",
+				fi_strerror(-socket));
 	if (socket < 0)
 		return socket;
 	sock = tide_cm_sock_start(&conn->worker->progress, &conn->ep->cm->identity, socket, local,
@@ -97,6 +121,12 @@ static bool dial_locally(struct tide_conn *conn)
 	ret = start_sock(conn, tide_socket_dial_locally(addr), true, addr);
 	if (ret == -EACCES)
 		conn->cm->dial.local_failures = LOCAL_FAILURES_MAX;
+	/* The peer is there, but its backlog is full. So this dial ends, and the next tries again.
+	 */
+	if (ret == -EAGAIN) {
+		conn->cm->dial.error = FI_EAGAIN;
+		conn->cm->dial.next = SIZE_MAX;
+	}
 	return !ret;
 }
 
@@ -152,14 +182,23 @@ static bool dial_next(struct tide_conn *conn)
 	return false;
 }
 
+/* How long the socket that was started last has before the next turn. */
+static uint64_t stagger_ms(const struct tide_conn *conn)
+{
+	bool local = conn->cm->dial.next == TURN_LOCAL + 1;
+
+	return local ? conn->link.config->connect_timeout_ms / LOCAL_STAGGER_PARTS : STAGGER_MS;
+}
+
 /* Only the timer ends a dial, since this may be running inside a transition of the link. */
 static void advance(struct tide_conn *conn)
 {
 	struct tide_dial *dial = &conn->cm->dial;
 
 	if (dial_next(conn))
-		set_timer(conn, tide_min(tide_progress_now(&conn->worker->progress) + STAGGER_MS,
-					 dial->gives_up_at));
+		set_timer(conn,
+			  tide_min(tide_progress_now(&conn->worker->progress) + stagger_ms(conn),
+				   dial->gives_up_at));
 	else
 		set_timer(conn, tide_list_empty(&dial->socks) ? 0 : dial->gives_up_at);
 }
@@ -219,7 +258,7 @@ static void failed(struct tide_cm_sock *sock, int error)
 {
 	struct tide_conn *conn = sock->owner;
 
-	conn->cm->dial.local_failures += sock->unix_socket;
+	note_local_failure(conn, sock);
 	if (conn->link.offered) {
 		/* FI_EP_MSG does not try again, since the server may have seen the request. */
 		report(conn, conn->ep->av ? FI_EAGAIN : FI_ECONNREFUSED);
@@ -342,7 +381,7 @@ static void got_hello(struct tide_cm_sock *sock)
 		report(conn, FI_EAGAIN);
 	} else if (tide_cm_sock_offer(sock, &conn->worker->iface,
 				      tide_dial_choose(conn, transports))) {
-		conn->cm->dial.local_failures += sock->unix_socket;
+		note_local_failure(conn, sock);
 		report(conn, FI_EAGAIN);
 	} else {
 		open_on(conn, sock);

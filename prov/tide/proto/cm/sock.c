@@ -12,6 +12,12 @@
  */
 #define JOIN_TIMEOUT_MS 5000
 
+/* Descriptors that the kernel has refused are offered again at multiples of this time. */
+#define RESEND_MS 32
+
+/* That ends once it has taken none of the process's for this part of the connect timeout. */
+#define RESEND_PARTS 8
+
 _Static_assert(TIDE_PATH_INFO_SIZE == TIDE_HANDSHAKE_PATH_INFO, "a cm_msg carries a path's half");
 _Static_assert(TIDE_TRANSPORTS <= TIDE_HELLO_TRANSPORTS, "a hello has a bit for each");
 
@@ -25,10 +31,43 @@ static unsigned hello_flags(const struct tide_cm_sock *sock, bool dialler)
  * A failed send shuts the socket down, which makes it readable, so the next read reports the
  * failure.
  */
-static void send_message(struct tide_cm_sock *sock, const void *message, size_t size,
-			 const int *fds)
+static void send_message(struct tide_cm_sock *sock, const void *message, size_t size)
 {
-	if (tide_socket_send(sock->socket, message, size, fds))
+	if (tide_socket_send(sock->socket, message, size, NULL))
+		shutdown(sock->socket, SHUT_RDWR);
+}
+
+/*
+ * Sends the open or accept that passes our half's descriptors. The kernel refuses that while the
+ * user's processes together have more in flight than ulimit -n, as when a full host starts to talk.
+ * Their receivers soon take them, so the message waits for that.
+ */
+static void send_offer(struct tide_timer *timer)
+{
+	static atomic_uint passed;
+	static _Atomic uint64_t refused_in = TIDE_NEVER; /* one refusal stands for a whole turn */
+	struct tide_cm_sock *sock = tide_container(timer, struct tide_cm_sock, offer.timer);
+	struct tide_cm_offer *offer = &sock->offer;
+	uint64_t now = tide_progress_now(sock->progress), turn = now / RESEND_MS;
+	int ret = -ETOOMANYREFS;
+
+	if (turn != refused_in)
+		ret = tide_socket_send(sock->socket, &offer->msg, sizeof(offer->msg),
+				       sock->ours.fds);
+	if (!ret) {
+		passed++;
+		return;
+	}
+	if (offer->passed != passed) {
+		offer->passed = passed;
+		offer->since = now;
+	}
+	if (ret == -ETOOMANYREFS)
+		refused_in = turn;
+	if (ret == -ETOOMANYREFS &&
+	    now - offer->since < sock->identity->link.connect_timeout_ms / RESEND_PARTS)
+		tide_progress_set_timer(sock->progress, timer, (turn + 1) * RESEND_MS);
+	else
 		shutdown(sock->socket, SHUT_RDWR);
 }
 
@@ -67,7 +106,7 @@ static void send_hello(struct tide_cm_sock *sock, struct tide_transcript *transc
 		return;
 	}
 	tide_hello_seal(transcript, &hello);
-	send_message(sock, &hello, tide_hello_size(&hello), NULL);
+	send_message(sock, &hello, tide_hello_size(&hello));
 }
 
 /* Drops the peer's addresses that this host has too (on a bridge, say), since they lead here. */
@@ -292,6 +331,7 @@ struct tide_cm_sock *tide_cm_sock_start(struct tide_progress *progress,
 		.theirs.fds = {-1, -1},
 	};
 	tide_list_init(&sock->member);
+	tide_timer_init(&sock->offer.timer, send_offer);
 	if (dialled && !unix_socket)
 		ret = tide_reactor_watch(&progress->control, &sock->watch, socket, EPOLLOUT);
 	else
@@ -304,8 +344,10 @@ struct tide_cm_sock *tide_cm_sock_start(struct tide_progress *progress,
 
 void tide_cm_sock_park(struct tide_cm_sock *sock)
 {
-	if (sock->progress)
+	if (sock->progress) {
 		tide_reactor_forget(&sock->progress->control, &sock->watch);
+		tide_progress_set_timer(sock->progress, &sock->offer.timer, TIDE_NEVER);
+	}
 	tide_path_abandon(&sock->path);
 	sock->progress = NULL;
 	sock->identity = NULL;
@@ -423,8 +465,13 @@ void tide_cm_sock_send(struct tide_cm_sock *sock, struct tide_cm_msg *msg)
 	if (offers)
 		memcpy(msg->path_info, sock->ours.info, sizeof(msg->path_info));
 	tide_cm_msg_seal(&sock->transcript, msg);
-	send_message(sock, msg, sizeof(*msg),
-		     offers && sock->ours.fds[0] >= 0 ? sock->ours.fds : NULL);
+	if (!offers || sock->ours.fds[0] < 0) {
+		send_message(sock, msg, sizeof(*msg));
+		return;
+	}
+	sock->offer.msg = *msg;
+	sock->offer.since = tide_progress_now(sock->progress);
+	send_offer(&sock->offer.timer);
 }
 
 void tide_cm_sock_turn_down(struct tide_cm_sock *sock, enum tide_cm_msg_type type, const void *data,

@@ -28,6 +28,14 @@ enum tide_cm_sock_state {
 	TIDE_CM_SOCK_AWAITS_PATH
 };
 
+/* An open or accept that passes descriptors, which the kernel may not take at once. */
+struct tide_cm_offer {
+	struct tide_cm_msg msg;
+	unsigned passed; /* how many of the process's offers had gone at the time `since` */
+	uint64_t since;
+	struct tide_timer timer; /* set while the message waits */
+};
+
 struct tide_cm_sock {
 	const struct tide_cm_sock_ops *ops;
 	void *owner;
@@ -55,6 +63,7 @@ struct tide_cm_sock {
 	struct tide_path path;
 	struct tide_path_half ours;
 	struct tide_path_half theirs;
+	struct tide_cm_offer offer;
 };
 
 /*
