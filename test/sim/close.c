@@ -21,9 +21,15 @@ void close_note_sent(struct world *world, unsigned side, enum tide_close_frame f
 	if (frame == TIDE_CLOSE_READY) {
 		require(world, !stream_work(world, side).unfinished,
 			"P5: READY is said with a request unfinished");
+		require(world, !self->stream.being_evicted || !self->watching,
+			"L11: READY is said for the eviction of a watched link");
 		self->stream.holding = true;
+	} else if (frame == TIDE_CLOSE_RETIRE || frame == TIDE_CLOSE_EVICT) {
+		self->stream.evicting = frame == TIDE_CLOSE_EVICT;
 	} else if (frame == TIDE_CLOSE_AGREED_BYE) {
-		require(world, !self->in_av, "P7: the link to a peer in the AV is retired");
+		require(world, self->stream.evicting || !self->in_av,
+			"P7: the link to a peer in the AV is retired");
+		require(world, !self->watching, "L11: a watched link is evicted");
 		require(world, !has_open_request(world, side),
 			"P5: a request crosses an agreed BYE");
 		self->removed_at = TIDE_NEVER;
@@ -39,9 +45,11 @@ void close_note_received(struct world *world, unsigned side, enum tide_close_fra
 
 	if (frame == TIDE_CLOSE_AGREED_BYE || frame == TIDE_CLOSE_BYE)
 		self->stream.bye_received = (uint8_t) frame;
+	else if (frame == TIDE_CLOSE_RETIRE || frame == TIDE_CLOSE_EVICT)
+		self->stream.being_evicted = frame == TIDE_CLOSE_EVICT;
 	else if (frame == TIDE_CLOSE_STAY && self->stream.holding)
 		self->stream.holding = false;
-	else if (frame == TIDE_CLOSE_STAY)
+	else if (frame == TIDE_CLOSE_STAY && !self->stream.evicting)
 		self->removed_at = TIDE_NEVER; /* the peer may keep the link */
 }
 

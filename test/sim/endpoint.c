@@ -113,6 +113,7 @@ static void end_epoch(struct world *world, unsigned side, const struct tide_link
 	close_check_end(world, side, event, actions);
 	stream_end(world, side);
 	self->rejoin = self->link.cause;
+	self->watching &= !self->link.cause;
 	if (!(actions & TIDE_LINK_KEEP_QUEUED))
 		fail_sends(world, self);
 }
@@ -127,6 +128,7 @@ static void give_up(struct world *world, unsigned side, const struct tide_link_e
 			cause == FI_ECONNREFUSED || cause == FI_EHOSTUNREACH ||
 			(cause == FI_ETIMEDOUT && event->type == TIDE_LINK_TICK),
 		"L5: an open fails with the wrong cause");
+	self->watching = false;
 	fail_sends(world, self);
 }
 
@@ -268,7 +270,7 @@ static void seek_or_leave(struct world *world, unsigned side)
 	bool rejoin = self->rejoin;
 
 	self->rejoin = false;
-	if (self->queued)
+	if (self->queued || self->watching)
 		want(world, side, !self->closing);
 	else if (!self->in_av || self->closing)
 		let_link_go(world, side);
@@ -280,6 +282,7 @@ static void seek_or_leave(struct world *world, unsigned side)
 static void run_task(struct world *world, unsigned side)
 {
 	const struct tide_link *link = &world->endpoints[side].link;
+	uint8_t messages_out = world->endpoints[side].stream.messages_out;
 
 	if (tide_close_heard_bye(&link->close))
 		end(world, side);
@@ -288,6 +291,8 @@ static void run_task(struct world *world, unsigned side)
 		return;
 	}
 	stream_flush(world, side);
+	if (link->close.eviction && messages_out != world->endpoints[side].stream.messages_out)
+		step_close(world, side, TIDE_CLOSE_LINK_USED, TIDE_CLOSE_NO_FRAME);
 	send_close_frames(world, side);
 }
 
@@ -362,6 +367,7 @@ static void purge(struct world *world, unsigned side)
 	while (stream->matched != stream->messages_in)
 		stream_match(world, side);
 	stream->cancelled = stream->messages_out;
+	world->endpoints[side].watching = false;
 }
 
 void endpoint_remove(struct world *world, unsigned side)
@@ -382,6 +388,29 @@ void endpoint_close(struct world *world, unsigned side)
 	world->endpoints[side].removed_at = TIDE_NEVER;
 	purge(world, side);
 	step_close(world, side, TIDE_CLOSE_EP_CLOSING, TIDE_CLOSE_NO_FRAME);
+	carry_on(world, side);
+}
+
+bool endpoint_may_evict(const struct world *world, unsigned side)
+{
+	const struct endpoint *self = &world->endpoints[side];
+
+	return self->link.state == TIDE_LINK_LINKED &&
+	       tide_close_may_evict(&self->link.close, stream_work(world, side));
+}
+
+void endpoint_evict(struct world *world, unsigned side)
+{
+	if (stream_write_close(world, side, TIDE_CLOSE_EVICT)) {
+		close_note_sent(world, side, TIDE_CLOSE_EVICT);
+		step_close(world, side, TIDE_CLOSE_SENT, TIDE_CLOSE_EVICT);
+	}
+	carry_on(world, side);
+}
+
+void endpoint_watch(struct world *world, unsigned side)
+{
+	world->endpoints[side].watching = true;
 	carry_on(world, side);
 }
 

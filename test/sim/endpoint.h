@@ -24,6 +24,9 @@ void endpoint_find_port_closed(struct world *world, unsigned side);
 /* Moves the side's clock on to `time`, with every tick that falls due on the way. */
 void endpoint_wait(struct world *world, unsigned side, uint64_t time);
 
+bool endpoint_may_evict(const struct world *world, unsigned side);
+void endpoint_evict(struct world *world, unsigned side);
+void endpoint_watch(struct world *world, unsigned side);
 void endpoint_stall(struct world *world, unsigned side, bool stalled);
 
 /* The new incarnation is above or below the peer's, which settles crossed opens. */

@@ -25,6 +25,7 @@ struct survey {
 	uint8_t faults;
 	uint8_t sends;
 	uint8_t closes;
+	bool evicts;
 };
 
 struct options {
@@ -43,6 +44,8 @@ static const struct survey surveys[] = {
 	{LINK_IN_USE, .depth = 10, .faults = 1, .sends = 1, .closes = 2},
 	{NO_LINK, .depth = 10, .faults = 1, .sends = 1, .closes = 2},
 	{PEER_HELD, .depth = 9, .faults = 2, .sends = 1},
+	{LINK_IN_USE, .depth = 9, .sends = 1, .closes = 3, .evicts = true},
+	{LINK_IN_USE, .depth = 11, .faults = 1, .sends = 1, .closes = 1, .evicts = true},
 };
 
 static const char *path_name(bool resumable)
@@ -84,10 +87,12 @@ static size_t explore(const struct survey *survey, const struct options *options
 	start.faults_left = (uint8_t) (survey->faults + options->extra);
 	start.sends_left = (uint8_t) (survey->sends + options->extra);
 	start.closes_left = (uint8_t) (survey->closes + options->extra);
+	start.evicts = survey->evicts;
 	outcome = search_all(&start, depth);
-	printf("%s - %u moves (%u faults, %u sends, %u closes) from %s, on %s: %zu states\n",
+	printf("%s - %u moves (%u faults, %u sends, %u closes%s) from %s, on %s: %zu states\n",
 	       outcome.violation ? "not ok" : "ok", depth, start.faults_left, start.sends_left,
-	       start.closes_left, starts[survey->start], path_name(resumable), outcome.states);
+	       start.closes_left, start.evicts ? " or evictions" : "", starts[survey->start],
+	       path_name(resumable), outcome.states);
 	if (outcome.violation)
 		errx(EXIT_FAILURE, "%s", outcome.violation);
 	return outcome.states;
@@ -106,6 +111,7 @@ static void wander(unsigned schedules, bool resumable)
 
 		/* Closes end most epochs young, so half of the schedules have none. */
 		start.closes_left = seed % 2 ? DEPTH_MAX : 0;
+		start.evicts = seed % 4 == 3;
 		outcome = search_at_random(&start, seed);
 		if (outcome.violation) {
 			printf("not ok - random schedule %u on %s\n", seed, path_name(resumable));

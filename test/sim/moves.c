@@ -60,6 +60,11 @@ static bool possible(const struct world *world, struct move move)
 	case MOVE_INSERT:
 		return world->closes_left && !self->closing && !self->in_av &&
 		       self->link.state != TIDE_LINK_IDLE;
+	case MOVE_EVICT:
+		return world->evicts && world->closes_left && endpoint_may_evict(world, move.side);
+	case MOVE_WATCH:
+		return world->evicts && world->closes_left && self->in_av && !self->closing &&
+		       !self->watching;
 	case MOVE_STALL:
 		return self->link.live && !self->stalled && may_meet_a_close(world);
 	default:
@@ -149,6 +154,12 @@ void move_make(struct world *world, struct move move)
 	case MOVE_INSERT:
 		endpoint_insert(world, move.side);
 		break;
+	case MOVE_EVICT:
+		endpoint_evict(world, move.side);
+		break;
+	case MOVE_WATCH:
+		endpoint_watch(world, move.side);
+		break;
 	case MOVE_CLOSE:
 		endpoint_close(world, move.side);
 		break;
@@ -203,6 +214,8 @@ void moves_narrate(struct world *world, const struct move *moves, size_t count)
 		[MOVE_TIME_OUT] = "times out",
 		[MOVE_REMOVE] = "removes its peer",
 		[MOVE_INSERT] = "inserts its peer",
+		[MOVE_EVICT] = "evicts its link",
+		[MOVE_WATCH] = "watches its peer",
 		[MOVE_CLOSE] = "closes its endpoint",
 		[MOVE_STALL] = "stalls",
 		[MOVE_CATCH_UP] = "catches up",

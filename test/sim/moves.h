@@ -12,8 +12,10 @@ enum move_type {
 	MOVE_FIND_PORT_CLOSED,
 	MOVE_REDIAL,
 	MOVE_CATCH_UP, /* after a stall */
-	MOVE_REMOVE,   /* this and the next two are closes */
+	MOVE_REMOVE,   /* from here to MOVE_CLOSE are the closes */
 	MOVE_INSERT,
+	MOVE_EVICT,
+	MOVE_WATCH, /* posts a receive that watches the peer */
 	MOVE_CLOSE,
 	MOVE_CUT, /* this and the rest are faults */
 	MOVE_PAUSE,

@@ -106,6 +106,8 @@ static void settle_with(struct world *world, enum cuts cuts)
 	for (const struct endpoint *self = world->endpoints; self < world->endpoints + SIDES;
 	     self++) {
 		require(world, !self->queued, "L5: a send hangs");
+		require(world, !self->watching || self->link.live,
+			"L12: a receive watches its peer without a link");
 		require(world,
 			!self->closing && !self->stream.holding && !stream_said_bye(&self->stream),
 			"L6: a side stays held or half closed");
@@ -193,7 +195,7 @@ static const char *recover(const struct world *from, enum cuts cuts)
 		require(&world,
 			world.failures == from->failures &&
 				world.delivered == from->delivered + undelivered(from),
-			"P5: a removal fails, loses or repeats a send");
+			"P5: a removal or an eviction fails, loses or repeats a send");
 	if (!world.violation && is_new_rest(&world))
 		exchange_messages(&world);
 	return world.violation;

@@ -87,6 +87,7 @@ struct tide_close_work stream_work(const struct world *world, unsigned side)
 		.unfinished = self->queued || finished < acks_for(side, stream->messages_out),
 		.serving = acks_for(other(side), stream->matched) <
 			   acks_for(other(side), stream->messages_in),
+		.watched = self->watching,
 	};
 }
 

@@ -67,7 +67,7 @@ static uint64_t mix_link(uint64_t hash, const struct tide_link *link, uint64_t n
 				 link->patient,
 				 (uint8_t) link->close.state,
 				 (uint8_t) link->close.goal,
-				 link->close.yields};
+				 (uint8_t) (link->close.yields | link->close.eviction << 1)};
 	const uint64_t words[] = {
 		(uint64_t) link->cause,
 		link->peer_incarnation,
@@ -87,8 +87,10 @@ static uint64_t mix_link(uint64_t hash, const struct tide_link *link, uint64_t n
 
 static uint64_t mix_endpoint(uint64_t hash, const struct endpoint *self)
 {
-	const uint8_t flags[] = {self->queued,	self->in_av,  self->peer_active, self->closing,
-				 self->stalled, self->rejoin, self->heard,	 self->unborn};
+	const uint8_t flags[] = {self->queued,	    (uint8_t) (self->in_av | self->watching << 1),
+				 self->peer_active, self->closing,
+				 self->stalled,	    self->rejoin,
+				 self->heard,	    self->unborn};
 
 	hash = mix(hash, self->config.incarnation);
 	hash = mix(hash, self->started);

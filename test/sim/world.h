@@ -73,6 +73,8 @@ struct stream {
 	uint8_t last_sent;    /* enum tide_close_frame */
 	uint8_t bye_received; /* likewise */
 	bool holding;	      /* READY is out, and no STAY has come */
+	bool evicting;	      /* of RETIRE and EVICT, the last that it sent was EVICT */
+	bool being_evicted;   /* likewise for the last that it received */
 	bool half_closed;
 };
 
@@ -88,6 +90,7 @@ struct endpoint {
 	uint64_t removed_at;  /* while a removal has yet to end the link, or TIDE_NEVER */
 	uint8_t queued;	      /* sends that wait for a link or for credit */
 	bool in_av;
+	bool watching;	  /* a receive watches the peer */
 	bool peer_active; /* a message has come since the linger began */
 	bool closing;
 	bool stalled; /* it reads, but its channel is full and its task does not run */
@@ -102,6 +105,7 @@ struct world {
 	uint8_t restarts;
 	uint8_t sends_left;
 	uint8_t closes_left; /* removals, insertions and closes of an endpoint */
+	bool evicts;	     /* evictions and watching receives are among the closes */
 	uint8_t faults_left;
 	struct endpoint endpoints[SIDES];
 	struct sockpair sockpairs[SOCKPAIRS_MAX];

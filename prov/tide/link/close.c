@@ -12,7 +12,7 @@ static bool is_consistent(const struct tide_close *close)
 {
 	bool asks = close->state == TIDE_CLOSE_ASKED || close->state == TIDE_CLOSE_OWES_BYE;
 
-	if (asks && close->goal != TIDE_GOAL_RETIRE)
+	if (asks && close->goal != (close->eviction ? TIDE_GOAL_KEEP : TIDE_GOAL_RETIRE))
 		return false;
 	if (close->state == TIDE_CLOSE_SAID_BYE && close->goal != TIDE_GOAL_CLOSE)
 		return false;
@@ -29,6 +29,11 @@ static enum tide_close_frame frame_of(const struct tide_close_event *event,
 	return event->type == type ? event->frame : TIDE_CLOSE_NO_FRAME;
 }
 
+static bool opens_exchange(enum tide_close_frame frame)
+{
+	return frame == TIDE_CLOSE_RETIRE || frame == TIDE_CLOSE_EVICT;
+}
+
 /* The state after a READY or STAY for our RETIRE, or after the peer's own RETIRE has crossed it. */
 static enum tide_close_state after_asking(const struct tide_close *close,
 					  enum tide_close_frame received)
@@ -38,8 +43,8 @@ static enum tide_close_state after_asking(const struct tide_close *close,
 							: TIDE_CLOSE_OWES_STAY;
 	if (received == TIDE_CLOSE_STAY)
 		return TIDE_CLOSE_OPEN;
-	return received == TIDE_CLOSE_RETIRE && close->yields ? TIDE_CLOSE_OWES_READY_OR_STAY
-							      : close->state;
+	return opens_exchange(received) && close->yields ? TIDE_CLOSE_OWES_READY_OR_STAY
+							 : close->state;
 }
 
 /* The close's state machine. An event that a state does not name leaves it as it is. */
@@ -63,9 +68,9 @@ static enum tide_close_state next_state(const struct tide_close *close,
 
 	switch (close->state) {
 	case TIDE_CLOSE_OPEN:
-		if (sent == TIDE_CLOSE_RETIRE)
+		if (opens_exchange(sent))
 			return TIDE_CLOSE_ASKED;
-		return received == TIDE_CLOSE_RETIRE ? TIDE_CLOSE_OWES_READY_OR_STAY : close->state;
+		return opens_exchange(received) ? TIDE_CLOSE_OWES_READY_OR_STAY : close->state;
 	case TIDE_CLOSE_ASKED:
 	case TIDE_CLOSE_WITHDRAWN:
 		return withdraws ? TIDE_CLOSE_WITHDRAWN : after_asking(close, received);
@@ -117,6 +122,8 @@ static void update_goal(struct tide_close *close, const struct tide_close_event 
 	case TIDE_CLOSE_EP_CLOSING:
 		set_goal(close, TIDE_GOAL_CLOSE, TIDE_NEVER);
 		break;
+	case TIDE_CLOSE_LINK_USED:
+		break;
 	case TIDE_CLOSE_SENT:
 		if (event->frame == TIDE_CLOSE_AGREED_BYE)
 			set_goal(close, TIDE_GOAL_KEEP, close->deadline);
@@ -132,8 +139,10 @@ static void update_goal(struct tide_close *close, const struct tide_close_event 
 #ifndef NDEBUG
 static bool may_send(const struct tide_close *close, enum tide_close_frame frame)
 {
-	const struct tide_close_work none = {0}, some = {true, true, true, true};
+	const struct tide_close_work none = {0}, some = {true, true, true, true, true};
 
+	if (frame == TIDE_CLOSE_EVICT)
+		return tide_close_may_evict(close, none);
 	return frame &&
 	       (frame == tide_close_due(close, none) || frame == tide_close_due(close, some));
 }
@@ -146,13 +155,29 @@ void tide_close_step(struct tide_close *close, const struct tide_close_event *ev
 	assert(event->type != TIDE_CLOSE_SENT || may_send(close, event->frame));
 	assert(event->type != TIDE_CLOSE_RECEIVED || event->frame);
 	update_goal(close, event, now);
+	if (next != close->state && opens_exchange(event->frame))
+		close->eviction = event->frame == TIDE_CLOSE_EVICT;
+	else if (next == TIDE_CLOSE_OPEN)
+		close->eviction = false;
 	close->state = next;
 	assert(is_consistent(close));
 }
 
+static bool is_idle(struct tide_close_work work, bool eviction)
+{
+	if (eviction && (work.watched || work.stranded))
+		return false;
+	return !work.unsent && !work.unfinished && !work.serving;
+}
+
+bool tide_close_may_evict(const struct tide_close *close, struct tide_close_work work)
+{
+	return !tide_close_is_under_way(close) && is_idle(work, true);
+}
+
 enum tide_close_frame tide_close_due(const struct tide_close *close, struct tide_close_work work)
 {
-	bool idle = !work.unsent && !work.unfinished && !work.serving;
+	bool idle = is_idle(work, close->eviction);
 
 	if (close->goal == TIDE_GOAL_CLOSE && !work.unsent && tide_close_allows_frames(close))
 		return TIDE_CLOSE_BYE;
@@ -184,7 +209,7 @@ enum tide_close_frame tide_close_due(const struct tide_close *close, struct tide
 void tide_close_start_over(struct tide_close *close, bool requests_remain)
 {
 	close->state = TIDE_CLOSE_OPEN;
-	close->yields = false;
+	close->yields = close->eviction = false;
 	if (close->goal != TIDE_GOAL_RETIRE || !requests_remain)
 		set_goal(close, TIDE_GOAL_KEEP, TIDE_NEVER);
 	assert(is_consistent(close));

@@ -18,6 +18,11 @@
  * go out after the STAY or in the next epoch. READY also shows that the peer has all the remover's
  * requests, so an agreed end loses nothing even if the BYE never arrives.
  *
+ * An *eviction* closes an idle link to make room for others (rule L11). It is the same exchange
+ * with EVICT in place of RETIRE, but it has no linger, is not repeated after a STAY, and either
+ * side says STAY if a receive watches the link. A request that follows EVICT withdraws it, since
+ * READY would not vouch for that one.
+ *
  * Only one such exchange runs at a time. When two RETIREs cross, the side that yields forgets its
  * own and sends READY or STAY, and the other side ignores the one that it gets.
  *
@@ -32,11 +37,11 @@
 
 enum tide_close_state {
 	TIDE_CLOSE_OPEN,
-	TIDE_CLOSE_ASKED,     /* we have sent RETIRE */
-	TIDE_CLOSE_WITHDRAWN, /* the same, but an insertion or a close has overtaken it */
+	TIDE_CLOSE_ASKED,     /* we have sent RETIRE or EVICT */
+	TIDE_CLOSE_WITHDRAWN, /* the same, but an insertion, a send or a close has overtaken it */
 	TIDE_CLOSE_OWES_BYE,  /* READY has come: we owe AGREED_BYE, or STAY if we have work */
 	TIDE_CLOSE_OWES_STAY, /* the peer has sent READY for a withdrawn RETIRE */
-	TIDE_CLOSE_OWES_READY_OR_STAY, /* the peer's RETIRE has come */
+	TIDE_CLOSE_OWES_READY_OR_STAY, /* the peer's RETIRE or EVICT has come */
 	TIDE_CLOSE_HELD,	       /* we have sent READY, and hold new requests back */
 	TIDE_CLOSE_SAID_AGREED_BYE,    /* we await the hang-up */
 	TIDE_CLOSE_SAID_BYE,	       /* the same, but because our endpoint is closing */
@@ -54,6 +59,7 @@ enum tide_close_goal {
 enum tide_close_frame {
 	TIDE_CLOSE_NO_FRAME,
 	TIDE_CLOSE_RETIRE,
+	TIDE_CLOSE_EVICT,
 	TIDE_CLOSE_READY,
 	TIDE_CLOSE_STAY,
 	TIDE_CLOSE_AGREED_BYE,
@@ -65,8 +71,9 @@ enum tide_close_event_type {
 	TIDE_CLOSE_PEER_INSERTED,
 	TIDE_CLOSE_PEER_ACTIVE, /* a removed peer has gone on sending, so its linger starts again */
 	TIDE_CLOSE_EP_CLOSING,
-	TIDE_CLOSE_SENT,    /* the frame that tide_close_due named has been sent */
-	TIDE_CLOSE_RECEIVED /* any frame: one that is out of turn is ignored */
+	TIDE_CLOSE_LINK_USED, /* we have sent a request since our EVICT */
+	TIDE_CLOSE_SENT,      /* the frame that tide_close_due named has been sent, or EVICT */
+	TIDE_CLOSE_RECEIVED   /* any frame: one that is out of turn is ignored */
 };
 
 struct tide_close_event {
@@ -81,12 +88,14 @@ struct tide_close_work {
 	bool unfinished; /* requests of ours have not completed */
 	bool serving;	 /* transfers of the peer's have not ended */
 	bool stranded;	 /* without this link we could not send, since we cannot dial the peer */
+	bool watched;	 /* a receive relies on this link to hear of the peer's death (rule L12) */
 };
 
 struct tide_close {
 	enum tide_close_state state;
 	enum tide_close_goal goal;
 	bool yields;	   /* when RETIREs cross; true on exactly one side of an epoch */
+	bool eviction;	   /* the present exchange began with EVICT */
 	uint64_t deadline; /* the end of a removal's linger, or TIDE_NEVER */
 };
 
@@ -94,6 +103,9 @@ struct tide_close {
 void tide_close_init(struct tide_close *close);
 void tide_close_step(struct tide_close *close, const struct tide_close_event *event, uint64_t now);
 enum tide_close_frame tide_close_due(const struct tide_close *close, struct tide_close_work work);
+
+/* Whether EVICT may be sent now. It is never due: the endpoint chooses among its links. */
+bool tide_close_may_evict(const struct tide_close *close, struct tide_close_work work);
 
 /* The link has gone idle. A removal stands only while requests remain for another epoch. */
 void tide_close_start_over(struct tide_close *close, bool requests_remain);
