@@ -34,6 +34,11 @@ void case_insert(void);
 void case_remove(void);
 void case_unexpected(void);
 
+/* queues.c */
+void case_masks(void);
+void case_late_masks(void);
+void case_cancel(void);
+
 /* Links options.idle more endpoints, all in rank 1, to rank 0's; and closes them. */
 void idle_peers_open(struct endpoint *endpoint);
 void idle_peers_close(void);

@@ -181,6 +181,12 @@ def scale(sizes: list[int]) -> Iterator[Row]:
         yield growth("remove", "-c {} remove", count, 0, 2)
     for count in sizes or [100_000]:
         yield growth("unexpected", "-c {} unexpected", count, 10, 2)
+    for case in ("masks", "late-masks", "cancel"):
+        for count in sizes or [100_000]:
+            yield Row(case, count, "time",
+                      {"tide": Measure(f"-c {count} {case}", "tide", "shm"),
+                       "a tenth": Measure(f"-c {count // 10} {case}", "tide", "shm")},
+                      [Ratio(("a tenth",), 1 / 2)])
     for transport in TRANSPORTS:
         for count in sizes or [1000]:
             row = growth(f"{transport}-idle", "-i {} latency", count, 0, 1.2, transport)

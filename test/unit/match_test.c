@@ -9,18 +9,20 @@
 #define SOURCES 5
 #define ANY_SOURCE SOURCES
 #define GROUPS 3
+#define CONTEXTS 200
 #define QUEUE_MAX 400
 #define STEPS 6000
 #define PHASE_STEPS 500
 
 TestSuite(match, .timeout = 120);
 
-/* A receive or a message. The model reads only the first four fields. */
+/* A receive or a message. The model reads only the first five fields. */
 struct entry {
 	unsigned source;
 	uint8_t group; /* of a receive from ANY_SOURCE */
 	uint64_t tag;
 	uint64_t ignore;
+	const void *context;
 	struct tide_posted posted;
 	struct tide_match_unexp unexp;
 };
@@ -34,7 +36,7 @@ struct trial {
 	uint64_t seed;
 	struct dice dice;
 	unsigned tags;
-	unsigned masks;
+	unsigned masks; /* 0: each receive draws its own */
 	unsigned first_mask;
 	struct tide_matcher matcher;
 	struct tide_source sources[SOURCES + 1];
@@ -101,6 +103,22 @@ static void agree(const struct trial *trial, bool agreed, const char *what)
 			       (unsigned long long) trial->seed, what);
 }
 
+static uint64_t random_mask(struct trial *trial)
+{
+	uint64_t bits = random_tag(trial);
+
+	if (!trial->masks)
+		return bits & random_tag(trial);
+	return masks[(trial->first_mask + roll(&trial->dice, trial->masks)) % tide_count(masks)];
+}
+
+static const void *random_context(struct trial *trial)
+{
+	static const char contexts[CONTEXTS];
+
+	return &contexts[roll(&trial->dice, CONTEXTS)];
+}
+
 static void receive(struct trial *trial, bool peek)
 {
 	struct entry wanted = {.source = roll(&trial->dice, SOURCES + 1)};
@@ -111,8 +129,8 @@ static void receive(struct trial *trial, bool peek)
 	if (wanted.source == ANY_SOURCE)
 		wanted.group = (uint8_t) roll(&trial->dice, GROUPS);
 	wanted.tag = random_tag(trial);
-	wanted.ignore =
-		masks[(trial->first_mask + roll(&trial->dice, trial->masks)) % tide_count(masks)];
+	wanted.ignore = random_mask(trial);
+	wanted.context = random_context(trial);
 	*selector = (struct tide_selector){
 		wanted.source == ANY_SOURCE ? NULL : &trial->sources[wanted.source], wanted.tag,
 		wanted.ignore, wanted.group};
@@ -150,6 +168,27 @@ static void arrive(struct trial *trial)
 		drop_receive(trial, i);
 	else if (message.source != ANY_SOURCE && trial->messages.count < QUEUE_MAX)
 		tide_match_add_unexp(&trial->matcher, &keep(&trial->messages, &message)->unexp);
+}
+
+static const void *context_of(const struct tide_posted *posted)
+{
+	return tide_container(posted, struct entry, posted)->context;
+}
+
+static void cancel(struct trial *trial)
+{
+	const void *context = random_context(trial);
+	struct queue *receives = &trial->receives;
+	size_t i = 0;
+
+	while (i < receives->count && receives->entries[i]->context != context)
+		i++;
+	agree(trial,
+	      tide_match_find_context(&trial->matcher, context, context_of) ==
+		      (i < receives->count ? &receives->entries[i]->posted : NULL),
+	      "the receive to cancel");
+	if (i < receives->count)
+		drop_receive(trial, i);
 }
 
 /* The source's own lists must hold all of its entries, oldest first, and no others. */
@@ -200,6 +239,8 @@ static void step(struct trial *trial, unsigned arrivals_percent)
 		drop_receive(trial, roll(&trial->dice, trial->receives.count));
 	else if (choice < 25 && trial->messages.count)
 		drop_message(trial, roll(&trial->dice, trial->messages.count));
+	else if (choice < 40 && trial->seed % 2)
+		cancel(trial);
 	else if (roll(&trial->dice, 100) < arrivals_percent)
 		arrive(trial);
 	else
@@ -213,7 +254,7 @@ static void start(struct trial *trial)
 		tide_source_init(&trial->sources[i], i % GROUPS);
 }
 
-/* Each phase favours one queue and moves on to other masks, so that indexes go stale. */
+/* Each phase favours one queue and moves on to other masks, so that indexes change hands. */
 static void run_trial(uint64_t seed, unsigned mask_count)
 {
 	struct trial trial = {.seed = seed, .dice = {seed}, .masks = mask_count};
@@ -234,6 +275,9 @@ static void run_trial(uint64_t seed, unsigned mask_count)
 		drop_receive(&trial, 0);
 	cr_assert_eq(trial.matcher.posted.hash.count, 0);
 	cr_assert_eq(trial.matcher.posted.patterns_used, 0);
+	cr_assert_eq(trial.matcher.posted.by_context.count, 0);
+	cr_assert_null(trial.matcher.posted.tree.root.children);
+	cr_assert_null(trial.matcher.unexp.tree.root.children);
 	for (size_t i = 0; i < TIDE_MATCH_PATTERNS; i++)
 		cr_assert_eq(trial.matcher.unexp.indexes[i].hash.count, 0);
 	tide_matcher_destroy(&trial.matcher);
@@ -251,44 +295,8 @@ Test(match, equals_a_linear_scan_with_more_masks_than_indexes)
 		run_trial(seed, 4 + seed % 6);
 }
 
-static size_t longest_chain(const struct tide_hash *table)
+Test(match, equals_a_linear_scan_with_a_mask_for_each_receive)
 {
-	size_t longest = 0;
-
-	for (size_t i = 0; i <= table->mask; i++)
-		longest = tide_max(longest, tide_list_length(&table->buckets[i]));
-	return longest;
-}
-
-/* What one search has passed over must cost the next only a short chain. */
-Test(match, long_queues_with_an_ignore_mask_are_hashed)
-{
-	const size_t count = 10000;
-	struct entry *entries = calloc(count, sizeof(*entries));
-	struct trial trial = {0};
-	struct tide_selector absent = {&trial.sources[0], count, masks[0], 0};
-	struct tide_matcher *matcher = &trial.matcher;
-
-	cr_assert_not_null(entries);
-	start(&trial);
-	for (size_t i = 0; i < count; i++) {
-		entries[i].posted.selector =
-			(struct tide_selector){&trial.sources[0], i, masks[0], 0};
-		tide_match_post(matcher, &entries[i].posted, entries[i].posted.selector.source);
-		entries[i].unexp = (struct tide_match_unexp){.source = &trial.sources[1], .tag = i};
-		tide_match_add_unexp(matcher, &entries[i].unexp);
-	}
-	cr_expect_null(tide_match_find_posted(matcher, absent.source, absent.tag));
-	cr_expect_eq(matcher->posted.hash.count, count);
-	cr_expect_leq(longest_chain(&matcher->posted.hash), 16);
-	cr_expect_null(tide_match_find_unexp(matcher, &absent));
-	cr_expect_eq(matcher->unexp.indexes[0].hash.count, count);
-	cr_expect_leq(longest_chain(&matcher->unexp.indexes[0].hash), 16);
-
-	for (size_t i = 0; i < count; i++) {
-		tide_match_unpost(matcher, &entries[i].posted);
-		tide_match_remove_unexp(matcher, &entries[i].unexp);
-	}
-	tide_matcher_destroy(matcher);
-	free(entries);
+	for (uint64_t seed = 200; seed < 260; seed++)
+		run_trial(seed, 0);
 }

@@ -53,6 +53,8 @@ static struct tide_worker *create(struct tide_domain *domain)
 	tide_hash_init(&worker->ops_by_id);
 	tide_hash_init(&worker->unexp_by_id);
 	tide_hash_init(&worker->xfers_by_id);
+	tide_hash_init(&worker->ops_by_context);
+	tide_hash_init(&worker->xfers_by_context);
 	tide_list_init(&worker->avs);
 	tide_list_init(&worker->eps);
 	tide_list_init(&worker->cqs);
@@ -80,6 +82,8 @@ static void destroy(struct tide_worker *worker)
 
 	tide_progress_destroy(&worker->progress);
 	tide_hash_destroy(&worker->xfers_by_id);
+	tide_hash_destroy(&worker->ops_by_context);
+	tide_hash_destroy(&worker->xfers_by_context);
 	tide_hash_destroy(&worker->unexp_by_id);
 	tide_hash_destroy(&worker->ops_by_id);
 	drain_pools(worker);

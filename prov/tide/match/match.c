@@ -3,10 +3,46 @@
 /* A search passes over this many entries before it takes to hashing. */
 #define SCAN_MAX 8
 
-/* An index that has gone unused for this many searches may give way to another pattern. */
-#define STALE_SEARCHES 64
-
 #define TAG_GROUP 16
+#define GROUP_BITS 8
+#define IN_TREE (1U << TIDE_MATCH_PATTERNS)
+
+_Static_assert(offsetof(struct tide_posted, rank) == offsetof(struct tide_posted, in_tree.rank),
+	       "a receive has one rank");
+
+/* A key's second word is the source's address above its group. No address needs the top byte. */
+static struct tide_tree_key message_key(const struct tide_source *source, uint64_t tag)
+{
+	return (struct tide_tree_key){
+		.value = {tag, (uint64_t) (uintptr_t) source << GROUP_BITS | source->group}};
+}
+
+static struct tide_tree_key selector_key(const struct tide_selector *selector)
+{
+	struct tide_tree_key key = {{selector->tag, selector->group},
+				    {selector->ignore, UINT64_MAX}};
+
+	if (selector->source) {
+		key.value[1] = (uint64_t) (uintptr_t) selector->source << GROUP_BITS;
+		key.ignore[1] = UINT8_MAX;
+	} else if (selector->group) {
+		key.ignore[1] = UINT64_MAX << GROUP_BITS;
+	}
+	return key;
+}
+
+static struct tide_tree_key posted_key(const struct tide_tree_entry *entry)
+{
+	return selector_key(&tide_container(entry, struct tide_posted, in_tree)->selector);
+}
+
+static struct tide_tree_key unexp_key(const struct tide_tree_entry *entry)
+{
+	const struct tide_match_unexp *unexp =
+		tide_container(entry, struct tide_match_unexp, in_tree);
+
+	return message_key(unexp->source, unexp->tag);
+}
 
 void tide_source_init(struct tide_source *source, uint8_t group)
 {
@@ -17,12 +53,15 @@ void tide_source_init(struct tide_source *source, uint8_t group)
 
 void tide_matcher_init(struct tide_matcher *matcher)
 {
-	*matcher = (struct tide_matcher){.unexp.searches = STALE_SEARCHES};
+	*matcher = (struct tide_matcher){.posted.last_by_context = &matcher->posted.indexed,
+					 .unexp.last_in_tree = &matcher->unexp.all};
 	tide_list_init(&matcher->posted.recent);
 	tide_list_init(&matcher->posted.indexed);
-	tide_list_init(&matcher->posted.odd);
 	tide_hash_init(&matcher->posted.hash);
+	tide_tree_init(&matcher->posted.tree, posted_key);
+	tide_hash_init(&matcher->posted.by_context);
 	tide_list_init(&matcher->unexp.all);
+	tide_tree_init(&matcher->unexp.tree, unexp_key);
 	for (size_t i = 0; i < TIDE_MATCH_PATTERNS; i++) {
 		matcher->unexp.indexes[i].last = &matcher->unexp.all;
 		tide_hash_init(&matcher->unexp.indexes[i].hash);
@@ -31,7 +70,9 @@ void tide_matcher_init(struct tide_matcher *matcher)
 
 void tide_matcher_destroy(struct tide_matcher *matcher)
 {
+	assert(tide_tree_empty(&matcher->posted.tree) && tide_tree_empty(&matcher->unexp.tree));
 	tide_hash_destroy(&matcher->posted.hash);
+	tide_hash_destroy(&matcher->posted.by_context);
 	for (size_t i = 0; i < TIDE_MATCH_PATTERNS; i++)
 		tide_hash_destroy(&matcher->unexp.indexes[i].hash);
 }
@@ -57,7 +98,7 @@ static uint64_t hash_of(struct tide_pattern pattern, const struct tide_source *s
 
 static int posted_pattern(struct tide_posted_queue *queue, struct tide_pattern pattern)
 {
-	int chosen = TIDE_POSTED_ODD;
+	int chosen = TIDE_POSTED_IN_TREE;
 
 	for (int i = TIDE_MATCH_PATTERNS - 1; i >= 0; i--) {
 		if (!queue->counts[i])
@@ -78,10 +119,11 @@ static void index_oldest_recent(struct tide_posted_queue *queue)
 	tide_list_unlink(&posted->in_order);
 	tide_list_append(&queue->indexed, &posted->in_order);
 	posted->rank = queue->next_rank++;
+	tide_list_init(&posted->by_context.chain);
 	queue->missed = false;
 	posted->pattern = posted_pattern(queue, pattern);
-	if (posted->pattern == TIDE_POSTED_ODD) {
-		tide_list_append(&queue->odd, &posted->indexed.chain);
+	if (posted->pattern == TIDE_POSTED_IN_TREE) {
+		tide_tree_insert(&queue->tree, &posted->in_tree);
 		return;
 	}
 	queue->patterns[posted->pattern] = pattern;
@@ -91,12 +133,26 @@ static void index_oldest_recent(struct tide_posted_queue *queue)
 			 hash_of(pattern, selector->source, selector->tag));
 }
 
+/* Indexes the recent receives that a search has passed over, unless they were few. */
+static void index_passed(struct tide_posted_queue *queue, size_t passed)
+{
+	queue->steps += passed;
+	if (passed <= SCAN_MAX)
+		return;
+	while (passed--)
+		index_oldest_recent(queue);
+}
+
 void tide_match_unindex(struct tide_matcher *matcher, struct tide_posted *posted)
 {
 	struct tide_posted_queue *queue = &matcher->posted;
 
-	if (posted->pattern == TIDE_POSTED_ODD) {
-		tide_list_unlink(&posted->indexed.chain);
+	if (tide_list_linked(&posted->by_context.chain))
+		tide_hash_remove(&queue->by_context, &posted->by_context);
+	if (queue->last_by_context == &posted->in_order)
+		queue->last_by_context = posted->in_order.prev;
+	if (posted->pattern == TIDE_POSTED_IN_TREE) {
+		tide_tree_remove(&queue->tree, &posted->in_tree);
 	} else {
 		tide_hash_remove(&queue->hash, &posted->indexed);
 		if (!--queue->counts[posted->pattern])
@@ -107,10 +163,11 @@ void tide_match_unindex(struct tide_matcher *matcher, struct tide_posted *posted
 }
 
 /* The older of `best` and the chain's first match. Every chain is in order of rank. */
-static struct tide_posted *improve(struct tide_posted *best, struct tide_list *chain,
-				   const struct tide_source *source, uint64_t tag)
+static struct tide_posted *improve(struct tide_posted_queue *queue, struct tide_posted *best,
+				   uint64_t hash, const struct tide_source *source, uint64_t tag)
 {
-	tide_list_each(struct tide_posted, posted, chain, indexed.chain) {
+	tide_hash_each(struct tide_posted, posted, &queue->hash, hash, indexed) {
+		queue->steps++;
 		if (best && posted->rank >= best->rank)
 			break;
 		if (tide_selects(&posted->selector, source, tag))
@@ -129,9 +186,14 @@ struct tide_posted *tide_match_search_posted(struct tide_matcher *matcher,
 	for (unsigned used = queue->patterns_used; used; used &= used - 1) {
 		uint64_t hash = hash_of(queue->patterns[__builtin_ctz(used)], source, tag);
 
-		best = improve(best, tide_hash_bucket(&queue->hash, hash), source, tag);
+		best = improve(queue, best, hash, source, tag);
 	}
-	best = improve(best, &queue->odd, source, tag);
+	if (tide_unlikely(!tide_tree_empty(&queue->tree))) {
+		struct tide_tree_entry *entry = tide_tree_find(
+			&queue->tree, message_key(source, tag), best ? best->rank : UINT64_MAX);
+
+		best = entry ? tide_container(entry, struct tide_posted, in_tree) : best;
+	}
 	if (best)
 		return best;
 	queue->missed = true;
@@ -145,11 +207,44 @@ struct tide_posted *tide_match_search_posted(struct tide_matcher *matcher,
 		}
 		passed++;
 	}
-	if (passed > SCAN_MAX) {
-		while (passed--)
-			index_oldest_recent(queue);
-	}
+	index_passed(queue, passed);
 	return best;
+}
+
+struct tide_posted *tide_match_find_context(struct tide_matcher *matcher, const void *context,
+					    const void *(*context_of)(const struct tide_posted *) )
+{
+	struct tide_posted_queue *queue = &matcher->posted;
+	struct tide_posted *found = NULL;
+	size_t passed = 0;
+
+	tide_hash_each(struct tide_posted, posted, &queue->by_context, tide_hash_pointer(context),
+		       by_context) {
+		queue->steps++;
+		if (context_of(posted) == context)
+			return posted;
+	}
+	while (queue->last_by_context->next != &queue->indexed) {
+		struct tide_posted *posted =
+			tide_container(queue->last_by_context->next, struct tide_posted, in_order);
+
+		queue->steps++;
+		if (context_of(posted) == context)
+			return posted;
+		tide_hash_insert(&queue->by_context, &posted->by_context,
+				 tide_hash_pointer(context_of(posted)));
+		queue->last_by_context = &posted->in_order;
+	}
+	tide_list_each(struct tide_posted, posted, &queue->recent, in_order) {
+		if (context_of(posted) == context) {
+			found = posted;
+			break;
+		}
+		passed++;
+	}
+	/* Only indexed receives are hashed by context, since the fast path unposts the others. */
+	index_passed(queue, passed);
+	return found;
 }
 
 struct tide_posted *tide_match_next_posted(struct tide_matcher *matcher, struct tide_posted *posted)
@@ -169,54 +264,68 @@ void tide_match_add_unexp(struct tide_matcher *matcher, struct tide_match_unexp 
 	tide_list_append(&unexp->source->unexp, &unexp->of_source);
 }
 
-void tide_match_remove_unexp(struct tide_matcher *matcher, struct tide_match_unexp *unexp)
+static void unindex_unexp(struct tide_unexp_queue *queue, struct tide_match_unexp *unexp)
 {
-	for (unsigned patterns = unexp->patterns; patterns; patterns &= patterns - 1) {
+	for (unsigned patterns = unexp->patterns & ~IN_TREE; patterns; patterns &= patterns - 1) {
 		int i = __builtin_ctz(patterns);
-		struct tide_unexp_index *index = &matcher->unexp.indexes[i];
+		struct tide_unexp_index *index = &queue->indexes[i];
 
 		tide_hash_remove(&index->hash, &unexp->indexed[i]);
 		if (index->last == &unexp->in_order)
 			index->last = unexp->in_order.prev;
 	}
+	if (unexp->patterns & IN_TREE)
+		tide_tree_remove(&queue->tree, &unexp->in_tree);
+	if (queue->last_in_tree == &unexp->in_order)
+		queue->last_in_tree = unexp->in_order.prev;
+}
+
+void tide_match_remove_unexp(struct tide_matcher *matcher, struct tide_match_unexp *unexp)
+{
+	if (tide_unlikely(unexp->patterns))
+		unindex_unexp(&matcher->unexp, unexp);
 	tide_list_unlink(&unexp->in_order);
 	tide_list_remove(&unexp->of_source);
 }
 
-static void clear_index(struct tide_unexp_queue *queue, size_t i)
-{
-	struct tide_unexp_index *index = &queue->indexes[i];
-
-	for (; index->last != &queue->all; index->last = index->last->prev)
-		tide_container(index->last, struct tide_match_unexp, in_order)->patterns &=
-			~(1U << i);
-	tide_hash_destroy(&index->hash);
-}
-
-/* The pattern's index, made if need be; TIDE_MATCH_PATTERNS while all are busy with others. */
+/*
+ * The pattern's index, made if need be; TIDE_MATCH_PATTERNS while all are busy with others. Only an
+ * empty index changes its pattern, so a message enters each at most once.
+ */
 static size_t unexp_index(struct tide_unexp_queue *queue, struct tide_pattern pattern)
 {
-	size_t stalest = 0;
+	size_t empty = TIDE_MATCH_PATTERNS;
 
 	for (size_t i = 0; i < TIDE_MATCH_PATTERNS; i++) {
 		if (same_pattern(queue->indexes[i].pattern, pattern))
 			return i;
-		if (queue->indexes[i].used_at < queue->indexes[stalest].used_at)
-			stalest = i;
+		if (!queue->indexes[i].hash.count)
+			empty = tide_min(empty, i);
 	}
-	if (queue->searches - queue->indexes[stalest].used_at < STALE_SEARCHES)
-		return TIDE_MATCH_PATTERNS;
-	clear_index(queue, stalest);
-	queue->indexes[stalest].pattern = pattern;
-	return stalest;
+	if (empty < TIDE_MATCH_PATTERNS)
+		queue->indexes[empty].pattern = pattern;
+	return empty;
 }
 
-static struct tide_match_unexp *scan_unexp(struct tide_unexp_queue *queue,
-					   const struct tide_selector *selector)
+static struct tide_match_unexp *search_tree(struct tide_unexp_queue *queue,
+					    const struct tide_selector *selector)
 {
-	tide_list_each(struct tide_match_unexp, unexp, &queue->all, in_order) {
+	struct tide_tree_entry *entry =
+		tide_tree_find(&queue->tree, selector_key(selector), UINT64_MAX);
+
+	if (entry)
+		return tide_container(entry, struct tide_match_unexp, in_tree);
+	while (queue->last_in_tree->next != &queue->all) {
+		struct tide_match_unexp *unexp = tide_container(queue->last_in_tree->next,
+								struct tide_match_unexp, in_order);
+
+		queue->steps++;
 		if (tide_selects(selector, unexp->source, unexp->tag))
 			return unexp;
+		unexp->in_tree.rank = queue->next_rank++;
+		tide_tree_insert(&queue->tree, &unexp->in_tree);
+		unexp->patterns |= IN_TREE;
+		queue->last_in_tree = &unexp->in_order;
 	}
 	return NULL;
 }
@@ -231,6 +340,7 @@ static struct tide_match_unexp *search_index(struct tide_unexp_queue *queue, siz
 		struct tide_match_unexp *unexp =
 			tide_container(node - i, struct tide_match_unexp, indexed);
 
+		queue->steps++;
 		if (node->hash == hash && tide_selects(selector, unexp->source, unexp->tag))
 			return unexp;
 	}
@@ -238,6 +348,7 @@ static struct tide_match_unexp *search_index(struct tide_unexp_queue *queue, siz
 		struct tide_match_unexp *unexp =
 			tide_container(index->last->next, struct tide_match_unexp, in_order);
 
+		queue->steps++;
 		if (tide_selects(selector, unexp->source, unexp->tag))
 			return unexp;
 		tide_hash_insert(&index->hash, &unexp->indexed[i],
@@ -258,10 +369,7 @@ struct tide_match_unexp *tide_match_search_unexp(struct tide_matcher *matcher,
 
 	if (tide_selects(selector, first->source, first->tag))
 		return first;
-	queue->searches++;
 	i = unexp_index(queue, pattern_of(selector));
-	if (i == TIDE_MATCH_PATTERNS)
-		return scan_unexp(queue, selector);
-	queue->indexes[i].used_at = queue->searches;
-	return search_index(queue, i, selector);
+	return i < TIDE_MATCH_PATTERNS ? search_index(queue, i, selector)
+				       : search_tree(queue, selector);
 }

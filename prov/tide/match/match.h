@@ -3,11 +3,13 @@
  *
  * Both queues are lists, and traffic that arrives in order never gets past their heads. Whatever a
  * search has to pass over is hashed, once, on its source and its tag's significant bits. There is a
- * hash for each *pattern* in use, since MPI's receives all carry an ignore mask.
+ * hash for each *pattern* in use, since MPI's receives all carry an ignore mask. When the hashes
+ * are all taken, further patterns share a tree.
  */
 #ifndef TIDE_MATCH_MATCH_H
 #define TIDE_MATCH_MATCH_H
 
+#include "match/tree.h"
 #include "util/hash.h"
 
 #define TIDE_MATCH_PATTERNS 6
@@ -34,7 +36,7 @@ struct tide_pattern {
 
 enum {
 	TIDE_POSTED_UNINDEXED = -1,
-	TIDE_POSTED_ODD = TIDE_MATCH_PATTERNS /* indexed while no pattern was free */
+	TIDE_POSTED_IN_TREE = TIDE_MATCH_PATTERNS /* indexed while no pattern was free */
 };
 
 struct tide_posted {
@@ -42,8 +44,14 @@ struct tide_posted {
 	struct tide_list of_source;
 	struct tide_selector selector;
 	int pattern;
-	uint64_t rank; /* orders the indexed receives */
-	struct tide_hash_node indexed;
+	union {
+		struct {
+			struct tide_hash_node indexed;
+			uint64_t rank; /* orders the indexed receives, in the tree too */
+		};
+		struct tide_tree_entry in_tree;
+	};
+	struct tide_hash_node by_context;
 };
 
 struct tide_match_unexp {
@@ -51,8 +59,9 @@ struct tide_match_unexp {
 	struct tide_list of_source;
 	struct tide_source *source;
 	uint64_t tag;
-	unsigned patterns; /* a bit for each index that it is in */
+	unsigned patterns; /* a bit for each index that it is in, and the next for the tree */
 	struct tide_hash_node indexed[TIDE_MATCH_PATTERNS];
+	struct tide_tree_entry in_tree;
 };
 
 struct tide_posted_queue {
@@ -62,24 +71,29 @@ struct tide_posted_queue {
 	const struct tide_source *missed_source;
 	uint64_t missed_tag;
 	struct tide_list indexed;
-	struct tide_list odd;
 	unsigned patterns_used;
 	struct tide_pattern patterns[TIDE_MATCH_PATTERNS];
 	size_t counts[TIDE_MATCH_PATTERNS];
 	struct tide_hash hash;
+	struct tide_tree tree;
+	struct tide_hash by_context; /* the oldest of the indexed, which cancels passed over */
+	struct tide_list *last_by_context; /* the youngest of those, or the head of `indexed` */
+	uint64_t steps;			   /* receives visited, for tests of growth */
 };
 
 struct tide_unexp_index {
 	struct tide_pattern pattern;
 	struct tide_list *last; /* the youngest message in it, or the queue's head */
-	uint64_t used_at;
 	struct tide_hash hash;
 };
 
 struct tide_unexp_queue {
 	struct tide_list all;
-	uint64_t searches;
 	struct tide_unexp_index indexes[TIDE_MATCH_PATTERNS];
+	struct tide_tree tree;
+	struct tide_list *last_in_tree; /* as an index's `last` */
+	uint64_t next_rank;
+	uint64_t steps; /* messages visited, for tests of growth */
 };
 
 struct tide_matcher {
@@ -112,6 +126,7 @@ TIDE_INLINE void tide_match_post(struct tide_matcher *matcher, struct tide_poste
 		tide_list_append(&source->posted, &posted->of_source);
 }
 
+/* For a receive that has just been unlinked. */
 void tide_match_unindex(struct tide_matcher *matcher, struct tide_posted *posted);
 
 /* For a receive that is not indexed. */
@@ -161,6 +176,10 @@ tide_match_find_posted(struct tide_matcher *matcher, const struct tide_source *s
 
 	return first ? first : tide_match_search_posted(matcher, source, tag);
 }
+
+/* The oldest receive that has this context. A receive's context must not change while posted. */
+struct tide_posted *tide_match_find_context(struct tide_matcher *matcher, const void *context,
+					    const void *(*context_of)(const struct tide_posted *) );
 
 /* Walks the receives from the oldest on; start with NULL. */
 struct tide_posted *tide_match_next_posted(struct tide_matcher *matcher,

@@ -34,6 +34,11 @@ static inline uint64_t tide_hash_mix(uint64_t a, uint64_t b)
 	return mixed ^ (mixed >> 32);
 }
 
+static inline uint64_t tide_hash_pointer(const void *pointer)
+{
+	return tide_hash_mix((uintptr_t) pointer, 0);
+}
+
 static inline struct tide_list *tide_hash_bucket(const struct tide_hash *table, uint64_t hash)
 {
 	return &table->buckets[hash & table->mask];

@@ -39,6 +39,25 @@ TEST(stopped_peer, cancelled_operations_end_once_and_the_link_goes_on)
 	expect_quiet(pair.self);
 }
 
+TEST(stopped_peer, operations_posted_between_cancellations_are_found_too)
+{
+	struct pair pair = pair_up();
+	struct xfer awaited = {.size = SMALL, .flags = FI_MATCH_COMPLETE};
+	struct op *first, *second;
+
+	node_stop(pair.peer);
+	first = post_send(pair.self, awaited);
+	for (int i = 0; i < 3; i++) {
+		second = post_send(pair.self, awaited);
+		cancel_and_free(first);
+		first = second;
+	}
+	cancel_and_free(first);
+	cancel_and_free(post_send(pair.self, awaited));
+	node_continue(pair.peer);
+	expect_working(pair);
+}
+
 TEST(stopped_peer, cancelled_operations_do_not_end_again_at_its_death)
 {
 	struct pair pair = pair_up();

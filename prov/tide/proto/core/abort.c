@@ -16,8 +16,7 @@ static bool touches_mr(const struct tide_abort *abort, const struct tide_mr_set 
 static bool selects_request(const struct tide_abort *abort, const struct tide_op *op)
 {
 	return abort->kinds & (tide_op_is_message(op) ? TIDE_ABORT_SENDS : TIDE_ABORT_RMA) &&
-	       (!abort->tx_ctx || abort->tx_ctx == op->tx_ctx) &&
-	       (!abort->context || *abort->context == op->context);
+	       (!abort->tx_ctx || abort->tx_ctx == op->tx_ctx);
 }
 
 /* Returns whether it ended one of our requests. */
@@ -46,11 +45,8 @@ static bool abort_op(struct tide_op *op, const struct tide_abort *abort)
  */
 static size_t abort_ops(struct tide_list *ops, const struct tide_abort *abort, size_t count)
 {
-	tide_list_each(struct tide_op, op, ops, member) {
-		if (abort->context && count)
-			break;
+	tide_list_each(struct tide_op, op, ops, member)
 		count += abort_op(op, abort);
-	}
 	return count;
 }
 

@@ -1,8 +1,7 @@
 /*
  * Ends a selection of a connection's transfers early, and takes their buffers back. A removal, a
- * send's cancellation, a reset, and the close of an endpoint, a context or a region differ only in
- * which transfers they select. When tide_abort returns, the channel touches none of those buffers
- * again.
+ * reset, and the close of an endpoint, a context or a region differ only in which transfers they
+ * select. When tide_abort returns, the channel touches none of those buffers again.
  */
 #ifndef TIDE_PROTO_CORE_ABORT_H
 #define TIDE_PROTO_CORE_ABORT_H
@@ -33,7 +32,6 @@ struct tide_abort {
 	const struct tide_rx_ctx *rx_ctx;
 	const struct tide_srx *srx;
 	const struct tide_mr *mr;
-	void *const *context; /* points to a request's context, and selects only one such */
 };
 
 /*

@@ -18,7 +18,7 @@ struct tide_op *tide_op_new(struct tide_conn *conn, struct tide_tx_ctx *tx_ctx)
 	op->frame = (struct tide_frame){.id = tx_ctx ? tx_ctx->index : 0};
 	op->state = TIDE_OP_QUEUED;
 	op->counted = 0;
-	op->has_cts = false;
+	op->has_cts = op->has_context_hashed = false;
 	op->payload.size = op->payload.count = op->result.size = op->result.count = 0;
 	op->sent = op->fetched = op->put_end = 0;
 	op->copy = NULL;
@@ -115,6 +115,15 @@ struct tide_op *tide_op_find(struct tide_conn *conn, uint32_t id)
 	return NULL;
 }
 
+void tide_op_hash_context(struct tide_op *op)
+{
+	if (!op->tx_ctx || tide_op_is_inject(op))
+		return;
+	op->has_context_hashed = true;
+	tide_hash_insert(&op->conn->worker->ops_by_context, &op->by_context,
+			 tide_hash_pointer(op->context));
+}
+
 void tide_op_count_long_read(struct tide_op *op)
 {
 	tide_op_count(op, TIDE_TXQ_LONG_READS);
@@ -173,6 +182,8 @@ void tide_op_finish(struct tide_op *op, int error)
 				   tide_op_size(op));
 	else if (!(op->flags & TIDE_OP_UNREPORTED))
 		report_failure(op, error);
+	if (tide_unlikely(op->has_context_hashed))
+		tide_hash_remove(&op->conn->worker->ops_by_context, &op->by_context);
 	tide_op_remove_id(op);
 	uncount_all(op);
 	unlink_op(op);

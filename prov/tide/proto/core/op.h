@@ -51,6 +51,7 @@ struct tide_op {
 	enum tide_op_state state;
 	uint8_t counted; /* a bit for each enum tide_txq_count that it is in */
 	bool has_cts;
+	bool has_context_hashed;
 	struct tide_hash_node by_id; /* while it has an id */
 	struct tide_buffer payload;
 	size_t sent;
@@ -66,6 +67,7 @@ struct tide_op {
 			struct tide_rx_ctx *rx_ctx;
 		};
 	};
+	struct tide_hash_node by_context;
 };
 
 /* Returns NULL for lack of memory. `tx_ctx` is NULL for a read response. */
@@ -88,6 +90,9 @@ void tide_op_move(struct tide_op *op, enum tide_op_state state);
 void tide_op_add_id(struct tide_op *op);
 void tide_op_remove_id(struct tide_op *op);
 struct tide_op *tide_op_find(struct tide_conn *conn, uint32_t id);
+
+/* Lets fi_cancel find a request that has been submitted. */
+void tide_op_hash_context(struct tide_op *op);
 
 /* Takes an operation's buffers back from the channel, reports its completion, and frees it. */
 void tide_op_finish(struct tide_op *op, int error);

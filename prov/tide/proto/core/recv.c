@@ -188,16 +188,20 @@ void tide_srx_cancel_for_keys(struct tide_srx *srx, uint64_t keys)
 	}
 }
 
+static const void *context_of(const struct tide_posted *posted)
+{
+	return tide_container(posted, struct tide_recv, posted)->context;
+}
+
 bool tide_srx_cancel(struct tide_srx *srx, const void *context)
 {
 	for (size_t i = 0; i < tide_count(srx->matchers); i++) {
-		struct tide_posted *posted = NULL;
+		struct tide_recv *recv =
+			recv_of(tide_match_find_context(&srx->matchers[i], context, context_of));
 
-		while ((posted = tide_match_next_posted(&srx->matchers[i], posted))) {
-			if (recv_of(posted)->context == context) {
-				tide_recv_withdraw(srx, recv_of(posted), FI_ECANCELED);
-				return true;
-			}
+		if (recv) {
+			tide_recv_withdraw(srx, recv, FI_ECANCELED);
+			return true;
 		}
 	}
 	return false;

@@ -48,6 +48,9 @@ struct tide_worker {
 	struct tide_hash ops_by_id;
 	struct tide_hash unexp_by_id; /* unexpected messages whose senders await a CTS or a FIN */
 	struct tide_hash xfers_by_id;
+	/* Each is empty until fi_cancel fills it, and is then kept up until it is empty again. */
+	struct tide_hash ops_by_context;
+	struct tide_hash xfers_by_context;
 	struct tide_mr_table *mrs; /* the domain's */
 	struct tide_list avs;	   /* its views of the domain's address vectors */
 	struct tide_list eps;

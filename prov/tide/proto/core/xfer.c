@@ -13,16 +13,27 @@ struct tide_xfer *tide_xfer_new(const struct tide_envelope *envelope,
 	assert(filled < slice->buffer.size);
 	xfer->envelope = *envelope;
 	xfer->slice = *slice;
-	xfer->mrs.count = 0;
 	xfer->filled = filled;
 	xfer->cancel_mark = 0;
 	tide_list_append(&conn->rx.xfers, &xfer->member);
 	tide_hash_insert(&conn->worker->xfers_by_id, &xfer->by_id,
 			 tide_conn_hash(conn, envelope->id));
-	/* Receives bound the number of messages; nothing but credit bounds the writes. */
-	if (!tide_xfer_is_message(xfer))
+	if (tide_xfer_is_message(xfer)) {
+		tide_list_init(&xfer->by_context.chain);
+		if (tide_unlikely(conn->worker->xfers_by_context.count))
+			tide_xfer_hash_context(xfer);
+	} else {
+		xfer->mrs.count = 0;
+		/* Receives bound the number of messages; nothing but credit bounds the writes. */
 		tide_ctrl_owe(conn);
+	}
 	return xfer;
+}
+
+void tide_xfer_hash_context(struct tide_xfer *xfer)
+{
+	tide_hash_insert(&xfer->envelope.conn->worker->xfers_by_context, &xfer->by_context,
+			 tide_hash_pointer(xfer->slice.recv->context));
 }
 
 struct tide_xfer *tide_xfer_find(struct tide_conn *conn, uint32_t id)
@@ -42,6 +53,8 @@ void tide_xfer_finish(struct tide_xfer *xfer, int error)
 
 	if (error)
 		tide_channel_revoke(conn->channel, &xfer->slice.buffer);
+	if (tide_xfer_is_message(xfer) && tide_list_linked(&xfer->by_context.chain))
+		tide_hash_remove(&conn->worker->xfers_by_context, &xfer->by_context);
 	if (tide_xfer_is_message(xfer))
 		tide_recv_complete(&xfer->envelope, &xfer->slice, error);
 	else

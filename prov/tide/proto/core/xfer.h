@@ -11,7 +11,10 @@
 struct tide_xfer {
 	struct tide_envelope envelope;
 	struct tide_slice slice; /* an RMA write's has no receive */
-	struct tide_mr_set mrs;	 /* an RMA write's */
+	union {
+		struct tide_mr_set mrs;		  /* an RMA write's */
+		struct tide_hash_node by_context; /* a message's */
+	};
 	size_t filled;
 	size_t cancel_mark; /* 1 + the connection's data_frames when fi_cancel last looked; or 0 */
 	struct tide_list member;
@@ -23,6 +26,9 @@ struct tide_xfer *tide_xfer_new(const struct tide_envelope *envelope,
 				const struct tide_slice *slice, size_t filled);
 
 struct tide_xfer *tide_xfer_find(struct tide_conn *conn, uint32_t id);
+
+/* Lets fi_cancel find the transfer of a message. */
+void tide_xfer_hash_context(struct tide_xfer *xfer);
 
 /*
  * Completes a transfer's receive, if it has one, and frees it. The buffer is never written again.

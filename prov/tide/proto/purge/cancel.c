@@ -1,7 +1,6 @@
 #include "proto/purge/cancel.h"
 
-#include "proto/core/abort.h"
-#include "proto/core/ep.h"
+#include "proto/core/op.h"
 #include "proto/core/xfer.h"
 
 /*
@@ -10,15 +9,41 @@
  */
 #define IDLE_SENDER_MS 500
 
+static void each_conn(struct tide_worker *worker, void (*visit)(struct tide_conn *conn))
+{
+	tide_list_each(struct tide_ep, ep, &worker->eps, member) {
+		tide_list_each(struct tide_conn, conn, &ep->conns, of_ep)
+			visit(conn);
+	}
+}
+
+static void hash_ops(struct tide_list *ops)
+{
+	tide_list_each(struct tide_op, op, ops, member)
+		tide_op_hash_context(op);
+}
+
+static void hash_requests(struct tide_conn *conn)
+{
+	hash_ops(&conn->tx.streaming);
+	hash_ops(&conn->tx.unacked);
+	tide_list_each(struct tide_txq, txq, &conn->tx.busy, member)
+		hash_ops(&txq->ops);
+}
+
 bool tide_cancel_request(struct tide_tx_ctx *tx_ctx, void *context)
 {
-	const struct tide_abort abort = {TIDE_ABORT_REQUESTS, FI_ECANCELED, .tx_ctx = tx_ctx,
-					 .context = &context};
+	struct tide_worker *worker = tx_ctx->ep->worker;
 
-	assert(tide_worker_held(tx_ctx->ep->worker));
-	tide_list_each(struct tide_conn, conn, &tx_ctx->ep->conns, of_ep) {
-		if (tide_abort(conn, &abort))
+	assert(tide_worker_held(worker));
+	if (!worker->ops_by_context.count)
+		each_conn(worker, hash_requests);
+	tide_hash_each(struct tide_op, op, &worker->ops_by_context, tide_hash_pointer(context),
+		       by_context) {
+		if (op->context == context && op->tx_ctx == tx_ctx) {
+			tide_op_abort(op, FI_ECANCELED);
 			return true;
+		}
 	}
 	return false;
 }
@@ -41,19 +66,18 @@ static bool end_idle_receives(struct tide_conn *conn)
 
 static void check_later(struct tide_worker *worker);
 
+static void check_sender(struct tide_conn *conn)
+{
+	/* A sender is not idle if it is we who have not read its data. */
+	if (!tide_list_empty(&conn->rx.xfers))
+		conn->channel->ops->drain(conn->channel);
+	if (end_idle_receives(conn))
+		check_later(conn->worker);
+}
+
 static void check_senders(struct tide_timer *timer)
 {
-	struct tide_worker *worker = tide_container(timer, struct tide_worker, cancel_check);
-
-	tide_list_each(struct tide_ep, ep, &worker->eps, member) {
-		tide_list_each(struct tide_conn, conn, &ep->conns, of_ep) {
-			/* A sender is not idle if it is we who have not read its data. */
-			if (!tide_list_empty(&conn->rx.xfers))
-				conn->channel->ops->drain(conn->channel);
-			if (end_idle_receives(conn))
-				check_later(worker);
-		}
-	}
+	each_conn(tide_container(timer, struct tide_worker, cancel_check), check_sender);
 }
 
 static void check_later(struct tide_worker *worker)
@@ -65,37 +89,43 @@ static void check_later(struct tide_worker *worker)
 				tide_progress_now(&worker->progress) + IDLE_SENDER_MS);
 }
 
-/* An FI_MULTI_RECV buffer may have several slices that are being filled. */
-static bool mark_xfers(struct tide_ep *ep, const struct tide_srx *srx, const void *context)
+static void hash_xfers(struct tide_conn *conn)
 {
+	tide_list_each(struct tide_xfer, xfer, &conn->rx.xfers, member) {
+		if (tide_xfer_is_message(xfer))
+			tide_xfer_hash_context(xfer);
+	}
+}
+
+/* An FI_MULTI_RECV buffer may have several slices that are being filled. */
+static bool mark_xfers(const struct tide_srx *srx, const void *context)
+{
+	struct tide_worker *worker = srx->worker;
 	bool found = false;
 
-	tide_list_each(struct tide_conn, conn, &ep->conns, of_ep) {
-		tide_list_each(struct tide_xfer, xfer, &conn->rx.xfers, member) {
-			if (!tide_xfer_is_message(xfer) || xfer->envelope.rx_ctx->srx != srx ||
-			    xfer->slice.recv->context != context)
-				continue;
-			/*
-			 * If the timer is set already, it would fire too soon. SIZE_MAX matches no
-			 * `filled`, so that check only starts the wait.
-			 */
-			xfer->cancel_mark = srx->worker->cancel_check.when == TIDE_NEVER
-						    ? conn->rx.data_frames + 1
-						    : SIZE_MAX;
-			found = true;
-		}
+	if (!worker->xfers_by_context.count)
+		each_conn(worker, hash_xfers);
+	tide_hash_each(struct tide_xfer, xfer, &worker->xfers_by_context,
+		       tide_hash_pointer(context), by_context) {
+		if (xfer->envelope.rx_ctx->srx != srx || xfer->slice.recv->context != context)
+			continue;
+		/*
+		 * If the timer is set already, it would fire too soon. SIZE_MAX matches no count of
+		 * frames, so that check only starts the wait.
+		 */
+		xfer->cancel_mark = worker->cancel_check.when == TIDE_NEVER
+					    ? xfer->envelope.conn->rx.data_frames + 1
+					    : SIZE_MAX;
+		found = true;
 	}
 	return found;
 }
 
 bool tide_cancel_receive(struct tide_srx *srx, void *context)
 {
-	bool posted = tide_srx_cancel(srx, context), filling = false;
+	bool posted = tide_srx_cancel(srx, context);
+	bool filling = srx->worker->xfers_by_id.count && mark_xfers(srx, context);
 
-	tide_list_each(struct tide_rx_ctx, rx_ctx, &srx->rx_ctxs, of_srx) {
-		if (rx_ctx->ep && srx->worker->xfers_by_id.count)
-			filling |= mark_xfers(rx_ctx->ep, srx, context);
-	}
 	if (filling)
 		check_later(srx->worker);
 	return posted || filling;

@@ -331,11 +331,6 @@ void tide_unexp_abort(struct tide_conn *conn, uint32_t id)
 	}
 }
 
-static uint64_t claim_hash(const void *context)
-{
-	return tide_hash_mix((uintptr_t) context, 0);
-}
-
 void tide_unexp_claim(struct tide_unexp *message, const void *context)
 {
 	struct tide_srx *srx = message->queues->srx;
@@ -344,7 +339,7 @@ void tide_unexp_claim(struct tide_unexp *message, const void *context)
 	message->claimed = true;
 	message->claim = context;
 	tide_list_append(&message->queues->claimed, &message->unexp.of_source);
-	tide_hash_insert(&srx->claims, &message->unexp.indexed[0], claim_hash(context));
+	tide_hash_insert(&srx->claims, &message->unexp.indexed[0], tide_hash_pointer(context));
 }
 
 /* Finds the latest claim, since a context may have been used again after its claim was given up. */
@@ -352,7 +347,7 @@ struct tide_unexp *tide_unexp_find_claim(struct tide_srx *srx, const void *conte
 {
 	struct tide_unexp *found = NULL;
 
-	tide_hash_each(struct tide_unexp, message, &srx->claims, claim_hash(context),
+	tide_hash_each(struct tide_unexp, message, &srx->claims, tide_hash_pointer(context),
 		       unexp.indexed[0]) {
 		if (message->claim == context)
 			found = message;

@@ -192,6 +192,8 @@ int tide_tx_submit(struct tide_op *op)
 
 	assert(tide_worker_held(conn->worker));
 	conn->tx.unfinished++;
+	if (tide_unlikely(conn->worker->ops_by_context.count))
+		tide_op_hash_context(op);
 	tide_op_count(op, TIDE_TXQ_BACKLOG);
 	if (conn->gate < TIDE_GATE_REQUESTS)
 		return enqueue(op);
