@@ -83,7 +83,7 @@ static void receive_whole(int fd, void *message, size_t size)
 	CHECK_EQ(recv(fd, message, size, 0), size);
 }
 
-/* As a later build would dial, with every feature and every transport that there may ever be. */
+/* As a later build would dial, with every option and every transport that there may ever be. */
 TEST(wire_version, X5_unknown_features_and_transports_are_ignored)
 {
 	struct node *node = (setting("FI_TIDE_TRANSPORTS", "tcp"), node_spawn(CONFIG()));
@@ -93,7 +93,7 @@ TEST(wire_version, X5_unknown_features_and_transports_are_ignored)
 		.transports = UINT16_MAX,
 		.address_count = 1,
 		.incarnation = 1,
-		.features = UINT64_MAX,
+		.features = ~TIDE_FEATURE_ENCRYPT,
 		.addresses = {{.ip = {127, 0, 0, 1},
 			       .port = ntohs(closed_address().in.sin_port),
 			       .family = AF_INET}},

@@ -13,8 +13,8 @@
 
 /* What lies between the flags and the nonce, and what follows the MAC. */
 #define HELLO_HEAD "0500 02000000 0807060504030201 8100000000000040 "
-#define HELLO_DIALLED " c0000209 @64 00000000 7856 0200 "
-#define HELLO_ADDRESSES " @104 c0000201 @120 00000000 3412 0200 fe80 @143 01 03000000 3412 0a00"
+#define HELLO_DIALLED " c0000209 @64 00000000 7856 0200 7368617265 @104 "
+#define HELLO_ADDRESSES " @136 c0000201 @152 00000000 3412 0200 fe80 @175 01 03000000 3412 0a00"
 
 /* All between the type and the MAC. */
 #define CM_MSG_BODY                                                                                \
@@ -46,6 +46,7 @@ static struct tide_hello say_hello(struct tide_transcript *transcript, unsigned 
 		.incarnation = 0x0102030405060708,
 		.features = 0x4000000000000081,
 		.dialled = {.ip = {192, 0, 2, 9}, .port = 0x5678, .family = AF_INET},
+		.key_share = "share",
 		.addresses = {{.ip = {192, 0, 2, 1}, .port = 0x1234, .family = AF_INET},
 			      {.ip = {0xfe, 0x80, [15] = 1},
 			       .scope = 3,
@@ -158,21 +159,21 @@ Test(handshake, golden_bytes_with_a_key)
 		&handshake.hello, tide_hello_size(&handshake.hello),
 		"74696465 03000000 0500 " HELLO_HEAD
 		"a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1" HELLO_DIALLED
-		"850d74d3391a8c71362a5e8dcb0cebe5a09a3ed14036911da172288e8ae4b868" HELLO_ADDRESSES);
+		"406ea6757e563d56b13eca9044cae0c28924e925df28633cdc88176f5f24a181" HELLO_ADDRESSES);
 	expect_golden(
 		&handshake.reply, tide_hello_size(&handshake.reply),
 		"74696465 03000000 0400 " HELLO_HEAD
 		"b2b2b2b2b2b2b2b2b2b2b2b2b2b2b2b2" HELLO_DIALLED
-		"0251518390214c73f7b8fea3699fcd768f4ea06bf40fe2bdd5ef88fd05eb5bd3" HELLO_ADDRESSES);
+		"ac9a79d4d1f45fc19a46a19cb41a748ce30da58fff9e4e81fd351cbb15374045" HELLO_ADDRESSES);
 	expect_golden(&open, sizeof(open),
 		      "01" CM_MSG_BODY
-		      "882a503c80a484cc890dba3e76f395d4a28fab1cf7ac9a48d12a601b50a59a9b");
+		      "47e0650c18f7355073bcd5e9dec9bd79f3a9ecbd24e54cc30360296cd605d282");
 	expect_golden(&accept, sizeof(accept),
 		      "02" CM_MSG_BODY
-		      "6c83b73a83177c90bf251ad3001b4882c7f804536b0dd16e3acb73c1f58231c0");
+		      "70695ab6fa6991bc650fb7734ef30b6f4bb19fb37c77c72852ca2658987c992d");
 	expect_golden(&confirm, sizeof(confirm),
 		      "05" CM_MSG_BODY
-		      "ed867bff43a16a8665125b01d90fc52f23812eb607478824dda3ca64eb23396f");
+		      "af9d18e675e7c03e3022b277733f28d1bf335af79690d78fe385d98d4d4ca04c");
 }
 
 Test(handshake, another_key_or_none_is_refused)

@@ -326,6 +326,25 @@ Test(settings, the_key_is_taken_as_it_is_and_never_logged)
 	cr_expect_eq(times_logged("Sesame"), 0);
 }
 
+Test(settings, encryption_is_off_unless_it_is_asked_for)
+{
+	static const char *const on[] = {"1", "yes", " On ", "'TRUE'"};
+	static const char *const off[] = {"0", "No", "off", "false", ""};
+	static const char *const bad[] = {"2", "aes", "yes no", "o"};
+
+	for (size_t i = 0; i < tide_count(on); i++) {
+#ifdef HAVE_LIBSODIUM
+		cr_expect(!read_with("FI_TIDE_ENCRYPT", on[i]) && settings.encrypt, "%s", on[i]);
+#else
+		cr_expect_eq(read_with("FI_TIDE_ENCRYPT", on[i]), -FI_EINVAL);
+		cr_expect_eq(times_logged(ALERT "FI_TIDE_ENCRYPT is refused: tide was built"), 1);
+#endif
+	}
+	for (size_t i = 0; i < tide_count(off); i++)
+		cr_expect(!read_with("FI_TIDE_ENCRYPT", off[i]) && !settings.encrypt, "%s", off[i]);
+	expect_refused("FI_TIDE_ENCRYPT", bad, tide_count(bad));
+}
+
 Test(settings, an_empty_or_long_key_is_not_taken_for_none)
 {
 	char key[TIDE_AUTH_KEY_MAX + 2] = {0};

@@ -391,6 +391,8 @@ static int set_up(struct tide_fid_ep *endpoint, const struct tide_hints *asked)
 	ep->notify = connected ? tide_cm_notify : tide_extension_notify;
 	if (!ret)
 		ret = tide_identity_init(&ep->cm->identity, &domain->settings, connected, &key);
+	if (!ret && !domain->keys_in_av)
+		ret = tide_identity_check_key(&ep->cm->identity);
 	tide_identity_set_tclass(&ep->cm->identity,
 				 asked->tx.tclass ? asked->tx.tclass : domain->tclass);
 	endpoint->usable_transports = ep->cm->identity.transports;

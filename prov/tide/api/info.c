@@ -288,6 +288,12 @@ static bool has_transport(void)
 
 	if (tide_settings_read(&settings))
 		return false;
+	if (settings.encrypt)
+		settings.transports = tide_transports_private(settings.transports);
+	if (!settings.transports) {
+		tide_alert("FI_TIDE_ENCRYPT rules out all that FI_TIDE_TRANSPORTS allows");
+		return false;
+	}
 	if (tide_transports_usable(settings.transports))
 		return true;
 	best = tide_transport_ops(tide_transports_best(settings.transports));

@@ -218,6 +218,8 @@ static int set_up(struct tide_pep *pep, const struct fi_info *info, const struct
 		return -FI_ENOMEM;
 	if (!ret)
 		ret = tide_identity_init(&pep->identity, settings, true, &key);
+	if (!ret)
+		ret = tide_identity_check_key(&pep->identity);
 	pep->usable_transports = pep->identity.transports;
 	if (!ret)
 		ret = tide_info_source(asked, AF_UNSPEC, &source);

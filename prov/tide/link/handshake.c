@@ -151,6 +151,50 @@ enum tide_verdict tide_cm_msg_check(struct tide_transcript *transcript,
 	return TIDE_VERDICT_GOOD;
 }
 
+/* Scopes are left out, since each host has its own. */
+static bool announces(const struct tide_hello *hello, const struct tide_addr *addr)
+{
+	for (uint32_t i = 0; i < hello->address_count; i++) {
+		struct tide_addr announced = hello->addresses[i];
+
+		announced.scope = addr->scope;
+		announced.auth_key = addr->auth_key;
+		if (tide_addr_covers(&announced, addr))
+			return true;
+	}
+	return false;
+}
+
+enum tide_verdict tide_hello_check_encryption(const struct tide_hello *hello, uint64_t our_features,
+					      const struct tide_addr *dialled)
+{
+	if (our_features & ~hello->features & TIDE_FEATURE_ENCRYPT)
+		return TIDE_VERDICT_ONLY_WE_ENCRYPT;
+	if (hello->features & ~our_features & TIDE_FEATURE_ENCRYPT)
+		return TIDE_VERDICT_ONLY_THEY_ENCRYPT;
+	return dialled && !announces(hello, dialled) ? TIDE_VERDICT_DIVERTED : TIDE_VERDICT_GOOD;
+}
+
+int tide_hello_make_cipher(const struct tide_transcript *transcript,
+			   const struct tide_hello *theirs, uint64_t common_features,
+			   struct tide_key_share *ours, struct tide_cipher **cipher)
+{
+	const struct tide_cipher_terms terms = {
+		.ours = ours,
+		.theirs = theirs->key_share,
+		.dialler = !(theirs->flags & TIDE_HELLO_DIALLER),
+		.aes = common_features & TIDE_FEATURE_AES,
+		.auth_key = transcript->key.bytes,
+		.auth_key_size = transcript->key.size,
+		.transcript = transcript->last,
+		.transcript_size = sizeof(transcript->last),
+	};
+	int ret = tide_cipher_create(&terms, cipher);
+
+	explicit_bzero(ours, sizeof(*ours));
+	return ret;
+}
+
 const char *tide_verdict_text(enum tide_verdict verdict)
 {
 	static const char *const texts[] = {
@@ -160,6 +204,10 @@ const char *tide_verdict_text(enum tide_verdict verdict)
 		[TIDE_VERDICT_MALFORMED] = "its handshake is malformed",
 		[TIDE_VERDICT_ENDPOINT_TYPE] = "it is another type of endpoint",
 		[TIDE_VERDICT_KEY] = "its authorization key differs",
+		[TIDE_VERDICT_ONLY_WE_ENCRYPT] = "FI_TIDE_ENCRYPT is on here, and off there",
+		[TIDE_VERDICT_ONLY_THEY_ENCRYPT] = "FI_TIDE_ENCRYPT is off here, and on there",
+		[TIDE_VERDICT_DIVERTED] =
+			"it does not announce that address, as FI_TIDE_ENCRYPT demands",
 	};
 
 	return texts[verdict];

@@ -6,12 +6,14 @@
  *
  * The three after the hellos are each a struct tide_cm_msg. With an authorization key, every
  * message has a MAC over itself and all before it. The hellos carry nonces, so a recorded handshake
- * cannot be replayed.
+ * cannot be replayed. Under TIDE_FEATURE_ENCRYPT they carry key shares too, and all that follows
+ * them on a TCP socket is encrypted.
  */
 #ifndef TIDE_LINK_HANDSHAKE_H
 #define TIDE_LINK_HANDSHAKE_H
 
 #include "util/address.h"
+#include "util/cipher.h"
 #include "util/settings.h"
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
@@ -22,9 +24,13 @@
 #define TIDE_WIRE_VERSION 3
 
 /*
- * The optional features of this build, a bit for each; none is defined yet. A link has those that
- * both ends announce, so a new one needs no new wire version.
+ * The optional features, a bit for each. A link has those that both ends announce, so a new one
+ * needs no new wire version.
  */
+#define TIDE_FEATURE_ENCRYPT (UINT64_C(1) << 0) /* a demand: both ends announce it, or neither */
+#define TIDE_FEATURE_AES (UINT64_C(1) << 1)	/* encryption may use AES-256-GCM */
+
+/* Those that every endpoint of this build announces. */
 #define TIDE_FEATURES 0
 
 #define TIDE_HELLO_TRANSPORTS 16
@@ -58,13 +64,14 @@ struct tide_hello {
 	 * The address that was dialled, which a Unix socket does not show. Zeros from the listener.
 	 */
 	struct tide_addr dialled;
-	uint8_t mac[TIDE_MAC_SIZE]; /* covers the addresses too */
+	uint8_t key_share[TIDE_KEY_SHARE_SIZE]; /* zeros unless the socket will be encrypted */
+	uint8_t mac[TIDE_MAC_SIZE];		/* covers the addresses too */
 	/* The first is the endpoint's name. A wildcard means that it has every loopback address. */
 	struct tide_addr addresses[TIDE_HELLO_ADDRESSES];
 };
 
 #define TIDE_HELLO_HEAD offsetof(struct tide_hello, addresses)
-_Static_assert(TIDE_HELLO_HEAD == 104, "the wire format is fixed");
+_Static_assert(TIDE_HELLO_HEAD == 136, "the wire format is fixed");
 
 enum tide_cm_msg_type {
 	TIDE_CM_MSG_OPEN = 1,
@@ -109,7 +116,10 @@ enum tide_verdict {
 	TIDE_VERDICT_VERSION,
 	TIDE_VERDICT_MALFORMED,
 	TIDE_VERDICT_ENDPOINT_TYPE,
-	TIDE_VERDICT_KEY
+	TIDE_VERDICT_KEY,
+	TIDE_VERDICT_ONLY_WE_ENCRYPT,
+	TIDE_VERDICT_ONLY_THEY_ENCRYPT,
+	TIDE_VERDICT_DIVERTED
 };
 
 /* Gives -FI_EINVAL for too long a key, and -FI_ENOSYS in a build that cannot prove one. */
@@ -129,6 +139,19 @@ enum tide_verdict tide_hello_check(struct tide_transcript *transcript,
 				   const struct tide_hello *hello, unsigned flags);
 enum tide_verdict tide_cm_msg_check(struct tide_transcript *transcript,
 				    const struct tide_cm_msg *msg);
+
+/*
+ * Judges a hello that has passed tide_hello_check, against the features that we announce. The key
+ * alone does not show who has answered: the network could lead a dial to any holder of it, the
+ * dialler included. So the hello must announce the address `dialled`, unless that is NULL.
+ */
+enum tide_verdict tide_hello_check_encryption(const struct tide_hello *hello, uint64_t our_features,
+					      const struct tide_addr *dialled);
+
+/* As tide_cipher_create, once both hellos are in the transcript. It wipes our share. */
+int tide_hello_make_cipher(const struct tide_transcript *transcript,
+			   const struct tide_hello *theirs, uint64_t common_features,
+			   struct tide_key_share *ours, struct tide_cipher **cipher);
 
 const char *tide_verdict_text(enum tide_verdict verdict);
 

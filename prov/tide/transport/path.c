@@ -7,6 +7,7 @@ static int offer_half(enum tide_transport transport, const struct tide_offer *of
 {
 	int ret;
 
+	assert(!offer->encrypted || tide_transport_has(transport, TIDE_ENCRYPTS));
 	*ours = (struct tide_path_half){.fds = {-1, -1}};
 	ret = tide_transport_ops(transport)->offer(offer, state, ours);
 	assert(!ret == !!*state);

@@ -12,6 +12,7 @@
 #include "transport/channel.h"
 #include "transport/iface.h"
 #include "transport/socket.h"
+#include "util/cipher.h"
 
 #define TIDE_PATH_INFO_SIZE 64
 
@@ -26,8 +27,9 @@ struct tide_offer {
 	struct tide_iface *iface;
 	int socket; /* the handshake's */
 	bool dialler;
-	bool confined; /* it may listen only at the socket's own address (rule S1) */
-	uint8_t tos;   /* the IP traffic class for its packets; the socket has it already */
+	bool encrypted; /* the attachment will have a cipher */
+	bool confined;	/* it may listen only at the socket's own address (rule S1) */
+	uint8_t tos;	/* the IP traffic class for its packets; the socket has it already */
 };
 
 /* Hears the outcome of a join that gave -EINPROGRESS. It may then attach or abandon the path. */
@@ -38,6 +40,7 @@ struct tide_path_waiter {
 
 struct tide_attachment {
 	int socket;
+	struct tide_cipher *cipher; /* NULL for plain text */
 	struct tide_sink *sink;
 	uint8_t epoch;
 	bool resumable;		/* if the path breaks, the link will look for another */

@@ -5,6 +5,7 @@
 #ifndef TIDE_TRANSPORT_SOCKET_H
 #define TIDE_TRANSPORT_SOCKET_H
 
+#include <errno.h>
 #include <sys/types.h>
 
 #include "util/address.h"
@@ -33,6 +34,15 @@ int tide_socket_set_tos(int socket, int family, uint8_t tos);
 
 /* Whether the address is one of this host's. */
 bool tide_socket_is_local(const struct tide_addr *addr);
+
+/* Takes the result of a send or a receive, and gives 0 for one that is worth trying again. */
+static inline ssize_t tide_socket_moved(ssize_t result)
+{
+	if (result >= 0)
+		return result;
+	return errno == EAGAIN || errno == EINTR || errno == ENOBUFS || errno == ENOMEM ? 0
+											: -errno;
+}
 
 /* For short messages on a socket that has room. `fds` is NULL, or TIDE_SOCKET_FDS to pass. */
 int tide_socket_send(int socket, const void *message, size_t size, const int *fds);

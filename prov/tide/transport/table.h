@@ -43,7 +43,10 @@ enum tide_transport_ability {
 	 * It needs only the handshake's TCP socket, and its half of a path is empty. So it can take
 	 * over from another transport at any point of the handshake.
 	 */
-	TIDE_IS_FALLBACK = 1 << 3
+	TIDE_IS_FALLBACK = 1 << 3,
+
+	/* It can encrypt a path, with the handshake's cipher. */
+	TIDE_ENCRYPTS = 1 << 4
 };
 
 /* path.h says when each operation on a path is called. Errors are negative errno values. */
@@ -73,8 +76,8 @@ struct tide_transport_ops {
 		    struct tide_path_waiter *waiter);
 
 	/*
-	 * Takes over the state and the socket, even if it fails, and allocates nothing. *channel is
-	 * the stream to resume, or NULL. The caller closes whatever is left there.
+	 * Takes over the state, the socket and any cipher, even if it fails, and allocates nothing.
+	 * *channel is the stream to resume, or NULL. The caller closes whatever is left there.
 	 */
 	int (*attach)(void *state, const struct tide_attachment *attachment,
 		      struct tide_channel **channel);
@@ -94,6 +97,12 @@ const char *const *tide_transport_names(void);
 
 /* The set of the transports that have the ability. */
 unsigned tide_transports_with(enum tide_transport_ability ability);
+
+/* Those of the set that put no plain text on a network. */
+static inline unsigned tide_transports_private(unsigned set)
+{
+	return set & (tide_transports_with(TIDE_IS_LOCAL) | tide_transports_with(TIDE_ENCRYPTS));
+}
 
 /* Those of the set that this process can use. */
 unsigned tide_transports_usable(unsigned set);

@@ -57,6 +57,11 @@ static int parse_size(const char *text, void *field)
 	return tide_parse_size(text, field);
 }
 
+static int parse_switch(const char *text, void *field)
+{
+	return tide_parse_switch(text, field);
+}
+
 static int parse_transports(const char *text, void *field)
 {
 	return tide_parse_choices(text, transport_names, transport_count, field);
@@ -91,6 +96,9 @@ static const struct setting table[] = {
 	{"unexpected_max", "FI_TIDE_UNEXPECTED_MAX",
 	 "The memory that each receive context may spend on unexpected messages",
 	 "a size, such as 65536, 64MB or 1.5GiB", "512MiB", parse_size, FIELD(unexpected_max)},
+	{"encrypt", "FI_TIDE_ENCRYPT",
+	 "Whether links over the network are encrypted, which needs an authorization key",
+	 "yes or no", "no", parse_switch, FIELD(encrypt)},
 };
 
 static void expect_more(const char *text)
@@ -237,5 +245,11 @@ int tide_settings_read(struct tide_settings *settings)
 
 		ret = ret ? ret : error;
 	}
+#ifndef HAVE_LIBSODIUM
+	if (settings->encrypt) {
+		tide_alert("FI_TIDE_ENCRYPT is refused: tide was built without libsodium");
+		return -FI_EINVAL;
+	}
+#endif
 	return ret;
 }

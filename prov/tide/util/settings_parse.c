@@ -129,6 +129,16 @@ static bool read_quantity(const char *text, const struct unit *units, uint64_t *
 	       !__builtin_add_overflow(*value, fraction * factor / scale, value);
 }
 
+int tide_parse_switch(const char *text, bool *on)
+{
+	struct word word;
+
+	if (!next_word(&text, PADDING, &word) || !tide_parse_is_empty(text))
+		return -FI_EINVAL;
+	*on = list_has("1 y yes true on", word, same_in_any_case);
+	return *on || list_has("0 n no false off", word, same_in_any_case) ? 0 : -FI_EINVAL;
+}
+
 int tide_parse_time(const char *text, uint32_t *ms)
 {
 	uint64_t value;

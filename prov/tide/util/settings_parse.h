@@ -10,6 +10,9 @@
 /* Whether the text has nothing in it but blanks and quotes. */
 bool tide_parse_is_empty(const char *text);
 
+/* "1", "yes", "true" or "on"; or "0", "no", "false" or "off". */
+int tide_parse_switch(const char *text, bool *on);
+
 /* A whole number of milliseconds, up to INT32_MAX: "250", "500ms", "1.5 s", "2min" or "1h". */
 int tide_parse_time(const char *text, uint32_t *ms);
 

@@ -103,6 +103,7 @@ static void attach(struct tide_conn *conn, struct tide_cm_sock *sock)
 	struct tide_dial *dial = &conn->cm->dial;
 	struct tide_attachment attachment = {
 		.socket = tide_cm_sock_take_socket(sock),
+		.cipher = tide_cm_sock_take_cipher(sock),
 		.sink = &conn->sink,
 		.epoch = (uint8_t) conn->link.epoch,
 		.resumable = conn->link.resumable,

@@ -18,9 +18,22 @@ int tide_identity_init(struct tide_identity *identity, const struct tide_setting
 	};
 	if (!identity->link.incarnation)
 		return -FI_EIO;
+	if (settings->encrypt) {
+		identity->transports = tide_transports_private(identity->transports);
+		identity->features |=
+			TIDE_FEATURE_ENCRYPT | (tide_cipher_has_aes() ? TIDE_FEATURE_AES : 0);
+	}
 	if (key->size)
 		return 0;
 	return tide_key_set(&identity->key, settings->auth_key, settings->auth_key_size);
+}
+
+int tide_identity_check_key(const struct tide_identity *identity)
+{
+	if (identity->key.size || !(identity->features & TIDE_FEATURE_ENCRYPT))
+		return 0;
+	tide_alert("FI_TIDE_ENCRYPT needs an authorization key: set FI_TIDE_AUTH_KEY");
+	return -FI_EINVAL;
 }
 
 static void add_address(struct tide_identity *identity, const struct tide_addr *addr)

@@ -27,6 +27,10 @@ struct tide_identity {
 int tide_identity_init(struct tide_identity *identity, const struct tide_settings *settings,
 		       bool connected, const struct tide_key *key);
 
+/* For an identity that will have no keyring. Gives -FI_EINVAL if it must encrypt, and has no key.
+ */
+int tide_identity_check_key(const struct tide_identity *identity);
+
 /*
  * A wildcard `source` stands for all allowed interfaces, with the name on `interface`, or for that
  * one alone if it is loopback. Its family may be 0, and `interface` may be NULL or empty.

@@ -27,6 +27,12 @@ static unsigned hello_flags(const struct tide_cm_sock *sock, bool dialler)
 	       (sock->identity->connected ? TIDE_HELLO_CONNECTED : 0U);
 }
 
+/* A Unix socket leads only to this user's processes on this host. */
+static bool must_encrypt(const struct tide_cm_sock *sock)
+{
+	return sock->identity->features & TIDE_FEATURE_ENCRYPT && !sock->unix_socket;
+}
+
 /*
  * A failed send shuts the socket down, which makes it readable, so the next read reports the
  * failure.
@@ -101,10 +107,12 @@ static void send_hello(struct tide_cm_sock *sock, struct tide_transcript *transc
 	if (sock->dialled)
 		hello.dialled = sock->remote;
 	announce_addresses(sock, &hello);
-	if (!tide_random(hello.nonce, sizeof(hello.nonce))) {
+	if (!tide_random(hello.nonce, sizeof(hello.nonce)) ||
+	    (must_encrypt(sock) && !sock->verdict && !tide_key_share_make(&sock->share))) {
 		shutdown(sock->socket, SHUT_RDWR);
 		return;
 	}
+	memcpy(hello.key_share, sock->share.public_key, sizeof(hello.key_share));
 	tide_hello_seal(transcript, &hello);
 	send_message(sock, &hello, tide_hello_size(&hello));
 }
@@ -185,12 +193,43 @@ static enum tide_verdict check_hello(struct tide_cm_sock *sock)
 	return verdict;
 }
 
+/* A listener answers with a valid hello, so that the dialler can trust what it reports. */
+static void reject_key_holder(struct tide_cm_sock *sock, enum tide_verdict verdict)
+{
+	sock->verdict = verdict;
+	tide_alert("refused a peer %s%s: %s", sock->unix_socket ? "on this host" : "at ",
+		   sock->unix_socket ? "" : tide_addr_format(&sock->remote).text,
+		   tide_verdict_text(sock->verdict));
+	if (!sock->dialled)
+		send_hello(sock, &sock->transcript);
+	sock->ops->failed(sock, 0);
+}
+
+static int start_cipher(struct tide_cm_sock *sock)
+{
+	int ret = tide_hello_make_cipher(&sock->transcript, &sock->hello,
+					 tide_cm_sock_features(sock), &sock->share, &sock->cipher);
+
+	if (!ret)
+		tide_info(EP_CTRL, "the connection with %s is encrypted by %s\n",
+			  tide_addr_format(&sock->remote).text, tide_cipher_name(sock->cipher));
+	return ret;
+}
+
 static void take_hello(struct tide_cm_sock *sock)
 {
 	enum tide_verdict verdict = check_hello(sock);
+	int ret;
 
 	if (verdict) {
 		reject(sock, verdict);
+		return;
+	}
+	verdict = tide_hello_check_encryption(&sock->hello, sock->identity->features,
+					      must_encrypt(sock) && sock->dialled ? &sock->remote
+										  : NULL);
+	if (verdict) {
+		reject_key_holder(sock, verdict);
 		return;
 	}
 	if (!sock->same_host) {
@@ -201,14 +240,22 @@ static void take_hello(struct tide_cm_sock *sock)
 		sock->hello.addresses[i].auth_key = sock->remote.auth_key;
 	if (!sock->dialled)
 		send_hello(sock, &sock->transcript);
+	ret = must_encrypt(sock) ? start_cipher(sock) : 0;
+	if (ret) {
+		sock->ops->failed(sock, -ret);
+		return;
+	}
 	sock->state = TIDE_CM_SOCK_AWAITS_MSG;
 	sock->ops->got_hello(sock);
 }
 
 static void take_msg(struct tide_cm_sock *sock)
 {
-	enum tide_verdict verdict = tide_cm_msg_check(&sock->transcript, &sock->msg);
+	enum tide_verdict verdict = TIDE_VERDICT_KEY;
 
+	if (!sock->cipher ||
+	    tide_cipher_decrypt(sock->cipher, &sock->msg, sock->encrypted_msg, sizeof(sock->msg)))
+		verdict = tide_cm_msg_check(&sock->transcript, &sock->msg);
 	if (verdict) {
 		reject(sock, verdict);
 		return;
@@ -224,7 +271,7 @@ static void take_msg(struct tide_cm_sock *sock)
 static size_t expected_size(const struct tide_cm_sock *sock)
 {
 	if (sock->state != TIDE_CM_SOCK_AWAITS_HELLO)
-		return sizeof(sock->msg);
+		return sock->cipher ? sizeof(sock->encrypted_msg) : sizeof(sock->msg);
 	return sock->have < TIDE_HELLO_HEAD ? TIDE_HELLO_HEAD : tide_hello_size(&sock->hello);
 }
 
@@ -232,7 +279,8 @@ static size_t expected_size(const struct tide_cm_sock *sock)
 static void receive(struct tide_cm_sock *sock)
 {
 	bool hello = sock->state == TIDE_CM_SOCK_AWAITS_HELLO;
-	uint8_t *message = hello ? (uint8_t *) &sock->hello : (uint8_t *) &sock->msg;
+	uint8_t *msg = sock->cipher ? sock->encrypted_msg : (uint8_t *) &sock->msg;
+	uint8_t *message = hello ? (uint8_t *) &sock->hello : msg;
 	ssize_t got;
 
 	assert(sock->progress && sock->state != TIDE_CM_SOCK_CONNECTING);
@@ -359,6 +407,11 @@ int tide_cm_sock_unpark(struct tide_cm_sock *sock, struct tide_progress *progres
 	assert(!sock->progress && !sock->dialled);
 	sock->identity = identity;
 	sock->progress = progress;
+	if (must_encrypt(sock) && !sock->cipher) {
+		tide_alert("cannot accept a request: FI_TIDE_ENCRYPT was off when its passive "
+			   "endpoint was opened");
+		return -FI_EINVAL;
+	}
 	return tide_reactor_watch(&progress->control, &sock->watch, sock->socket, EPOLLIN);
 }
 
@@ -369,6 +422,9 @@ void tide_cm_sock_end(struct tide_cm_sock *sock)
 	tide_fd_close(&sock->socket);
 	for (size_t i = 0; i < tide_count(sock->theirs.fds); i++)
 		tide_fd_close(&sock->theirs.fds[i]);
+	tide_cipher_destroy(sock->cipher);
+	explicit_bzero(&sock->share, sizeof(sock->share));
+	explicit_bzero(&sock->transcript, sizeof(sock->transcript));
 	free(sock);
 }
 
@@ -421,6 +477,7 @@ int tide_cm_sock_offer(struct tide_cm_sock *sock, struct tide_iface *iface,
 		.iface = iface,
 		.socket = sock->socket,
 		.dialler = sock->dialled,
+		.encrypted = sock->cipher,
 		.confined = sock->confined,
 		.tos = identity->tos,
 	};
@@ -460,11 +517,17 @@ int tide_cm_sock_join(struct tide_cm_sock *sock)
 void tide_cm_sock_send(struct tide_cm_sock *sock, struct tide_cm_msg *msg)
 {
 	bool offers = msg->type == TIDE_CM_MSG_OPEN || msg->type == TIDE_CM_MSG_ACCEPT;
+	uint8_t encrypted[sizeof(sock->encrypted_msg)];
 
 	msg->transport = (uint8_t) sock->path.transport;
 	if (offers)
 		memcpy(msg->path_info, sock->ours.info, sizeof(msg->path_info));
 	tide_cm_msg_seal(&sock->transcript, msg);
+	if (sock->cipher) {
+		tide_cipher_encrypt(sock->cipher, encrypted, msg, sizeof(*msg));
+		send_message(sock, encrypted, sizeof(encrypted));
+		return;
+	}
 	if (!offers || sock->ours.fds[0] < 0) {
 		send_message(sock, msg, sizeof(*msg));
 		return;
@@ -493,4 +556,12 @@ int tide_cm_sock_take_socket(struct tide_cm_sock *sock)
 	tide_reactor_forget(&sock->progress->control, &sock->watch);
 	sock->socket = -1;
 	return socket;
+}
+
+struct tide_cipher *tide_cm_sock_take_cipher(struct tide_cm_sock *sock)
+{
+	struct tide_cipher *cipher = sock->cipher;
+
+	sock->cipher = NULL;
+	return cipher;
 }

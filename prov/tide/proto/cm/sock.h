@@ -55,6 +55,9 @@ struct tide_cm_sock {
 	int socket;
 	struct tide_watch watch;
 	struct tide_transcript transcript;
+	struct tide_key_share share; /* ours, until the hellos have passed */
+	struct tide_cipher *cipher;  /* from then on, if the socket is encrypted */
+	uint8_t encrypted_msg[sizeof(struct tide_cm_msg) + TIDE_CIPHER_TAG_SIZE]; /* as it comes */
 
 	size_t have;		 /* bytes so far of the message that is being read */
 	struct tide_hello hello; /* the peer's, less the addresses that mean nothing here */
@@ -117,7 +120,8 @@ void tide_cm_sock_send(struct tide_cm_sock *sock, struct tide_cm_msg *msg);
 void tide_cm_sock_turn_down(struct tide_cm_sock *sock, enum tide_cm_msg_type type, const void *data,
 			    size_t size);
 
-/* Gives up the descriptor, for the path that is being attached. */
+/* These give up the descriptor, and the cipher or NULL, for the path that is being attached. */
 int tide_cm_sock_take_socket(struct tide_cm_sock *sock);
+struct tide_cipher *tide_cm_sock_take_cipher(struct tide_cm_sock *sock);
 
 #endif

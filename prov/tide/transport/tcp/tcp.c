@@ -9,6 +9,7 @@
 #include <sys/socket.h>
 
 #include "transport/path.h"
+#include "transport/tcp/records.h"
 #include "util/process.h"
 
 #define PARTS_PER_WRITE 64
@@ -42,19 +43,13 @@ struct tide_tcp {
 	bool shut_down;
 	struct tide_watch traffic;
 	struct tide_watch hang_up;
+	struct tide_records *records; /* NULL unless it is encrypted */
+	struct tide_task reading;     /* of what `records` has taken out of the socket already */
 };
 
 static struct tide_tcp *tcp_of(struct tide_carrier *carrier)
 {
 	return tide_container(carrier, struct tide_tcp, carrier);
-}
-
-static ssize_t moved(ssize_t result)
-{
-	if (result >= 0)
-		return result;
-	return errno == EAGAIN || errno == EINTR || errno == ENOBUFS || errno == ENOMEM ? 0
-											: -errno;
 }
 
 static void watch_traffic(struct tide_tcp *tcp, uint32_t events)
@@ -108,8 +103,9 @@ static ssize_t write_segments(struct tide_carrier *carrier, const struct tide_se
 
 	if (more_to_come)
 		size = cut_to_packets(&message, size, packet_size(tcp));
-	written = moved(message.msg_iovlen == 1 ? send(tcp->socket, parts[0].iov_base, size, flags)
-						: sendmsg(tcp->socket, &message, flags));
+	written = tide_socket_moved(message.msg_iovlen == 1
+					    ? send(tcp->socket, parts[0].iov_base, size, flags)
+					    : sendmsg(tcp->socket, &message, flags));
 	if ((segment || (size_t) written < size) && tcp->progress->sleepers)
 		watch_traffic(tcp, EPOLLIN | EPOLLOUT);
 	return written;
@@ -123,7 +119,7 @@ static ssize_t read_socket(struct tide_carrier *carrier, struct tide_read_plan *
 			      ? recv(socket, plan->parts[0].iov_base, plan->size, MSG_DONTWAIT)
 			      : recvmsg(socket, &message, MSG_DONTWAIT);
 
-	return got ? moved(got) : -ECONNRESET;
+	return got ? tide_socket_moved(got) : -ECONNRESET;
 }
 
 static size_t unread(struct tide_carrier *carrier)
@@ -131,6 +127,42 @@ static size_t unread(struct tide_carrier *carrier)
 	int size = 0;
 
 	return ioctl(tcp_of(carrier)->socket, SIOCINQ, &size) ? 0 : (size_t) size;
+}
+
+static ssize_t write_encrypted(struct tide_carrier *carrier, const struct tide_segment *segment,
+			       size_t offset, bool more_to_come)
+{
+	struct tide_tcp *tcp = tcp_of(carrier);
+	ssize_t written = tide_records_write(tcp->records, segment, offset, more_to_come);
+
+	if (tide_records_hold_output(tcp->records) && tcp->progress->sleepers)
+		watch_traffic(tcp, EPOLLIN | EPOLLOUT);
+	return written;
+}
+
+/* Input that has left the socket wakes nobody, so a task sees to it. */
+static void schedule_reading(struct tide_tcp *tcp)
+{
+	if (tide_records_hold_input(tcp->records))
+		tide_progress_defer(tcp->progress, &tcp->reading);
+	else
+		tide_list_remove(&tcp->reading.member);
+}
+
+static ssize_t read_encrypted(struct tide_carrier *carrier, struct tide_read_plan *plan)
+{
+	ssize_t got = tide_records_read(tcp_of(carrier)->records, plan);
+
+	schedule_reading(tcp_of(carrier));
+	return got;
+}
+
+static size_t unread_encrypted(struct tide_carrier *carrier)
+{
+	size_t size = tide_records_unread(tcp_of(carrier)->records);
+
+	schedule_reading(tcp_of(carrier));
+	return size;
 }
 
 /* The kernel counts our FIN as a byte. */
@@ -152,6 +184,14 @@ static void shut_down(struct tide_carrier *carrier)
 		tcp->shut_down = !shutdown(tcp->socket, SHUT_WR);
 }
 
+static void destroy(struct tide_tcp *tcp)
+{
+	tide_list_remove(&tcp->reading.member);
+	tide_records_destroy(tcp->records);
+	tide_carrier_drop_spare(&tcp->carrier);
+	free(tcp);
+}
+
 static void close_carrier(struct tide_carrier *carrier)
 {
 	struct tide_tcp *tcp = tcp_of(carrier);
@@ -164,22 +204,32 @@ static void close_carrier(struct tide_carrier *carrier)
 	tide_reactor_forget(&tcp->progress->data, &tcp->traffic);
 	tide_reactor_forget(&tcp->progress->control, &tcp->hang_up);
 	tide_fd_close(&tcp->socket);
-	tide_carrier_drop_spare(carrier);
-	free(tcp);
+	destroy(tcp);
 }
 
-/* Each write costs a system call, so they are large. */
-static const struct tide_carrier_ops ops = {
-	.window = 16 * TIDE_MIB,
-	.chunk_max = TIDE_FRAME_DATA_MAX,
-	.sends_ahead = true, /* a round trip takes as long as sending a hundred kilobytes */
+/*
+ * Each write costs a system call, so they are large. Data is sent ahead, since a round trip takes
+ * as long as sending a hundred kilobytes.
+ */
+#define COMMON_OPS                                                                                 \
+	.window = 16 * TIDE_MIB, .chunk_max = TIDE_FRAME_DATA_MAX, .sends_ahead = true,            \
+	.undelivered = undelivered, .shutdown = shut_down, .close = close_carrier
+
+static const struct tide_carrier_ops plain_ops = {
+	COMMON_OPS,
 	.gather_max = 256 * TIDE_KIB,
 	.write = write_segments,
 	.read = read_socket,
 	.unread = unread,
-	.undelivered = undelivered,
-	.shutdown = shut_down,
-	.close = close_carrier,
+};
+
+/* Each record is a write of its own, so gathering more would only keep the peer waiting. */
+static const struct tide_carrier_ops encrypted_ops = {
+	COMMON_OPS,
+	.gather_max = TIDE_RECORD_MAX,
+	.write = write_encrypted,
+	.read = read_encrypted,
+	.unread = unread_encrypted,
 };
 
 static bool read_connection(struct tide_tcp *tcp)
@@ -195,6 +245,14 @@ static bool read_connection(struct tide_tcp *tcp)
 	tcp->iface->latest = bulk ? NULL : tcp;
 	tcp->iface->quiet_passes = 0;
 	return true;
+}
+
+static void read_deferred(struct tide_task *task)
+{
+	struct tide_tcp *tcp = tide_container(task, struct tide_tcp, reading);
+
+	read_connection(tcp);
+	tcp->progress->busy |= tide_list_linked(&task->member);
 }
 
 static void traffic_ready(struct tide_watch *watch, uint32_t events)
@@ -278,16 +336,25 @@ static struct tide_tcp *create(struct tide_iface *all)
 	struct tcp_iface *iface = iface_of(all);
 	struct tide_tcp *tcp = iface ? malloc(sizeof(*tcp)) : NULL;
 
-	if (tcp)
-		*tcp = (struct tide_tcp){
-			.carrier = {.ops = &ops, .transport = TIDE_TCP},
-			.iface = iface,
-			.progress = all->progress,
-			.socket = -1,
-			.traffic.ready = traffic_ready,
-			.hang_up.ready = hung_up,
-		};
+	if (!tcp)
+		return NULL;
+	*tcp = (struct tide_tcp){
+		.carrier = {.ops = &plain_ops, .transport = TIDE_TCP},
+		.iface = iface,
+		.progress = all->progress,
+		.socket = -1,
+		.traffic.ready = traffic_ready,
+		.hang_up.ready = hung_up,
+	};
+	tide_task_init(&tcp->reading, read_deferred);
 	return tcp;
+}
+
+static bool prepare_to_encrypt(struct tide_tcp *tcp)
+{
+	tcp->carrier.ops = &encrypted_ops;
+	tcp->records = tide_records_create();
+	return tcp->records;
 }
 
 /* Gives the carrier its socket. If that fails, both are closed. */
@@ -324,8 +391,11 @@ static int offer_path(const struct tide_offer *offer, void **state, struct tide_
 	struct tide_tcp *tcp = create(offer->iface);
 
 	(void) ours;
-	if (!tcp || !tide_carrier_prepare(&tcp->carrier, offer->iface)) {
-		free(tcp);
+	if (!tcp)
+		return -ENOMEM;
+	if ((offer->encrypted && !prepare_to_encrypt(tcp)) ||
+	    !tide_carrier_prepare(&tcp->carrier, offer->iface)) {
+		destroy(tcp);
 		return -ENOMEM;
 	}
 	*state = tcp;
@@ -336,8 +406,12 @@ static int attach_path(void *state, const struct tide_attachment *attachment,
 		       struct tide_channel **channel)
 {
 	struct tide_tcp *tcp = state;
-	int ret = start(tcp, attachment->socket);
+	int ret;
 
+	assert(!tcp->records == !attachment->cipher);
+	if (tcp->records)
+		tide_records_start(tcp->records, attachment->socket, attachment->cipher);
+	ret = start(tcp, attachment->socket);
 	if (!ret)
 		tide_carrier_attach(&tcp->carrier, attachment, channel);
 	return ret;
@@ -348,14 +422,13 @@ static void abandon_path(void *state)
 	struct tide_tcp *tcp = state;
 
 	assert(tcp->socket < 0);
-	tide_carrier_drop_spare(&tcp->carrier);
-	free(tcp);
+	destroy(tcp);
 }
 
 const struct tide_transport_ops tide_tcp_transport = {
 	.name = "tcp",
 	.path = FI_TIDE_PATH_TCP,
-	.abilities = TIDE_REPLAYS | TIDE_IS_FALLBACK,
+	.abilities = TIDE_REPLAYS | TIDE_IS_FALLBACK | TIDE_ENCRYPTS,
 	.destroy_iface = destroy_iface,
 	.offer = offer_path,
 	.attach = attach_path,

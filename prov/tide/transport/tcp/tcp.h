@@ -6,7 +6,7 @@
 
 extern const struct tide_transport_ops tide_tcp_transport;
 
-/* Makes a carrier of a connected socket, which it takes over even if it fails. */
+/* Makes a plain carrier of a connected socket, which it takes over even if it fails. */
 int tide_tcp_open(struct tide_iface *iface, int socket, struct tide_carrier **carrier);
 
 #endif
