@@ -41,6 +41,7 @@ CLEANFILES = $(EXTRA_PROGRAMS)
 BUILT_SOURCES =
 
 include prov/tide/Makefile.include
+include tools/Makefile.include
 include man/Makefile.include
 include test/unit/Makefile.include
 include test/sim/Makefile.include
@@ -112,7 +113,7 @@ programs: config.h
 check-quick: config.h
 if HAVE_CRITERION
 	$(MAKE) $(AM_MAKEFLAGS) $(tested_plugin) test/unit/unit test/contract/contract \
-		test/contract/failing/libtide-fi.la
+		test/contract/failing/libtide-fi.la tools/fi_tide_stat
 	$(MAKE) $(AM_MAKEFLAGS) check-TESTS TESTS='test/unit/unit test/contract/over-shm' \
 		check_PROGRAMS= check_LTLIBRARIES= VERBOSE=yes
 else
@@ -137,8 +138,8 @@ compile-flags:
 
 # For clangd, which looks for it at the top of the sources.
 compile_commands.json: config.h
-	$(AM_V_GEN)find '$(abs_srcdir)/prov' '$(abs_srcdir)/test' -name '*.c' | sort | \
-		sed -e 's|.*|{"directory": "$(abs_builddir)", "file": "&",\n "command": "cc $(DEFS) $(AM_CPPFLAGS) $(AM_CFLAGS) -c &"},|' \
+	$(AM_V_GEN)find '$(abs_srcdir)/prov' '$(abs_srcdir)/test' '$(abs_srcdir)/tools' -name '*.c' | \
+		sort | sed -e 's|.*|{"directory": "$(abs_builddir)", "file": "&",\n "command": "cc $(DEFS) $(AM_CPPFLAGS) $(AM_CFLAGS) -c &"},|' \
 			-e '1s/^/[/' -e '$$s/,$$/]/' >'$(srcdir)/$@'
 
 .PHONY: programs check-quick check-release check-threads summary compile-flags compile_commands.json

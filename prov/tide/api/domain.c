@@ -37,6 +37,7 @@ static void destroy_shared_state(struct tide_domain *domain)
 		tide_domain_put_worker(domain, domain->common_worker);
 	assert(tide_list_empty(&domain->open_workers) && tide_list_empty(&domain->dormant_workers));
 	tide_service_destroy(&domain->service);
+	tide_stat_destroy(&domain->stat);
 	tide_mr_table_destroy(&domain->mrs);
 	pthread_mutex_destroy(&domain->mutex);
 }
@@ -51,6 +52,7 @@ static int init_shared_state(struct tide_domain *domain)
 	pthread_mutex_init(&domain->mutex, NULL);
 	tide_mr_table_init(&domain->mrs, !serialised);
 	tide_service_init(&domain->service, &domain->settings);
+	tide_stat_init(&domain->stat, &domain->service);
 	tide_list_init(&domain->open_workers);
 	tide_list_init(&domain->dormant_workers);
 	tide_list_init(&domain->unused_workers);

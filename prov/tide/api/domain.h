@@ -13,6 +13,7 @@
 
 #include "api/fabric.h"
 #include "api/info_offer.h"
+#include "api/stat.h"
 #include "api/worker.h"
 #include "link/handshake.h"
 #include "progress/service.h"
@@ -38,6 +39,7 @@ struct tide_domain {
 	struct tide_settings settings;
 	struct tide_mr_table mrs;
 	struct tide_service service;
+	struct tide_stat stat;
 
 	/* The domain's lock guards the rest, and which objects are bound to which. */
 	pthread_mutex_t mutex;

@@ -124,6 +124,40 @@ static void visit(struct tide_progress *progress, enum tide_round round)
 	tide_lock_control_leave(&leader->lock);
 }
 
+/* Between these the mutex is released, and yet the engine stays on the list. */
+static void begin_visit(struct tide_service *service, struct tide_progress *progress)
+{
+	service->visited = progress;
+	pthread_mutex_unlock(&service->mutex);
+}
+
+static void end_visit(struct tide_service *service)
+{
+	pthread_mutex_lock(&service->mutex);
+	service->visited = NULL;
+	pthread_cond_broadcast(&service->visit_over);
+}
+
+void tide_service_inspect(struct tide_service *service,
+			  void (*look)(struct tide_progress *progress, void *argument),
+			  void *argument)
+{
+	pthread_mutex_lock(&service->mutex);
+	for (struct tide_list *node = service->engines.next; node != &service->engines;
+	     node = node->next) {
+		struct tide_progress *progress =
+			tide_container(node, struct tide_progress, rounds.member);
+		struct tide_progress *leader;
+
+		begin_visit(service, progress);
+		leader = tide_progress_control_enter(progress);
+		look(progress, argument);
+		tide_lock_control_leave(&leader->lock);
+		end_visit(service);
+	}
+	pthread_mutex_unlock(&service->mutex);
+}
+
 /* Runs each round that is due. Called with the mutex, which it releases for each round. */
 static void visit_those_due(struct tide_service *service)
 {
@@ -135,12 +169,9 @@ static void visit_those_due(struct tide_service *service)
 
 		if (round == TIDE_ROUND_NONE)
 			continue;
-		service->visited = progress;
-		pthread_mutex_unlock(&service->mutex);
+		begin_visit(service, progress);
 		visit(progress, round);
-		pthread_mutex_lock(&service->mutex);
-		service->visited = NULL;
-		pthread_cond_broadcast(&service->visit_over);
+		end_visit(service);
 	}
 }
 
@@ -148,7 +179,8 @@ static void visit_those_due(struct tide_service *service)
 static void await_work(struct tide_service *service)
 {
 	struct pollfd fds[] = {{.fd = service->wake_fd, .events = POLLIN},
-			       {.fd = service->reactor.fd, .events = POLLIN}};
+			       {.fd = service->reactor.fd, .events = POLLIN},
+			       {.fd = service->job ? service->job->fd : -1, .events = POLLIN}};
 	uint64_t deadline = TIDE_NEVER;
 
 	tide_list_each(struct tide_rounds, rounds, &service->engines, member)
@@ -157,6 +189,8 @@ static void await_work(struct tide_service *service)
 	poll(fds, tide_count(fds), poll_timeout(service, deadline));
 	if (fds[0].revents)
 		tide_flag_lower(service->wake_fd);
+	if (fds[2].revents && service->job)
+		service->job->run(service->job, service);
 	pthread_mutex_lock(&service->mutex);
 	if (fds[1].revents)
 		tide_reactor_dispatch(&service->reactor);
@@ -242,6 +276,8 @@ static int start_thread(struct tide_service *service)
 		return ret;
 	pthread_setname_np(service->thread, "tide");
 	service->started = true;
+	if (service->job)
+		service->job->open(service->job);
 
 	lock_running();
 	tide_list_append(&running, &service->member);

@@ -8,6 +8,15 @@
 
 #include "progress/progress.h"
 
+/* A descriptor that the thread serves beside its engines. Neither function may wait for it. */
+struct tide_service_job {
+	int fd; /* -1 until `open` has succeeded */
+	/* Called once, before the thread first sleeps. */
+	void (*open)(struct tide_service_job *job);
+	/* Called by the thread, with no lock, while the descriptor is readable. */
+	void (*run)(struct tide_service_job *job, struct tide_service *service);
+};
+
 struct tide_service {
 	/* The timers' clock, which the thread keeps running: see util/clock.h. */
 	struct tide_clock clock;
@@ -18,9 +27,10 @@ struct tide_service {
 	uint32_t wind_ms;
 	unsigned generation;
 	atomic_bool stopping;
-	atomic_uint lingerers;	 /* closes that are waiting for their peers */
-	int wake_fd;		 /* opened with the first engine, like the reactor */
-	struct tide_list member; /* of the process's running services */
+	atomic_uint lingerers;	      /* closes that are waiting for their peers */
+	int wake_fd;		      /* opened with the first engine, like the reactor */
+	struct tide_list member;      /* of the process's running services */
+	struct tide_service_job *job; /* optional; set before the thread starts */
 
 	/* The mutex guards the rest. It is taken after an engine's lock. */
 	pthread_mutex_t mutex;
@@ -50,6 +60,11 @@ void tide_service_remove(struct tide_progress *progress);
 /* These take an open engine, with its lock. Starting twice is harmless. */
 int tide_service_start(struct tide_progress *progress);
 void tide_service_wake(struct tide_progress *progress);
+
+/* For the job: shows it each open engine in turn, under that engine's lock. Nothing is driven. */
+void tide_service_inspect(struct tide_service *service,
+			  void (*look)(struct tide_progress *progress, void *argument),
+			  void *argument);
 
 /*
  * A peer that closes waits `linger_ms` for its last data to be taken. It cannot say that it is
