@@ -12,8 +12,11 @@ use_installable_plugin() {
 }
 
 # apart COMMAND...: in private namespaces, or else on the loopback interface; with a deadline.
+# With TIDE_TEST_RDMA set it stays on this host's network, since a private one would have no device.
 apart() {
-	if "$TIDE_SRCDIR/test/isolate" true 2>/dev/null; then
+	if [[ -n ${TIDE_TEST_RDMA:-} ]]; then
+		set -- timeout -k 5 600 "$@"
+	elif "$TIDE_SRCDIR/test/isolate" true 2>/dev/null; then
 		set -- "$TIDE_SRCDIR/test/isolate" timeout -k 5 300 "$@"
 	else
 		set -- env FI_TIDE_IFACE=lo timeout -k 5 300 "$@"
