@@ -1,5 +1,6 @@
 #include "proto/rx/fastpath.h"
 
+#include "proto/rx/unexp.h"
 #include "transport/shm/ring_reader.h"
 
 #define KIND_CQ_DATA tide_record_kind(0, TIDE_FRAME_CQ_DATA, 0, 0)
@@ -7,6 +8,7 @@
 
 /* Where a connection's messages go, if they are for its first receive context. */
 struct fastpath {
+	const struct tide_srx *srx;
 	struct tide_matcher *matcher;
 	const struct tide_source *source;
 	struct tide_cq *cq;
@@ -14,69 +16,119 @@ struct fastpath {
 };
 
 /* Returns false if a message needs more than a CQ entry: a count, an error, or a wake-up. */
-TIDE_INLINE bool open_fastpath(struct fastpath *fastpath, const struct tide_conn *conn, bool tagged)
+TIDE_INLINE bool open_fastpath(struct fastpath *fastpath, const struct tide_rx_ctx *rx_ctx,
+			       struct tide_peer_queues *queues, bool tagged)
 {
-	const struct tide_rx_ctx *rx_ctx = conn->ep->rx_ctxs;
-	struct tide_peer_queues *queues = conn->rx.queues;
-
 	if (tide_unlikely(!queues || !rx_ctx->cq || rx_ctx->counter || rx_ctx->source_err))
 		return false;
-	*fastpath = (struct fastpath){&queues->srx->matchers[tagged], &queues->sources[tagged],
-				      rx_ctx->cq, rx_ctx->completion};
+	*fastpath = (struct fastpath){queues->srx, &queues->srx->matchers[tagged],
+				      &queues->sources[tagged], rx_ctx->cq, rx_ctx->completion};
 	return tide_list_empty(&rx_ctx->cq->waitable.sleepers);
 }
 
-TIDE_INLINE bool fits(const struct fastpath *fastpath, const struct tide_recv *recv,
-		      uint32_t length)
+/* How a message fits a receive that wants a completion. */
+enum fit {
+	FIT_NONE,
+	FIT_ALONE,
+	FIT_SLICE /* in a multi-receive buffer that stays posted */
+};
+
+TIDE_INLINE enum fit fit_of(const struct fastpath *fastpath, const struct tide_recv *recv,
+			    uint32_t length)
 {
-	return ((recv->flags | fastpath->completion) & (FI_COMPLETION | FI_MULTI_RECV)) ==
-		       FI_COMPLETION &&
-	       length <= recv->buffer.parts[0].iov_len;
+	uint64_t flags = (recv->flags | fastpath->completion) & (FI_COMPLETION | FI_MULTI_RECV);
+	size_t size = recv->buffer.parts[0].iov_len;
+
+	if (tide_likely(flags == FI_COMPLETION))
+		return length <= size ? FIT_ALONE : FIT_NONE;
+	return flags & FI_COMPLETION && length < size - recv->used &&
+			       size - recv->used - length >= fastpath->srx->min_multi_recv
+		       ? FIT_SLICE
+		       : FIT_NONE;
 }
 
 /* Fills in the completion, and returns where the payload goes. */
-TIDE_INLINE void *complete(struct tide_completion *completion, const struct tide_conn *conn,
-			   const struct tide_recv *recv, struct fi_cq_tagged_entry entry)
+TIDE_INLINE void *complete(struct tide_completion *completion, const struct tide_peer *source,
+			   struct tide_recv *recv, enum fit fit, struct fi_cq_tagged_entry entry)
 {
 	entry.buf = recv->buffer.parts[0].iov_base;
-	tide_recv_describe(completion, recv, conn->peer, entry);
+	if (fit == FIT_SLICE) {
+		entry.buf = (uint8_t *) entry.buf + recv->used;
+		recv->used += entry.len;
+	}
+	tide_recv_describe(completion, recv, source, entry);
 	return entry.buf;
+}
+
+/* Returns false if the message needs more than a copy and a completion. */
+TIDE_INLINE bool fill(struct tide_conn *conn, const struct fastpath *fastpath,
+		      struct tide_recv *recv, const struct tide_frame *frame, const void *payload)
+{
+	enum fit fit = fit_of(fastpath, recv, frame->length);
+	struct fi_cq_tagged_entry entry = {
+		.flags = tide_recv_flags(frame->type == TIDE_FRAME_TAGGED,
+					 frame->flags & TIDE_FRAME_CQ_DATA),
+		.len = frame->length,
+		.data = frame->data,
+		.tag = frame->tag};
+
+	if (tide_unlikely(fit == FIT_NONE || !tide_cq_has_room(fastpath->cq)))
+		return false;
+	tide_copy(complete(tide_cq_append(fastpath->cq), conn->peer, recv, fit, entry), payload,
+		  entry.len);
+	if (fit == FIT_ALONE) {
+		tide_match_unpost(fastpath->matcher, &recv->posted);
+		tide_pool_put(&conn->worker->recvs, recv);
+	}
+	return true;
 }
 
 bool tide_fastpath_receive(struct tide_conn *conn, const struct tide_frame *frame,
 			   const void *payload, struct tide_search *search)
 {
-	bool tagged = frame->type == TIDE_FRAME_TAGGED;
-	uint32_t length = frame->length;
+	uint32_t cost = tide_credit_cost(frame->length);
 	struct tide_posted *posted;
-	struct tide_recv *recv;
 	struct fastpath fastpath;
 
 	if (tide_unlikely(frame->flags & ~TIDE_FRAME_CQ_DATA || frame->context ||
-			  !open_fastpath(&fastpath, conn, tagged) ||
-			  !tide_cq_has_room(fastpath.cq)))
+			  cost > tide_credits_rx_left(&conn->credits) ||
+			  !open_fastpath(&fastpath, conn->ep->rx_ctxs, conn->rx.queues,
+					 frame->type == TIDE_FRAME_TAGGED)))
 		return false;
 	posted = tide_match_find_posted(fastpath.matcher, fastpath.source, frame->tag);
 	*search = (struct tide_search){true, posted};
-	if (!posted)
+	if (posted ? !fill(conn, &fastpath, tide_container(posted, struct tide_recv, posted), frame,
+			   payload)
+		   : !tide_unexp_keep_plain(conn, frame, payload))
 		return false;
-	recv = tide_container(posted, struct tide_recv, posted);
-	if (tide_unlikely(!fits(&fastpath, recv, length) ||
-			  !tide_credits_charge(&conn->credits, tide_credit_cost(length))))
-		return false;
+	tide_credits_charge(&conn->credits, cost);
+	tide_conn_count_in(conn, frame->length);
+	tide_conn_release_credit(conn, cost);
+	return true;
+}
 
-	tide_copy(complete(tide_cq_append(fastpath.cq), conn, recv,
+bool tide_fastpath_take_unexp(struct tide_recv *recv, struct tide_unexp *message)
+{
+	const struct tide_envelope *envelope = &message->envelope;
+	bool with_data = envelope->flags & TIDE_FRAME_CQ_DATA;
+	struct tide_srx *srx = message->queues->srx;
+	struct fastpath fastpath;
+
+	if (tide_unlikely(!tide_unexp_is_plain(message) ||
+			  !open_fastpath(&fastpath, envelope->rx_ctx, message->queues,
+					 envelope->tagged) ||
+			  fit_of(&fastpath, recv, message->length) != FIT_ALONE ||
+			  !tide_cq_has_room(fastpath.cq)))
+		return false;
+	tide_copy(complete(tide_cq_append(fastpath.cq), envelope->peer, recv, FIT_ALONE,
 			   (struct fi_cq_tagged_entry){
-				   .flags = tide_recv_flags(tagged,
-							    frame->flags & TIDE_FRAME_CQ_DATA),
-				   .len = length,
-				   .data = frame->data,
-				   .tag = frame->tag}),
-		  payload, length);
-	tide_match_unpost(fastpath.matcher, posted);
-	tide_pool_put(&conn->worker->recvs, recv);
-	tide_conn_count_in(conn, length);
-	tide_conn_release_credit(conn, tide_credit_cost(length));
+				   .flags = tide_recv_flags(envelope->tagged, with_data),
+				   .len = message->length,
+				   .data = with_data ? envelope->data : 0,
+				   .tag = envelope->tag}),
+		  message->bytes, message->length);
+	tide_unexp_free_plain(message);
+	tide_recv_free(srx, recv);
 	return true;
 }
 
@@ -101,6 +153,7 @@ TIDE_INLINE bool extend(struct tide_conn *conn, struct batch *batch, bool tagged
 	uint64_t tag = record->tag;
 	struct tide_posted *posted;
 	struct tide_recv *recv;
+	enum fit fit;
 	void *to;
 
 	if (tide_unlikely(record->kind != batch->kind || record->sequence != batch->sequence ||
@@ -110,19 +163,21 @@ TIDE_INLINE bool extend(struct tide_conn *conn, struct batch *batch, bool tagged
 	if (tide_unlikely(!posted))
 		return false;
 	recv = tide_container(posted, struct tide_recv, posted);
-	if (tide_unlikely(!fits(&batch->fastpath, recv, length) ||
-			  !tide_credits_regain(&conn->credits, record->credit)))
+	fit = fit_of(&batch->fastpath, recv, length);
+	if (tide_unlikely(fit == FIT_NONE || !tide_credits_regain(&conn->credits, record->credit)))
 		return false;
 
-	to = complete(&batch->slot++->completion, conn, recv,
+	to = complete(&batch->slot++->completion, conn->peer, recv, fit,
 		      (struct fi_cq_tagged_entry){
 			      .flags = tide_recv_flags(tagged, batch->kind & KIND_CQ_DATA),
 			      .len = length,
 			      .data = record->data,
 			      .tag = tag});
 	tide_copy_short(to, tide_ring_advance(&batch->reader, length), length);
-	tide_match_unpost_recent(posted);
-	tide_pool_keep(&conn->worker->recvs, recv);
+	if (tide_likely(fit == FIT_ALONE)) {
+		tide_match_unpost_recent(posted);
+		tide_pool_keep(&conn->worker->recvs, recv);
+	}
 	tide_ring_read_ahead(&batch->reader);
 	batch->sequence++;
 	batch->bytes += length;
@@ -136,10 +191,11 @@ TIDE_INLINE bool take_batch(struct tide_conn *conn, struct tide_ring_reader *rea
 	const union tide_cq_slot *end;
 	uint32_t count, cost;
 
-	if (tide_unlikely(!open_fastpath(&batch.fastpath, conn, tagged) ||
-			  !tide_cq_has_batch_room(batch.fastpath.cq, TIDE_BATCH_MAX) ||
-			  !tide_pool_has_room(&conn->worker->recvs) ||
-			  tide_credits_rx_left(&conn->credits) < BATCH_CREDIT_MAX))
+	if (tide_unlikely(
+		    !open_fastpath(&batch.fastpath, conn->ep->rx_ctxs, conn->rx.queues, tagged) ||
+		    !tide_cq_has_batch_room(batch.fastpath.cq, TIDE_BATCH_MAX) ||
+		    !tide_pool_has_room(&conn->worker->recvs) ||
+		    tide_credits_rx_left(&conn->credits) < BATCH_CREDIT_MAX))
 		return false;
 	batch.slot = &batch.fastpath.cq->slots[batch.fastpath.cq->tail];
 	end = batch.slot + TIDE_BATCH_MAX;

@@ -1,7 +1,7 @@
 /*
- * The receiving half of the fast path: a receive that is posted before its message comes, and a
- * message that needs no more than a copy and a completion. Each function here does all that
- * post.c or arrival.c would, or nothing.
+ * The receiving half of the fast path: a message that needs no more than a copy and a completion,
+ * and its receive, whichever comes first. Each function here does all that post.c or arrival.c
+ * would, or nothing.
  */
 #ifndef TIDE_PROTO_RX_FASTPATH_H
 #define TIDE_PROTO_RX_FASTPATH_H
@@ -60,6 +60,11 @@ TIDE_INLINE struct tide_recv *tide_fastpath_post(struct tide_srx *srx, fi_addr_t
 /* Takes one message, and charges its credit. Returns false if it needs the general path. */
 bool tide_fastpath_receive(struct tide_conn *conn, const struct tide_frame *frame,
 			   const void *payload, struct tide_search *search);
+
+struct tide_unexp;
+
+/* Completes and frees a new receive with the message that it has matched, or returns false. */
+bool tide_fastpath_take_unexp(struct tide_recv *recv, struct tide_unexp *message);
 
 /* The sink's `take_batch`: takes from a ring the short messages that match the oldest receives. */
 bool tide_fastpath_take_batch(struct tide_sink *sink, struct tide_ring_reader *reader);

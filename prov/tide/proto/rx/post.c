@@ -6,7 +6,8 @@
 #include "proto/rx/peer_prov.h"
 #include "proto/rx/unexp.h"
 
-static bool take_unexp(struct tide_srx *srx, struct tide_recv *recv, struct tide_unexp *message)
+static TIDE_NOINLINE bool take_unexp(struct tide_srx *srx, struct tide_recv *recv,
+				     struct tide_unexp *message)
 {
 	struct tide_slice slice;
 	bool used_up = tide_recv_cut_slice(srx, recv, message->envelope.size, &slice);
@@ -86,7 +87,7 @@ static bool match_unexp(struct tide_srx *srx, struct tide_recv *recv)
 	recv->error = 0;
 	recv->used = recv->slices = 0;
 	while ((message = find_unexp(srx, recv))) {
-		if (take_unexp(srx, recv, message))
+		if (tide_fastpath_take_unexp(recv, message) || take_unexp(srx, recv, message))
 			return true;
 	}
 	return false;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "proto/core/ctrl.h"
+#include "proto/core/ep.h"
 #include "util/log.h"
 
 /* What the allocator and the hash tables' buckets add to each message, roughly. */
@@ -15,9 +16,15 @@ static struct tide_pool *pool_of(struct tide_srx *srx, const struct tide_unexp *
 	return tide_worker_pool_for(srx->worker, message->length);
 }
 
-static uint64_t footprint(struct tide_srx *srx, const struct tide_unexp *message)
+static uint64_t footprint(struct tide_srx *srx, size_t length)
 {
-	return pool_of(srx, message)->size + BOOKKEEPING;
+	return tide_worker_pool_for(srx->worker, length)->size + BOOKKEEPING;
+}
+
+static bool pool_has_room(struct tide_srx *srx, size_t length)
+{
+	return srx->worker->headroom &&
+	       srx->pooled + footprint(srx, length) <= srx->worker->settings.unexpected_max;
 }
 
 static void release_credit(struct tide_unexp *message)
@@ -61,10 +68,9 @@ static void send_fin(struct tide_unexp *message)
 /* Returns whether the pool had room for it. */
 static bool move_to_pool(struct tide_srx *srx, struct tide_unexp *message)
 {
-	if (!srx->worker->headroom ||
-	    srx->pooled + footprint(srx, message) > srx->worker->settings.unexpected_max)
+	if (!pool_has_room(srx, message->length))
 		return false;
-	srx->pooled += footprint(srx, message);
+	srx->pooled += footprint(srx, message->length);
 	unhold(srx, message);
 	return true;
 }
@@ -98,7 +104,7 @@ static void leave_pool(struct tide_srx *srx, struct tide_unexp *message)
 	if (tide_list_linked(&message->held))
 		unhold(srx, message);
 	else
-		srx->pooled -= footprint(srx, message);
+		srx->pooled -= footprint(srx, message->length);
 	refill_pool(srx);
 }
 
@@ -144,25 +150,61 @@ void tide_unexp_delete(struct tide_srx *srx, struct tide_unexp *message)
 	tide_reserve_recycle(srx->worker, pool_of(srx, message), message);
 }
 
-void tide_unexp_enqueue(struct tide_unexp *message, struct tide_peer_queues *queues,
-			const struct tide_envelope *envelope, uint32_t credit)
+/* Queues a message that has its envelope, as neither pooled nor held. */
+TIDE_INLINE void add(struct tide_unexp *message, struct tide_peer_queues *queues, uint32_t credit)
 {
-	struct tide_srx *srx = queues->srx;
+	bool tagged = message->envelope.tagged;
 
-	message->unexp.source = &queues->sources[envelope->tagged];
-	message->unexp.tag = envelope->tag;
-	message->envelope = *envelope;
+	message->unexp.source = &queues->sources[tagged];
+	message->unexp.tag = message->envelope.tag;
 	message->queues = queues;
 	message->credit = credit;
 	message->error = 0;
 	message->flush_id = 0;
 	message->claimed = message->peer_prov = message->over_bound = message->stale = false;
-	tide_peer_hold(queues->peer);
-	tide_match_add_unexp(&srx->matchers[envelope->tagged], &message->unexp);
-
 	tide_list_init(&message->held);
+	tide_peer_hold(queues->peer);
+	tide_match_add_unexp(&queues->srx->matchers[tagged], &message->unexp);
+}
+
+void tide_unexp_enqueue(struct tide_unexp *message, struct tide_peer_queues *queues,
+			const struct tide_envelope *envelope, uint32_t credit)
+{
+	struct tide_srx *srx = queues->srx;
+
+	message->envelope = *envelope;
+	add(message, queues, credit);
 	if (!tide_list_empty(&srx->held) || !move_to_pool(srx, message))
 		hold(srx, message);
+}
+
+bool tide_unexp_keep_plain(struct tide_conn *conn, const struct tide_frame *frame,
+			   const void *payload)
+{
+	struct tide_srx *srx = conn->rx.queues->srx;
+	struct tide_unexp *message;
+
+	if (tide_unlikely(conn->rx.provisional || !tide_list_empty(&srx->held) ||
+			  !pool_has_room(srx, frame->length) ||
+			  !tide_reserve_admits_unexpected(srx->worker)))
+		return false;
+	message = tide_unexp_new(srx, payload, frame->length);
+	if (tide_unlikely(!message))
+		return false;
+	tide_envelope_init(&message->envelope, conn, conn->ep->rx_ctxs, frame);
+	add(message, conn->rx.queues, 0);
+	srx->pooled += footprint(srx, frame->length);
+	return true;
+}
+
+void tide_unexp_free_plain(struct tide_unexp *message)
+{
+	struct tide_srx *srx = message->queues->srx;
+
+	assert(tide_unexp_is_plain(message) && !message->claimed);
+	tide_match_remove_unexp(&srx->matchers[message->envelope.tagged], &message->unexp);
+	srx->pooled -= footprint(srx, message->length);
+	tide_unexp_free(message);
 }
 
 bool tide_unexp_keep(struct tide_peer_queues *queues, const struct tide_envelope *envelope,

@@ -42,6 +42,27 @@ void tide_unexp_enqueue(struct tide_unexp *message, struct tide_peer_queues *que
 			const struct tide_envelope *envelope, uint32_t credit);
 void tide_unexp_delete(struct tide_srx *srx, struct tide_unexp *message);
 
+/*
+ * For the fast path, a *plain* message is one that is here whole, is pooled while none is held, and
+ * owes its sender nothing.
+ */
+static inline bool tide_unexp_is_plain(const struct tide_unexp *message)
+{
+	return !(message->envelope.flags & ~TIDE_FRAME_CQ_DATA) && !message->peer_prov &&
+	       !message->flush_id && !message->stale &&
+	       tide_list_empty(&message->queues->srx->held);
+}
+
+/*
+ * Queues a message for the connection's first receive context, unless it would not be plain. The
+ * caller releases its credit.
+ */
+bool tide_unexp_keep_plain(struct tide_conn *conn, const struct tide_frame *frame,
+			   const void *payload);
+
+/* Unlinks and frees a plain message that has not been claimed. */
+void tide_unexp_free_plain(struct tide_unexp *message);
+
 /* Frees the reserve's headroom until memory returns. Returns false if it was free already. */
 bool tide_unexp_free_headroom(struct tide_worker *worker);
 void tide_unexp_check_memory(struct tide_timer *timer);
