@@ -1,11 +1,10 @@
-"""Runs one measurement on one contestant: a provider, a floor, UCX or Open MPI."""
+"""Runs one measurement on one contestant: a provider, a floor or UCX."""
 
 import contextlib
 import os
 import shutil
 import socket
 import subprocess
-import tempfile
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -153,40 +152,3 @@ class Ucx:
             return 1e9 / float(output.strip().splitlines()[-1].split(",")[-1])
         except (IndexError, ValueError, ZeroDivisionError) as error:
             raise Failed(f"unexpected output: {output[-200:]}") from error
-
-
-@dataclass(frozen=True)
-class NetPipe:
-    """NetPIPE's ping-pong under the system's Open MPI, on tide or on its own shared memory."""
-
-    on_tide: bool
-    size: int
-
-    def run(self, setup: Setup) -> Result:
-        return with_placement(setup, lambda: self.time(setup))
-
-    def time(self, setup: Setup) -> float:
-        program = locate("NPopenmpi", "NPmpi")
-        variables = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-                     "OMPI_MCA_oob_tcp_if_include": "lo"}
-        if self.on_tide:
-            variables |= tide_variables("shm") | {"FI_LOG_LEVEL": "info", "FI_LOG_PROV": "tide"}
-            path = "pml cm", "mtl ofi", "btl self", "mtl_ofi_provider_include tide"
-        else:
-            path = "pml ob1", "btl self,vader", "mtl ^ofi", "osc ^ucx"
-        command = [locate("mpirun.openmpi", "mpirun")]
-        command += "-n 2 --use-hwthread-cpus --bind-to hwthread".split()
-        for setting in path:
-            command += ["--mca", *setting.split()]
-        # NetPIPE makes three trials of round trips.
-        count = max(2, repeats(setup, "shm", self.size) // 6)
-        with tempfile.NamedTemporaryFile("r") as table:
-            command += [program, "-o", table.name]
-            command += f"-l {self.size} -u {self.size} -p 0 -n {count}".split()
-            _, log = execute(command, variables)
-            fields = table.read().split()
-        if self.on_tide and "traffic over shm" not in log:
-            raise Failed("tide did not carry the traffic")
-        if len(fields) < 2:
-            raise Failed("NetPIPE wrote no result")
-        return int(fields[0]) * 8e9 / (float(fields[1]) * 2**20)

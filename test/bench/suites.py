@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Callable, Iterator
 
-from contestants import Job, Measure, NetPipe, Ucx
+from applications import Hpcc, Lammps, NetPipe
+from contestants import Job, Measure, Ucx
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -161,6 +162,19 @@ def mpi(sizes: list[int]) -> Iterator[Row]:
                   [Ratio(("open mpi",), 0.9)])
 
 
+def applications(sizes: list[int]) -> Iterator[Row]:
+    """Here a size is the number of atoms, or the order of the matrix."""
+    for atoms in sizes or [500, 32_000]:
+        yield Row("lammps", atoms, "time",
+                  {"tide": Lammps(True, atoms), "open mpi": Lammps(False, atoms)},
+                  [Ratio(("open mpi",), 1)])
+    for order in sizes or [2000]:
+        parts = "HPL", "PTRANS", "RandomAccess", "FFT", "ring latency", "ring bandwidth"
+        yield Row("hpcc", order, "time",
+                  {"tide": Hpcc(True, order), "open mpi": Hpcc(False, order)},
+                  [Ratio(("open mpi",), 1), *(Ratio(("open mpi",), None, part) for part in parts)])
+
+
 def growth(case: str, arguments: str, count: int, base: int, within: float,
            transport: str = "shm") -> Row:
     """tide at `count`, at a tenth of it, and at the `base` that it must stay close to."""
@@ -233,6 +247,7 @@ SUITES = {
     "sweep": Suite(sweep, 3, 25),
     "rma": Suite(rma, 5, 50),
     "mpi": Suite(mpi, 5, 100),
+    "applications": Suite(applications, 5, 100),
     "scale": Suite(scale, 5, 100),
     "threads": Suite(threads, 7, 200),
     "steady": Suite(steady, 1, 200),
