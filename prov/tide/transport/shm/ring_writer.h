@@ -16,10 +16,12 @@
 /* This many lines with nothing coming the other way make a burst. */
 #define TIDE_RING_BURST 3U
 
-/* How far ahead lines are prefetched, first and again; and how many bytes of the bulk area. */
+/* How far ahead lines are prefetched, first and again. */
 #define TIDE_RING_LEAD 8U
 #define TIDE_RING_LAST_LEAD 3U
-#define TIDE_RING_BULK_LEAD 4096U
+
+/* A longer copy overwrites whole lines without reading them, which a prefetch would undo. */
+#define TIDE_RING_BULK_LEAD 1024U
 
 struct tide_ring_writer {
 	struct tide_ring *ring;
@@ -73,9 +75,9 @@ TIDE_INLINE void tide_ring_prefetch(const struct tide_ring_writer *writer, uint3
 		return;
 	for (uint32_t i = 1; i < writer->line - position; i++)
 		tide_prefetch_to_write(tide_ring_line_at(ring, writer->line) + i);
-	if (length <= TIDE_RING_INLINE_MAX || length >= TIDE_COPIER_MIN)
+	if (length <= TIDE_RING_INLINE_MAX || length > TIDE_RING_BULK_LEAD)
 		return;
-	for (uint32_t at = 0; at < tide_min(length, TIDE_RING_BULK_LEAD); at += TIDE_CACHE_LINE)
+	for (uint32_t at = 0; at < length; at += TIDE_CACHE_LINE)
 		tide_prefetch_to_write(ring->bulk + (writer->bulk + at) % TIDE_RING_BULK);
 }
 
