@@ -5,6 +5,7 @@
 
 #include "api/domain.h"
 #include "api/info_offer.h"
+#include "api/nic.h"
 #include "transport/table.h"
 #include "util/log.h"
 #include "util/memory.h"
@@ -227,7 +228,8 @@ static int add_entries(struct fi_info **list, const struct tide_hints *hints, en
 		info->addr_format = source.family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
 		if (!set_fabric(info, hints, routable_seen && !netif->routable) ||
 		    !set_address(&info->src_addr, &info->src_addrlen, &source) ||
-		    !set_address(&info->dest_addr, &info->dest_addrlen, &request->destination))
+		    !set_address(&info->dest_addr, &info->dest_addrlen, &request->destination) ||
+		    (!netif->loopback && tide_nic_describe(netif->device, &info->nic)))
 			return -FI_ENOMEM;
 	}
 	return 0;
