@@ -14,6 +14,7 @@ struct insertion {
 	fi_addr_t *indices;
 	int *errors;
 	bool with_user_ids;
+	bool firewalled;
 	size_t position;
 	int inserted;
 };
@@ -26,8 +27,10 @@ static int begin(struct insertion *insertion, struct fid_av *fid, size_t count, 
 		.indices = indices,
 		.errors = flags & FI_SYNC_ERR ? context : NULL,
 		.with_user_ids = flags & TIDE_FI_AV_USER_ID,
+		.firewalled = flags & TIDE_FI_FIREWALL_ADDR,
 	};
-	if (flags & ~(FI_MORE | FI_SYNC_ERR | TIDE_FI_AV_USER_ID | TIDE_FI_AUTH_KEY))
+	if (flags & ~(FI_MORE | FI_SYNC_ERR | TIDE_FI_AV_USER_ID | TIDE_FI_AUTH_KEY |
+		      TIDE_FI_FIREWALL_ADDR))
 		return -FI_EBADFLAGS;
 	if (count > INT_MAX || (flags & FI_SYNC_ERR && !context) ||
 	    (insertion->with_user_ids && (!indices || insertion->av->has_user_ids)))
@@ -63,6 +66,7 @@ static int enter(struct insertion *insertion, const struct tide_addr *addr, fi_a
 	entry = tide_av_insert(&av->table, &keyed);
 	if (!entry)
 		return -FI_ENOMEM;
+	entry->firewalled |= insertion->firewalled;
 	if (entry->references == 1) {
 		tide_list_each(struct tide_av, view, &av->table.views, of_table)
 			tide_peer_bind_entry(view, entry);

@@ -201,22 +201,26 @@ int tide_give_name(const struct tide_addr *addr, void *name, size_t *size)
 static int get_name(fid_t fid, void *name, size_t *size)
 {
 	struct tide_fid_ep *endpoint;
+	struct tide_addr addr;
 
 	if (fid->fclass == FI_CLASS_PEP)
 		return tide_pep_get_name(fid, name, size);
 	endpoint = tide_context_of(fid)->endpoint;
-	return endpoint ? tide_give_name(endpoint->cm_ep.identity.addresses, name, size)
-			: -FI_ENOSYS;
+	if (!endpoint)
+		return -FI_ENOSYS;
+	addr = tide_identity_name(&endpoint->cm_ep.identity);
+	return tide_give_name(&addr, name, size);
 }
 
 static int rebind(struct tide_fid_ep *endpoint, const struct tide_addr *addr)
 {
 	struct tide_listener *listener = &endpoint->cm_ep.listener;
+	const struct tide_addr name = tide_identity_name(listener->identity);
 	int ret;
 
 	if (endpoint->enabled)
 		return -FI_EOPBADSTATE;
-	if (tide_addr_equal(addr, listener->identity->addresses))
+	if (tide_addr_equal(addr, listener->identity->addresses) || tide_addr_equal(addr, &name))
 		return 0;
 	ret = tide_listener_bind(listener, addr, endpoint->context.domain->interface);
 	return ret || tide_fid_ep_is_connected(endpoint) ? ret : tide_listener_listen(listener);

@@ -388,6 +388,7 @@ static int set_up(struct tide_fid_ep *endpoint, const struct tide_hints *asked)
 			  ? tide_key_set(&key, asked->ep.auth_key, asked->ep.auth_key_size)
 			  : 0;
 
+	ep->cm->listener.never_listens = connected;
 	ep->notify = connected ? tide_cm_notify : tide_extension_notify;
 	if (!ret)
 		ret = tide_identity_init(&ep->cm->identity, &domain->settings, connected, &key);

@@ -40,18 +40,32 @@ static bool has_min_multi_recv(const struct tide_context *context)
 	return context && (context->options || context->fid.fid.fclass == FI_CLASS_SEP);
 }
 
-static int give_size(size_t result, void *value, size_t *size)
+static int give(const void *result, size_t result_size, void *value, size_t *size)
 {
 	bool fits;
 
 	if (!size || (*size && !value))
 		return -FI_EINVAL;
-	fits = *size >= sizeof(result);
-	*size = sizeof(result);
+	fits = *size >= result_size;
+	*size = result_size;
 	if (!fits)
 		return -FI_ETOOSMALL;
-	memcpy(value, &result, sizeof(result));
+	memcpy(value, result, result_size);
 	return 0;
+}
+
+static int give_size(size_t result, void *value, size_t *size)
+{
+	return give(&result, sizeof(result), value, size);
+}
+
+/* libfabric's header calls this option a bool, but its tcp provider and Mercury use an int. */
+static int give_firewalled(const struct tide_fid_ep *endpoint, void *value, size_t *size)
+{
+	bool firewalled = endpoint->cm_ep.identity.firewalled;
+
+	return size && *size == sizeof(bool) ? give(&firewalled, sizeof(bool), value, size)
+					     : give(&(int){firewalled}, sizeof(int), value, size);
 }
 
 int tide_option_get(fid_t fid, int level, int name, void *value, size_t *size)
@@ -62,6 +76,8 @@ int tide_option_get(fid_t fid, int level, int name, void *value, size_t *size)
 		return -FI_ENOPROTOOPT;
 	if (name == FI_OPT_CM_DATA_SIZE)
 		return give_size(TIDE_CM_DATA_MAX, value, size);
+	if (name == TIDE_FI_OPT_FIREWALL_ADDR && context && context->endpoint)
+		return give_firewalled(context->endpoint, value, size);
 	if (is_limit(name))
 		return give_size((context ? context->limits : largest)[LIMIT(name)], value, size);
 	if (name != FI_OPT_MIN_MULTI_RECV || !has_min_multi_recv(context))

@@ -109,7 +109,9 @@ int tide_pep_reject(struct fid_pep *fid, fid_t handle, const void *data, size_t 
 
 int tide_pep_get_name(fid_t fid, void *name, size_t *size)
 {
-	return tide_give_name(pep_of(fid)->identity.addresses, name, size);
+	const struct tide_addr addr = tide_identity_name(&pep_of(fid)->identity);
+
+	return tide_give_name(&addr, name, size);
 }
 
 int tide_pep_set_name(fid_t fid, const struct tide_addr *addr)

@@ -31,6 +31,10 @@ _Static_assert(sizeof(void *) == 8 && sizeof(size_t) == 8, "tide needs a 64-bit 
 
 #define TIDE_FI_AV_USER_ID (1ULL << 41)
 
+/* Since 2.2: a flag of fi_av_insert, and the error of a transfer that it rules out. */
+#define TIDE_FI_FIREWALL_ADDR (1ULL << 42)
+#define TIDE_FI_EFIREWALLADDR 271
+
 /* Before 2.0 these two bits were flags for registering device memory. */
 #define TIDE_FI_TAGGED_DIRECTED_RECV (1ULL << 45)
 #define TIDE_FI_TAGGED_MULTI_RECV (1ULL << 46)
@@ -59,7 +63,8 @@ enum {
 	TIDE_FI_OPT_INJECT_MSG_SIZE,
 	TIDE_FI_OPT_INJECT_TAGGED_SIZE,
 	TIDE_FI_OPT_INJECT_RMA_SIZE,
-	TIDE_FI_OPT_INJECT_ATOMIC_SIZE
+	TIDE_FI_OPT_INJECT_ATOMIC_SIZE,
+	TIDE_FI_OPT_FIREWALL_ADDR
 };
 
 /* struct fi_ops_av, which gained its last three slots in 1.20. */
@@ -158,6 +163,9 @@ TIDE_SAME_TAIL(max_group_id);
 
 #if TIDE_HEADERS_SINCE(2, 6)
 TIDE_SAME_VALUE(FI_DIFF);
+TIDE_SAME_VALUE(FI_EFIREWALLADDR);
+TIDE_SAME_VALUE(FI_FIREWALL_ADDR);
+TIDE_SAME_VALUE(FI_OPT_FIREWALL_ADDR);
 TIDE_SAME_VALUE(FI_SOCKADDR_IP);
 TIDE_SAME_TAIL(max_cntr_value);
 TIDE_SAME_TAIL(max_err_cntr_value);

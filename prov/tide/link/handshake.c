@@ -121,7 +121,8 @@ enum tide_verdict tide_hello_check(struct tide_transcript *transcript,
 {
 	enum tide_verdict verdict = tide_preamble_check(&hello->preamble);
 	unsigned wanted = flags | (transcript->key.size ? TIDE_HELLO_KEYED : 0);
-	unsigned differing = hello->flags ^ wanted;
+	unsigned differing = (hello->flags ^ wanted) &
+			     ~(unsigned) (TIDE_HELLO_BEHIND_NAT | TIDE_HELLO_FIREWALLED);
 
 	if (verdict)
 		return verdict;

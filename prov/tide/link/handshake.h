@@ -48,7 +48,9 @@ struct tide_preamble {
 enum tide_hello_flags {
 	TIDE_HELLO_DIALLER = 1 << 0,
 	TIDE_HELLO_CONNECTED = 1 << 1, /* FI_EP_MSG */
-	TIDE_HELLO_KEYED = 1 << 2
+	TIDE_HELLO_KEYED = 1 << 2,
+	TIDE_HELLO_BEHIND_NAT = 1 << 3, /* its name is not an address of its own host */
+	TIDE_HELLO_FIREWALLED = 1 << 4	/* other hosts are not to dial it */
 };
 
 /* Only the addresses that are in use are sent. Unknown transports and features are ignored. */

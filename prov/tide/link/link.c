@@ -1,7 +1,8 @@
 #include "link/link.h"
 
 #include <assert.h>
-#include <rdma/fi_errno.h>
+
+#include "compat/ofi.h"
 
 #define BACKOFF_FIRST_MS 1
 #define BACKOFF_MAX_MS 128
@@ -107,11 +108,27 @@ static unsigned ping(const struct tide_link *link)
 	return attached(link) && tide_close_allows_frames(&link->close) ? TIDE_LINK_PING : 0;
 }
 
-static unsigned lose_path(struct tide_link *link, int cause, uint64_t now)
+/*
+ * How much later than we the peer may notice that the path has gone, which it may do only by its
+ * own timeout. A side that cannot dial has to wait for that.
+ */
+static uint64_t peers_delay(const struct tide_link *link, int cause)
 {
+	uint64_t needed =
+		link->peer_timeout_ms + (uint64_t) link->peer_timeout_ms / CHECKS_PER_TIMEOUT;
+	uint64_t passed = cause == FI_ETIMEDOUT ? link->config->timeout_ms : 0;
+
+	return needed - tide_min(needed, passed);
+}
+
+static unsigned lose_path(struct tide_link *link, int cause, bool one_way, uint64_t now)
+{
+	uint64_t delay = one_way ? peers_delay(link, cause) : 0;
+
 	if (!link->resumable || tide_close_heard_bye(&link->close))
 		return to_idle(link, cause);
-	return to_dialling(link, TIDE_LINK_RESUMING, cause, now + resume_timeout(link->config));
+	return to_dialling(link, TIDE_LINK_RESUMING, cause,
+			   now + delay + resume_timeout(link->config));
 }
 
 static unsigned to_linked(struct tide_link *link, uint64_t now)
@@ -140,6 +157,8 @@ static void agree_terms(struct tide_link *link, const struct tide_link_event *ev
 	if (event->peer_timeout_ms)
 		ping_ms = tide_min(ping_ms, event->peer_timeout_ms / 2);
 	link->ping_ms = (uint32_t) tide_max(ping_ms, 1);
+	link->peer_timeout_ms = event->peer_timeout_ms;
+	link->peer_closed = false;
 	link->resumable = event->resumable;
 }
 
@@ -189,7 +208,7 @@ static unsigned on_dial_failed(struct tide_link *link, int error, uint64_t now)
 		link->peer_incarnation = 0;
 		if (error != FI_EAGAIN)
 			link->cause = error;
-		if (error == FI_EHOSTUNREACH && !link->patient)
+		if (error == TIDE_FI_EFIREWALLADDR || (error == FI_EHOSTUNREACH && !link->patient))
 			return to_idle(link, error);
 	}
 	link->offered = false;
@@ -251,7 +270,7 @@ static unsigned doubt(struct tide_link *link, uint64_t now)
 		return TIDE_LINK_SEND_DEFER;
 	if (link->state == TIDE_LINK_RESUMING)
 		return TIDE_LINK_SEND_DEFER | to_idle(link, link->cause);
-	return TIDE_LINK_SEND_DEFER | lose_path(link, FI_ECONNRESET, now);
+	return TIDE_LINK_SEND_DEFER | lose_path(link, FI_ECONNRESET, false, now);
 }
 
 static unsigned on_open(struct tide_link *link, const struct tide_link_event *event, uint64_t now)
@@ -264,10 +283,11 @@ static unsigned on_open(struct tide_link *link, const struct tide_link_event *ev
 	return accept_open(link, event, now);
 }
 
-static unsigned tick_attached(struct tide_link *link, bool heard, uint64_t now)
+static unsigned tick_attached(struct tide_link *link, const struct tide_link_event *event,
+			      uint64_t now)
 {
 	link->ticked_at = now;
-	if (heard) {
+	if (event->heard) {
 		link->state = TIDE_LINK_LINKED;
 		link->cause = 0;
 		link->deadline = silence_deadline(link, now);
@@ -276,7 +296,7 @@ static unsigned tick_attached(struct tide_link *link, bool heard, uint64_t now)
 		if (link->state == TIDE_LINK_SILENT)
 			return to_idle(link, FI_ETIMEDOUT);
 		if (link->resumable)
-			return lose_path(link, FI_ETIMEDOUT, now);
+			return lose_path(link, FI_ETIMEDOUT, event->one_way, now);
 		link->state = TIDE_LINK_SILENT;
 		link->cause = FI_ETIMEDOUT;
 		link->deadline = now + resume_timeout(link->config);
@@ -311,12 +331,12 @@ static int timeout_cause(const struct tide_link *link)
 	return link->state != TIDE_LINK_OPENING || silent ? FI_ETIMEDOUT : link->cause;
 }
 
-static unsigned on_tick(struct tide_link *link, bool heard, uint64_t now)
+static unsigned on_tick(struct tide_link *link, const struct tide_link_event *event, uint64_t now)
 {
 	if (link->state != TIDE_LINK_IDLE && now >= link->close.deadline)
 		return end_linger(link);
 	if (attached(link))
-		return tick_attached(link, heard, now);
+		return tick_attached(link, event, now);
 	if (now >= link->deadline)
 		return to_idle(link, timeout_cause(link));
 	if (now < link->redial_at)
@@ -325,12 +345,14 @@ static unsigned on_tick(struct tide_link *link, bool heard, uint64_t now)
 	return TIDE_LINK_DIAL;
 }
 
-static unsigned on_broken(struct tide_link *link, bool delivered, uint64_t now)
+static unsigned on_broken(struct tide_link *link, const struct tide_link_event *event, uint64_t now)
 {
-	if (attached(link) && tide_close_said_bye(&link->close) && delivered)
+	if (attached(link) && tide_close_said_bye(&link->close) && event->delivered)
 		return to_idle(link, 0);
-	if (attached(link))
-		return lose_path(link, FI_ECONNRESET, now);
+	if (attached(link)) {
+		link->peer_closed = event->peer_closed;
+		return lose_path(link, FI_ECONNRESET, event->one_way, now);
+	}
 	if (link->state != TIDE_LINK_ACCEPTING)
 		return 0;
 	if (!link->resumable)
@@ -379,9 +401,9 @@ static unsigned dispatch(struct tide_link *link, const struct tide_link_event *e
 	case TIDE_LINK_CONFIRMED:
 		return link->state == TIDE_LINK_ACCEPTING ? to_linked(link, now) : 0;
 	case TIDE_LINK_BROKEN:
-		return on_broken(link, event->delivered, now);
+		return on_broken(link, event, now);
 	case TIDE_LINK_TICK:
-		return on_tick(link, event->heard, now);
+		return on_tick(link, event, now);
 	case TIDE_LINK_CLOSE:
 		return on_close(link, &event->close, now);
 	case TIDE_LINK_END:

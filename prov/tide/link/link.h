@@ -40,16 +40,18 @@ enum tide_link_event_type {
 
 struct tide_link_event {
 	enum tide_link_event_type type;
-	uint64_t incarnation;	       /* GOT_HELLO, OPEN: the peer's */
-	uint64_t epoch;		       /* OPEN: the one to resume, or 0; ACCEPTED: the one agreed */
-	uint64_t new_epoch;	       /* OPEN: a token to use if a new epoch is accepted */
-	uint32_t peer_timeout_ms;      /* OPEN, ACCEPTED */
-	bool resumable;		       /* OPEN, ACCEPTED: whether another path can take over */
-	bool patient;		       /* WANT: a refused dial is tried again until the timeout */
-	bool heard;		       /* TICK: something has come since the last one */
-	bool delivered;		       /* BROKEN: all our output had reached the peer's host */
+	uint64_t incarnation;	  /* GOT_HELLO, OPEN: the peer's */
+	uint64_t epoch;		  /* OPEN: the one to resume, or 0; ACCEPTED: the one agreed */
+	uint64_t new_epoch;	  /* OPEN: a token to use if a new epoch is accepted */
+	uint32_t peer_timeout_ms; /* OPEN, ACCEPTED */
+	bool resumable;		  /* OPEN, ACCEPTED: whether another path can take over */
+	bool patient;		  /* WANT: a refused dial is tried again until the timeout */
+	bool heard;		  /* TICK: something has come since the last one */
+	bool delivered;		  /* BROKEN: all our output had reached the peer's host */
+	bool one_way;		  /* TICK, BROKEN: it may be that only the peer can dial */
+	bool peer_closed;	  /* BROKEN: the peer's host has closed the path, not broken it */
 	struct tide_close_event close; /* CLOSE */
-	int error; /* DIAL_FAILED: FI_ECONNREFUSED, FI_EHOSTUNREACH or FI_EAGAIN */
+	int error; /* DIAL_FAILED: FI_EAGAIN, or why the peer cannot be reached */
 };
 
 /* What the link's owner must do after an event, in this order. */
@@ -86,10 +88,12 @@ struct tide_link {
 	bool resumable;
 	bool offered;		   /* our open is out */
 	bool patient;		   /* as in the latest TIDE_LINK_WANT */
+	bool peer_closed;	   /* as in the TIDE_LINK_BROKEN that began this resume */
 	int cause;		   /* a positive FI_E* code, or 0 */
 	uint64_t peer_incarnation; /* while there is an epoch or an open is out */
 	uint64_t epoch;		   /* 0 while there is none */
 	uint32_t ping_ms;
+	uint32_t peer_timeout_ms;
 	uint32_t backoff_ms;
 	uint64_t deadline;  /* of the present state */
 	uint64_t redial_at; /* TIDE_NEVER while a dial is under way */

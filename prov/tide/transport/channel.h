@@ -84,6 +84,13 @@ struct tide_channel_ops {
 	bool (*past_mark)(const struct tide_channel *channel, uint64_t mark);
 	/* Says how much of the epoch has come, for a replay. NULL unless the channel replays. */
 	uint64_t (*received)(const struct tide_channel *channel);
+	/*
+	 * Says whether the peer's host has closed the path, as it does for a process that ends.
+	 * After `abort`, our `detach` looks like a break instead. Both are NULL unless the channel
+	 * replays.
+	 */
+	bool (*peer_closed)(const struct tide_channel *channel);
+	void (*abort)(struct tide_channel *channel);
 	/* Lets go of the path. A channel that can replay may then be given another. */
 	void (*detach)(struct tide_channel *channel);
 	void (*close)(struct tide_channel *channel);

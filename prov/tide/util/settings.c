@@ -72,6 +72,16 @@ static int parse_interfaces(const char *text, void *field)
 	return tide_parse_interfaces(text, field, TIDE_IFACE_LIST_MAX);
 }
 
+static int parse_port_range(const char *text, void *field)
+{
+	return tide_parse_port_range(text, field);
+}
+
+static int parse_announcement(const char *text, void *field)
+{
+	return tide_parse_announcement(text, field);
+}
+
 #define FIELD(member) offsetof(struct tide_settings, member)
 #define A_TIME(least) "a time from " least " to 596h, such as 500ms, 30s or 2min"
 
@@ -82,6 +92,16 @@ static const struct setting table[] = {
 	 NULL, parse_interfaces, FIELD(iface)},
 	{"transports", "FI_TIDE_TRANSPORTS", "The transports to use", transports_expected, "all",
 	 parse_transports, FIELD(transports)},
+	{"port_range", "FI_TIDE_PORT_RANGE", "The TCP ports that endpoints listen on",
+	 "a range of ports from 1 to 65535, the lower first, such as 5000-5255", "any",
+	 parse_port_range, FIELD(ports)},
+	{"announce", "FI_TIDE_ANNOUNCE", "Where peers reach this host through a NAT",
+	 "an address or a host name that resolves, and perhaps the ports that lead to the port "
+	 "range, such as 192.0.2.7 or 192.0.2.7:30000-30255",
+	 "none", parse_announcement, FIELD(announcement)},
+	{"firewall_addr", "FI_TIDE_FIREWALL_ADDR",
+	 "Whether peers on other hosts are told not to dial this one", "yes or no", "no",
+	 parse_switch, FIELD(firewalled)},
 	{"link_ping_ms", "FI_TIDE_LINK_PING_MS", "How often an idle link is pinged", A_TIME("1ms"),
 	 "30s", parse_positive_time, FIELD(ping_ms)},
 	{"link_timeout_ms", "FI_TIDE_LINK_TIMEOUT_MS",
@@ -232,6 +252,18 @@ static void point_out_unknown_names(void)
 	}
 }
 
+static int check_announced_ports(const struct tide_settings *settings)
+{
+	unsigned count = tide_port_count(settings->announcement.ports);
+
+	if (!count || count == tide_port_count(settings->ports))
+		return 0;
+	tide_alert("FI_TIDE_ANNOUNCE is refused: FI_TIDE_PORT_RANGE must be set to as many ports "
+		   "as it names (%u)",
+		   count);
+	return -FI_EINVAL;
+}
+
 int tide_settings_read(struct tide_settings *settings)
 {
 	int ret;
@@ -251,5 +283,5 @@ int tide_settings_read(struct tide_settings *settings)
 		return -FI_EINVAL;
 	}
 #endif
-	return ret;
+	return ret ? ret : check_announced_ports(settings);
 }

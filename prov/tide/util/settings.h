@@ -2,7 +2,7 @@
 #ifndef TIDE_UTIL_SETTINGS_H
 #define TIDE_UTIL_SETTINGS_H
 
-#include "util/base.h"
+#include "util/ports.h"
 
 #define TIDE_AUTH_KEY_MAX 256
 #define TIDE_IFACE_LIST_MAX 1024
@@ -10,6 +10,9 @@
 struct tide_settings {
 	unsigned transports;		 /* the set of those that are allowed */
 	char iface[TIDE_IFACE_LIST_MAX]; /* exact names, with commas; empty allows all */
+	struct tide_port_range ports;
+	struct tide_announcement announcement;
+	bool firewalled;
 	uint32_t ping_ms;
 	uint32_t link_timeout_ms; /* 0 turns it off */
 	uint32_t connect_timeout_ms;

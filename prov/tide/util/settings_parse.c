@@ -9,8 +9,7 @@
 
 #include <rdma/fi_errno.h>
 
-#define PADDING " \t\r\n\"'"
-#define SEPARATORS PADDING ","
+#define SEPARATORS TIDE_PADDING ","
 #define DIGITS "0123456789"
 
 /* With no more digits after the point than this, a fraction of the largest unit fits 64 bits. */
@@ -46,7 +45,7 @@ static const struct unit size_units[] = {
 
 bool tide_parse_is_empty(const char *text)
 {
-	return !text[strspn(text, PADDING)];
+	return !text[strspn(text, TIDE_PADDING)];
 }
 
 /* Moves `text` past its next word. False if there is none. */
@@ -94,7 +93,7 @@ static uint64_t read_unit(const char *text, const struct unit *units)
 {
 	struct word word;
 
-	if (!next_word(&text, PADDING, &word) || !tide_parse_is_empty(text))
+	if (!next_word(&text, TIDE_PADDING, &word) || !tide_parse_is_empty(text))
 		return 0;
 	while (units->spellings && !list_has(units->spellings, word, same_in_any_case))
 		units++;
@@ -109,7 +108,7 @@ static bool read_quantity(const char *text, const struct unit *units, uint64_t *
 {
 	uint64_t whole, fraction = 0, scale = 1, factor = 1;
 
-	text += strspn(text, PADDING);
+	text += strspn(text, TIDE_PADDING);
 	if (!strspn(text + (*text == '.'), DIGITS) || !read_digits(&text, SIZE_MAX, &whole))
 		return false;
 	if (*text == '.') {
@@ -133,7 +132,7 @@ int tide_parse_switch(const char *text, bool *on)
 {
 	struct word word;
 
-	if (!next_word(&text, PADDING, &word) || !tide_parse_is_empty(text))
+	if (!next_word(&text, TIDE_PADDING, &word) || !tide_parse_is_empty(text))
 		return -FI_EINVAL;
 	*on = list_has("1 y yes true on", word, same_in_any_case);
 	return *on || list_has("0 n no false off", word, same_in_any_case) ? 0 : -FI_EINVAL;
@@ -164,7 +163,7 @@ int tide_parse_size(const char *text, uint64_t *bytes)
 
 static bool is_exclusion(const char *list)
 {
-	return list[strspn(list, PADDING)] == '^';
+	return list[strspn(list, TIDE_PADDING)] == '^';
 }
 
 /* An exclusion may repeat its ^ before each word. In any other list, a ^ spoils its word. */

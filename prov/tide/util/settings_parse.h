@@ -7,6 +7,8 @@
 
 #include "util/base.h"
 
+#define TIDE_PADDING " \t\r\n\"'"
+
 /* Whether the text has nothing in it but blanks and quotes. */
 bool tide_parse_is_empty(const char *text);
 

@@ -12,11 +12,14 @@ static void failed(struct tide_cm_sock *sock, int error)
 
 static void got_msg(struct tide_cm_sock *sock)
 {
-	if (sock->msg.type == TIDE_CM_MSG_CONFIRM && tide_cm_sock_agree(sock))
-		tide_cm_step(sock->owner, &(struct tide_link_event){.type = TIDE_LINK_CONFIRMED},
-			     sock);
-	else
+	struct tide_conn *conn = sock->owner;
+
+	if (sock->msg.type != TIDE_CM_MSG_CONFIRM || !tide_cm_sock_agree(sock)) {
 		failed(sock, 0);
+		return;
+	}
+	tide_cm_step(conn, &(struct tide_link_event){.type = TIDE_LINK_CONFIRMED}, sock);
+	tide_dial_probe(conn);
 }
 
 static const struct tide_cm_sock_ops sock_ops = {.got_msg = got_msg, .failed = failed};

@@ -97,10 +97,38 @@ static void send_msg(struct tide_conn *conn, struct tide_cm_sock *sock, enum tid
 	tide_cm_sock_send(sock, &msg);
 }
 
+/* What a path shows about who can dial whom. */
+static enum tide_reach reach_by(const struct tide_conn *conn, const struct tide_cm_sock *sock)
+{
+	if (sock->same_host || !conn->ep->av)
+		return TIDE_REACH_BOTH;
+	if (sock->dialled)
+		return sock->identity->firewalled ? TIDE_REACH_OUTWARD : TIDE_REACH_BOTH;
+	if (sock->hello.flags & TIDE_HELLO_FIREWALLED)
+		return TIDE_REACH_BARRED;
+	return conn->cm->dial.reached == sock->hello.incarnation ? TIDE_REACH_BOTH
+								 : TIDE_REACH_UNTESTED;
+}
+
+static void note_path(struct tide_conn *conn, const struct tide_cm_sock *sock)
+{
+	struct tide_dial *dial = &conn->cm->dial;
+
+	/* What is known holds for the rest of the epoch. */
+	if (!conn->epoch.resumes || (sock->dialled && conn->reach == TIDE_REACH_UNTESTED))
+		conn->reach = reach_by(conn, sock);
+	if (sock->dialled)
+		dial->reached = sock->hello.incarnation;
+	dial->from_afar = !sock->dialled && !sock->same_host;
+	dial->in_use = sock->remote;
+	dial->in_use.port = sock->dialled ? sock->remote.port : sock->hello.addresses[0].port;
+	dial->local_failures = 0;
+	dial->probe_backoff_ms = 0;
+}
+
 /* Makes the socket, ours or the peer's, the link's path, and ends the handshake. */
 static void attach(struct tide_conn *conn, struct tide_cm_sock *sock)
 {
-	struct tide_dial *dial = &conn->cm->dial;
 	struct tide_attachment attachment = {
 		.socket = tide_cm_sock_take_socket(sock),
 		.cipher = tide_cm_sock_take_cipher(sock),
@@ -112,9 +140,7 @@ static void attach(struct tide_conn *conn, struct tide_cm_sock *sock)
 	int ret = tide_path_attach(&sock->path, attachment, &conn->channel);
 
 	tide_peer_learn(conn->peer, sock->hello.addresses, sock->hello.address_count);
-	dial->in_use = sock->remote;
-	dial->in_use.port = sock->dialled ? sock->remote.port : sock->hello.addresses[0].port;
-	dial->local_failures = 0;
+	note_path(conn, sock);
 	conn->cm->accepted = NULL;
 	tide_cm_sock_end(sock);
 	tide_cm_hang_up(conn);

@@ -1,6 +1,7 @@
 #include "proto/cm/dial.h"
 
 #include "proto/cm/twin.h"
+#include "proto/core/reach.h"
 #include "util/log.h"
 
 /* The next address is dialled this long after the last, if that has brought no hello yet. */
@@ -15,6 +16,9 @@
 /* Once the peer's own address has refused, its others get this long to show that it is alive. */
 #define GRACE_MS 250
 
+/* If the refusal may be a firewall's, the peer gets this long to resume from its side (rule L3). */
+#define PEERS_GRACE_MS 600
+
 /* TCP gets this long to connect. A new dial then starts, sooner than TCP's own retries would. */
 #define CONNECT_MS 2000
 
@@ -24,6 +28,7 @@
 /* The order in which a dial tries the ways to the peer. */
 enum turn {
 	TURN_LOCAL,
+	TURN_BEHIND_OUR_NAT,
 	TURN_NAME,
 	TURN_OUR_SCOPE,
 	TURN_OTHERS
@@ -39,8 +44,39 @@ static void set_timer(struct tide_conn *conn, uint64_t when)
 	tide_progress_set_timer(&conn->worker->progress, &conn->cm->dial.timer, when);
 }
 
+/* A link that has a path dials only to find out whether it can. */
+static bool is_probing(const struct tide_conn *conn)
+{
+	return conn->link.state == TIDE_LINK_LINKED;
+}
+
+static void end_probe(struct tide_conn *conn, int error)
+{
+	struct tide_dial *dial = &conn->cm->dial;
+
+	assert(conn->reach == TIDE_REACH_UNTESTED);
+	tide_cm_hang_up(conn);
+	/* One of the hosts is short of something, which says nothing about the way between them. */
+	if (error == FI_EAGAIN) {
+		dial->probe_backoff_ms =
+			(uint32_t) tide_min(2 * (uint64_t) dial->probe_backoff_ms + STAGGER_MS,
+					    conn->link.config->connect_timeout_ms);
+		tide_dial_probe(conn);
+		return;
+	}
+	conn->reach = error ? TIDE_REACH_INWARD : TIDE_REACH_BOTH;
+	dial->reached = error ? 0 : conn->link.peer_incarnation;
+	tide_info(EP_CTRL, "%s %s be dialled from here\n",
+		  tide_addr_format(&conn->peer->name.addr).text, error ? "cannot" : "can");
+	tide_conn_defer(conn);
+}
+
 static void report(struct tide_conn *conn, int error)
 {
+	if (is_probing(conn)) {
+		end_probe(conn, error);
+		return;
+	}
 	tide_conn_step(conn,
 		       &(struct tide_link_event){.type = TIDE_LINK_DIAL_FAILED, .error = error},
 		       NULL);
@@ -78,25 +114,43 @@ static bool is_authoritative(const struct tide_conn *conn, const struct tide_add
 		tide_addr_equal(addr, &conn->cm->dial.in_use));
 }
 
+/* Whether a refusal may mean only that we cannot dial the peer. */
+static bool doubts_refusal(const struct tide_conn *conn)
+{
+	return conn->link.state != TIDE_LINK_OPENING &&
+	       (conn->cm->dial.from_afar || !tide_conn_can_dial(conn));
+}
+
+static void note_refusal(struct tide_conn *conn)
+{
+	conn->cm->dial.error = FI_ECONNREFUSED;
+	conn->cm->dial.gives_up_at = tide_progress_now(&conn->worker->progress) +
+				     (doubts_refusal(conn) ? PEERS_GRACE_MS : GRACE_MS);
+}
+
+static bool means_no_route(int error)
+{
+	return error == ENETUNREACH || error == EHOSTUNREACH || error == ETIMEDOUT ||
+	       error == EACCES || error == EPERM;
+}
+
 static void note_failure(struct tide_conn *conn, const struct tide_addr *addr, int error)
 {
 	struct tide_dial *dial = &conn->cm->dial;
 
 	if (!is_authoritative(conn, addr) || dial->error == FI_ECONNREFUSED)
 		return;
-	if (error == ECONNREFUSED) {
-		dial->error = FI_ECONNREFUSED;
-		dial->gives_up_at = tide_progress_now(&conn->worker->progress) + GRACE_MS;
-	} else if (error != ENETUNREACH && error != EHOSTUNREACH && error != ETIMEDOUT) {
+	if (error == ECONNREFUSED)
+		note_refusal(conn);
+	else if (!means_no_route(error))
 		dial->error = FI_EAGAIN;
-	}
 }
 
 static int start_sock(struct tide_conn *conn, int socket, bool local, const struct tide_addr *addr)
 {
 	struct tide_cm_sock *sock;
 
-	if (socket == -EMFILE || socket == -ENFILE)
+	if ((socket == -EMFILE || socket == -ENFILE) && !is_probing(conn))
 		tide_alert_once(&alerted, "cannot dial a peer for now: %s (see ulimit -n)",
 				fi_strerror(-socket));
 	if (socket < 0)
@@ -154,6 +208,18 @@ static bool dial_in_our_scope(struct tide_conn *conn)
 	return dial_address(conn, &addr);
 }
 
+/* Few NATs lead back inside, so a name like our own is tried at our own address first. */
+static bool dial_behind_our_nat(struct tide_conn *conn)
+{
+	const struct tide_identity *identity = &conn->ep->cm->identity;
+	struct tide_addr addr = identity->addresses[0];
+
+	addr.auth_key = conn->peer->name.addr.auth_key;
+	return tide_unannounced(&identity->announcement, identity->ports, &conn->peer->name.addr,
+				&addr) &&
+	       dial_address(conn, &addr);
+}
+
 /* Returns whether it started a socket. */
 static bool take_turn(struct tide_conn *conn, size_t turn)
 {
@@ -161,6 +227,8 @@ static bool take_turn(struct tide_conn *conn, size_t turn)
 
 	if (turn == TURN_LOCAL)
 		return dial_locally(conn);
+	if (turn == TURN_BEHIND_OUR_NAT)
+		return dial_behind_our_nat(conn);
 	if (turn == TURN_NAME)
 		return dial_address(conn, name);
 	if (turn == TURN_OUR_SCOPE)
@@ -190,6 +258,15 @@ static uint64_t stagger_ms(const struct tide_conn *conn)
 	return local ? conn->link.config->connect_timeout_ms / LOCAL_STAGGER_PARTS : STAGGER_MS;
 }
 
+/* Whether anything may still come of the dial before it gives up. */
+static bool is_waiting(const struct tide_conn *conn)
+{
+	const struct tide_dial *dial = &conn->cm->dial;
+
+	return !tide_list_empty(&dial->socks) ||
+	       (dial->error == FI_ECONNREFUSED && doubts_refusal(conn));
+}
+
 /* Only the timer ends a dial, since this may be running inside a transition of the link. */
 static void advance(struct tide_conn *conn)
 {
@@ -200,7 +277,7 @@ static void advance(struct tide_conn *conn)
 			  tide_min(tide_progress_now(&conn->worker->progress) + stagger_ms(conn),
 				   dial->gives_up_at));
 	else
-		set_timer(conn, tide_list_empty(&dial->socks) ? 0 : dial->gives_up_at);
+		set_timer(conn, is_waiting(conn) ? dial->gives_up_at : 0);
 }
 
 static bool has_connected_sock(const struct tide_dial *dial)
@@ -217,8 +294,7 @@ static void time_is_up(struct tide_timer *timer)
 	struct tide_conn *conn = &tide_container(timer, struct tide_cm_conn, dial.timer)->conn;
 	struct tide_dial *dial = &conn->cm->dial;
 
-	if (tide_progress_now(&conn->worker->progress) < dial->gives_up_at &&
-	    !tide_list_empty(&dial->socks))
+	if (tide_progress_now(&conn->worker->progress) < dial->gives_up_at && is_waiting(conn))
 		advance(conn);
 	else if (dial->error == FI_ECONNREFUSED || !has_connected_sock(dial))
 		report(conn, dial->error);
@@ -227,15 +303,42 @@ static void time_is_up(struct tide_timer *timer)
 
 void tide_dial_start(struct tide_conn *conn)
 {
+	struct tide_dial *dial = &conn->cm->dial;
+	bool resuming = conn->link.state == TIDE_LINK_RESUMING;
+
 	/* On a link to oneself only one end dials, or each would defer to the other for ever. */
 	if (conn->role == TIDE_CONN_INBOUND &&
 	    conn->link.peer_incarnation == conn->link.config->incarnation)
 		return;
-	conn->cm->dial.timer.expired = time_is_up;
-	conn->cm->dial.next = 0;
-	conn->cm->dial.error = FI_EHOSTUNREACH;
-	conn->cm->dial.gives_up_at = TIDE_NEVER;
-	advance(conn);
+	dial->timer.expired = time_is_up;
+	dial->next = 0;
+	dial->error = FI_EHOSTUNREACH;
+	dial->gives_up_at = TIDE_NEVER;
+	if (resuming ? tide_conn_cannot_dial(conn) : tide_conn_is_barred(conn)) {
+		dial->next = SIZE_MAX;
+		dial->error = TIDE_FI_EFIREWALLADDR;
+	}
+	/* Only a peer that has gone closes its path and leaves it at that. */
+	if (resuming && conn->link.peer_closed)
+		note_refusal(conn);
+	/* Otherwise a resume that we may not dial is left to the peer. */
+	if (!resuming || dial->error != TIDE_FI_EFIREWALLADDR)
+		advance(conn);
+}
+
+static void start_probe(struct tide_timer *timer)
+{
+	tide_dial_start(&tide_container(timer, struct tide_cm_conn, dial.timer)->conn);
+}
+
+void tide_dial_probe(struct tide_conn *conn)
+{
+	struct tide_dial *dial = &conn->cm->dial;
+
+	if (!is_probing(conn) || conn->reach != TIDE_REACH_UNTESTED)
+		return;
+	dial->timer.expired = start_probe;
+	set_timer(conn, tide_progress_now(&conn->worker->progress) + dial->probe_backoff_ms);
 }
 
 /*
@@ -244,7 +347,8 @@ void tide_dial_start(struct tide_conn *conn)
  */
 static void rule_out(struct tide_conn *conn, struct tide_cm_sock *sock, const char *why)
 {
-	if (why && !sock->unix_socket && is_authoritative(conn, &sock->remote)) {
+	if (why && !sock->unix_socket && !is_probing(conn) &&
+	    is_authoritative(conn, &sock->remote)) {
 		tide_warn(EP_CTRL, "cannot link to %s: %s\n", tide_addr_format(&sock->remote).text,
 			  why);
 		tide_conn_step(conn, &(struct tide_link_event){.type = TIDE_LINK_REFUSED}, NULL);
@@ -364,6 +468,16 @@ static bool learn_addresses(struct tide_conn *conn, const struct tide_cm_sock *s
 	       want_main_link(conn->ep, conn->peer->primary);
 }
 
+static void probe_got_hello(struct tide_conn *conn, struct tide_cm_sock *sock)
+{
+	if (!tide_cm_same_peer(conn, sock)) {
+		rule_out(conn, sock, NULL);
+		return;
+	}
+	conn->cm->dial.in_use = sock->remote;
+	end_probe(conn, 0);
+}
+
 static void got_hello(struct tide_cm_sock *sock)
 {
 	struct tide_conn *conn = sock->owner;
@@ -371,7 +485,9 @@ static void got_hello(struct tide_cm_sock *sock)
 
 	if (conn->link.state == TIDE_LINK_RESUMING)
 		transports &= tide_transports_with(TIDE_REPLAYS);
-	if (!is_the_peer(conn, sock)) {
+	if (is_probing(conn)) {
+		probe_got_hello(conn, sock);
+	} else if (!is_the_peer(conn, sock)) {
 		rule_out(conn, sock, NULL);
 	} else if (bypasses_local(conn, sock)) {
 		return;

@@ -10,6 +10,10 @@
 
 void tide_dial_start(struct tide_conn *conn);
 
+/* If the link has a path, and it is unknown whether we can dial its peer, finds out: see reach.h.
+ */
+void tide_dial_probe(struct tide_conn *conn);
+
 /* Gives the best of the set, but the fallback for a live epoch that a better one has failed. */
 enum tide_transport tide_dial_choose(const struct tide_conn *conn, unsigned transports);
 

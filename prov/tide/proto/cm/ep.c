@@ -2,10 +2,12 @@
 
 #include "proto/cm/accept.h"
 #include "proto/cm/dial.h"
+#include "proto/core/reach.h"
 
 static void close_sockets(struct tide_conn *conn, unsigned actions)
 {
-	if (actions & TIDE_LINK_HANG_UP)
+	/* A link that has a path may be dialling too, for a probe. */
+	if (actions & (TIDE_LINK_HANG_UP | TIDE_LINK_DETACH))
 		tide_cm_hang_up(conn);
 	if (actions & TIDE_LINK_DETACH && conn->cm->accepted) {
 		tide_cm_sock_end(conn->cm->accepted);
@@ -64,8 +66,11 @@ static int route_by_av(struct tide_ep *ep, fi_addr_t dest, struct tide_conn **co
 		*conn = tide_cm_conn_create(ep, peer, TIDE_CONN_TWO_WAY);
 	if (!*conn)
 		return -FI_ENOMEM;
-	if ((*conn)->gate == TIDE_GATE_SHUT)
-		tide_conn_want(*conn);
+	if ((*conn)->gate > TIDE_GATE_SHUT)
+		return 0;
+	if (!(*conn)->link.epoch && tide_conn_is_barred(*conn))
+		return -TIDE_FI_EFIREWALLADDR;
+	tide_conn_want(*conn);
 	return 0;
 }
 

@@ -14,6 +14,9 @@ int tide_identity_init(struct tide_identity *identity, const struct tide_setting
 		.transports = tide_transports_usable(settings->transports),
 		.key = *key,
 		.features = TIDE_FEATURES,
+		.ports = settings->ports,
+		.announcement = settings->announcement,
+		.firewalled = settings->firewalled,
 		.restricted = settings->iface[0],
 	};
 	if (!identity->link.incarnation)

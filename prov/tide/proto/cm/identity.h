@@ -6,8 +6,8 @@
 #include "link/link.h"
 #include "transport/table.h"
 
-/* The hello needs one more place, for the wildcard. */
-#define TIDE_IDENTITY_ADDRESSES (TIDE_HELLO_ADDRESSES - 1)
+/* The hello needs two more places, for an announced name and for the wildcard. */
+#define TIDE_IDENTITY_ADDRESSES (TIDE_HELLO_ADDRESSES - 2)
 
 struct tide_identity {
 	struct tide_link_config link;
@@ -17,11 +17,29 @@ struct tide_identity {
 	struct tide_key key;
 	struct tide_keyring keyring; /* under FI_AV_AUTH_KEY, its keys take the place of `key` */
 	uint64_t features;
+	struct tide_port_range ports;
+	struct tide_announcement announcement;
+	bool firewalled;
 	bool restricted;	/* by FI_TIDE_IFACE */
 	struct tide_addr bound; /* the wildcard; or its name, if it binds each address by itself */
 	size_t address_count;
-	struct tide_addr addresses[TIDE_IDENTITY_ADDRESSES]; /* the first is its name */
+	struct tide_addr
+		addresses[TIDE_IDENTITY_ADDRESSES]; /* the first is its name, but for a NAT */
 };
+
+/* What fi_getname gives, and peers know the endpoint by. */
+static inline struct tide_addr tide_identity_name(const struct tide_identity *identity)
+{
+	return tide_announced(&identity->announcement, identity->ports, identity->addresses);
+}
+
+/* Whether FI_TIDE_ANNOUNCE has given it a name at which it does not listen. */
+static inline bool tide_identity_announces(const struct tide_identity *identity)
+{
+	const struct tide_addr name = tide_identity_name(identity);
+
+	return !tide_addr_equal(&name, identity->addresses);
+}
 
 /* A `key` of size 0 leaves it to the settings. */
 int tide_identity_init(struct tide_identity *identity, const struct tide_settings *settings,

@@ -215,26 +215,89 @@ static void announce_bound(struct tide_listener *listener)
 	}
 }
 
+static int bind_as_asked(struct tide_listener *listener, size_t count, uint16_t port)
+{
+	int attempts = port ? 1 : PORT_ATTEMPTS, ret;
+
+	do
+		ret = bind_all(listener, count, port);
+	while (ret == -EADDRINUSE && --attempts);
+	return ret;
+}
+
+/*
+ * Sockets with SO_REUSEADDR share a port until one listens, so only listening claims it. The search
+ * starts at random: endpoints that open together then seldom try the same ports, and a new one
+ * seldom gets the name of one that has just gone.
+ */
+static int bind_in_range(struct tide_listener *listener, size_t count)
+{
+	const struct tide_port_range range = listener->identity->ports;
+	unsigned ports = tide_port_count(range);
+	uint64_t first = listener->identity->link.incarnation % ports;
+	int ret = -EADDRINUSE;
+
+	for (unsigned i = 0; i < ports && (ret == -EADDRINUSE || ret == -EACCES); i++) {
+		ret = bind_all(listener, count, (uint16_t) (range.low + (first + i) % ports));
+		if (!ret)
+			ret = tide_listener_listen(listener);
+		if (ret)
+			close_sockets(listener);
+	}
+	if (ret == -EADDRINUSE || ret == -EACCES)
+		tide_alert("no port is left in FI_TIDE_PORT_RANGE=%u-%u: %s", range.low, range.high,
+			   ret == -EACCES ? "this user may not listen on such low ones"
+					  : "each endpoint on this host needs one");
+	return ret;
+}
+
+/* Lets peers on this host find the endpoint by its announced name, which may not lead back here. */
+static void add_announced_name(struct tide_listener *listener)
+{
+	if (tide_identity_announces(listener->identity))
+		listener->listen_socks[listener->listen_sock_count++] =
+			(struct tide_listen_sock){.socket = -1,
+						  .local = true,
+						  .addr = tide_identity_name(listener->identity),
+						  .watch.ready = accept_some};
+}
+
 static int open_sockets(struct tide_listener *listener, uint16_t port)
 {
 	struct tide_identity *identity = listener->identity;
 	bool confined = !tide_addr_is_wildcard(&identity->bound);
 	size_t count = confined ? identity->address_count : 1;
-	int attempts = port ? 1 : PORT_ATTEMPTS, ret;
+	int ret;
 
-	listener->listen_socks = malloc(2 * count * sizeof(*listener->listen_socks));
+	listener->listen_socks = malloc((2 * count + 1) * sizeof(*listener->listen_socks));
 	if (!listener->listen_socks)
 		return -FI_ENOMEM;
-	do
-		ret = bind_all(listener, count, port);
-	while (ret == -EADDRINUSE && --attempts);
+	ret = listener->in_range ? bind_in_range(listener, count)
+				 : bind_as_asked(listener, count, port);
 	if (ret) {
 		tide_warn(EP_CTRL, "cannot bind %s: %s\n", tide_addr_format(&identity->bound).text,
 			  fi_strerror(-ret));
 		free(listener->listen_socks);
-	} else if (confined) {
-		announce_bound(listener);
+		return ret;
 	}
+	if (confined)
+		announce_bound(listener);
+	add_announced_name(listener);
+	return 0;
+}
+
+/* The port that the range gave a listener must not stand in the way of its next address. */
+static int replace_sockets(struct tide_listener *old, struct tide_listener *fresh, uint16_t port)
+{
+	int ret;
+
+	for (size_t i = 0; old->in_range && i < old->listen_sock_count; i++) {
+		if (!old->listen_socks[i].local)
+			shutdown(old->listen_socks[i].socket, SHUT_RD);
+	}
+	ret = open_sockets(fresh, port);
+	if (ret && old->in_range)
+		(void) tide_listener_listen(old);
 	return ret;
 }
 
@@ -259,10 +322,11 @@ int tide_listener_bind(struct tide_listener *listener, const struct tide_addr *s
 	struct tide_addr addr = no_wider(&identity, source);
 	int ret = tide_identity_check_source(&identity, &addr);
 
+	fresh.in_range = !addr.port && identity.ports.low && !listener->never_listens;
 	if (!ret)
 		ret = tide_identity_locate(&identity, &addr, interface);
 	if (!ret)
-		ret = open_sockets(&fresh, addr.port);
+		ret = replace_sockets(listener, &fresh, addr.port);
 	if (ret)
 		return ret;
 	tide_listener_close(listener);
@@ -276,6 +340,7 @@ void tide_listener_move(struct tide_listener *to, struct tide_listener *from)
 	assert(!to->listen_socks && !from->sock_count);
 	to->listen_socks = from->listen_socks;
 	to->listen_sock_count = from->listen_sock_count;
+	to->in_range = from->in_range;
 	from->listen_socks = NULL;
 	from->listen_sock_count = 0;
 	for (size_t i = 0; i < to->listen_sock_count; i++)

@@ -4,7 +4,8 @@
 
 #include "proto/cm/sock.h"
 
-/* Each bound address has two of these: one for TCP, and a `local` one with an abstract name. */
+/* Each bound address has two of these: one for TCP, and a `local` one with an abstract name. An
+ * announced address has only the second. */
 struct tide_listen_sock {
 	int socket;
 	bool local;
@@ -20,6 +21,8 @@ struct tide_listener {
 	void (*opened)(struct tide_listener *listener, struct tide_cm_sock *sock);
 	struct tide_listen_sock *listen_socks;
 	size_t listen_sock_count;
+	bool never_listens;	/* it only holds a connected endpoint's name */
+	bool in_range;		/* its port was picked from FI_TIDE_PORT_RANGE */
 	struct tide_list socks; /* accepted ones, oldest first */
 	size_t sock_count;
 	bool starved; /* accepting has failed for lack of resources, and that has been logged */

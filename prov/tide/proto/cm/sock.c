@@ -82,6 +82,12 @@ static void announce_addresses(const struct tide_cm_sock *sock, struct tide_hell
 	const struct tide_identity *identity = sock->identity;
 	struct tide_addr theirs;
 
+	if (identity->firewalled)
+		hello->flags |= TIDE_HELLO_FIREWALLED;
+	if (tide_identity_announces(identity)) {
+		hello->flags |= TIDE_HELLO_BEHIND_NAT;
+		hello->addresses[hello->address_count++] = tide_identity_name(identity);
+	}
 	for (size_t i = 0; i < identity->address_count; i++) {
 		if (sock->same_host || !tide_addr_is_loopback(&identity->addresses[i]))
 			hello->addresses[hello->address_count++] = identity->addresses[i];
@@ -117,15 +123,18 @@ static void send_hello(struct tide_cm_sock *sock, struct tide_transcript *transc
 	send_message(sock, &hello, tide_hello_size(&hello));
 }
 
-/* Drops the peer's addresses that this host has too (on a bridge, say), since they lead here. */
+/*
+ * Drops the peer's addresses that this host has too (on a bridge, say), since they lead here. An
+ * announced name stays, since this host may be the NAT.
+ */
 static void drop_local_addresses(struct tide_cm_sock *sock)
 {
 	struct tide_hello *hello = &sock->hello;
 	struct tide_addr fallback = sock->remote;
-	uint32_t kept = 0;
+	uint32_t kept = !!(hello->flags & TIDE_HELLO_BEHIND_NAT);
 
 	fallback.port = hello->addresses[0].port;
-	for (uint32_t i = 0; i < hello->address_count; i++) {
+	for (uint32_t i = kept; i < hello->address_count; i++) {
 		if (!tide_socket_is_local(&hello->addresses[i]))
 			hello->addresses[kept++] = hello->addresses[i];
 	}

@@ -22,7 +22,10 @@ struct tide_dial {
 	int error;		 /* what the dial reports if no socket succeeds */
 	uint64_t gives_up_at;	 /* on sockets that have not connected, or on all after a refusal */
 	unsigned local_failures; /* since the last link came up */
-	struct tide_addr in_use; /* the address of the epoch's latest path */
+	struct tide_addr in_use; /* the address of the epoch's latest path, or of its probe */
+	uint64_t reached;	 /* the incarnation that a dial of ours last got through to */
+	bool from_afar;		 /* the peer dialled the latest path, from another host */
+	uint32_t probe_backoff_ms;
 };
 
 struct tide_cm_conn {

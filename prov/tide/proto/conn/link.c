@@ -2,6 +2,7 @@
 
 #include "proto/conn/close.h"
 #include "proto/conn/input.h"
+#include "proto/core/reach.h"
 #include "proto/rx/fastpath.h"
 #include "proto/rx/unexp.h"
 #include "proto/tx/tx.h"
@@ -37,6 +38,9 @@ static void detach(struct tide_conn *conn)
 		return;
 	/* A reset may follow, and the messages that have arrived whole must outlive it. */
 	conn->channel->ops->drain(conn->channel);
+	/* A peer that cannot dial would take a plain close for our death. */
+	if (conn->link.state == TIDE_LINK_RESUMING)
+		conn->channel->ops->abort(conn->channel);
 	conn->channel->ops->detach(conn->channel);
 }
 
@@ -143,8 +147,11 @@ static void check_channel(struct tide_conn *conn)
 		step_on(conn, TIDE_LINK_END, NULL);
 	} else if (channel->hung_up && !channel->stalled) {
 		struct tide_link_event event = {.type = TIDE_LINK_BROKEN,
-						.delivered = !channel->ops->undelivered(channel)};
+						.delivered = !channel->ops->undelivered(channel),
+						.one_way = !tide_conn_can_dial(conn)};
 
+		if (event.one_way && conn->link.resumable)
+			event.peer_closed = channel->ops->peer_closed(channel);
 		step(conn, &event, NULL, NULL);
 	}
 }
@@ -159,7 +166,8 @@ void tide_conn_reset(struct tide_conn *conn, const char *why)
 static void tick(struct tide_timer *timer)
 {
 	struct tide_conn *conn = tide_container(timer, struct tide_conn, timer);
-	struct tide_link_event event = {.type = TIDE_LINK_TICK};
+	struct tide_link_event event = {.type = TIDE_LINK_TICK,
+					.one_way = !tide_conn_can_dial(conn)};
 	uint64_t now = tide_progress_now(&conn->worker->progress);
 
 	tide_conn_close_tick(conn, now);

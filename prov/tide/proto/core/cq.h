@@ -84,6 +84,8 @@ void tide_cq_write(struct tide_worker *writer, struct tide_cq *cq,
 /* The `err` of an error entry with that cause. Open MPI knows only a few codes as a lost rank. */
 static inline int tide_cq_error_for(int cause)
 {
+	if (cause == (TIDE_UNREACHABLE | TIDE_FI_EFIREWALLADDR))
+		return TIDE_FI_EFIREWALLADDR;
 	if (cause & TIDE_UNREACHABLE)
 		return FI_EHOSTUNREACH;
 	return cause == FI_ETIMEDOUT ? FI_ECONNRESET : cause;

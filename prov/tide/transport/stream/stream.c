@@ -260,6 +260,21 @@ static uint64_t put(struct tide_channel *channel, const struct tide_frame *frame
 	return stream->zcopy_end;
 }
 
+static bool peer_closed(const struct tide_channel *channel)
+{
+	struct tide_carrier *carrier = tide_stream_of(channel)->carrier;
+
+	return carrier && carrier->ops->peer_closed && carrier->ops->peer_closed(carrier);
+}
+
+static void abort_path(struct tide_channel *channel)
+{
+	struct tide_carrier *carrier = tide_stream_of(channel)->carrier;
+
+	if (carrier && carrier->ops->abort)
+		carrier->ops->abort(carrier);
+}
+
 static void detach(struct tide_channel *channel)
 {
 	struct tide_stream *stream = tide_stream_of(channel);
@@ -492,6 +507,8 @@ static const struct tide_channel_ops ops = {
 	.mark_input = mark_input,
 	.past_mark = past_mark,
 	.received = received,
+	.peer_closed = peer_closed,
+	.abort = abort_path,
 	.detach = detach,
 	.close = close_channel,
 };

@@ -35,6 +35,9 @@ struct tide_carrier_ops {
 	size_t (*undelivered)(struct tide_carrier *carrier);
 	/* Nothing more will be written: see the channel's operation. */
 	void (*shutdown)(struct tide_carrier *carrier);
+	/* As the channel's; NULL if a close and a break look alike. */
+	bool (*peer_closed)(struct tide_carrier *carrier);
+	void (*abort)(struct tide_carrier *carrier);
 	void (*close)(struct tide_carrier *carrier);
 
 	/*

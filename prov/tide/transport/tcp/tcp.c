@@ -192,6 +192,23 @@ static void destroy(struct tide_tcp *tcp)
 	free(tcp);
 }
 
+/* A FIN has come, and no RST. */
+static bool peer_closed(struct tide_carrier *carrier)
+{
+	struct tcp_info info;
+	socklen_t size = sizeof(info);
+
+	return !getsockopt(tcp_of(carrier)->socket, IPPROTO_TCP, TCP_INFO, &info, &size) &&
+	       info.tcpi_state == TCP_CLOSE_WAIT;
+}
+
+static void abort_connection(struct tide_carrier *carrier)
+{
+	const struct linger no_time = {.l_onoff = 1};
+
+	setsockopt(tcp_of(carrier)->socket, SOL_SOCKET, SO_LINGER, &no_time, sizeof(no_time));
+}
+
 static void close_carrier(struct tide_carrier *carrier)
 {
 	struct tide_tcp *tcp = tcp_of(carrier);
@@ -213,7 +230,8 @@ static void close_carrier(struct tide_carrier *carrier)
  */
 #define COMMON_OPS                                                                                 \
 	.window = 16 * TIDE_MIB, .chunk_max = TIDE_FRAME_DATA_MAX, .sends_ahead = true,            \
-	.undelivered = undelivered, .shutdown = shut_down, .close = close_carrier
+	.undelivered = undelivered, .shutdown = shut_down, .peer_closed = peer_closed,             \
+	.abort = abort_connection, .close = close_carrier
 
 static const struct tide_carrier_ops plain_ops = {
 	COMMON_OPS,

@@ -1,0 +1,20 @@
+/* What libfabric 2.2 added for firewalls, which older headers lack. */
+#ifndef LINK_FIREWALLED_H
+#define LINK_FIREWALLED_H
+
+#include "contract/harness/harness.h"
+
+#define FIREWALL_ADDR (1ULL << 42)
+#define EFIREWALLADDR 271
+#define OPT_FIREWALL_ADDR 20
+
+/* Each kind of transfer to index 0 must be refused at once. */
+static inline void expect_barred(struct node *node)
+{
+	static const enum op_kind kinds[] = {OP_SEND, OP_WRITE, OP_READ, OP_FETCH_ADD};
+
+	for (size_t i = 0; i < COUNT_OF(kinds); i++)
+		CHECK_EQ(op_try(op_new(node, kinds[i], XFER(.size = SMALL))), -EFIREWALLADDR);
+}
+
+#endif

@@ -1,0 +1,280 @@
+/* L10: links between an outer host, and an inner one whose firewall admits no connection. */
+#include <stdio.h>
+
+#include "contract/fault/sockets.h"
+#include "contract/harness/fixture.h"
+#include "contract/link/firewalled.h"
+#include "contract/net/hosts.h"
+
+#define OUTER 0
+#define INNER 1
+
+/* Longer than a refusal takes to count as the peer's death. */
+#define BEYOND_GRACE_MS 1000
+
+static const char *const verdicts[] = {"drop", "reject with tcp reset"};
+
+static void raise_firewall(const char *verdict)
+{
+	char command[512];
+
+	check_case("the firewall's verdict is %s", verdict);
+	snprintf(command, sizeof(command),
+		 "nft 'flush ruleset; add table inet wall\n"
+		 "add chain inet wall in { type filter hook input priority 1; }\n"
+		 "add rule inet wall in iifname != lo tcp flags == syn counter %s'",
+		 verdict);
+	host_run(INNER, command);
+}
+
+/* Undoes hosts_block, and leaves the firewall. */
+static void unblock(void)
+{
+	host_run(OUTER, "nft delete table inet cut");
+	host_run(INNER, "nft delete table inet cut");
+}
+
+/* `self` is the outer node. Its log is captured. */
+static struct pair pair_unlinked(void)
+{
+	struct pair pair = {.self = host_spawn(OUTER)};
+
+	pair.peer = host_spawn(INNER);
+	log_capture(pair.self);
+	CHECK_EQ(insert_peer(pair.self, pair.peer), 0);
+	CHECK_EQ(insert_peer(pair.peer, pair.self), 0);
+	return pair;
+}
+
+static struct pair pair_dialled_from_inside(void)
+{
+	struct pair pair = pair_unlinked();
+
+	exchange(pair.peer, 0, pair.self, SMALL);
+	expect_up(pair.self);
+	expect_up(pair.peer);
+	return pair;
+}
+
+static struct pair pair_probed(const char *finding)
+{
+	struct pair pair = pair_dialled_from_inside();
+
+	AWAIT(log_count(pair.self, finding));
+	return pair;
+}
+#define ONE_WAY "cannot be dialled"
+#define TWO_WAY "can be dialled"
+
+/* Checked traffic both ways. */
+struct load {
+	struct pair pair;
+	struct stream out, in;
+	uint64_t epoch;
+};
+
+static struct load load_on(struct pair pair)
+{
+	return (struct load){.pair = pair,
+			     .out = {pair.self, pair.peer, .random = 1},
+			     .in = {pair.peer, pair.self, .random = 2},
+			     .epoch = peer_value(pair.self, 0, FI_TIDE_PEER_EPOCH)};
+}
+
+static void load_run(struct load *load)
+{
+	stream_step(&load->in);
+	stream_run(&load->out, STREAM_DEPTH + 1);
+	stream_run(&load->in, STREAM_DEPTH + 1);
+	stream_step(&load->out);
+}
+
+static void load_finish(struct load *load)
+{
+	stream_finish(&load->out);
+	stream_finish(&load->in);
+	expect_undisturbed(load->pair, load->epoch);
+	nodes_close_all();
+}
+
+TEST(firewall, L10_a_send_from_outside_waits_for_the_inner_side_to_dial)
+{
+	hosts_open(NULL);
+	for (size_t i = 0; i < COUNT_OF(verdicts); i++) {
+		struct pair pair = (raise_firewall(verdicts[i]), pair_unlinked());
+		struct op *send = post_send(pair.self, XFER(.size = SMALL, .seed = 1));
+
+		expect_pending(send);
+		exchange(pair.peer, 0, pair.self, SMALL);
+		expect_payload(post_recv(pair.peer, XFER(.size = SMALL)), SMALL, 1);
+		expect_working(pair);
+		nodes_close_all();
+	}
+}
+
+TEST(firewall, L10_the_inner_side_resumes_after_a_break_at_either_end)
+{
+	hosts_open(NULL);
+	for (size_t i = 0; i < COUNT_OF(verdicts); i++) {
+		struct load load =
+			(raise_firewall(verdicts[i]), load_on(pair_dialled_from_inside()));
+
+		/* The first breaks come before the outer side has learnt of the firewall. */
+		for (int breaks = 0; breaks < 6; breaks++) {
+			load_run(&load);
+			sever_and_resume(load.pair, breaks < 2 || breaks % 2 ? load.pair.peer
+									     : load.pair.self);
+		}
+		load_finish(&load);
+	}
+}
+
+TEST(firewall, L10_a_refusal_by_the_firewall_is_not_taken_for_the_peers_death)
+{
+	struct load load;
+
+	hosts_open(NULL);
+	raise_firewall("reject");
+	load = load_on(pair_probed(ONE_WAY));
+	load_run(&load);
+	node_stop(load.pair.peer);
+	CHECK_EQ(sever(load.pair.self), 1);
+	drive_for(BEYOND_GRACE_MS);
+	CHECK_EQ(state_of(load.pair.self, 0), FI_TIDE_LINK_RESUMING);
+	node_continue(load.pair.peer);
+	load_run(&load);
+	load_finish(&load);
+}
+
+TEST(firewall, L10_the_outer_side_waits_for_a_peer_that_is_slower_to_notice)
+{
+	struct pair pair;
+
+	hosts_open(NULL);
+	raise_firewall("reject");
+	setting_ms("FI_TIDE_CONNECT_TIMEOUT_MS", SHORT_MS);
+	setting_ms("FI_TIDE_LINK_TIMEOUT_MS", 3 * SHORT_MS);
+	pair = pair_probed(ONE_WAY);
+	/* As when a NAT has forgotten the connection: the inner side hears no more of it. */
+	host_run(INNER, "nft add rule inet wall in tcp flags rst drop");
+	sever_and_resume(pair, pair.self);
+	expect_working(pair);
+}
+
+TEST(firewall, L10_the_inner_side_fails_over_to_another_interface)
+{
+	hosts_open(NULL);
+	short_timeouts();
+	for (size_t i = 0; i < COUNT_OF(verdicts); i++) {
+		struct load load =
+			(raise_firewall(verdicts[i]), load_on(pair_dialled_from_inside()));
+
+		load_run(&load);
+		hosts_block("first");
+		load_run(&load);
+		load_run(&load);
+		CHECK_TRUE(peer_value(load.pair.self, 0, FI_TIDE_PEER_RESUMES));
+		load_finish(&load);
+		unblock();
+	}
+}
+
+TEST(firewall, L10_a_restart_inside_resets_the_link_and_opens_another)
+{
+	struct pair pair = (hosts_open(NULL), raise_firewall("reject"), pair_probed(ONE_WAY));
+	struct op *receive = post_recv(pair.self, XFER(.tag = 1, .size = SMALL));
+
+	node_restart(pair.peer);
+	exchange(pair.peer, insert_peer(pair.peer, pair.self), pair.self, SMALL);
+	expect_error(receive, FI_ECONNRESET);
+	expect_working(pair);
+}
+
+TEST(firewall, L10_a_removal_inside_does_not_silence_the_outer_side)
+{
+	hosts_open(NULL);
+	/* The answer to the removal cannot wait for the end of a probe that is dropped. */
+	setting_ms("FI_TIDE_LINGER_MS", 2 * SHORT_MS);
+	for (size_t i = 0; i < COUNT_OF(verdicts); i++) {
+		struct pair pair = (raise_firewall(verdicts[i]), pair_dialled_from_inside());
+
+		CHECK_OK(remove_peer(pair.peer, 0));
+		expect_event(pair.self, FI_TIDE_EVENT_REMOVED);
+		drive_for(BEYOND_TIMEOUTS_MS);
+		expect_quiet(pair.self);
+		post_send(pair.self, XFER(.size = LARGE, .seed = 1));
+		expect_payload(post_recv(pair.peer, XFER(.addr = ANY, .size = LARGE)), LARGE, 1);
+		nodes_close_all();
+	}
+}
+
+TEST(firewall, L10_a_removal_outside_ends_the_link_and_the_inner_side_opens_another)
+{
+	struct pair pair = (hosts_open(NULL), raise_firewall("drop"), pair_probed(ONE_WAY));
+
+	CHECK_OK(remove_peer(pair.self, 0));
+	expect_event(pair.peer, FI_TIDE_EVENT_REMOVED);
+	expect_down(pair.peer, 0);
+	CHECK_EQ(insert_peer(pair.self, pair.peer), 0);
+	exchange(pair.peer, 0, pair.self, SMALL);
+	expect_working(pair);
+}
+
+TEST(firewall, L10_without_one_a_removal_by_the_dialler_ends_the_link)
+{
+	struct pair pair = (hosts_open(NULL), pair_dialled_from_inside());
+
+	CHECK_OK(remove_peer(pair.peer, 0));
+	expect_event(pair.self, FI_TIDE_EVENT_REMOVED);
+	expect_down(pair.self, 0);
+	CHECK_EQ(log_count(pair.self, TWO_WAY), 1);
+}
+
+TEST(firewall, L3_the_death_of_the_dialler_is_noticed_within_a_second_with_or_without_one)
+{
+	hosts_open(NULL);
+	for (int walled = 0; walled < 2; walled++) {
+		struct pair pair = pair_probed(walled ? ONE_WAY : TWO_WAY);
+		uint64_t start;
+
+		node_kill(pair.peer);
+		start = now_ms();
+		expect_down(pair.self, FI_ECONNRESET);
+		CHECK_TRUE(now_ms() - start < scaled_time(1000));
+		nodes_close_all();
+		raise_firewall("reject");
+	}
+}
+
+static void option_step(struct node *node, void *expected)
+{
+	size_t size = sizeof(int);
+	bool as_bool = !*(bool *) expected;
+	int as_int = -1;
+
+	CHECK_OK(fi_getopt(&node->ep->fid, FI_OPT_ENDPOINT, OPT_FIREWALL_ADDR, &as_int, &size));
+	CHECK_EQ(as_int, *(bool *) expected);
+	size = sizeof(bool);
+	CHECK_OK(fi_getopt(&node->ep->fid, FI_OPT_ENDPOINT, OPT_FIREWALL_ADDR, &as_bool, &size));
+	CHECK_EQ(as_bool, *(bool *) expected);
+}
+
+TEST(firewall, L10_an_endpoint_that_declares_it_is_never_dialled)
+{
+	struct pair pair = {.self = (hosts_open(NULL), raise_firewall("drop"), host_spawn(OUTER))};
+
+	setting("FI_TIDE_FIREWALL_ADDR", "yes");
+	pair.peer = host_spawn(INNER);
+	node_call(pair.self, option_step, &(bool){false}, sizeof(bool));
+	node_call(pair.peer, option_step, &(bool){true}, sizeof(bool));
+	CHECK_EQ(insert_peer(pair.self, pair.peer), 0);
+	exchange(pair.peer, insert_peer(pair.peer, pair.self), pair.self, SMALL);
+	expect_up(pair.self);
+	expect_up(pair.peer);
+	sever_and_resume(pair, pair.self);
+	expect_working(pair);
+	node_close(pair.peer);
+	expect_down(pair.self, 0);
+	expect_barred(pair.self);
+	host_run(INNER, "nft list chain inet wall in | grep -q 'counter packets 0 '");
+}
