@@ -36,7 +36,7 @@ EXTRA_PROGRAMS =
 TESTS =
 thread_tests =
 dist_man_MANS =
-EXTRA_DIST = NEWS quickstart test/cases.sh test/isolate test/summarize
+EXTRA_DIST = NEWS quickstart tide.spec.in test/cases.sh test/isolate test/summarize
 CLEANFILES = $(EXTRA_PROGRAMS)
 BUILT_SOURCES =
 
@@ -81,6 +81,10 @@ install-data-hook:
 
 uninstall-hook:
 	rm -f '$(DESTDIR)$(providerdir)/libtide-fi.so'
+
+# `rpmbuild -ta` looks for it in the tarball.
+dist-hook:
+	sed 's/[@]VERSION@/$(VERSION)/' '$(srcdir)/tide.spec.in' >'$(distdir)/tide.spec'
 
 # Tests
 
