@@ -159,6 +159,8 @@ static int expose(struct tide_fid_mr *mr)
 	} while (ret == -FI_ENOKEY && domain->chooses_keys);
 	if (!domain->mrs.shared)
 		tide_worker_unlock(domain->common_worker);
+	if (!ret && domain->settings.passive_targets)
+		tide_service_become_target(&domain->service);
 	return ret;
 }
 

@@ -225,6 +225,21 @@ void tide_progress_count_sleeper(struct tide_progress *progress, bool asleep)
 		follower->sleepers = leader->sleepers;
 }
 
+void tide_progress_cover(struct tide_progress *progress, bool covered)
+{
+	if (covered != progress->covered)
+		tide_progress_count_sleeper(progress, covered);
+	progress->covered = covered;
+}
+
+/* The caller is back. Each of its calls would else have to arm the pollers for its stand-in. */
+static void dismiss_stand_in(struct tide_progress *leader)
+{
+	tide_progress_cover(leader, false);
+	tide_leader_count_pass(leader);
+	tide_service_wake(leader);
+}
+
 void tide_progress_arm(struct tide_progress *progress)
 {
 	struct tide_progress *leader = tide_progress_leader(progress);
@@ -279,8 +294,11 @@ void tide_progress_leave_slowly(struct tide_progress *progress)
 {
 	struct tide_progress *leader = tide_progress_leader(progress);
 
-	if (tide_unlikely(tide_progress_needs_hand_over(leader)))
+	if (tide_unlikely(tide_progress_needs_hand_over(leader))) {
+		if (leader->covered)
+			dismiss_stand_in(leader);
 		tide_progress_hand_over(leader);
+	}
 	if (leader->lock.by_mutex)
 		tide_lock_leave_slowly(&leader->lock);
 	else

@@ -55,11 +55,8 @@ struct tide_rounds {
 	uint64_t absence_ms;
 	unsigned passes_checked;
 	bool absent;
-	/*
-	 * FI_PROGRESS_AUTO: the thread moves data for an absent application, and counts as a
-	 * sleeper.
-	 */
-	bool standing_in;
+	bool standing_in;     /* the thread moves data for an application that is away */
+	uint64_t eager_until; /* it has lately served RMA, and so is quick to stand in again */
 };
 
 /* The leader's lock guards all of this, but for `rounds`, the atomics and what never changes. */
@@ -76,6 +73,8 @@ struct tide_progress {
 	bool skip_bulk; /* the service thread is running, and leaves bulk data to the caller */
 	bool automatic; /* FI_PROGRESS_AUTO */
 	bool ticking;	/* the service thread polls every few ms, to run tasks left over */
+	bool covered;  /* it is standing in, as one of the sleepers, and no caller has come since */
+	bool accessed; /* a peer has used a region since the service thread cleared this */
 	/* After this long without a pass, the service thread reads input for the application. */
 	uint32_t absence_ms;
 	uint64_t wakes_at; /* when the service thread next runs the timers */
@@ -140,6 +139,7 @@ void tide_progress_run_tasks(struct tide_progress *leader);
 void tide_progress_set_timer(struct tide_progress *progress, struct tide_timer *timer,
 			     uint64_t when);
 void tide_progress_count_sleeper(struct tide_progress *progress, bool asleep);
+void tide_progress_cover(struct tide_progress *progress, bool covered);
 
 /* Prepares the group for a thread to sleep on its data reactor, and does any work that turns up. */
 void tide_progress_arm(struct tide_progress *progress);
@@ -189,11 +189,16 @@ TIDE_INLINE bool tide_progress_poll(struct tide_progress *progress)
 	return came;
 }
 
-TIDE_INLINE void tide_leader_flush(struct tide_progress *leader)
+TIDE_INLINE void tide_leader_count_pass(struct tide_progress *leader)
 {
 	atomic_store_explicit(&leader->passes,
 			      atomic_load_explicit(&leader->passes, memory_order_relaxed) + 1,
 			      memory_order_relaxed);
+}
+
+TIDE_INLINE void tide_leader_flush(struct tide_progress *leader)
+{
+	tide_leader_count_pass(leader);
 	if (tide_progress_has_tasks(leader))
 		tide_progress_run_tasks(leader);
 }

@@ -6,6 +6,9 @@
 #define TICK_FIRST_MS 1
 #define TICK_STALLED_MS 32
 
+/* It stays at its quickest for this long after the thread has served RMA. */
+#define EAGER_MS 100
+
 static struct tide_progress *engine_of(struct tide_rounds *rounds)
 {
 	return tide_container(rounds, struct tide_progress, rounds);
@@ -24,6 +27,19 @@ static void schedule_tick(struct tide_rounds *rounds, uint64_t now, uint64_t slo
 {
 	rounds->next_tick = now + rounds->tick_ms;
 	rounds->tick_ms = tide_min(2 * rounds->tick_ms, slowest);
+}
+
+/*
+ * Standing in and being dismissed costs the caller some microseconds, too many to pay for each
+ * millisecond that it computes unless that has been of use.
+ */
+static void tick_beside_caller(struct tide_rounds *rounds, uint64_t now)
+{
+	if (now < rounds->eager_until)
+		rounds->tick_ms = TICK_FIRST_MS;
+	else if (rounds->standing_in && !engine_of(rounds)->automatic)
+		rounds->tick_ms = TIDE_TICK_CALLER_ACTIVE_MS;
+	schedule_tick(rounds, now, TIDE_TICK_CALLER_ACTIVE_MS);
 }
 
 /* How long the caller may be away before the service thread reads its input. */
@@ -75,17 +91,15 @@ enum tide_round tide_rounds_due(struct tide_progress *progress, uint64_t now)
 	if (rounds->standing_in || now >= rounds->next_tick) {
 		if (!caller_was_here(rounds))
 			return TIDE_ROUND_CALLER_AWAY;
-		schedule_tick(rounds, now, TIDE_TICK_CALLER_ACTIVE_MS);
+		tick_beside_caller(rounds, now);
 	}
 	return woken || rounds->standing_in || now >= rounds->next_timer ? TIDE_ROUND_BESIDE_CALLER
 									 : TIDE_ROUND_NONE;
 }
 
-void tide_rounds_stand_in(struct tide_progress *progress, bool standing_in)
+bool tide_rounds_need_stand_in(const struct tide_progress *progress)
 {
-	if (standing_in != progress->rounds.standing_in)
-		tide_progress_count_sleeper(progress, standing_in);
-	progress->rounds.standing_in = standing_in;
+	return progress->automatic || atomic_load(&progress->service->is_target);
 }
 
 /*
@@ -109,7 +123,7 @@ static void plan_next_round(struct tide_rounds *rounds, bool caller_away, uint64
 {
 	struct tide_progress *progress = engine_of(rounds);
 
-	if (progress->automatic)
+	if (tide_rounds_need_stand_in(progress))
 		progress->ticking = !rounds->standing_in || tide_progress_has_tasks(progress);
 	else if (caller_away || !progress->ticking)
 		progress->ticking = tide_progress_has_tasks(progress);
@@ -155,6 +169,7 @@ void tide_rounds_run(struct tide_progress *leader, enum tide_round round)
 	assert(tide_lock_held(&leader->lock) && round != TIDE_ROUND_NONE);
 	rounds->absent &= caller_away;
 	leader->wakes_at = 0; /* awake: new timers need not wake it */
+	leader->accessed = false;
 	/* Bulk data is left to the caller, unless that has been away for long. */
 	set_skip_bulk(leader, !leader->automatic && !leader->sleepers && !rounds->absent);
 
@@ -170,6 +185,8 @@ void tide_rounds_run(struct tide_progress *leader, enum tide_round round)
 		tide_progress_arm(leader);
 
 	set_skip_bulk(leader, false);
+	if (leader->accessed)
+		rounds->eager_until = now + EAGER_MS;
 	passes = tide_progress_passes(leader) - passes;
 	rounds->passes_seen += passes;
 	rounds->passes_checked += passes;

@@ -25,8 +25,8 @@ uint64_t tide_rounds_deadline(const struct tide_rounds *rounds);
 /* Decides, without the lock, whether there is a reason to take it. */
 enum tide_round tide_rounds_due(struct tide_progress *progress, uint64_t now);
 
-/* With the lock: starts or stops moving data for a caller that is away (FI_PROGRESS_AUTO). */
-void tide_rounds_stand_in(struct tide_progress *progress, bool standing_in);
+/* Whether the thread is to move data as soon as the caller is away. */
+bool tide_rounds_need_stand_in(const struct tide_progress *progress);
 
 /* With the lock: runs the handlers, timers and tasks of the group, and plans the next round. */
 void tide_rounds_run(struct tide_progress *leader, enum tide_round round);

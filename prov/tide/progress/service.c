@@ -97,16 +97,17 @@ static void stand_in(struct tide_progress *progress, bool standing_in)
 {
 	struct tide_service *service = progress->service;
 
-	if (standing_in == progress->rounds.standing_in)
-		return;
-	pthread_mutex_lock(&service->mutex);
-	if (standing_in)
-		standing_in = !tide_reactor_watch(&service->reactor, &progress->rounds.data,
-						  progress->data.fd, EPOLLIN);
-	else
-		tide_reactor_forget(&service->reactor, &progress->rounds.data);
-	pthread_mutex_unlock(&service->mutex);
-	tide_rounds_stand_in(progress, standing_in);
+	if (standing_in != progress->rounds.standing_in) {
+		pthread_mutex_lock(&service->mutex);
+		if (standing_in)
+			standing_in = !tide_reactor_watch(&service->reactor, &progress->rounds.data,
+							  progress->data.fd, EPOLLIN);
+		else
+			tide_reactor_forget(&service->reactor, &progress->rounds.data);
+		pthread_mutex_unlock(&service->mutex);
+		progress->rounds.standing_in = standing_in;
+	}
+	tide_progress_cover(progress, standing_in);
 }
 
 /* Runs one round. A group is served by its leader's schedule; a follower only wakes the thread. */
@@ -119,7 +120,7 @@ static void visit(struct tide_progress *progress, enum tide_round round)
 		tide_rounds_clear(&progress->rounds);
 		round = TIDE_ROUND_BESIDE_CALLER;
 	}
-	stand_in(leader, leader->automatic && round == TIDE_ROUND_CALLER_AWAY);
+	stand_in(leader, round == TIDE_ROUND_CALLER_AWAY && tide_rounds_need_stand_in(leader));
 	tide_rounds_run(leader, round);
 	tide_lock_control_leave(&leader->lock);
 }
@@ -325,6 +326,20 @@ static void wake_all(struct tide_service *service)
 		atomic_store(&rounds->woken, true);
 	pthread_mutex_unlock(&service->mutex);
 	tide_flag_raise(service->wake_fd);
+}
+
+void tide_service_become_target(struct tide_service *service)
+{
+	bool has_engines;
+
+	if (atomic_load(&service->is_target))
+		return;
+	pthread_mutex_lock(&service->mutex);
+	atomic_store(&service->is_target, true);
+	has_engines = !tide_list_empty(&service->engines);
+	pthread_mutex_unlock(&service->mutex);
+	if (has_engines)
+		wake_all(service);
 }
 
 void tide_service_begin_linger(struct tide_service *service)

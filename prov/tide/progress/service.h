@@ -1,7 +1,8 @@
 /*
  * The one service thread of a domain or passive endpoint. For each of its open engines it sleeps on
- * the control reactor and the timers, flushes what the caller left behind, and under
- * FI_PROGRESS_AUTO moves data while the caller is away. It holds one engine's lock at a time.
+ * the control reactor and the timers, and flushes what the caller left behind. Under
+ * FI_PROGRESS_AUTO, and for a target of RMA, it *stands in*: it moves data while the caller is
+ * away. It holds one engine's lock at a time.
  */
 #ifndef TIDE_PROGRESS_SERVICE_H
 #define TIDE_PROGRESS_SERVICE_H
@@ -27,6 +28,7 @@ struct tide_service {
 	uint32_t wind_ms;
 	unsigned generation;
 	atomic_bool stopping;
+	atomic_bool is_target;
 	atomic_uint lingerers;	      /* closes that are waiting for their peers */
 	int wake_fd;		      /* opened with the first engine, like the reactor */
 	struct tide_list member;      /* of the process's running services */
@@ -72,6 +74,12 @@ void tide_service_inspect(struct tide_service *service,
  * away for a fraction of that time.
  */
 void tide_service_serve_linger(struct tide_progress *progress, uint32_t linger_ms);
+
+/*
+ * Peers can now reach a region, so from here on the thread stands in. That lasts for good, or a
+ * program that registers each buffer would wake the thread each time.
+ */
+void tide_service_become_target(struct tide_service *service);
 
 /*
  * Brackets a close's wait for its peers. One of them may be an endpoint of another engine, which

@@ -18,6 +18,7 @@ struct tide_settings {
 	uint32_t connect_timeout_ms;
 	uint32_t linger_ms;
 	uint64_t unexpected_max;
+	bool passive_targets;
 	bool encrypt;
 	size_t auth_key_size;
 	uint8_t auth_key[TIDE_AUTH_KEY_MAX];

@@ -170,6 +170,7 @@ TEST(settings, each_is_listed)
 		"FI_TIDE_TRANSPORTS",	   "FI_TIDE_IFACE",	     "FI_TIDE_LINK_PING_MS",
 		"FI_TIDE_LINK_TIMEOUT_MS", "FI_TIDE_LINGER_MS",	     "FI_TIDE_CONNECT_TIMEOUT_MS",
 		"FI_TIDE_AUTH_KEY",	   "FI_TIDE_UNEXPECTED_MAX", "FI_TIDE_ENCRYPT",
+		"FI_TIDE_PASSIVE_TARGETS",
 	};
 
 	for (size_t i = 0; i < COUNT_OF(names); i++)

@@ -23,6 +23,8 @@ void test_run(const struct test_case *test)
 	test_feed_watchdog();
 	setting("FI_PROVIDER", "tide");
 	setting_ms("FI_TIDE_LINGER_MS", LONG_LINGER_MS);
+	if (!getenv("FI_TIDE_PASSIVE_TARGETS"))
+		setting("FI_TIDE_PASSIVE_TARGETS", "no");
 	test->body();
 	nodes_close_all();
 	check_others();

@@ -143,6 +143,8 @@ void node_restart(struct node *node);
  * A held node keeps running, but its queues are read only by node_drive or by the test itself. Its
  * provider takes input in by itself after an eighth of the sender's linger. So every test starts
  * with a linger that outlasts it, and a close that waits for that fails by the test's deadline.
+ * For the same reason it starts with FI_TIDE_PASSIVE_TARGETS off, unless that is in the
+ * environment.
  */
 #define LONG_LINGER_MS (10 * DEADLINE_MS)
 void node_hold(struct node *node, bool held);

@@ -43,6 +43,7 @@ static bool permit(struct request *request, uint64_t access)
 	struct tide_conn *conn = request->envelope.conn;
 
 	tide_conn_count_in(conn, request->envelope.size);
+	tide_progress_leader(&conn->worker->progress)->accessed = true;
 	if (tide_mr_resolve(conn->worker, conn->peer, request->rma_iov, request->rma_iov_count,
 			    access, &request->mrs, &request->memory))
 		return true;
