@@ -6,7 +6,7 @@
 void ring_open(struct ring *ring, void *path_info, struct input *input)
 {
 	uint8_t choice = take_byte(input);
-	struct tide_shm_terms terms = {.bell_bit = choice / 2 * 9U, .takes_barriers = choice & 1};
+	struct tide_shm_terms terms = {.bell_bit = choice / 2 * 9U};
 	void *memory = NULL, *bell = NULL;
 
 	if (!ring->writer.ring) {

@@ -15,7 +15,7 @@ static atomic_ulong calls;
 
 static void open_lock(bool callers_serialised)
 {
-	if (!tide_barrier_enlist(TIDE_BARRIER_PROCESS))
+	if (!tide_barrier_enlist())
 		cr_skip_test("this system has no membarrier");
 	tide_lock_init(&lock, callers_serialised);
 }

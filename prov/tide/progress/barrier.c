@@ -10,19 +10,17 @@ static bool membarrier(int command)
 	return !syscall(SYS_membarrier, command, 0, 0);
 }
 
-bool tide_barrier_enlist(enum tide_barrier_scope scope)
+bool tide_barrier_enlist(void)
 {
-	return membarrier(scope == TIDE_BARRIER_HOST ? MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED
-						     : MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
+	return membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
 }
 
-void tide_barrier(enum tide_barrier_scope scope)
+void tide_barrier(void)
 {
 	/*
 	 * A seccomp filter may deny the call after enlisting. A millisecond's sleep drains any
 	 * store buffer.
 	 */
-	if (!membarrier(scope == TIDE_BARRIER_HOST ? MEMBARRIER_CMD_GLOBAL_EXPEDITED
-						   : MEMBARRIER_CMD_PRIVATE_EXPEDITED))
+	if (!membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED))
 		nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
 }

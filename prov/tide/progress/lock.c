@@ -16,7 +16,7 @@
 
 void tide_lock_init(struct tide_lock *lock, bool callers_serialised)
 {
-	bool has_barriers = tide_barrier_enlist(TIDE_BARRIER_PROCESS);
+	bool has_barriers = tide_barrier_enlist();
 	bool biased = has_barriers && callers_serialised;
 
 	*lock = (struct tide_lock){
@@ -51,7 +51,7 @@ static bool await_biased_caller(struct tide_lock *lock, uint64_t deadline)
 	if (!lock->biased)
 		return true;
 	if (favourite(lock) != tide_thread_id())
-		tide_barrier(TIDE_BARRIER_PROCESS);
+		tide_barrier();
 	while (atomic_load_explicit(&lock->caller_inside, memory_order_acquire)) {
 		if (!tide_timeout_until(deadline))
 			return false;

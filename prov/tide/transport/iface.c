@@ -12,12 +12,6 @@ void tide_iface_init(struct tide_iface *iface, struct tide_progress *progress,
 	*iface = (struct tide_iface){.progress = progress, .settings = settings};
 	tide_segment_pools_init(&iface->segments);
 	tide_pool_init(&iface->stages, TIDE_STAGE_SIZE, SPARE_STAGES);
-	for (enum tide_transport transport = 0; transport < TIDE_TRANSPORTS; transport++) {
-		const struct tide_transport_ops *ops = tide_transport_ops(transport);
-
-		if (ops && ops->init_iface)
-			ops->init_iface(iface);
-	}
 }
 
 void tide_iface_destroy(struct tide_iface *iface)

@@ -58,8 +58,7 @@ struct tide_transport_ops {
 	/* Optional. Says why this process cannot use the transport, or returns NULL if it can. */
 	const char *(*why_unusable)(void);
 
-	/* Optional. These run when a worker opens, and after its last channel has closed. */
-	void (*init_iface)(struct tide_iface *iface);
+	/* Optional. Runs when a worker closes, after its last channel. */
 	void (*destroy_iface)(struct tide_iface *iface);
 
 	/*

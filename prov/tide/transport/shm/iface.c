@@ -2,15 +2,21 @@
 #include <assert.h>
 #include <errno.h>
 
-#include "progress/barrier.h"
 #include "transport/iface.h"
 #include "transport/shm/memfd.h"
 #include "transport/shm/shm.h"
 #include "util/memory.h"
 #include "util/process.h"
 
-/* A hot ring that brings nothing from one sweep to the next goes cold. */
-#define SWEEP_MS 50
+/*
+ * A hot ring that brings nothing from one sweep to the next goes cold. A sweep interrupts the
+ * caller, so it is rare unless a ring has something to gain.
+ */
+#define SWEEP_SOON_MS 50
+#define SWEEP_MS 500
+
+/* At least one whole millisecond, in which any processor's store buffer drains. */
+#define SECOND_LOOK_MS 2
 
 static void make_room(struct tide_shm *shm)
 {
@@ -67,21 +73,23 @@ static void set_attention(struct tide_shm *shm, enum tide_ring_attention attenti
 	atomic_exchange(&shm->reader.ring->attention, attention);
 }
 
-/*
- * Leaving TIDE_RING_POLLED takes a barrier on the whole host: too slow if the worker sleeps often.
- */
-static enum tide_ring_attention attention_when_hot(const struct tide_shm *shm)
+/* Leaving TIDE_RING_POLLED can delay a record, which a worker that sleeps would risk often. */
+static enum tide_ring_attention attention_when_hot(const struct tide_shm_iface *iface)
 {
-	return shm->iface->has_barriers && shm->takes_barriers && !shm->iface->slept
-		       ? TIDE_RING_POLLED
-		       : TIDE_RING_WARY;
+	return iface->slept || iface->progress->sleepers ? TIDE_RING_WARY : TIDE_RING_POLLED;
 }
 
 static void sweep_later(struct tide_shm_iface *iface)
 {
-	if (iface->sweep.when == TIDE_NEVER)
-		tide_progress_set_timer(iface->progress, &iface->sweep,
-					tide_progress_now(iface->progress) + SWEEP_MS);
+	bool soon = iface->hot_count == TIDE_SHM_HOT_MAX ||
+		    attention_when_hot(iface) == TIDE_RING_WARY;
+
+	if (iface->sweep.when != TIDE_NEVER && (iface->sweeps_soon || !soon))
+		return;
+	iface->sweeps_soon = soon;
+	tide_progress_set_timer(iface->progress, &iface->sweep,
+				tide_progress_now(iface->progress) +
+					(soon ? SWEEP_SOON_MS : SWEEP_MS));
 }
 
 static void set_hot_count(struct tide_shm_iface *iface, unsigned count)
@@ -99,7 +107,7 @@ static void warm_up(struct tide_shm *shm)
 	iface->hot[iface->hot_count] = shm;
 	set_hot_count(iface, iface->hot_count + 1);
 	shm->swept_at_line = shm->reader.line - 1;
-	set_attention(shm, attention_when_hot(shm));
+	set_attention(shm, attention_when_hot(iface));
 	sweep_later(iface);
 }
 
@@ -113,21 +121,29 @@ static void ring_own_bell(struct tide_shm *shm)
 		tide_bell_ring(shm->iface->bell, shm->bell_bit);
 }
 
-/* Stops polling the hot rings from `first` on. */
+static void look_again(struct tide_timer *timer)
+{
+	ring_own_bell(tide_container(timer, struct tide_shm, second_look));
+}
+
+/*
+ * Stops polling the hot rings from `first` on. The writer of a polled ring does not fence, so it
+ * may miss the change while its last stamp is still in its store buffer. A second look finds that
+ * record; a barrier would find it at once, but interrupt every process that uses tide on the host.
+ */
 static void cool_down(struct tide_shm_iface *iface, unsigned first)
 {
-	bool unfenced = false;
+	for (unsigned i = first; i < iface->hot_count; i++) {
+		struct tide_shm *shm = iface->hot[i];
+		bool unfenced = shm->attention == TIDE_RING_POLLED;
 
-	for (unsigned i = first; i < iface->hot_count; i++) {
-		unfenced |= iface->hot[i]->attention == TIDE_RING_POLLED;
-		set_attention(iface->hot[i], TIDE_RING_COLD);
-	}
-	/* After the barrier, each writer has seen the change or made its last stamp visible. */
-	if (unfenced)
-		tide_barrier(TIDE_BARRIER_HOST);
-	for (unsigned i = first; i < iface->hot_count; i++) {
-		make_room(iface->hot[i]);
-		ring_own_bell(iface->hot[i]);
+		set_attention(shm, TIDE_RING_COLD);
+		if (unfenced)
+			tide_progress_set_timer(iface->progress, &shm->second_look,
+						tide_progress_now(iface->progress) +
+							SECOND_LOOK_MS);
+		make_room(shm);
+		ring_own_bell(shm);
 	}
 	set_hot_count(iface, first);
 }
@@ -143,15 +159,15 @@ static void sweep(struct tide_timer *timer)
 		if (shm->swept_at_line == shm->reader.line)
 			continue;
 		shm->swept_at_line = shm->reader.line;
-		if (shm->attention < attention_when_hot(shm))
+		if (shm->attention < attention_when_hot(iface))
 			set_attention(shm, TIDE_RING_POLLED);
 		iface->hot[i] = iface->hot[active];
 		iface->hot[active++] = shm;
 	}
 	cool_down(iface, active);
-	iface->slept = false;
 	if (active)
 		sweep_later(iface);
+	iface->slept = false;
 }
 
 static void read_cold(struct tide_shm *shm)
@@ -210,9 +226,11 @@ static bool poll_rings(struct tide_poller *poller)
 static bool arm(struct tide_poller *poller)
 {
 	struct tide_shm_iface *iface = tide_container(poller, struct tide_shm_iface, poller);
+	const struct tide_progress *leader = tide_progress_leader(iface->progress);
 	bool quiet = true;
 
-	iface->slept = true;
+	/* A stand-in's sleep says nothing of what the caller will do when it is back. */
+	iface->slept |= leader->sleepers > leader->covered;
 	cool_down(iface, 0);
 	/* Sequentially consistent, as the peers' side is: one of the two sees the other. */
 	atomic_store(&iface->bell->asleep, ++iface->sleeps);
@@ -226,13 +244,6 @@ static bool arm(struct tide_poller *poller)
 		quiet &= !tide_ring_refresh(&shm->writer);
 	}
 	return quiet && !atomic_load(&iface->bell->rung_words);
-}
-
-/* Enlisting for barriers is done now, since it takes some 20 ms once there is a second thread. */
-void tide_shm_iface_init(struct tide_iface *all)
-{
-	(void) all;
-	tide_barrier_enlist(TIDE_BARRIER_HOST);
 }
 
 struct tide_shm_iface *tide_shm_iface_of(struct tide_iface *all)
@@ -249,7 +260,6 @@ struct tide_shm_iface *tide_shm_iface_of(struct tide_iface *all)
 		.progress = all->progress,
 		.all = all,
 		.bell_fd = -1,
-		.has_barriers = tide_barrier_enlist(TIDE_BARRIER_HOST),
 	};
 	tide_list_init(&iface->poller.member);
 	tide_list_init(&iface->blocked);
@@ -304,6 +314,7 @@ int tide_shm_iface_add(struct tide_shm_iface *iface, struct tide_shm *shm)
 	shm->bell_bit = iface->next_bit++ % TIDE_BELL_BITS;
 	tide_list_init(&shm->of_bit);
 	tide_list_init(&shm->blocked);
+	tide_timer_init(&shm->second_look, look_again);
 	return iface->channels++ ? 0 : make_bell(iface);
 }
 
@@ -319,6 +330,7 @@ void tide_shm_iface_remove(struct tide_shm *shm)
 
 	tide_list_remove(&shm->of_bit);
 	tide_list_remove(&shm->blocked);
+	tide_progress_set_timer(iface->progress, &shm->second_look, TIDE_NEVER);
 	for (unsigned i = 0; i < iface->hot_count; i++) {
 		if (iface->hot[i] != shm)
 			continue;

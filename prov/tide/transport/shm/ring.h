@@ -24,7 +24,7 @@
 /* What the writer must do after each record. */
 enum tide_ring_attention {
 	TIDE_RING_COLD, /* ring the bell */
-	TIDE_RING_WARY, /* fence and look again: the reader may stop polling without a barrier */
+	TIDE_RING_WARY, /* fence and look again: the reader may stop polling at any moment */
 	TIDE_RING_POLLED
 };
 

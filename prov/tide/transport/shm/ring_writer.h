@@ -144,7 +144,7 @@ TIDE_INLINE void tide_ring_expect_reply(const struct tide_ring_writer *writer)
 
 TIDE_INLINE bool tide_ring_is_polled(const struct tide_ring_writer *writer)
 {
-	/* Orders the stamp before this load, with the barrier of a reader that stops polling. */
+	/* The processor may still load before the stamp is out: see cool_down in iface.c. */
 	atomic_signal_fence(memory_order_seq_cst);
 	return atomic_load_explicit(&writer->ring->attention, memory_order_relaxed) ==
 	       TIDE_RING_POLLED;

@@ -238,7 +238,7 @@ static int offer_path(const struct tide_offer *offer, void **state, struct tide_
 	made->ring_fd = ret;
 	tide_ring_writer_init(&made->writer, ring);
 
-	terms = (struct tide_shm_terms){made->bell_bit, iface->has_barriers};
+	terms = (struct tide_shm_terms){made->bell_bit};
 	memcpy(ours->info, &terms, sizeof(terms));
 	ours->fds[0] = made->ring_fd;
 	ours->fds[1] = iface->bell_fd;
@@ -264,7 +264,6 @@ static int join_path(void *state, const struct tide_path_half *theirs,
 	memcpy(&terms, theirs->info, sizeof(terms));
 	shm->writer.bell = bell;
 	shm->writer.bell_bit = terms.bell_bit % TIDE_BELL_BITS;
-	shm->takes_barriers = terms.takes_barriers;
 	return 0;
 }
 
@@ -298,7 +297,6 @@ const struct tide_transport_ops tide_shm_transport = {
 	.name = "shm",
 	.path = FI_TIDE_PATH_SHM,
 	.abilities = TIDE_IS_LOCAL | TIDE_SHARES_MEMORY,
-	.init_iface = tide_shm_iface_init,
 	.destroy_iface = tide_shm_iface_destroy,
 	.offer = offer_path,
 	.join = join_path,

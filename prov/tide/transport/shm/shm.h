@@ -18,7 +18,6 @@ extern const struct tide_transport_ops tide_shm_transport;
 /* Our half of a path. The descriptors of our ring and our bell go with it. */
 struct tide_shm_terms {
 	uint32_t bell_bit;
-	uint32_t takes_barriers; /* another process's tide_barrier reaches this one */
 };
 
 /* One worker's shared-memory channels. */
@@ -35,7 +34,7 @@ struct tide_shm_iface {
 	uint64_t sleeps;
 	uint32_t next_bit;
 	int bell_fd;
-	bool has_barriers;
+	bool sweeps_soon;
 	bool slept;		 /* since the last sweep */
 	struct tide_timer sweep; /* turns idle hot rings cold */
 };
@@ -46,7 +45,6 @@ struct tide_shm {
 	struct tide_ring_reader reader;
 	struct tide_shm_iface *iface;
 	enum tide_ring_attention attention; /* as we last set it */
-	bool takes_barriers;
 	uint32_t bell_bit;
 	uint32_t swept_at_line; /* the reader's position at the last sweep */
 	uint32_t pings_heard;
@@ -56,6 +54,7 @@ struct tide_shm {
 	struct tide_list blocked;
 	struct tide_watch wake_ups;
 	struct tide_watch hang_up;
+	struct tide_timer second_look; /* at a ring that is no longer polled */
 	struct tide_timer discard_timer; /* gives back the pages of an idle bulk area */
 };
 
@@ -111,7 +110,6 @@ TIDE_INLINE void tide_shm_commit(struct tide_shm *shm, struct tide_record record
 /* Makes the worker's state on first use. Returns NULL for lack of memory. */
 struct tide_shm_iface *tide_shm_iface_of(struct tide_iface *all);
 
-void tide_shm_iface_init(struct tide_iface *all);
 void tide_shm_iface_destroy(struct tide_iface *all);
 
 /* Gives the channel its bit, and makes the bell if it is the first. */
