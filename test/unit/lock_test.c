@@ -38,7 +38,8 @@ static bool call(void)
 	if (!biased)
 		tide_lock_enter_slowly(&lock);
 	work_inside();
-	cr_assert_eq(lock.by_mutex, !biased);
+	if (lock.by_mutex == biased) /* a Criterion assertion takes too long to stand here */
+		cr_assert_fail("the lock has the wrong way out");
 	if (biased)
 		tide_lock_leave_biased(&lock);
 	else
@@ -87,10 +88,58 @@ Test(lock, a_streak_earns_the_bias_and_another_thread_ends_it)
 	tide_lock_control_enter(&lock);
 	tide_lock_control_leave(&lock);
 	cr_assert(call());
-	cr_assert_not(streak_elsewhere(), "the favourite has not given up its place");
+	cr_assert(streak_elsewhere(), "the former favourite is in the way");
 	cr_assert_not(call());
+}
+
+/* Plays a former favourite that was held up in a try, just after it had read its seat. */
+Test(lock, a_late_try_neither_gets_in_nor_hides_the_new_favourite)
+{
+	uintptr_t seat;
+
+	open_lock(false);
 	cr_assert(streak_elsewhere());
-	cr_assert_not(call());
+	seat = atomic_load(&lock.favourite) % TIDE_LOCK_SEATS;
+	cr_assert(streak_here());
+	cr_assert(tide_lock_try_biased(&lock));
+	atomic_store(&lock.inside.seats[seat], true);
+	cr_assert_neq(atomic_load(&lock.obstacles), seat);
+	atomic_store(&lock.inside.seats[seat], false);
+	cr_assert_not(tide_lock_control_try(&lock, 0));
+	tide_lock_leave_biased(&lock);
+}
+
+Test(lock, with_every_seat_kept_the_mutex_serves)
+{
+	open_lock(false);
+	for (uintptr_t seat = 0; seat < TIDE_LOCK_SEATS; seat++)
+		lock.seated[seat] = (seat + 1) * TIDE_LOCK_SEATS;
+	cr_assert_not(streak_here());
+}
+
+static void *call_in_streaks(void *unused)
+{
+	for (int streak = 0; streak < 20; streak++) {
+		for (int i = 0; i < STREAK; i++)
+			call();
+		tide_lock_control_enter(&lock);
+		lock.streak_needed = 2; /* so that the bias keeps changing hands */
+		work_inside();
+		tide_lock_control_leave(&lock);
+	}
+	return unused;
+}
+
+Test(lock, a_bias_that_changes_hands_lets_no_two_in)
+{
+	pthread_t threads[3];
+
+	open_lock(false);
+	for (size_t i = 0; i < tide_count(threads); i++)
+		cr_assert_eq(pthread_create(&threads[i], NULL, call_in_streaks, NULL), 0);
+	for (size_t i = 0; i < tide_count(threads); i++)
+		pthread_join(threads[i], NULL);
+	cr_assert_eq(entries, calls);
 }
 
 Test(lock, a_forbidden_bias_never_returns)
@@ -124,7 +173,7 @@ Test(lock, nobody_gets_in_beside_the_favourite)
 		cr_assert(streak_here());
 		cr_assert(tide_lock_try_biased(&lock));
 		cr_assert_eq(pthread_create(&thread, NULL, intrude, round % 2 ? &lock : NULL), 0);
-		while (!atomic_load(&lock.obstacles))
+		while (atomic_load(&lock.obstacles) < TIDE_LOCK_CONTROL)
 			sched_yield();
 		for (unsigned long before = entries, i = 0; i < 10; i++) {
 			sched_yield();

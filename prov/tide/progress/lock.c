@@ -13,6 +13,7 @@
 #define STREAK_MAX (1U << 20)
 
 #define NOBODY 0
+#define SEAT_MASK (TIDE_LOCK_SEATS - 1)
 
 void tide_lock_init(struct tide_lock *lock, bool callers_serialised)
 {
@@ -39,7 +40,8 @@ void tide_lock_destroy(struct tide_lock *lock)
 
 static uintptr_t favourite(const struct tide_lock *lock)
 {
-	return atomic_load_explicit(&lock->favourite, memory_order_relaxed);
+	return atomic_load_explicit(&lock->favourite, memory_order_relaxed) &
+	       ~(uintptr_t) SEAT_MASK;
 }
 
 /*
@@ -52,7 +54,7 @@ static bool await_biased_caller(struct tide_lock *lock, uint64_t deadline)
 		return true;
 	if (favourite(lock) != tide_thread_id())
 		tide_barrier();
-	while (atomic_load_explicit(&lock->caller_inside, memory_order_acquire)) {
+	while (atomic_load_explicit(&lock->inside.any, memory_order_acquire)) {
 		if (!tide_timeout_until(deadline))
 			return false;
 		sched_yield();
@@ -62,34 +64,48 @@ static bool await_biased_caller(struct tide_lock *lock, uint64_t deadline)
 
 static void grant_bias(struct tide_lock *lock, uintptr_t thread)
 {
+	unsigned seat = 0;
+
+	assert(!(thread & SEAT_MASK));
+	while (seat < TIDE_LOCK_SEATS && lock->seated[seat] != NOBODY)
+		seat++;
+	if (seat == TIDE_LOCK_SEATS)
+		return;
 	lock->biased = true;
-	atomic_store_explicit(&lock->favourite, thread, memory_order_relaxed);
-	atomic_fetch_and(&lock->obstacles, ~TIDE_LOCK_UNBIASED);
+	lock->seated[seat] = thread;
+	atomic_store_explicit(&lock->favourite, thread | seat, memory_order_relaxed);
+	atomic_fetch_xor(&lock->obstacles, TIDE_LOCK_UNBIASED | seat);
 }
 
 static void revoke_bias(struct tide_lock *lock)
 {
 	atomic_fetch_or(&lock->obstacles, TIDE_LOCK_UNBIASED);
 	await_biased_caller(lock, TIDE_NEVER);
+	atomic_store_explicit(&lock->favourite, NOBODY, memory_order_relaxed);
+	atomic_fetch_and(&lock->obstacles, ~SEAT_MASK);
 	lock->biased = false;
 	lock->by_mutex = true;
 	lock->streak_needed = (uint32_t) tide_min(2 * lock->streak_needed, STREAK_MAX);
 }
 
-/*
- * A former favourite may be in the middle of a try, and about to write `caller_inside`. So it keeps
- * the place until it shows up here.
- */
+static void give_up_seat(struct tide_lock *lock, uintptr_t thread)
+{
+	for (unsigned seat = 0; seat < TIDE_LOCK_SEATS; seat++) {
+		if (lock->seated[seat] == thread)
+			lock->seated[seat] = NOBODY;
+	}
+}
+
 static void count_call(struct tide_lock *lock, uintptr_t thread)
 {
-	if (favourite(lock) == thread)
-		atomic_store_explicit(&lock->favourite, NOBODY, memory_order_relaxed);
-	if (lock->last_caller != thread)
+	if (lock->last_caller != thread) {
 		lock->streak = 0;
+		give_up_seat(lock, thread);
+	}
 	lock->last_caller = thread;
 	if (lock->streak < lock->streak_needed)
 		lock->streak++;
-	else if (lock->streak_needed && favourite(lock) == NOBODY)
+	else if (lock->streak_needed)
 		grant_bias(lock, thread);
 }
 
@@ -97,7 +113,8 @@ void tide_lock_enter_slowly(struct tide_lock *lock)
 {
 	uintptr_t thread = tide_thread_id();
 
-	if (atomic_load_explicit(&lock->obstacles, memory_order_relaxed) & ~TIDE_LOCK_UNBIASED) {
+	if (atomic_load_explicit(&lock->obstacles, memory_order_relaxed) &
+	    ~(TIDE_LOCK_UNBIASED | SEAT_MASK)) {
 		pthread_mutex_lock(&lock->gate);
 		pthread_mutex_unlock(&lock->gate);
 	}
@@ -123,7 +140,7 @@ void tide_lock_control_enter(struct tide_lock *lock)
 {
 	assert(!tide_lock_held(lock));
 	pthread_mutex_lock(&lock->gate);
-	atomic_fetch_add(&lock->obstacles, 1);
+	atomic_fetch_add(&lock->obstacles, TIDE_LOCK_CONTROL);
 	pthread_mutex_lock(&lock->mutex);
 	pthread_mutex_unlock(&lock->gate);
 	await_biased_caller(lock, TIDE_NEVER);
@@ -144,7 +161,7 @@ bool tide_lock_control_try(struct tide_lock *lock, int timeout_ms)
 {
 	uint64_t deadline = tide_deadline_after(timeout_ms);
 
-	atomic_fetch_add(&lock->obstacles, 1);
+	atomic_fetch_add(&lock->obstacles, TIDE_LOCK_CONTROL);
 	if (take_mutex_by(lock, deadline)) {
 		if (await_biased_caller(lock, deadline)) {
 			tide_lock_note_held(lock, true);
@@ -152,14 +169,14 @@ bool tide_lock_control_try(struct tide_lock *lock, int timeout_ms)
 		}
 		pthread_mutex_unlock(&lock->mutex);
 	}
-	atomic_fetch_sub(&lock->obstacles, 1);
+	atomic_fetch_sub(&lock->obstacles, TIDE_LOCK_CONTROL);
 	return false;
 }
 
 void tide_lock_control_leave(struct tide_lock *lock)
 {
 	tide_lock_note_held(lock, false);
-	atomic_fetch_sub_explicit(&lock->obstacles, 1, memory_order_release);
+	atomic_fetch_sub_explicit(&lock->obstacles, TIDE_LOCK_CONTROL, memory_order_release);
 	pthread_mutex_unlock(&lock->mutex);
 }
 

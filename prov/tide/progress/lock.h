@@ -18,22 +18,32 @@
 
 #include "util/base.h"
 
-/* In `obstacles`, beside the count of control calls. */
+/*
+ * A thread that has lost the bias may be in the middle of a try, and about to set and clear its
+ * flag. So each favourite has a *seat*, with a flag of its own, and keeps it until it next calls.
+ */
+#define TIDE_LOCK_SEATS 8U
+
+/* In `obstacles`, above the favourite's seat: one for each control call, and the lack of a bias. */
+#define TIDE_LOCK_CONTROL TIDE_LOCK_SEATS
 #define TIDE_LOCK_UNBIASED (1U << 31)
 
 struct tide_lock {
-	/* A thread may try the bias if its id, masked, is `favourite`. */
-	_Atomic uintptr_t favourite;
-	uintptr_t id_mask;	   /* 0 where callers are serialised */
-	atomic_uint obstacles;	   /* the bias may be used only while this is 0 */
-	atomic_bool caller_inside; /* a caller holds the lock by the bias */
-	bool by_mutex;		   /* how the present caller got in; always true without the bias */
+	_Atomic uintptr_t favourite; /* its id, masked, plus its seat */
+	uintptr_t id_mask;	     /* 0 where callers are serialised */
+	union {
+		atomic_bool seats[TIDE_LOCK_SEATS];
+		_Atomic uint64_t any; /* not 0 while a caller holds the lock by the bias */
+	} inside;
+	atomic_uint obstacles; /* a seat's holder may use the bias only while this is its number */
+	bool by_mutex;	       /* how the present caller got in; always true without the bias */
 
-	/* The mutex guards these four. */
+	/* The mutex guards these five. */
 	bool biased;
 	uintptr_t last_caller;
 	uint32_t streak;
 	uint32_t streak_needed; /* 0 if the bias cannot be earned */
+	uintptr_t seated[TIDE_LOCK_SEATS];
 
 	pthread_mutex_t mutex;
 	pthread_mutex_t gate;	   /* held by a control call that waits for the mutex */
@@ -74,7 +84,10 @@ TIDE_INLINE void tide_lock_note_held(struct tide_lock *lock, bool held)
 #endif
 }
 
-/* Never 0. pthread_self would do, but a call makes the fast paths save their registers. */
+/*
+ * A multiple of TIDE_LOCK_SEATS, and never 0. pthread_self would do, but a call makes the fast
+ * paths save their registers.
+ */
 TIDE_INLINE uintptr_t tide_thread_id(void)
 {
 #if defined(__x86_64__)
@@ -92,24 +105,27 @@ TIDE_INLINE uintptr_t tide_thread_id(void)
 /* Takes the lock as a caller, if the bias allows that. */
 TIDE_INLINE bool tide_lock_try_biased(struct tide_lock *lock)
 {
-	if (tide_unlikely((tide_thread_id() & lock->id_mask) !=
-			  atomic_load_explicit(&lock->favourite, memory_order_relaxed)))
+	uintptr_t seat = (tide_thread_id() & lock->id_mask) ^
+			 atomic_load_explicit(&lock->favourite, memory_order_relaxed);
+
+	if (tide_unlikely(seat >= TIDE_LOCK_SEATS))
 		return false;
-	atomic_store_explicit(&lock->caller_inside, true, memory_order_relaxed);
+	atomic_store_explicit(&lock->inside.seats[seat], true, memory_order_relaxed);
 	/* Orders that store before this load, with the other side's tide_barrier. */
 	atomic_signal_fence(memory_order_seq_cst);
-	if (tide_likely(!atomic_load_explicit(&lock->obstacles, memory_order_acquire))) {
+	if (tide_likely(atomic_load_explicit(&lock->obstacles, memory_order_acquire) == seat)) {
 		tide_lock_note_held(lock, true);
 		return true;
 	}
-	atomic_store_explicit(&lock->caller_inside, false, memory_order_release);
+	atomic_store_explicit(&lock->inside.seats[seat], false, memory_order_release);
 	return false;
 }
 
 TIDE_INLINE void tide_lock_leave_biased(struct tide_lock *lock)
 {
 	tide_lock_note_held(lock, false);
-	atomic_store_explicit(&lock->caller_inside, false, memory_order_release);
+	/* This spares a load of the seat. Any other flag is that of a try which will fail. */
+	atomic_store_explicit(&lock->inside.any, 0, memory_order_release);
 }
 
 #endif
