@@ -1,18 +1,49 @@
 /* The linker's --wrap puts these in front of the provider's own functions. */
 #include "contract/fault/paths.h"
 
+#include <linux/membarrier.h>
+#include <stdarg.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include "proto/rx/fastpath.h"
 #include "proto/rx/post.h"
 #include "proto/tx/tx.h"
 
 #define WRAPPED(name) __typeof__(name) __real_##name, __wrap_##name
 
+WRAPPED(epoll_wait);
+WRAPPED(syscall);
 WRAPPED(tide_arrival_take_frame);
 WRAPPED(tide_fastpath_receive);
 WRAPPED(tide_recv_post);
 WRAPPED(tide_tx_submit);
 
 struct path_counts tide_test_path_counts;
+
+int __wrap_epoll_wait(int set, struct epoll_event *events, int count, int timeout_ms)
+{
+	tide_test_path_counts.epoll_waits++;
+	return __real_epoll_wait(set, events, count, timeout_ms);
+}
+
+/* Like the C library, it passes on six arguments however many there were. */
+long __wrap_syscall(long number, ...)
+{
+	long words[6];
+	va_list arguments;
+
+	va_start(arguments, number);
+	for (size_t i = 0; i < tide_count(words); i++)
+		words[i] = va_arg(arguments, long);
+	va_end(arguments);
+	if (number == SYS_membarrier && (int) words[0] == MEMBARRIER_CMD_PRIVATE_EXPEDITED)
+		tide_test_path_counts.process_barriers++;
+	else if (number == SYS_membarrier &&
+		 (int) words[0] != MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
+		tide_test_path_counts.other_barriers++;
+	return __real_syscall(number, words[0], words[1], words[2], words[3], words[4], words[5]);
+}
 
 int __wrap_tide_tx_submit(struct tide_op *op)
 {

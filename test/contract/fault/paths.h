@@ -1,4 +1,7 @@
-/* Counts of the paths that messages take, in the same copy of the plugin as allocator.h. */
+/*
+ * Counts of the paths that messages take, and of some system calls, in the same copy of the plugin
+ * as allocator.h.
+ */
 #ifndef FAULT_PATHS_H
 #define FAULT_PATHS_H
 
@@ -12,6 +15,9 @@ struct path_counts {
 	atomic_long general_posts;
 	atomic_long general_arrivals;
 	atomic_long single_fast_arrivals; /* those that are not part of a batch */
+	atomic_long process_barriers;
+	atomic_long other_barriers;
+	atomic_long epoll_waits;
 };
 
 #endif

@@ -13,6 +13,7 @@
 
 struct side sides[2];
 static struct allocator *allocator;
+static struct path_counts *counts;
 static struct task tasks[TASKS_MAX];
 static size_t task_count;
 static bool refused, refusal_allowed, endings_allowed;
@@ -31,7 +32,15 @@ static void load_plugin(void)
 	plugin = dlopen(path, RTLD_NOW);
 	CHECK(plugin, "%s", dlerror());
 	allocator = dlsym(plugin, ALLOCATOR_SYMBOL);
-	CHECK_TRUE(allocator);
+	counts = dlsym(plugin, PATH_COUNTS_SYMBOL);
+	CHECK_TRUE(allocator && counts);
+}
+
+struct path_counts *path_counts(void)
+{
+	if (!counts)
+		load_plugin();
+	return counts;
 }
 
 void fail_allocation(long nth)

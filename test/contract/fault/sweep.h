@@ -5,6 +5,7 @@
 #ifndef FAULT_SWEEP_H
 #define FAULT_SWEEP_H
 
+#include "contract/fault/paths.h"
 #include "contract/link/fixture.h"
 
 /* One side's objects. Both sides are in this process. */
@@ -42,6 +43,9 @@ void sweep(struct config config, void (*scenario)(struct fi_info *info));
 /* Loads the copy of the plugin, and makes the `nth` allocation from now fail. */
 void fail_allocation(long nth);
 bool allocation_failed(void);
+
+/* Loads that copy, and gives its counts. */
+struct path_counts *path_counts(void);
 
 /* Calls the failure off, and returns the argument that makes fail_allocation bring it back. */
 long postpone_failure(void);

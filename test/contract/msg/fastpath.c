@@ -3,13 +3,10 @@
  * completion and every buffer must come out the same. An operation with two iovecs is posted by the
  * general path, and so are the arrivals at an endpoint that has a receive counter.
  */
-#include <dlfcn.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "contract/fault/paths.h"
 #include "contract/fault/sweep.h"
 #include "contract/harness/fixture.h"
 
@@ -42,17 +39,8 @@ struct tally {
 
 static struct tally take_tally(void)
 {
-	static struct path_counts *counts;
+	struct path_counts *counts = path_counts();
 
-	if (!counts) {
-		char path[PATH_MAX];
-
-		fail_allocation(
-			0); /* This loads the tests' copy of the plugin, and fails nothing. */
-		snprintf(path, sizeof(path), "%s/libtide-fi.so", getenv("FI_PROVIDER_PATH"));
-		counts = dlsym(dlopen(path, RTLD_NOW), PATH_COUNTS_SYMBOL);
-		CHECK_TRUE(counts);
-	}
 	return (struct tally){atomic_exchange(&counts->general_sends, 0),
 			      atomic_exchange(&counts->general_posts, 0),
 			      atomic_exchange(&counts->general_arrivals, 0),

@@ -81,8 +81,8 @@ static enum tide_ring_attention attention_when_hot(const struct tide_shm_iface *
 
 static void sweep_later(struct tide_shm_iface *iface)
 {
-	bool soon = iface->hot_count == TIDE_SHM_HOT_MAX ||
-		    attention_when_hot(iface) == TIDE_RING_WARY;
+	bool soon =
+		iface->hot_count == TIDE_SHM_HOT_MAX || attention_when_hot(iface) == TIDE_RING_WARY;
 
 	if (iface->sweep.when != TIDE_NEVER && (iface->sweeps_soon || !soon))
 		return;

@@ -54,7 +54,7 @@ struct tide_shm {
 	struct tide_list blocked;
 	struct tide_watch wake_ups;
 	struct tide_watch hang_up;
-	struct tide_timer second_look; /* at a ring that is no longer polled */
+	struct tide_timer second_look;	 /* at a ring that is no longer polled */
 	struct tide_timer discard_timer; /* gives back the pages of an idle bulk area */
 };
 
