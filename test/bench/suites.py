@@ -85,6 +85,16 @@ def pattern(case: str, size: int, unit: str, arguments: str) -> Row:
     return Row(case, size, unit, providers(case[:3], f"-s {size} -w {window} {arguments}"))
 
 
+def encrypted(name: str, size: int, unit: str, arguments: str) -> Row:
+    """What FI_TIDE_ENCRYPT costs, against the same run in plain text."""
+    def job(switch: str) -> Job:
+        return Measure(f"-s {size} {arguments}", "tide", "tcp",
+                       (("FI_TIDE_ENCRYPT", switch), ("FI_TIDE_AUTH_KEY", "for the benchmark")))
+
+    return Row(f"tcp-cipher-{name}", size, unit, {"tide": job("yes"), "plain": job("no")},
+               [Ratio(("plain",), None)])
+
+
 def table(sizes: list[int]) -> Iterator[Row]:
     for size in sizes or [8]:
         yield against_all(latency("shm", size), 1.1, "line")
@@ -103,6 +113,11 @@ def table(sizes: list[int]) -> Iterator[Row]:
                   [Bound("ns", 125_000)])
     for size in sizes or [MIB]:
         yield against_all(bulk("tcp", size), 0.95)
+    for size in sizes or [8]:
+        yield encrypted("latency", size, "time", "latency")
+        yield encrypted("rate", size, "rate", f"-w {window_for(size)} stream")
+    for size in sizes or [MIB]:
+        yield encrypted("bulk", size, "bandwidth", f"-1 -w {window_for(size)} stream")
 
 
 def patterns(sizes: list[int]) -> Iterator[Row]:
