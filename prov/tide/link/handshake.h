@@ -143,9 +143,9 @@ enum tide_verdict tide_cm_msg_check(struct tide_transcript *transcript,
 				    const struct tide_cm_msg *msg);
 
 /*
- * Judges a hello that has passed tide_hello_check, against the features that we announce. The key
- * alone does not show who has answered: the network could lead a dial to any holder of it, the
- * dialler included. So the hello must announce the address `dialled`, unless that is NULL.
+ * Judges a well-formed hello against the features that we announce. The key alone does not show who
+ * has answered: the network could lead a dial to any holder of it, the dialler included. So the
+ * hello must announce the address `dialled`, unless that is NULL.
  */
 enum tide_verdict tide_hello_check_encryption(const struct tide_hello *hello, uint64_t our_features,
 					      const struct tide_addr *dialled);

@@ -202,16 +202,18 @@ static enum tide_verdict check_hello(struct tide_cm_sock *sock)
 	return verdict;
 }
 
-/* A listener answers with a valid hello, so that the dialler can trust what it reports. */
-static void reject_key_holder(struct tide_cm_sock *sock, enum tide_verdict verdict)
+/* A peer that was not given the setting often lacks the key too, so its hello need prove none. */
+static enum tide_verdict check_encryption(const struct tide_cm_sock *sock, bool proven)
 {
-	sock->verdict = verdict;
-	tide_alert("refused a peer %s%s: %s", sock->unix_socket ? "on this host" : "at ",
-		   sock->unix_socket ? "" : tide_addr_format(&sock->remote).text,
-		   tide_verdict_text(sock->verdict));
-	if (!sock->dialled)
-		send_hello(sock, &sock->transcript);
-	sock->ops->failed(sock, 0);
+	bool may_be_diverted = proven && must_encrypt(sock) && sock->dialled;
+	enum tide_verdict verdict = tide_hello_check_encryption(
+		&sock->hello, sock->identity->features, may_be_diverted ? &sock->remote : NULL);
+
+	if (verdict)
+		tide_alert("refused a peer %s%s: %s", sock->unix_socket ? "on this host" : "at ",
+			   sock->unix_socket ? "" : tide_addr_format(&sock->remote).text,
+			   tide_verdict_text(verdict));
+	return verdict || proven ? verdict : TIDE_VERDICT_KEY;
 }
 
 static int start_cipher(struct tide_cm_sock *sock)
@@ -230,15 +232,10 @@ static void take_hello(struct tide_cm_sock *sock)
 	enum tide_verdict verdict = check_hello(sock);
 	int ret;
 
+	if (!verdict || verdict == TIDE_VERDICT_KEY)
+		verdict = check_encryption(sock, !verdict);
 	if (verdict) {
 		reject(sock, verdict);
-		return;
-	}
-	verdict = tide_hello_check_encryption(&sock->hello, sock->identity->features,
-					      must_encrypt(sock) && sock->dialled ? &sock->remote
-										  : NULL);
-	if (verdict) {
-		reject_key_holder(sock, verdict);
 		return;
 	}
 	if (!sock->same_host) {
