@@ -144,7 +144,7 @@ static int close_av(struct fid *fid)
 	tide_fid_av_unlock(av);
 	if (busy)
 		return -FI_EBUSY;
-	free(av->keys);
+	tide_av_keys_close(av);
 	tide_domain_free_object(av->domain, av);
 	return 0;
 }

@@ -22,6 +22,13 @@ int tide_av_keys_open(struct tide_fid_av *av)
 	return 0;
 }
 
+void tide_av_keys_close(struct tide_fid_av *av)
+{
+	if (av->keys)
+		explicit_bzero(av->keys->keys, sizeof(av->keys->keys));
+	free(av->keys);
+}
+
 /* The slot that the key has, or else the lowest free one, or else TIDE_KEYRING_MAX. */
 static size_t slot_for(const struct tide_av_keys *keys, const struct tide_key *key)
 {
@@ -67,6 +74,7 @@ int tide_av_key_insert(struct fid_av *fid, const void *bytes, size_t size, fi_ad
 	tide_fid_av_lock(av);
 	ret = add_key(av, &key, handle);
 	tide_fid_av_unlock(av);
+	explicit_bzero(&key, sizeof(key));
 	return ret;
 }
 

@@ -5,8 +5,9 @@
 #include "api/av.h"
 #include "proto/core/mr.h"
 
-/* Gives a new AV room for keys, if its domain wants that. free(av->keys) releases it. */
+/* Gives a new AV room for keys, if its domain wants that. */
 int tide_av_keys_open(struct tide_fid_av *av);
+void tide_av_keys_close(struct tide_fid_av *av);
 
 /* libfabric's calls. They take the lock. */
 int tide_av_key_insert(struct fid_av *fid, const void *bytes, size_t size, fi_addr_t *handle,

@@ -65,6 +65,13 @@ static int init_shared_state(struct tide_domain *domain)
 	return -FI_ENOMEM;
 }
 
+static void free_domain(struct tide_domain *domain)
+{
+	explicit_bzero(&domain->key, sizeof(domain->key));
+	explicit_bzero(domain->settings.auth_key, sizeof(domain->settings.auth_key));
+	free(domain);
+}
+
 static int close_domain(struct fid *fid)
 {
 	struct tide_domain *domain = tide_container(fid, struct tide_domain, fid.fid);
@@ -76,7 +83,7 @@ static int close_domain(struct fid *fid)
 	destroy_shared_state(domain);
 	tide_eq_unbind(&domain->eq, fid);
 	atomic_fetch_sub(&domain->fabric->users, 1);
-	free(domain);
+	free_domain(domain);
 	return 0;
 }
 
@@ -200,7 +207,7 @@ int tide_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info, struct
 	if (!ret)
 		ret = init_shared_state(domain);
 	if (ret) {
-		free(domain);
+		free_domain(domain);
 		return ret;
 	}
 	domain->fid = (struct fid_domain){{FI_CLASS_DOMAIN, context, fid_ops}, ops, tide_mr_ops};

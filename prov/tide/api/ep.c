@@ -282,6 +282,7 @@ static void free_endpoint(struct tide_fid_ep *endpoint)
 	free(endpoint->srxs);
 	free(endpoint->core.rx_ctxs);
 	free(endpoint->tx_ctxs);
+	explicit_bzero(&endpoint->cm_ep.identity.key, sizeof(endpoint->cm_ep.identity.key));
 	tide_domain_free_object(endpoint->context.domain, endpoint);
 }
 
@@ -392,6 +393,7 @@ static int set_up(struct tide_fid_ep *endpoint, const struct tide_hints *asked)
 	ep->notify = connected ? tide_cm_notify : tide_extension_notify;
 	if (!ret)
 		ret = tide_identity_init(&ep->cm->identity, &domain->settings, connected, &key);
+	explicit_bzero(&key, sizeof(key));
 	if (!ret && !domain->keys_in_av)
 		ret = tide_identity_check_key(&ep->cm->identity);
 	tide_identity_set_tclass(&ep->cm->identity,

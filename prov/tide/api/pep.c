@@ -163,6 +163,17 @@ int tide_pep_hand_over_address(struct tide_fabric *fabric, fid_t handle, struct 
 	return ret;
 }
 
+static void wipe_keys(struct tide_pep *pep)
+{
+	const struct fi_info *info = pep->info;
+
+	explicit_bzero(&pep->identity.key, sizeof(pep->identity.key));
+	if (info && info->ep_attr && info->ep_attr->auth_key)
+		explicit_bzero(info->ep_attr->auth_key, info->ep_attr->auth_key_size);
+	if (info && info->domain_attr && info->domain_attr->auth_key)
+		explicit_bzero(info->domain_attr->auth_key, info->domain_attr->auth_key_size);
+}
+
 static int close_pep(struct fid *fid)
 {
 	struct tide_pep *pep = pep_of(fid);
@@ -181,6 +192,7 @@ static int close_pep(struct fid *fid)
 	tide_service_destroy(&pep->service);
 	tide_request_reject_all_of(fabric, pep);
 	tide_eq_unbind(&pep->eq, fid);
+	wipe_keys(pep);
 	fi_freeinfo(pep->info);
 	free(pep);
 	atomic_fetch_sub(&fabric->users, 1);
@@ -215,11 +227,12 @@ static int set_up(struct tide_pep *pep, const struct fi_info *info, const struct
 	int ret = tide_key_set(&key, own_key ? asked->ep.auth_key : asked->domain.auth_key,
 			       own_key ? asked->ep.auth_key_size : asked->domain.auth_key_size);
 
+	if (!ret)
+		ret = tide_identity_init(&pep->identity, settings, true, &key);
+	explicit_bzero(&key, sizeof(key));
 	pep->info = fi_dupinfo(info);
 	if (!pep->info)
 		return -FI_ENOMEM;
-	if (!ret)
-		ret = tide_identity_init(&pep->identity, settings, true, &key);
 	if (!ret)
 		ret = tide_identity_check_key(&pep->identity);
 	pep->usable_transports = pep->identity.transports;

@@ -87,6 +87,7 @@ static void destroy(struct tide_worker *worker)
 	tide_hash_destroy(&worker->unexp_by_id);
 	tide_hash_destroy(&worker->ops_by_id);
 	drain_pools(worker);
+	explicit_bzero(worker->settings.auth_key, sizeof(worker->settings.auth_key));
 	free(worker);
 }
 

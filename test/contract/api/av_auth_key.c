@@ -3,6 +3,7 @@
 
 #include "contract/api/version.h"
 #include "contract/fault/sockets.h"
+#include "contract/fault/sweep.h"
 #include "contract/harness/fixture.h"
 
 #define AUTH_KEY TIDE_FI_AUTH_KEY
@@ -497,6 +498,20 @@ TEST(av_auth_key, S4_a_region_has_and_holds_the_keys_that_its_av_had)
 	CHECK_EQ(fi_close(&other->fid), -FI_EBUSY);
 	CLOSE(mr);
 	CLOSE(other);
+}
+
+TEST(av_auth_key, keys_serve_for_encryption_and_are_wiped_with_the_table)
+{
+	struct server server;
+	struct node *client;
+
+	watch_for_secret(RED);
+	setting("FI_TIDE_ENCRYPT", "yes");
+	server = server_open(KEYED());
+	client = client_of(server, RED);
+	exchange(server.node, insert_under(server.node, client, server.red), client, LARGE);
+	nodes_close_all();
+	CHECK_EQ(blocks_freed_unwiped(), 0);
 }
 
 #else

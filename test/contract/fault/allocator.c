@@ -4,6 +4,7 @@
 #include <malloc.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <string.h>
 
 void *__real_malloc(size_t size);
 void *__real_calloc(size_t count, size_t size);
@@ -39,7 +40,11 @@ static void *counted(void *memory, long blocks)
 
 void *__wrap_malloc(size_t size)
 {
-	return fails(__builtin_return_address(0), size) ? NULL : counted(__real_malloc(size), 1);
+	if (fails(__builtin_return_address(0), size))
+		return NULL;
+	/* The test's own copies of the secret must not turn up in the plugin's blocks. */
+	return counted(tide_test_allocator.secret ? __real_calloc(1, size) : __real_malloc(size),
+		       1);
 }
 
 void *__wrap_calloc(size_t count, size_t size)
@@ -58,5 +63,9 @@ void *__wrap_realloc(void *memory, size_t size)
 
 void __wrap_free(void *memory)
 {
+	const char *secret = tide_test_allocator.secret;
+
+	if (memory && secret && memmem(memory, malloc_usable_size(memory), secret, strlen(secret)))
+		tide_test_allocator.unwiped++;
 	__real_free(counted(memory, -1));
 }

@@ -13,6 +13,8 @@ struct allocator {
 	atomic_bool limited;	     /* as under a real limit, only `room` can be had */
 	atomic_long room;	     /* bytes freed since then, less those allocated */
 	atomic_long live;
+	const char *_Atomic secret; /* if set, `unwiped` counts the blocks freed with it in them */
+	atomic_long unwiped;
 };
 
 #endif

@@ -51,6 +51,17 @@ void fail_allocation(long nth)
 	allocator->countdown = nth;
 }
 
+void watch_for_secret(const char *secret)
+{
+	fail_allocation(0);
+	allocator->secret = secret;
+}
+
+long blocks_freed_unwiped(void)
+{
+	return allocator->unwiped;
+}
+
 long postpone_failure(void)
 {
 	return atomic_exchange(&allocator->countdown, 0);

@@ -77,4 +77,8 @@ bool was_refused(void);
 
 void tasks_finish(void);
 
+/* From now on, counts the blocks that the provider frees with that text still in them. */
+void watch_for_secret(const char *secret);
+long blocks_freed_unwiped(void);
+
 #endif

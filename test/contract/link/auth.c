@@ -1,7 +1,8 @@
 /* L9: with an authorization key, only its holders get a link. */
 #include <string.h>
 
-#include "contract/link/fixture.h"
+#include "contract/cm/fixture.h"
+#include "contract/fault/sweep.h"
 
 #define KEY "the tide turns at six"
 #define OTHER_KEY "the tide turns at ten"
@@ -107,6 +108,23 @@ TEST(auth, L9_a_peer_that_returns_without_the_key_stays_out)
 	log_capture(pair.peer);
 	expect_down(pair.self, FI_ECONNRESET);
 	expect_no_link(pair.self, pair.peer);
+}
+
+TEST(auth, a_key_is_wiped_from_memory_that_is_freed)
+{
+	void (*const ways[])(struct fi_info * hints) = {endpoint_key, domain_key, NULL};
+
+	watch_for_secret(KEY);
+	setting("FI_TIDE_ENCRYPT", "yes");
+	for (size_t i = 0; i < COUNT_OF(ways); i++) {
+		check_case("way %zu", i);
+		setting("FI_TIDE_AUTH_KEY", ways[i] ? NULL : KEY);
+		pair_here(CONFIG(.adjust = ways[i]));
+		cm_advance(node_open(CM_CONFIG(.adjust = ways[i])),
+			   node_open(CM_CONFIG(.bare = true, .adjust = ways[i])), CM_CONNECTED);
+		nodes_close_all();
+		CHECK_EQ(blocks_freed_unwiped(), 0);
+	}
 }
 
 #else

@@ -45,8 +45,7 @@ static inline bool tide_identity_announces(const struct tide_identity *identity)
 int tide_identity_init(struct tide_identity *identity, const struct tide_settings *settings,
 		       bool connected, const struct tide_key *key);
 
-/* For an identity that will have no keyring. Gives -FI_EINVAL if it must encrypt, and has no key.
- */
+/* For an identity without a keyring. Gives -FI_EINVAL if it must encrypt, and has no key. */
 int tide_identity_check_key(const struct tide_identity *identity);
 
 /*
