@@ -113,3 +113,12 @@ void limit_locked_memory(struct node *node, size_t bytes)
 	limit.rlim_cur = bytes < limit.rlim_max ? bytes : limit.rlim_max;
 	CHECK_OK(prlimit(node->pid, RLIMIT_MEMLOCK, &limit, NULL));
 }
+
+void needs_lockable(size_t bytes)
+{
+	struct rlimit limit;
+
+	CHECK_OK(getrlimit(RLIMIT_MEMLOCK, &limit));
+	if (limit.rlim_cur < bytes)
+		skip_test("needs a higher memlock limit");
+}

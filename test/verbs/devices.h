@@ -30,4 +30,7 @@ size_t pinned_bytes(struct node *node);
 void without_privilege_to_lock(struct fi_info *hints);
 void limit_locked_memory(struct node *node, size_t bytes);
 
+/* Skips the test if the memlock limit is lower. */
+void needs_lockable(size_t bytes);
+
 #endif

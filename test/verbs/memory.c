@@ -23,9 +23,9 @@ static struct op *export_a_chunk(struct pair pair, struct op *receive)
 	return send;
 }
 
-TEST(zcopy, large_transfers_are_read_by_the_device_and_leave_nothing_registered)
+TEST(zcopy, large_transfers_are_read_by_the_device_and_without_a_cache_leave_nothing_registered)
 {
-	struct pair pair = pair_on_two_devices();
+	struct pair pair = (setting("FI_TIDE_MR_CACHE_MAX", "0"), pair_on_two_devices());
 	struct region *region = region_open(pair.peer, 2 * LARGE, REMOTE_ACCESS, 1);
 	struct xfer whole = {.size = region->size, .seed = 1, .key = region->key};
 	size_t here = pinned_bytes(pair.self), there = pinned_bytes(pair.peer);

@@ -24,6 +24,9 @@ static struct {
 } exported;
 
 static int (*real_post_send)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
+static int (*real_poll_cq)(struct ibv_cq *, int, struct ibv_wc *);
+static struct ibv_mw *(*real_alloc_mw)(struct ibv_pd *, enum ibv_mw_type);
+static atomic_size_t reads_in_flight, bytes_in_flight;
 
 static void *real_symbol(const char *name)
 {
@@ -33,7 +36,7 @@ static void *real_symbol(const char *name)
 	return symbol;
 }
 
-static int post_swapped(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv_send_wr **refused)
+static void swap_key(struct ibv_send_wr *first)
 {
 	for (struct ibv_send_wr *request = first; request; request = request->next) {
 		if (request->opcode == IBV_WR_SEND_WITH_IMM && !exported.size) {
@@ -47,19 +50,89 @@ static int post_swapped(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv
 			spy.swapped = true;
 		}
 	}
+}
+
+static void count_request(const struct ibv_send_wr *request)
+{
+	struct spy_counts *counts = &spy.counts;
+
+	if (request->opcode == IBV_WR_SEND && !request->num_sge)
+		return;
+	counts->requests++;
+	switch (request->opcode) {
+	case IBV_WR_BIND_MW:
+		counts->binds++;
+		break;
+	case IBV_WR_RDMA_WRITE_WITH_IMM:
+		counts->writes++;
+		break;
+	case IBV_WR_RDMA_READ:
+		counts->reads++;
+		if (++reads_in_flight > counts->most_reads)
+			counts->most_reads = reads_in_flight;
+		if ((bytes_in_flight += request->sg_list->length) > counts->most_read_bytes)
+			counts->most_read_bytes = bytes_in_flight;
+		break;
+	default:
+		counts->sends++;
+	}
+}
+
+static int spy_on_post(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv_send_wr **refused)
+{
+	size_t before = spy.counts.requests;
+
+	if (spy.swaps_key)
+		swap_key(first);
+	for (const struct ibv_send_wr *request = first; request; request = request->next)
+		count_request(request);
+	spy.counts.doorbells += spy.counts.requests != before;
 	return real_post_send(qp, first, refused);
 }
 
-/* ibv_post_send is inline, and calls through the context. */
+static int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *completions)
+{
+	int count = real_poll_cq(cq, room, completions);
+
+	for (int i = 0; i < count; i++) {
+		if (completions[i].status == IBV_WC_SUCCESS &&
+		    completions[i].opcode == IBV_WC_RDMA_READ) {
+			reads_in_flight--;
+			bytes_in_flight -= completions[i].byte_len;
+		}
+	}
+	return count;
+}
+
+static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
+{
+	spy.counts.windows++;
+	return real_alloc_mw(pd, type);
+}
+
+/* The calls of the data path are inline, and go through the context. */
 INTERPOSED struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
 {
 	struct ibv_context_ops *ops = &pd->context->ops;
 
-	if (spy.swaps_key && ops->post_send != post_swapped) {
+	if (ops->post_send != spy_on_post) {
 		real_post_send = ops->post_send;
-		ops->post_send = post_swapped;
+		real_poll_cq = ops->poll_cq;
+		real_alloc_mw = ops->alloc_mw;
+		ops->post_send = spy_on_post;
+		ops->poll_cq = poll_cq;
+		ops->alloc_mw = real_alloc_mw ? alloc_mw : NULL;
 	}
 	return REAL(ibv_create_qp)(pd, qp_init_attr);
+}
+
+INTERPOSED int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
+{
+	int ret = REAL(ibv_query_device)(context, device_attr);
+
+	if (!ret && spy.read_depth && spy.read_depth < device_attr->max_qp_rd_atom)
+		device_attr->max_qp_rd_atom = spy.read_depth;
+	return ret;
 }
 
 INTERPOSED enum ibv_fork_status ibv_is_fork_initialized(void)
@@ -89,6 +162,7 @@ static bool is_kept_from_child(uintptr_t address)
 
 static void note_registration(const void *addr)
 {
+	spy.counts.registrations++;
 	if (!spy.fork_unsafe)
 		return;
 	spy.registered++;
@@ -98,8 +172,7 @@ static void note_registration(const void *addr)
 /* The macro ibv_reg_mr calls either of these two, as the compiler decides. */
 INTERPOSED struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
 {
-	note_registration(addr);
-	return REAL(ibv_reg_mr)(pd, addr, length, access);
+	return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t) addr, (unsigned) access);
 }
 
 INTERPOSED struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length,

@@ -1,14 +1,26 @@
-/* Stands between the provider and libibverbs in the test's own process. Idle until asked. */
+/* Stands between the provider and libibverbs in the test's own process. */
 #ifndef SPY_H
 #define SPY_H
 
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
+
+/* The empty send that a timer posts on a quiet pair, to see that it works, is left out. */
+struct spy_counts {
+	atomic_size_t registrations, windows;
+	atomic_size_t doorbells, requests;
+	atomic_size_t sends, binds, reads, writes;
+	atomic_size_t most_reads, most_read_bytes; /* posted, and not yet seen to complete */
+};
 
 struct spy {
 	/* A test sets these before it opens a node. */
 	bool swaps_key;	  /* the first RDMA read here names the first buffer exported from here */
 	bool fork_unsafe; /* libibverbs answers as it does before Linux 5.12 */
+	int read_depth;	  /* unless 0, the device allows no more reads at once */
+
+	struct spy_counts counts; /* a test may clear these */
 
 	atomic_bool swapped;
 	atomic_uint registered; /* counted only if `fork_unsafe` */

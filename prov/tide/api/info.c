@@ -283,24 +283,27 @@ static size_t fitting_types(const struct tide_hints *hints, enum fi_ep_type type
 	return count;
 }
 
-static bool has_transport(void)
+/* Returns the set of those that can be used. */
+static unsigned find_transports(void)
 {
 	const struct tide_transport_ops *best;
 	struct tide_settings settings;
+	unsigned usable;
 
 	if (tide_settings_read(&settings))
-		return false;
+		return 0;
 	if (settings.encrypt)
 		settings.transports = tide_transports_private(settings.transports);
 	if (!settings.transports) {
 		tide_alert("FI_TIDE_ENCRYPT rules out all that FI_TIDE_TRANSPORTS allows");
-		return false;
+		return 0;
 	}
-	if (tide_transports_usable(settings.transports))
-		return true;
+	usable = tide_transports_usable(settings.transports);
+	if (usable)
+		return usable;
 	best = tide_transport_ops(tide_transports_best(settings.transports));
 	tide_alert("FI_TIDE_TRANSPORTS allows only %s, and %s", best->name, best->why_unusable());
-	return false;
+	return 0;
 }
 
 int tide_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
@@ -309,6 +312,7 @@ int tide_getinfo(uint32_t version, const char *node, const char *service, uint64
 	enum fi_ep_type types[2];
 	struct request request;
 	struct tide_hints asked;
+	unsigned transports;
 	size_t type_count;
 	int ret;
 
@@ -321,8 +325,12 @@ int tide_getinfo(uint32_t version, const char *node, const char *service, uint64
 	if (!tide_domain_narrow_hints(&asked) || !tide_fabric_narrow_hints(&asked))
 		return -FI_ENODATA;
 	type_count = fitting_types(&asked, types);
-	if (!type_count || !has_transport())
+	transports = type_count ? find_transports() : 0;
+	if (!transports)
 		return -FI_ENODATA;
+	/* Only a device that pins memory has a use for that promise. */
+	if (!asked.domain.domain && !(transports & tide_transports_with(TIDE_PINS_MEMORY)))
+		asked.domain.mr_mode &= ~FI_MR_ALLOCATED;
 	ret = read_request(&request, &asked.info, node, service, flags);
 	request.domain = asked.domain.name;
 	return ret ? ret : list_entries(info, &asked, types, type_count, &request);

@@ -146,7 +146,8 @@ static void offer_ep(struct fi_ep_attr *attr, const struct fi_ep_attr *hint, enu
 
 /*
  * A program may demand one of the two modes that have names, as Open MPI 4 does. Otherwise tide
- * needs no mode, but keeps FI_MR_PROV_KEY where it may, since its random keys cannot be guessed.
+ * needs no mode, but keeps FI_MR_PROV_KEY where it may, since its random keys cannot be guessed,
+ * and FI_MR_ALLOCATED, which lets a region stay registered with a device.
  */
 static int mr_mode_for(const struct tide_hints *hints)
 {
@@ -160,7 +161,7 @@ static int mr_mode_for(const struct tide_hints *hints)
 	/* fabtests' fi_multi_mr asks for FI_RMA_EVENT and FI_MR_PROV_KEY, yet uses its own keys. */
 	if (hints->info.caps & FI_RMA_EVENT)
 		return 0;
-	return hints->domain.mr_mode & FI_MR_PROV_KEY;
+	return hints->domain.mr_mode & (FI_MR_PROV_KEY | FI_MR_ALLOCATED);
 }
 
 /* The running library decides how long this structure is, so it is never assigned whole. */

@@ -30,18 +30,27 @@ static void purge_in(struct tide_worker *worker, struct tide_mr *mr)
 }
 
 /*
- * Stops all remote access to the region. It locks one worker at a time, so none waits for another.
+ * Stops all remote access to the region, and ends its registrations. It locks one worker at a time,
+ * so none waits for another.
  */
 static void withdraw(struct tide_domain *domain, struct tide_mr *mr)
 {
+	bool exposed = mr->access & REMOTE_ACCESS;
+
+	if (mr->region.size)
+		tide_regions_remove(&domain->mrs.allocated, &mr->region);
+	if (!exposed && !atomic_load(&mr->region.used))
+		return;
 	if (!domain->mrs.shared) {
 		tide_worker_lock(domain->common_worker);
-		tide_mr_remove(&domain->mrs, mr);
+		if (exposed)
+			tide_mr_remove(&domain->mrs, mr);
 		tide_purge_mr(domain->common_worker, mr);
 		tide_worker_unlock(domain->common_worker);
 		return;
 	}
-	tide_mr_remove(&domain->mrs, mr);
+	if (exposed)
+		tide_mr_remove(&domain->mrs, mr);
 	tide_domain_lock(domain);
 	tide_list_each(struct tide_worker, worker, &domain->open_workers, of_domain)
 		purge_in(worker, mr);
@@ -63,8 +72,7 @@ static int close_mr(struct fid *fid)
 
 	if (tide_domain_inherited(mr->domain))
 		return 0;
-	if (mr->core.access & REMOTE_ACCESS)
-		withdraw(mr->domain, &mr->core);
+	withdraw(mr->domain, &mr->core);
 	if (mr->core.writes)
 		unbind_counter(&mr->core);
 	if (mr->av)
@@ -130,7 +138,7 @@ int tide_mr_map_raw(const struct fi_mr_map_raw *map)
 	return 0;
 }
 
-/* A region is enabled from the start, and follows whatever is mapped at its addresses. */
+/* A region is enabled from the start. Without FI_MR_ALLOCATED it follows what is mapped there. */
 static int control(struct fid *fid, int command, void *argument)
 {
 	if (command == FI_GET_RAW_MR)
@@ -175,6 +183,12 @@ static int open_scope(struct tide_fid_mr *mr, const struct fi_mr_attr *attr, uin
 	return flags & TIDE_FI_AUTH_KEY ? -FI_EBADFLAGS : 0;
 }
 
+/* Whether the application has promised that a region keeps its pages. */
+static bool keeps_pages(const struct tide_domain *domain)
+{
+	return domain->mr_mode == TIDE_FI_MR_BASIC || domain->mr_mode & FI_MR_ALLOCATED;
+}
+
 /* Reads only the members that the structure has had since API 1.5. */
 static int register_by_attr(struct fid *domain_fid, const struct fi_mr_attr *attr, uint64_t flags,
 			    struct fid_mr **fid)
@@ -201,6 +215,11 @@ static int register_by_attr(struct fid *domain_fid, const struct fi_mr_attr *att
 	if (domain->virtual_addresses)
 		mr->core.first_address = (uintptr_t) mr->core.base;
 
+	if (keeps_pages(domain) && mr->core.base) {
+		mr->core.region.base = mr->core.base;
+		mr->core.region.size = mr->core.size;
+	}
+
 	ret = open_scope(mr, attr, flags);
 	if (!ret && attr->access & REMOTE_ACCESS) {
 		ret = expose(mr);
@@ -211,6 +230,8 @@ static int register_by_attr(struct fid *domain_fid, const struct fi_mr_attr *att
 		free(mr);
 		return ret;
 	}
+	if (mr->core.region.size)
+		tide_regions_add(&domain->mrs.allocated, &mr->core.region);
 	mr->fid = (struct fid_mr){{FI_CLASS_MR, attr->context, fid_ops}, mr, mr->core.key};
 	atomic_fetch_add(&domain->users, 1);
 	*fid = &mr->fid;

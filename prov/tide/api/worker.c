@@ -61,6 +61,7 @@ static struct tide_worker *create(struct tide_domain *domain)
 	tide_list_init(&worker->srxs);
 	tide_list_init(&worker->exposed);
 	tide_iface_init(&worker->iface, &worker->progress, &worker->settings);
+	worker->iface.regions = &domain->mrs.allocated;
 	tide_timer_init(&worker->cancel_check, NULL);
 	tide_timer_init(&worker->memory_check, tide_unexp_check_memory);
 	tide_list_append(&domain->dormant_workers, &worker->of_domain);

@@ -32,6 +32,12 @@ struct tide_sink {
 	/* Says where the rest of a DATA frame belongs. Returns false if it is not wanted. */
 	bool (*place)(struct tide_sink *sink, const struct tide_frame *frame,
 		      struct tide_buffer *to);
+	/*
+	 * The same for a DATA frame that has yet to be delivered. It may be filled at once, and
+	 * returning false says only that its turn has to come first.
+	 */
+	bool (*place_ahead)(struct tide_sink *sink, const struct tide_frame *frame,
+			    struct tide_buffer *to);
 	/* An allocation has failed. Returns true if memory has been freed for another try. */
 	bool (*make_memory)(struct tide_sink *sink);
 	/* The fast path takes frames straight from a ring. Returns false if it took none. */
@@ -121,9 +127,10 @@ struct tide_bulk_ops {
 
 /* What a channel can do. The protocol asks this, and never which transport it has. */
 struct tide_channel_attr {
-	uint32_t eager_max; /* the longest message that goes in one frame; 4 KiB or more */
-	uint32_t head_max;  /* how much of a longer request goes in its first frame */
-	uint32_t chunk_max; /* the longest DATA frame */
+	uint32_t eager_max;	    /* the longest message that goes in one frame; 4 KiB or more */
+	uint32_t head_max;	    /* how much of a longer request goes in its first frame */
+	uint32_t chunk_max;	    /* the longest DATA frame */
+	uint32_t message_chunk_max; /* if it is more: the longest one of a message */
 	bool sends_ahead; /* a round trip is slow: see TIDE_FRAME_AHEAD and TIDE_FRAME_FIN_EARLY */
 	bool is_ring;	  /* it is a struct tide_shm, which the fast path writes directly */
 };

@@ -119,6 +119,6 @@ static inline uint32_t tide_frame_tx_ctx(uint32_t id)
 #define TIDE_FRAME_PAYLOAD_MAX (64 * TIDE_KIB)
 #define TIDE_FRAME_AHEAD_MAX (4 * TIDE_MIB)
 #define TIDE_FRAME_TAIL_MAX (68 * TIDE_KIB) /* TCP's largest packet, and a little */
-#define TIDE_FRAME_DATA_MAX TIDE_MIB	    /* a stream's DATA frames alone may be longer */
+#define TIDE_FRAME_DATA_MAX (16 * TIDE_MIB) /* a stream's DATA frames alone may be longer */
 
 #endif

@@ -14,6 +14,14 @@ void tide_iface_init(struct tide_iface *iface, struct tide_progress *progress,
 	tide_pool_init(&iface->stages, TIDE_STAGE_SIZE, SPARE_STAGES);
 }
 
+void tide_iface_forget_region(struct tide_iface *iface, const struct tide_region *region)
+{
+	for (enum tide_transport transport = 0; transport < TIDE_TRANSPORTS; transport++) {
+		if (iface->state[transport] && tide_transport_ops(transport)->forget_region)
+			tide_transport_ops(transport)->forget_region(iface, region);
+	}
+}
+
 void tide_iface_destroy(struct tide_iface *iface)
 {
 	for (enum tide_transport transport = 0; transport < TIDE_TRANSPORTS; transport++) {

@@ -15,6 +15,7 @@ struct tide_iface;
 struct tide_offer;
 struct tide_path_half;
 struct tide_path_waiter;
+struct tide_region;
 
 /*
  * The rows. The handshake carries these numbers, so a new row goes just before the test's.
@@ -46,7 +47,10 @@ enum tide_transport_ability {
 	TIDE_IS_FALLBACK = 1 << 3,
 
 	/* It can encrypt a path, with the handshake's cipher. */
-	TIDE_ENCRYPTS = 1 << 4
+	TIDE_ENCRYPTS = 1 << 4,
+
+	/* It registers memory with a device, and so has a use for FI_MR_ALLOCATED. */
+	TIDE_PINS_MEMORY = 1 << 5
 };
 
 /* path.h says when each operation on a path is called. Errors are negative errno values. */
@@ -60,6 +64,9 @@ struct tide_transport_ops {
 
 	/* Optional. Runs when a worker closes, after its last channel. */
 	void (*destroy_iface)(struct tide_iface *iface);
+
+	/* Optional, and called only if the transport has state. Ends a region's registrations. */
+	void (*forget_region)(struct tide_iface *iface, const struct tide_region *region);
 
 	/*
 	 * Allocates all that the path will need, as *state, and describes our half for the peer.

@@ -46,6 +46,12 @@ static inline bool tide_ranges_overlap(const void *a, size_t a_size, const void 
 	return first >= second ? first - second < b_size : second - first < a_size;
 }
 
+static inline bool tide_range_holds(uint64_t start, uint64_t size, uint64_t part,
+				    uint64_t part_size)
+{
+	return part >= start && part - start <= size && part_size <= size - (part - start);
+}
+
 /* Describes up to `size` bytes from `offset` on, with no empty part. */
 void tide_buffer_slice(const struct tide_buffer *buffer, size_t offset, size_t size,
 		       struct tide_buffer *slice);

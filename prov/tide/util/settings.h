@@ -20,6 +20,7 @@ struct tide_settings {
 	uint64_t unexpected_max;
 	bool passive_targets;
 	bool encrypt;
+	uint64_t mr_cache_max;
 	size_t auth_key_size;
 	uint8_t auth_key[TIDE_AUTH_KEY_MAX];
 };

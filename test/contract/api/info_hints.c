@@ -167,7 +167,7 @@ TEST(getinfo, X4_apis_before_1_5_are_refused_but_version_0_lists_tide)
 	fi_freeinfo(listed);
 }
 
-TEST(getinfo, S4_keeps_provider_keys_where_allowed_and_no_other_mode)
+TEST(getinfo, S4_keeps_provider_keys_where_allowed_and_no_needless_mode)
 {
 	static const int cases[][2] = {
 		{0, 0},
@@ -178,6 +178,7 @@ TEST(getinfo, S4_keeps_provider_keys_where_allowed_and_no_other_mode)
 		{1, 1}, /* FI_MR_BASIC */
 		{2, 2}, /* FI_MR_SCALABLE */
 	};
+	int for_device = expected_path() == FI_TIDE_PATH_VERBS ? FI_MR_ALLOCATED : 0;
 
 	for (size_t i = 0; i < COUNT_OF(cases); i++) {
 		struct fi_info *hints, *info;
@@ -185,7 +186,7 @@ TEST(getinfo, S4_keeps_provider_keys_where_allowed_and_no_other_mode)
 		check_case("mode %#x", cases[i][0]);
 		info = answer_to(WITH(domain_attr->mr_mode, cases[i][0]), TEST_VERSION);
 		CHECK_TRUE(info);
-		CHECK_EQ(info->domain_attr->mr_mode, cases[i][1]);
+		CHECK_EQ(info->domain_attr->mr_mode, cases[i][1] | (cases[i][0] & for_device));
 		fi_freeinfo(info);
 	}
 }

@@ -133,6 +133,12 @@ bool tide_conn_place(struct tide_sink *sink, const struct tide_frame *frame, str
 	return tide_rndv_place(conn_of(sink), frame, to);
 }
 
+bool tide_conn_place_ahead(struct tide_sink *sink, const struct tide_frame *frame,
+			   struct tide_buffer *to)
+{
+	return tide_rndv_place_ahead(conn_of(sink), frame, to);
+}
+
 static void take_data(struct tide_conn *conn, const struct tide_frame *frame, const void *payload)
 {
 	struct tide_xfer *write = tide_rndv_on_data(conn, frame, payload);

@@ -8,6 +8,8 @@
 bool tide_conn_deliver(struct tide_sink *sink, const struct tide_frame *frame, const void *payload);
 bool tide_conn_place(struct tide_sink *sink, const struct tide_frame *frame,
 		     struct tide_buffer *to);
+bool tide_conn_place_ahead(struct tide_sink *sink, const struct tide_frame *frame,
+			   struct tide_buffer *to);
 
 /*
  * Drops the requests that have reached this host, whether or not progress has been driven (rule

@@ -237,6 +237,7 @@ void tide_conn_init(struct tide_conn *conn, struct tide_ep *ep, struct tide_peer
 		.worker = ep->worker,
 		.sink = {.deliver = tide_conn_deliver,
 			 .place = tide_conn_place,
+			 .place_ahead = tide_conn_place_ahead,
 			 .make_memory = make_memory,
 			 .take_batch = tide_fastpath_take_batch},
 		.tx.queues = queues,

@@ -4,6 +4,7 @@ void tide_mr_table_init(struct tide_mr_table *table, bool shared)
 {
 	tide_hash_init(&table->by_key);
 	table->shared = shared;
+	tide_regions_init(&table->allocated);
 	pthread_mutex_init(&table->mutex, NULL);
 }
 
@@ -12,6 +13,7 @@ void tide_mr_table_destroy(struct tide_mr_table *table)
 	assert(!table->by_key.count);
 	pthread_mutex_destroy(&table->mutex);
 	tide_hash_destroy(&table->by_key);
+	tide_regions_destroy(&table->allocated);
 }
 
 static void lock(struct tide_mr_table *table)

@@ -20,6 +20,7 @@ struct tide_mr_table {
 	struct tide_hash by_key;
 	bool shared;
 	pthread_mutex_t mutex;
+	struct tide_regions allocated; /* it has a mutex of its own */
 };
 
 /* A memory region. While it is in the MR table only `writes` changes, under every worker's lock. */
@@ -32,6 +33,7 @@ struct tide_mr {
 	uint64_t access;
 	struct tide_cntr *writes;
 	struct tide_mr_scope scope;
+	struct tide_region region; /* its size is 0 unless it is in the table's `allocated` */
 };
 
 /* A range of a region, as a request names it. Little-endian. */

@@ -47,6 +47,8 @@ void tide_purge_mr(struct tide_worker *worker, struct tide_mr *mr)
 		if (!may_use_regions(conn))
 			tide_list_remove(&conn->exposed);
 	}
+	if (atomic_load(&mr->region.used))
+		tide_iface_forget_region(&worker->iface, &mr->region);
 }
 
 void tide_ep_wind_down(struct tide_ep *ep, bool quietly)

@@ -48,14 +48,12 @@ struct destination {
 	struct tide_op *read;
 	struct tide_xfer *xfer;
 	const struct tide_buffer *buffer;
+	size_t filled;
 };
 
-/* Returns false if the transfer has ended or has no use for the frame, or the frame is at fault. */
-static bool find_destination(struct tide_conn *conn, const struct tide_frame *frame,
-			     struct destination *to)
+/* Returns false if the transfer has ended, or has no use for the frame. */
+static bool look_up(struct tide_conn *conn, const struct tide_frame *frame, struct destination *to)
 {
-	size_t filled;
-
 	*to = (struct destination){0};
 	if (frame->flags & TIDE_FRAME_READ_RESPONSE)
 		to->read = tide_op_find(conn, frame->id);
@@ -64,13 +62,38 @@ static bool find_destination(struct tide_conn *conn, const struct tide_frame *fr
 	if (!to->read &&
 	    (!to->xfer || (frame->flags & TIDE_FRAME_AHEAD && !to->xfer->envelope.expected)))
 		return false;
-
 	to->buffer = to->read ? &to->read->result : &to->xfer->slice.buffer;
-	filled = to->read ? to->read->fetched : to->xfer->filled;
-	if (frame->data == filled && frame->length <= to->buffer->size - filled)
+	to->filled = to->read ? to->read->fetched : to->xfer->filled;
+	return true;
+}
+
+static bool is_unfilled(const struct destination *to, const struct tide_frame *frame)
+{
+	return tide_range_holds(to->filled, to->buffer->size - to->filled, frame->data,
+				frame->length);
+}
+
+/* The same for the frame whose turn it is. It also returns false if the frame is at fault. */
+static bool find_destination(struct tide_conn *conn, const struct tide_frame *frame,
+			     struct destination *to)
+{
+	if (!look_up(conn, frame, to))
+		return false;
+	if (frame->data == to->filled && is_unfilled(to, frame))
 		return true;
 	tide_channel_fail(conn->channel, "data does not fit its transfer");
 	return false;
+}
+
+bool tide_rndv_place_ahead(struct tide_conn *conn, const struct tide_frame *frame,
+			   struct tide_buffer *to)
+{
+	struct destination destination;
+
+	if (!look_up(conn, frame, &destination) || !is_unfilled(&destination, frame))
+		return false;
+	tide_buffer_slice(destination.buffer, frame->data, frame->length, to);
+	return true;
 }
 
 bool tide_rndv_place(struct tide_conn *conn, const struct tide_frame *frame, struct tide_buffer *to)

@@ -58,6 +58,10 @@ void tide_rndv_start(const struct tide_envelope *envelope, const struct tide_sli
 bool tide_rndv_place(struct tide_conn *conn, const struct tide_frame *frame,
 		     struct tide_buffer *to);
 
+/* The same for a frame whose turn has not come. */
+bool tide_rndv_place_ahead(struct tide_conn *conn, const struct tide_frame *frame,
+			   struct tide_buffer *to);
+
 /* Takes a DATA frame. Returns the RMA write that it completes, for the caller to end; else NULL. */
 struct tide_xfer *tide_rndv_on_data(struct tide_conn *conn, const struct tide_frame *frame,
 				    const void *payload);

@@ -62,14 +62,23 @@ static bool may_fin_early(const struct tide_op *op)
 	       !(op->flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE));
 }
 
+/* RMA keeps to short chunks, since the closing of a region has to copy those that are out. */
+static size_t chunk_max_for(const struct tide_op *op, bool puts)
+{
+	const struct tide_channel_attr *attr = &op->conn->channel->attr;
+
+	if (!puts)
+		return tide_min(attr->chunk_max, TIDE_FRAME_PAYLOAD_MAX);
+	return tide_max(attr->chunk_max, tide_op_is_message(op) ? attr->message_chunk_max : 0);
+}
+
 bool tide_rndv_send_data(struct tide_op *op, size_t *budget)
 {
 	struct tide_channel *channel = op->conn->channel;
 	struct tide_progress *progress = channel->progress;
 	uint8_t ahead = op->has_cts ? 0 : op->frame.flags & TIDE_FRAME_AHEAD;
 	bool puts = may_put(op);
-	size_t chunk_max =
-		tide_min(channel->attr.chunk_max, puts ? SIZE_MAX : TIDE_FRAME_PAYLOAD_MAX);
+	size_t chunk_max = chunk_max_for(op, puts);
 
 	while (op->sent < op->wanted && (!progress->skip_bulk || ahead)) {
 		struct tide_frame frame = {

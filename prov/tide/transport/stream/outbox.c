@@ -116,6 +116,7 @@ bool tide_outbox_append_zcopy(struct tide_outbox *outbox, const struct tide_fram
 		return false;
 	frame.tag = TIDE_DATA_AWAITS_TRAILER;
 	append_frame(outbox, new_segment(outbox, TIDE_SEGMENT_SMALL), &frame);
+	outbox->last->header = true;
 	for (size_t i = 0; i < payload->count; i++) {
 		struct tide_segment *segment = new_segment(outbox, TIDE_SEGMENT_SMALL);
 

@@ -29,6 +29,7 @@ struct tide_segment {
 	struct tide_segment *next;
 	enum tide_segment_kind kind;
 	bool zcopy;
+	bool header;	   /* of the frame whose zero-copy payload comes next */
 	bool trailer;	   /* see enum tide_data_status */
 	uint64_t position; /* of its first byte in the stream */
 	size_t size;

@@ -26,8 +26,8 @@
 #define ACKS_PER_WINDOW 4
 #define ACK_DELAY_MS 256
 
-/* More than any carrier's window, with all that may be committed beyond it. */
-#define UNACKNOWLEDGED_MAX (24 * TIDE_MIB)
+/* More than all that may be committed beyond the window. */
+#define BEYOND_WINDOW_MAX (8 * TIDE_MIB)
 
 /* Up to this much unread input is likely to be pings, and is read without the application. */
 #define LEFTOVER_MAX (4 * TIDE_KIB)
@@ -129,12 +129,12 @@ static void push(struct tide_channel *channel, bool more)
 		tide_flush_timer_arm(stream->flush_timer);
 }
 
-static bool has_room(struct tide_stream *stream, size_t unsent_max)
+static bool has_room(struct tide_stream *stream, size_t unsent_max, size_t window)
 {
 	if (unsent(stream) >= unsent_max)
 		write_out(stream, true);
 	return unsent(stream) < unsent_max &&
-	       stream->outbox.committed - stream->outbox.acknowledged < stream->window;
+	       stream->outbox.committed - stream->outbox.acknowledged < window;
 }
 
 static bool fits_behind_zcopy(const struct tide_stream *stream)
@@ -162,7 +162,7 @@ static uint8_t *reserve(struct tide_stream *stream, size_t size)
 {
 	uint8_t *frame;
 
-	if (!has_room(stream, UNSENT_MAX) && !fits_behind_zcopy(stream))
+	if (!has_room(stream, UNSENT_MAX, stream->window) && !fits_behind_zcopy(stream))
 		return NULL;
 	frame = reserve_in_outbox(stream, sizeof(struct tide_frame) + size);
 	return frame ? frame + sizeof(struct tide_frame) : NULL;
@@ -239,16 +239,25 @@ static bool send_frame(struct tide_channel *channel, const struct tide_frame *fr
 	return true;
 }
 
+/* This never shrinks, since what one carrier has let through may be replayed over another. */
+static void allow_unacknowledged(struct tide_stream *stream, size_t size)
+{
+	stream->unacknowledged_max = tide_max(stream->unacknowledged_max, size + BEYOND_WINDOW_MAX);
+}
+
 static uint64_t put(struct tide_channel *channel, const struct tide_frame *frame,
 		    const struct tide_buffer *payload)
 {
 	struct tide_stream *stream = tide_stream_of(channel);
 	struct tide_frame header = stamped(stream, frame);
+	/* However long the frames are, the next one goes while the peer is taking this one. */
+	size_t window = tide_max(stream->window, frame->length + BEHIND_ZCOPY_MAX);
 
 	assert(frame->type == TIDE_FRAME_DATA && frame->length == payload->size &&
 	       frame->length <= TIDE_FRAME_DATA_MAX);
-	if (!has_room(stream, stream->backed_up ? UNSENT_MAX : ZCOPY_UNSENT_MAX))
+	if (!has_room(stream, stream->backed_up ? UNSENT_MAX : ZCOPY_UNSENT_MAX, window))
 		return 0;
+	allow_unacknowledged(stream, window + frame->length);
 	if (header.flags & TIDE_FRAME_FIN_EARLY && !tide_outbox_expect_tail(&stream->outbox))
 		header.flags &= (uint8_t) ~TIDE_FRAME_FIN_EARLY;
 	if (!tide_outbox_append_zcopy(&stream->outbox, &header, payload) &&
@@ -353,16 +362,21 @@ static void send_idle_frame(struct tide_stream *stream)
 	struct tide_outbox *outbox = &stream->outbox;
 
 	if (stream->carrier && !stream->shut_down &&
-	    outbox->committed - outbox->acknowledged < UNACKNOWLEDGED_MAX &&
+	    outbox->committed - outbox->acknowledged < stream->unacknowledged_max &&
 	    reserve_in_outbox(stream, sizeof(struct tide_frame)))
 		commit(stream, &(struct tide_frame){.type = TIDE_FRAME_IDLE});
+}
+
+static bool holds_ack(const struct tide_stream *stream)
+{
+	return stream->inbox.received < stream->ack_held_until;
 }
 
 static void send_delayed_ack(struct tide_timer *timer)
 {
 	struct tide_stream *stream = tide_container(timer, struct tide_stream, ack_timer);
 
-	if (stream->owes_ack)
+	if (stream->owes_ack && !holds_ack(stream))
 		send_idle_frame(stream);
 }
 
@@ -370,7 +384,8 @@ static void acknowledge_input(struct tide_stream *stream)
 {
 	stream->owes_ack |= stream->inbox.needs_ack && stream->ack_sent < stream->inbox.received;
 	stream->inbox.needs_ack = false;
-	if (stream->inbox.received - stream->ack_sent >= stream->window / ACKS_PER_WINDOW ||
+	if ((stream->inbox.received - stream->ack_sent >= stream->window / ACKS_PER_WINDOW &&
+	     !holds_ack(stream)) ||
 	    stream->ack_sent < stream->ack_due_at)
 		send_idle_frame(stream);
 	else if (stream->owes_ack && stream->ack_timer.when == TIDE_NEVER)
@@ -412,6 +427,8 @@ static bool read_up_to(struct tide_stream *stream, size_t budget, bool until_emp
 	tide_outbox_acknowledge(&stream->outbox, acknowledged(channel));
 	if (stream->carrier->ops->release)
 		stream->carrier->ops->release(stream->carrier, stream->outbox.acknowledged);
+	if (stream->carrier->ops->after_input)
+		stream->carrier->ops->after_input(stream->carrier);
 	acknowledge_input(stream);
 	return true;
 }
@@ -421,7 +438,7 @@ bool tide_stream_read(struct tide_stream *stream)
 	return read_up_to(stream, BYTES_PER_PASS, false);
 }
 
-/* Two windows bound the time: the peer cannot write much beyond what it had written already. */
+/* The budget bounds the time: the peer cannot write much beyond what it had written already. */
 static void drain(struct tide_channel *channel)
 {
 	struct tide_stream *stream = tide_stream_of(channel);
@@ -432,7 +449,7 @@ static void drain(struct tide_channel *channel)
 		tide_outbox_acknowledge(&stream->outbox, acknowledged(channel));
 	}
 	if (stream->carrier && (unread(stream) || channel->hung_up))
-		read_up_to(stream, 2 * (size_t) stream->window, true);
+		read_up_to(stream, 2 * TIDE_FRAME_DATA_MAX + BEYOND_WINDOW_MAX, true);
 }
 
 static void ping(struct tide_channel *channel)
@@ -529,10 +546,7 @@ bool tide_carrier_prepare(struct tide_carrier *carrier, struct tide_iface *iface
 		return false;
 	}
 	*stream = (struct tide_stream){
-		.channel = {.attr = {.eager_max = TIDE_FRAME_PAYLOAD_MAX, .head_max = HEAD_MAX},
-			    .bulk = &bulk_ops,
-			    .progress = iface->progress,
-			    .ops = &ops},
+		.channel = {.bulk = &bulk_ops, .progress = iface->progress, .ops = &ops},
 		.flush_timer = &iface->flush_timer,
 		.outbox.pools = &iface->segments,
 		.inbox = {.channel = &stream->channel, .stages = &iface->stages},
@@ -575,8 +589,14 @@ void tide_stream_attach(struct tide_stream *stream, struct tide_carrier *carrier
 	carrier->stream = stream;
 	channel->transport = carrier->transport;
 	stream->window = carrier->ops->window;
-	channel->attr.chunk_max = carrier->ops->chunk_max;
-	channel->attr.sends_ahead = carrier->ops->sends_ahead;
+	stream->ack_held_until = 0;
+	allow_unacknowledged(stream, stream->window);
+	channel->attr = (struct tide_channel_attr){.eager_max = TIDE_FRAME_PAYLOAD_MAX,
+						   .head_max = HEAD_MAX,
+						   .chunk_max = carrier->ops->chunk_max,
+						   .sends_ahead = carrier->ops->sends_ahead};
+	if (carrier->ops->adjust)
+		carrier->ops->adjust(carrier, &channel->attr);
 	if (!tide_outbox_rewind(&stream->outbox, position))
 		tide_channel_fail(channel, "the peer resumed at an impossible position");
 	if (channel->stopped)

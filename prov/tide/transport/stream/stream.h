@@ -47,6 +47,11 @@ struct tide_carrier_ops {
 	 */
 	void (*release)(struct tide_carrier *carrier, uint64_t position);
 	void (*revoke)(struct tide_carrier *carrier, const void *base, size_t size);
+
+	/* Optional. Is called once the frames that have been read are delivered. */
+	void (*after_input)(struct tide_carrier *carrier);
+	/* Optional. Changes what the channel says of itself while it has this carrier. */
+	void (*adjust)(struct tide_carrier *carrier, struct tide_channel_attr *attr);
 };
 
 struct tide_carrier {
@@ -61,12 +66,14 @@ struct tide_stream {
 	struct tide_carrier *carrier; /* NULL between paths */
 	struct tide_outbox outbox;
 	struct tide_inbox inbox;
-	uint64_t zcopy_end;  /* the position at which the latest zero-copy payload ends */
-	uint32_t window;     /* the latest carrier's */
-	uint64_t ack_sent;   /* as much of the input as we have acknowledged */
-	uint64_t heard;	     /* how much input had reached this host at the last `heard` */
-	uint64_t ack_due_at; /* the peer keeps memory locked until we acknowledge this much */
-	bool backed_up;	     /* the carrier was full at the last write */
+	uint64_t zcopy_end;	   /* the position at which the latest zero-copy payload ends */
+	uint32_t window;	   /* the latest carrier's */
+	uint64_t ack_sent;	   /* as much of the input as we have acknowledged */
+	uint64_t heard;		   /* how much input had reached this host at the last `heard` */
+	uint64_t ack_due_at;	   /* the peer keeps memory locked until we acknowledge this much */
+	uint64_t ack_held_until;   /* and has no use for an acknowledgement of less than this */
+	size_t unacknowledged_max; /* not even an acknowledgement is committed beyond this */
+	bool backed_up;		   /* the carrier was full at the last write */
 	bool owes_ack;
 	bool shut_down;		 /* its last frame has been committed */
 	unsigned pushed_in_pass; /* a second send in the same pass makes a burst */

@@ -229,7 +229,7 @@ static void close_carrier(struct tide_carrier *carrier)
  * as long as sending a hundred kilobytes.
  */
 #define COMMON_OPS                                                                                 \
-	.window = 16 * TIDE_MIB, .chunk_max = TIDE_FRAME_DATA_MAX, .sends_ahead = true,            \
+	.window = 16 * TIDE_MIB, .chunk_max = TIDE_MIB, .sends_ahead = true,                       \
 	.undelivered = undelivered, .shutdown = shut_down, .peer_closed = peer_closed,             \
 	.abort = abort_connection, .close = close_carrier
 

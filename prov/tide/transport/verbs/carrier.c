@@ -44,17 +44,23 @@ void tide_verbs_fail(struct tide_verbs *verbs, const char *why)
 static void revoke_range(struct tide_carrier *carrier, const void *base, size_t size)
 {
 	struct tide_verbs *verbs = tide_verbs_of(carrier);
-	const struct tide_rdma_read *rdma_read = &verbs->in.rdma_read;
 
-	if (tide_verbs_has_exported(verbs, base, size))
+	if (tide_verbs_has_exported(verbs, base, size) ||
+	    tide_verbs_is_reading_into(verbs, base, size))
 		tide_verbs_fail(verbs, NULL);
-	if (!rdma_read->mr || !tide_mr_overlaps(rdma_read->mr, base, size))
-		return;
-	tide_verbs_reap(verbs);
-	if (rdma_read->complete)
-		tide_verbs_end_read(verbs);
-	else
-		tide_verbs_fail(verbs, NULL);
+}
+
+/*
+ * A frame that spans receive buffers is copied twice at each end, and DATA once or not at all. So
+ * little goes eagerly, and nothing with an RTS.
+ */
+static void adjust(struct tide_carrier *carrier, struct tide_channel_attr *attr)
+{
+	const struct tide_verbs_device *device = tide_verbs_of(carrier)->device;
+
+	attr->eager_max = 2 * TIDE_VERBS_SEND_MAX;
+	attr->head_max = 2 * TIDE_CACHE_LINE;
+	attr->message_chunk_max = device->can_export ? device->piece_max : 0;
 }
 
 static size_t unread(struct tide_carrier *carrier)
@@ -117,6 +123,8 @@ static const struct tide_carrier_ops ops = {
 	.close = close_carrier,
 	.release = tide_verbs_end_exports,
 	.revoke = revoke_range,
+	.after_input = tide_verbs_after_input,
+	.adjust = adjust,
 };
 
 /*
@@ -217,9 +225,10 @@ static void abandon_path(void *state)
 const struct tide_transport_ops tide_verbs_transport = {
 	.name = "verbs",
 	.path = FI_TIDE_PATH_VERBS,
-	.abilities = TIDE_REPLAYS,
+	.abilities = TIDE_REPLAYS | TIDE_PINS_MEMORY,
 	.why_unusable = tide_verbs_why_unusable,
 	.destroy_iface = tide_verbs_iface_destroy,
+	.forget_region = tide_verbs_forget_region,
 	.offer = tide_verbs_offer,
 	.join = tide_verbs_join,
 	.attach = attach_path,

@@ -18,30 +18,27 @@
 /* The receive buffers take at most this fraction of the limit on locked memory. */
 #define LOCKED_SHARE 4
 
-static uint64_t lock_limit(void)
-{
-	struct rlimit limit;
-
-	return getrlimit(RLIMIT_MEMLOCK, &limit) ? RLIM_INFINITY : limit.rlim_cur;
-}
-
 int tide_verbs_lock_failure(int error)
 {
 	static atomic_flag said = ATOMIC_FLAG_INIT;
 
 	/* Every long transfer may get here, so even the log has it only once. */
-	if ((error == ENOMEM || error == EPERM) && lock_limit() != RLIM_INFINITY &&
+	if ((error == ENOMEM || error == EPERM) && tide_lock_limit() != RLIM_INFINITY &&
 	    !atomic_flag_test_and_set(&said))
 		tide_alert("cannot lock memory for RDMA: the memlock limit (ulimit -l) is %ju KiB",
-			   (uintmax_t) (lock_limit() / TIDE_KIB));
+			   (uintmax_t) (tide_lock_limit() / TIDE_KIB));
 	return error ? -error : -EIO;
 }
 
-struct ibv_mr *tide_verbs_register(struct tide_verbs_device *device, void *base, size_t size,
-				   unsigned access)
+/* The cache's idle pins give way to the memory that a link cannot do without. */
+static struct ibv_mr *register_own(struct tide_verbs_device *device, void *base, size_t size)
 {
-	struct ibv_mr *mr = ibv_reg_mr(device->pd, base, size, access);
+	struct ibv_mr *mr;
 
+	do
+		mr = ibv_reg_mr(device->pd, base, size, IBV_ACCESS_LOCAL_WRITE);
+	while (!mr && errno == ENOMEM && device->pins.count &&
+	       tide_pin_cache_shrink(&device->pins));
 	if (!mr)
 		errno = -tide_verbs_lock_failure(errno);
 	return mr;
@@ -68,8 +65,7 @@ static int pin(struct tide_verbs_device *device, size_t size, struct tide_pinned
 	pinned->bytes =
 		mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (pinned->bytes != MAP_FAILED && !madvise(pinned->bytes, size, MADV_DONTFORK))
-		pinned->mr =
-			tide_verbs_register(device, pinned->bytes, size, IBV_ACCESS_LOCAL_WRITE);
+		pinned->mr = register_own(device, pinned->bytes, size);
 	if (pinned->mr) {
 		*result = pinned;
 		return 0;
@@ -141,7 +137,7 @@ static void choose_depths(struct tide_verbs_device *device, const struct ibv_dev
 
 static int query_limits(struct tide_verbs_device *device)
 {
-	uint64_t affordable = lock_limit() / LOCKED_SHARE / TIDE_VERBS_SEND_MAX;
+	uint64_t affordable = tide_lock_limit() / LOCKED_SHARE / TIDE_VERBS_SEND_MAX;
 	uint64_t buffers = tide_max(BUFFERS_MIN, tide_min(affordable, BUFFERS_MAX));
 	struct ibv_device_attr limits;
 	struct ibv_port_attr port;

@@ -8,6 +8,7 @@
 #include <infiniband/verbs.h>
 
 #include "progress/reactor.h"
+#include "transport/pin/cache.h"
 #include "util/hash.h"
 
 #define TIDE_VERBS_SEND_MAX (8 * TIDE_KIB) /* and so the size of a receive buffer */
@@ -36,6 +37,11 @@ struct tide_verbs_device {
 	bool fork_safe;	 /* else no buffer of the application's may be registered */
 	bool can_export; /* it is fork-safe, and has type 2 memory windows */
 	struct tide_list spare_rings;
+
+	/* These belong to memory.c. */
+	struct tide_pin_cache pins;
+	struct tide_watch stale_pins;
+	uint32_t piece_max; /* how much of a transfer is registered at once */
 
 	/* The rest belongs to iface.c. */
 	struct tide_verbs_iface *iface;
@@ -68,10 +74,6 @@ void tide_verbs_watch_buffers(struct tide_verbs_device *device);
 /* A link holds a ring only while it uses it. NULL if no more memory can be registered. */
 struct tide_pinned *tide_verbs_take_ring(struct tide_verbs_device *device);
 void tide_verbs_return_ring(struct tide_verbs_device *device, struct tide_pinned *ring);
-
-/* NULL, with errno set, if the memory cannot be registered. */
-struct ibv_mr *tide_verbs_register(struct tide_verbs_device *device, void *base, size_t size,
-				   unsigned access);
 
 /* Takes the errno of a failure to lock memory, and tells the user if the limit is to blame. */
 int tide_verbs_lock_failure(int error);

@@ -133,6 +133,7 @@ static void close_device(struct tide_verbs_device *device)
 	tide_reactor_forget(&device->iface->all->progress->data, &device->completions);
 	tide_list_unlink(&device->member);
 	tide_hash_destroy(&device->queue_pairs);
+	tide_verbs_close_pins(device);
 	tide_verbs_device_close(device);
 	free(device->descs);
 	free(device);
@@ -155,7 +156,7 @@ static int open_device(struct tide_verbs_iface *iface, struct ibv_device *hardwa
 	ret = tide_verbs_device_open(device, hardware);
 	if (!ret) {
 		device->descs = calloc(device->buffer_count, sizeof(*device->descs));
-		ret = device->descs ? 0 : -ENOMEM;
+		ret = device->descs ? tide_verbs_open_pins(device) : -ENOMEM;
 	}
 	if (!ret)
 		ret = tide_reactor_watch(&progress->data, &device->completions, device->channel->fd,

@@ -21,7 +21,9 @@ int tide_verbs_create(struct tide_iface *all, struct tide_verbs **created)
 	verbs->socket = -1;
 	verbs->token = tide_random_nonzero();
 	tide_list_init(&verbs->out.exports);
+	tide_list_init(&verbs->out.spare_exports);
 	tide_list_init(&verbs->in.descs);
+	tide_list_init(&verbs->in.to_fetch);
 	tide_list_init(&verbs->awaiting);
 	tide_list_init(&verbs->readable);
 	tide_timer_init(&verbs->timer, NULL);
@@ -63,6 +65,9 @@ int tide_verbs_make_queue_pair(struct tide_verbs *verbs)
 	struct tide_verbs_device *device = verbs->device;
 
 	verbs->out.read_depth = device->read_depth;
+	verbs->in.reads = calloc(device->read_depth, sizeof(*verbs->in.reads));
+	if (!verbs->in.reads)
+		return -ENOMEM;
 	verbs->out.cq = ibv_create_cq(device->context, (int) device->send_depth, &verbs->out.armed,
 				      device->channel, 0);
 	if (verbs->out.cq)
@@ -120,9 +125,9 @@ void tide_verbs_halt(struct tide_verbs *verbs)
 	if (verbs->qp)
 		ibv_modify_qp(verbs->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
 			      IBV_QP_STATE);
-	tide_verbs_end_exports(&verbs->carrier, UINT64_MAX);
-	if (verbs->in.rdma_read.mr)
-		tide_verbs_end_read(verbs);
+	tide_verbs_halt_exports(verbs);
+	tide_verbs_await_flush(verbs);
+	tide_verbs_end_reads(verbs);
 	tide_list_remove(&verbs->awaiting);
 }
 
@@ -141,7 +146,7 @@ void tide_verbs_destroy(struct tide_verbs *verbs)
 		ibv_destroy_cq(verbs->out.cq);
 	if (verbs->out.ring)
 		tide_verbs_return_ring(device, verbs->out.ring);
-	tide_verbs_end_read(verbs);
+	free(verbs->in.reads);
 	tide_verbs_leave(verbs);
 	free(verbs);
 }

@@ -2,8 +2,8 @@
  * What the parts of the RDMA transport share. The worker's lock guards all of it.
  *
  * An ordinary send carries the stream's next bytes. A long zero-copy segment is *exported* instead:
- * a memory window opens it to remote reads, and a send with immediate data carries its rkey
- * descriptor. The receiver then gets the bytes with an RDMA read.
+ * a memory window opens it to remote reads, and a *note*, which is a send with immediate data,
+ * carries its rkey descriptor. The receiver then gets the bytes with RDMA reads.
  */
 #ifndef TIDE_TRANSPORT_VERBS_QP_H
 #define TIDE_TRANSPORT_VERBS_QP_H
@@ -18,7 +18,7 @@
 #include "transport/verbs/device.h"
 #include "transport/verbs/verbs.h"
 
-/* Exported memory is locked, and this much of it fits the usual limit. */
+/* Exported memory is locked, and this much of it fits the usual limit. Long frames widen it. */
 #define TIDE_VERBS_WINDOW (4 * TIDE_MIB)
 
 /* Our half of a path. */
@@ -54,12 +54,40 @@ struct tide_rkey_desc {
 };
 _Static_assert(sizeof(struct tide_rkey_desc) == 16, "the wire format is fixed");
 
-/* What is unread of one received send: in its receive buffer, or in a copy that follows this. */
+/* A note's immediate data. */
+enum tide_verbs_note_kind {
+	TIDE_NOTE_EXPORT,
+	TIDE_NOTE_FRAMED_EXPORT, /* a whole DATA frame, and its trailer */
+	TIDE_NOTE_KINDS
+};
+
+union tide_verbs_note {
+	struct {
+		struct tide_rkey_desc from;
+		struct tide_frame header;
+		struct tide_frame trailer;
+	} export;
+};
+
+static inline size_t tide_verbs_note_size(enum tide_verbs_note_kind kind)
+{
+	return sizeof(struct tide_rkey_desc) +
+	       (kind == TIDE_NOTE_FRAMED_EXPORT ? 2 * sizeof(struct tide_frame) : 0);
+}
+
+/*
+ * What is unread of one received send. Its bytes are in its receive buffer, or in a copy that
+ * follows this. In the stream, `lead` of them come before those that are in the sender's memory.
+ */
 struct tide_rx_desc {
 	struct tide_list member;
-	const uint8_t *bytes;	    /* NULL if the bytes are still in the sender's memory */
-	struct tide_rkey_desc rest; /* the size of what is unread and, if it is remote, where */
-	size_t heap_size;	    /* 0 in a receive buffer */
+	const uint8_t *bytes;
+	uint32_t size;
+	uint32_t lead;
+	struct tide_rkey_desc remote;
+	uint32_t requested;	   /* how much of `remote` reads have asked for */
+	struct tide_list to_fetch; /* linked while that is not all */
+	size_t heap_size;	   /* 0 in a receive buffer */
 	bool held; /* its receive buffer is posted again only once it has been read */
 };
 
@@ -70,26 +98,40 @@ struct tide_verbs_sending {
 	uint32_t inline_max;
 	uint32_t read_depth; /* the lesser of the two devices' */
 	uint32_t posted, signalled, finished;
+	uint32_t unfinished_reads;
+	uint32_t last_exposing;	  /* the latest request that uses the application's memory */
+	bool exposing;		  /* it has yet to complete or be flushed */
 	struct tide_pinned *ring; /* registered memory that sends are copied into */
 	uint32_t ring_filled, ring_freed;
 	struct tide_list exports;
+	struct tide_list spare_exports;
 	uint64_t copy_until; /* the end of the last segment that could not be registered */
+	uint32_t spent_count;
+	uint32_t spent_keys[2 * TIDE_VERBS_BATCH]; /* of the peer's exports, to be invalidated */
 };
 
-/* The RDMA read for the first receive descriptor: into the final buffer, or else into a ring. */
+/* An RDMA read of an export: into the final buffer, or else into a ring. */
 struct tide_rdma_read {
-	uint32_t size; /* 0 while there is none */
-	bool complete;
-	struct ibv_mr *mr;
-	struct tide_pinned *ring;
+	struct tide_frame frame; /* says where it belongs */
+	uint8_t *to;
+	uint32_t size;
+	uint32_t request;
+	struct tide_pin *pin;
+	struct tide_pinned *ring; /* if there is no pin */
 };
 
 struct tide_verbs_receiving {
 	struct tide_list descs;
+	struct tide_list to_fetch;
 	size_t unread;
 	size_t heap_size;
 	bool closed; /* what comes from now on is dropped */
-	struct tide_rdma_read rdma_read;
+
+	/* A circular queue. The reads cover the first of the exported bytes, with no gap. */
+	struct tide_rdma_read *reads;
+	uint32_t first_read, read_count;
+	size_t reading;	  /* their bytes */
+	bool reads_alone; /* a registration has failed, so no read starts until these have ended */
 };
 
 /* All that either side ever writes to the socket while the queue pair is the carrier. */
@@ -179,11 +221,21 @@ void tide_verbs_fail(struct tide_verbs *verbs, const char *why);
 /* In send.c. */
 ssize_t tide_verbs_write(struct tide_carrier *carrier, const struct tide_segment *segment,
 			 size_t offset, bool more_to_come);
-void tide_verbs_post_read(struct tide_verbs *verbs, const struct ibv_sge *to,
-			  const struct tide_rkey_desc *from);
 bool tide_verbs_reap(struct tide_verbs *verbs); /* whether anything had finished */
 bool tide_verbs_all_sent(struct tide_verbs *verbs);
+
+/* Waits until a pair in the error state has given up every request on the application's memory. */
+void tide_verbs_await_flush(struct tide_verbs *verbs);
+
+static inline bool tide_verbs_has_finished(const struct tide_verbs *verbs, uint32_t request)
+{
+	return (int32_t) (verbs->out.finished - request) >= 0;
+}
+
+/* In export.c. */
+void tide_verbs_note_invalidated(struct tide_verbs *verbs, uint32_t key);
 void tide_verbs_end_exports(struct tide_carrier *carrier, uint64_t position);
+void tide_verbs_halt_exports(struct tide_verbs *verbs);
 bool tide_verbs_has_exported(const struct tide_verbs *verbs, const void *base, size_t size);
 
 /* In receive.c. */
@@ -191,12 +243,28 @@ ssize_t tide_verbs_read(struct tide_carrier *carrier, struct tide_read_plan *pla
 bool tide_verbs_deliver(struct tide_verbs_device *device); /* whether anything came */
 void tide_verbs_gather(struct tide_verbs_device *device);  /* queues what came, and delivers none */
 void tide_verbs_note_readable(struct tide_verbs *verbs);
-void tide_verbs_end_read(struct tide_verbs *verbs);
 void tide_verbs_close_input(struct tide_verbs *verbs);
 
-static inline bool tide_mr_overlaps(const struct ibv_mr *mr, const void *base, size_t size)
+/* In fetch.c. The first returns how many of the first descriptor's remote bytes have come. */
+uint32_t tide_verbs_fetch(struct tide_verbs *verbs, struct tide_rx_desc *desc,
+			  const struct tide_read_plan *plan);
+void tide_verbs_start_reads(struct tide_verbs *verbs);
+void tide_verbs_after_input(struct tide_carrier *carrier);
+void tide_verbs_count_finished_read(struct tide_verbs *verbs);
+bool tide_verbs_awaits_read(const struct tide_verbs *verbs);
+bool tide_verbs_is_reading_into(struct tide_verbs *verbs, const void *base, size_t size);
+void tide_verbs_end_reads(struct tide_verbs *verbs);
+
+/* In memory.c. The cache must be closed even if opening it has failed. */
+int tide_verbs_open_pins(struct tide_verbs_device *device);
+void tide_verbs_close_pins(struct tide_verbs_device *device);
+struct tide_pin *tide_verbs_pin(struct tide_verbs_device *device, struct iovec range);
+void tide_verbs_unpin(struct tide_verbs *verbs, struct tide_pin *pin);
+void tide_verbs_forget_region(struct tide_iface *all, const struct tide_region *region);
+
+static inline struct ibv_mr *tide_pin_mr(const struct tide_pin *pin)
 {
-	return tide_ranges_overlap(mr->addr, mr->length, base, size);
+	return pin->handle;
 }
 
 #endif

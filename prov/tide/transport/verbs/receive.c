@@ -1,13 +1,18 @@
 /*
- * Received sends, and the RDMA reads of what the peer has exported. A receive buffer goes back to
- * the shared queue in the same call that found it filled, so that no link can starve the others:
- * what its stream cannot take at once is copied to the heap. Only for lack of memory is a buffer
- * held back. If all are, the senders' devices wait and retry.
+ * Received sends. A receive buffer goes back to the shared queue in the same call that found it
+ * filled, so that no link can starve the others: what its stream cannot take at once is copied to
+ * the heap. Only for lack of memory is a buffer held back. If all are, the senders' devices wait
+ * and retry.
  */
+#include <endian.h>
+
 #include "transport/verbs/qp.h"
 
-/* Far more than a stream leaves unacknowledged, unless it is all in tiny sends. */
-#define HEAP_MAX (4 * TIDE_VERBS_WINDOW)
+/* More than a stream leaves unacknowledged, unless it is all in tiny sends. */
+#define HEAP_MAX (3 * TIDE_FRAME_DATA_MAX)
+
+/* Soft-RoCE passes the kernel's bit on, which here is that of a flag for other kinds of pair. */
+#define INVALIDATED (IBV_WC_WITH_INV | IBV_WC_IP_CSUM_OK)
 
 /* The receive buffers of one poll. */
 struct rx_batch {
@@ -21,29 +26,47 @@ static struct tide_rx_desc *first_desc(const struct tide_verbs *verbs)
 	return tide_list_first(&verbs->in.descs, struct tide_rx_desc, member);
 }
 
-static bool can_read(const struct tide_verbs *verbs)
+static bool is_unread(const struct tide_rx_desc *desc)
 {
-	const struct tide_rdma_read *rdma_read = &verbs->in.rdma_read;
-
-	return verbs->carrier.stream && first_desc(verbs) &&
-	       (!rdma_read->size || rdma_read->complete);
+	return desc->size || desc->remote.size;
 }
 
+/* How many of the descriptor's next bytes are at hand. */
+static uint32_t at_hand(const struct tide_rx_desc *desc)
+{
+	return desc->remote.size ? desc->lead : desc->size;
+}
+
+static bool can_read(const struct tide_verbs *verbs)
+{
+	const struct tide_rx_desc *desc = first_desc(verbs);
+
+	return verbs->carrier.stream && desc && (at_hand(desc) || !tide_verbs_awaits_read(verbs));
+}
+
+/* A pair that waits for one read may yet have others to start. */
 void tide_verbs_note_readable(struct tide_verbs *verbs)
 {
-	if (can_read(verbs) && !tide_list_linked(&verbs->readable))
+	bool may_fetch = verbs->carrier.stream && !tide_list_empty(&verbs->in.to_fetch);
+
+	if ((may_fetch || can_read(verbs)) && !tide_list_linked(&verbs->readable))
 		tide_list_append(&verbs->iface->readable, &verbs->readable);
 }
 
-static void consume(struct tide_verbs *verbs, struct tide_rx_desc *desc, uint32_t size)
+/* Takes `size` of the bytes at hand, and `remote` of the others. */
+static void consume(struct tide_verbs *verbs, struct tide_rx_desc *desc, uint32_t size,
+		    uint32_t remote)
 {
-	assert(size <= desc->rest.size && size <= verbs->in.unread);
-	verbs->in.unread -= size;
-	desc->rest.size -= size;
-	desc->rest.address += size;
-	if (desc->bytes)
-		desc->bytes += size;
-	if (desc->rest.size)
+	assert(size <= desc->size && remote <= desc->remote.size);
+	verbs->in.unread -= (size_t) size + remote;
+	desc->bytes += size;
+	desc->size -= size;
+	desc->lead -= (uint32_t) tide_min(desc->lead, size);
+	desc->remote.address += remote;
+	desc->remote.size -= remote;
+	if (!desc->remote.size)
+		tide_list_remove(&desc->to_fetch);
+	if (is_unread(desc))
 		return;
 	tide_list_remove(&desc->member);
 	assert(verbs->in.descs.next != &desc->member);
@@ -58,7 +81,7 @@ static void consume(struct tide_verbs *verbs, struct tide_rx_desc *desc, uint32_
 void tide_verbs_close_input(struct tide_verbs *verbs)
 {
 	tide_list_each(struct tide_rx_desc, desc, &verbs->in.descs, member)
-		consume(verbs, desc, desc->rest.size);
+		consume(verbs, desc, desc->size, desc->remote.size);
 	tide_list_remove(&verbs->readable);
 	verbs->in.closed = true;
 }
@@ -79,25 +102,40 @@ static struct tide_verbs *owner_of(struct tide_verbs_device *device, uint32_t nu
 	return NULL;
 }
 
+static void take_note(struct tide_verbs *verbs, uint32_t kind, uint32_t size,
+		      struct tide_rx_desc *desc)
+{
+	if (kind >= TIDE_NOTE_KINDS || size != tide_verbs_note_size(kind)) {
+		lose_input(verbs, "a note is malformed");
+		return;
+	}
+	memcpy(&desc->remote, desc->bytes, sizeof(desc->remote));
+	desc->bytes += sizeof(desc->remote);
+	desc->size = size - (uint32_t) sizeof(desc->remote);
+	desc->lead = desc->size / 2;
+	if (desc->remote.size)
+		tide_list_append(&verbs->in.to_fetch, &desc->to_fetch);
+}
+
 static void take_arrival(struct tide_verbs *verbs, const struct ibv_wc *completion,
 			 struct tide_rx_desc *desc)
 {
-	const uint8_t *bytes = tide_verbs_buffer(verbs->device, completion->wr_id);
-
+	desc->bytes = tide_verbs_buffer(verbs->device, completion->wr_id);
+	tide_list_init(&desc->to_fetch);
 	if (completion->status != IBV_WC_SUCCESS) {
 		lose_input(verbs, ibv_wc_status_str(completion->status));
-	} else if (!(completion->wc_flags & IBV_WC_WITH_IMM)) {
-		desc->bytes = bytes;
-		desc->rest.size = completion->byte_len;
-	} else if (completion->byte_len == sizeof(desc->rest)) {
-		memcpy(&desc->rest, bytes, sizeof(desc->rest));
-	} else {
-		lose_input(verbs, "an rkey descriptor is malformed");
+		return;
 	}
-	if (!desc->rest.size)
+	if (completion->wc_flags & INVALIDATED)
+		tide_verbs_note_invalidated(verbs, completion->invalidated_rkey);
+	if (completion->wc_flags & IBV_WC_WITH_IMM)
+		take_note(verbs, be32toh(completion->imm_data), completion->byte_len, desc);
+	else
+		desc->size = completion->byte_len;
+	if (!is_unread(desc))
 		return;
 	tide_list_append(&verbs->in.descs, &desc->member);
-	verbs->in.unread += desc->rest.size;
+	verbs->in.unread += (size_t) desc->size + desc->remote.size;
 	tide_verbs_note_readable(verbs);
 }
 
@@ -113,7 +151,7 @@ static void collect(struct tide_verbs_device *device, struct rx_batch *batch)
 
 		batch->indices[i] = (uint32_t) completions[i].wr_id;
 		batch->owners[i] = verbs;
-		assert(!desc->rest.size);
+		assert(!is_unread(desc));
 		*desc = (struct tide_rx_desc){.bytes = NULL};
 		if (verbs && !verbs->in.closed)
 			take_arrival(verbs, &completions[i], desc);
@@ -123,11 +161,11 @@ static void collect(struct tide_verbs_device *device, struct rx_batch *batch)
 /* The peer has sent more than any stream may. This send and all later ones are dropped. */
 static void drop_from(struct tide_verbs *verbs, const struct tide_rx_desc *desc)
 {
-	while (desc->rest.size) {
+	while (is_unread(desc)) {
 		struct tide_rx_desc *last =
 			tide_container(verbs->in.descs.prev, struct tide_rx_desc, member);
 
-		consume(verbs, last, last->rest.size);
+		consume(verbs, last, last->size, last->remote.size);
 	}
 	lose_input(verbs, NULL);
 }
@@ -135,7 +173,7 @@ static void drop_from(struct tide_verbs *verbs, const struct tide_rx_desc *desc)
 /* Moves what is unread out of its receive buffer or, for lack of memory, holds the buffer back. */
 static void keep(struct tide_verbs *verbs, struct tide_rx_desc *desc)
 {
-	size_t size = sizeof(*desc) + (desc->bytes ? desc->rest.size : 0);
+	size_t size = sizeof(*desc) + desc->size;
 	struct tide_rx_desc *copy;
 
 	if (verbs->in.heap_size >= HEAP_MAX) {
@@ -147,13 +185,18 @@ static void keep(struct tide_verbs *verbs, struct tide_rx_desc *desc)
 		desc->held = true;
 		return;
 	}
-	*copy = (struct tide_rx_desc){.rest = desc->rest, .heap_size = size};
-	if (desc->bytes)
-		copy->bytes = memcpy(copy + 1, desc->bytes, desc->rest.size);
+	*copy = *desc;
+	copy->bytes = memcpy(copy + 1, desc->bytes, desc->size);
+	copy->heap_size = size;
 	verbs->in.heap_size += size;
 	tide_list_append(&desc->member, &copy->member);
 	tide_list_unlink(&desc->member);
-	desc->rest.size = 0;
+	tide_list_init(&copy->to_fetch);
+	if (tide_list_linked(&desc->to_fetch)) {
+		tide_list_append(&desc->to_fetch, &copy->to_fetch);
+		tide_list_unlink(&desc->to_fetch);
+	}
+	desc->size = desc->remote.size = 0;
 }
 
 static void repost(struct tide_verbs_device *device, struct rx_batch *batch)
@@ -163,7 +206,7 @@ static void repost(struct tide_verbs_device *device, struct rx_batch *batch)
 	for (size_t i = 0; i < batch->count; i++) {
 		struct tide_rx_desc *desc = &device->descs[batch->indices[i]];
 
-		if (desc->rest.size)
+		if (is_unread(desc))
 			keep(batch->owners[i], desc);
 		if (!desc->held)
 			batch->indices[emptied++] = batch->indices[i];
@@ -186,6 +229,8 @@ void tide_verbs_gather(struct tide_verbs_device *device)
 
 static void feed(struct tide_verbs *verbs)
 {
+	if (!can_read(verbs))
+		tide_verbs_start_reads(verbs);
 	for (int reads = 0; reads < TIDE_VERBS_BATCH; reads++) {
 		if (!can_read(verbs) || !tide_stream_read(verbs->carrier.stream))
 			return;
@@ -212,96 +257,31 @@ bool tide_verbs_deliver(struct tide_verbs_device *device)
 	return true;
 }
 
-void tide_verbs_end_read(struct tide_verbs *verbs)
-{
-	struct tide_rdma_read *rdma_read = &verbs->in.rdma_read;
-
-	if (rdma_read->mr)
-		ibv_dereg_mr(rdma_read->mr);
-	if (rdma_read->ring)
-		tide_verbs_return_ring(verbs->device, rdma_read->ring);
-	*rdma_read = (struct tide_rdma_read){.size = 0};
-}
-
-static void start_read(struct tide_verbs *verbs, const struct tide_rkey_desc *rkey_desc,
-		       const struct iovec *place)
-{
-	struct tide_rdma_read *rdma_read = &verbs->in.rdma_read;
-	size_t size = tide_min(rkey_desc->size, tide_min(place->iov_len, verbs->device->read_max));
-	const struct ibv_mr *mr;
-
-	if (verbs->device->fork_safe)
-		rdma_read->mr = tide_verbs_register(verbs->device, place->iov_base, size,
-						    IBV_ACCESS_LOCAL_WRITE);
-	mr = rdma_read->mr;
-	if (!mr) {
-		rdma_read->ring = tide_verbs_take_ring(verbs->device);
-		if (!rdma_read->ring) {
-			tide_verbs_fail(verbs, "no memory can be locked for a read");
-			return;
-		}
-		mr = rdma_read->ring->mr;
-		size = tide_min(size, TIDE_VERBS_RING_SIZE);
-	}
-	assert(!rdma_read->size);
-	rdma_read->size = (uint32_t) size;
-	tide_verbs_post_read(verbs,
-			     &(struct ibv_sge){(uintptr_t) mr->addr, rdma_read->size, mr->lkey},
-			     rkey_desc);
-}
-
-/*
- * Starts or ends the RDMA read, and returns how many bytes it has brought. A transfer that ends
- * early revokes its buffer, so the plan names the same place at the start and at the end.
- */
-static uint32_t advance_read(struct tide_verbs *verbs, const struct tide_rkey_desc *rkey_desc,
-			     const struct tide_read_plan *plan)
-{
-	struct tide_rdma_read *rdma_read = &verbs->in.rdma_read;
-	uint32_t size = rdma_read->size;
-
-	if (!size && !plan->placed) /* nobody wants it, so the stage need not be filled */
-		return (uint32_t) tide_min(rkey_desc->size, plan->size);
-	if (!size && !verbs->failed)
-		start_read(verbs, rkey_desc, plan->parts);
-	if (!rdma_read->complete)
-		return 0;
-	if (rdma_read->ring && plan->placed)
-		memcpy(plan->parts[0].iov_base, rdma_read->ring->bytes, size);
-	tide_verbs_end_read(verbs);
-	return (uint32_t) tide_min(size, plan->size);
-}
-
-static size_t read_remote(struct tide_verbs *verbs, struct tide_rx_desc *desc,
-			  const struct tide_read_plan *plan)
-{
-	struct tide_stream *stream = verbs->carrier.stream;
-	uint32_t size;
-
-	if (desc->rest.size > stream->inbox.data.length) {
-		tide_channel_fail(&stream->channel, "the peer exported what is not a frame's data");
-		return 0;
-	}
-	size = advance_read(verbs, &desc->rest, plan);
-	if (size && size == desc->rest.size)
-		stream->ack_due_at = stream->inbox.received + size;
-	consume(verbs, desc, size);
-	return size;
-}
-
 static size_t read_bytes(struct tide_verbs *verbs, const struct iovec *to)
 {
 	struct tide_rx_desc *desc;
 	size_t filled = 0;
 
-	while (filled < to->iov_len && (desc = first_desc(verbs)) && desc->bytes) {
-		uint32_t size = (uint32_t) tide_min(desc->rest.size, to->iov_len - filled);
+	while (filled < to->iov_len && (desc = first_desc(verbs)) && at_hand(desc)) {
+		uint32_t size = (uint32_t) tide_min(at_hand(desc), to->iov_len - filled);
 
 		memcpy((uint8_t *) to->iov_base + filled, desc->bytes, size);
-		consume(verbs, desc, size);
+		consume(verbs, desc, size, 0);
 		filled += size;
 	}
 	return filled;
+}
+
+/* The trailer is read along with the last bytes, so that its FIN can be their acknowledgement. */
+static size_t read_remote(struct tide_verbs *verbs, struct tide_rx_desc *desc,
+			  const struct tide_read_plan *plan)
+{
+	uint32_t size = tide_verbs_fetch(verbs, desc, plan);
+
+	consume(verbs, desc, 0, size);
+	if (!size || size != plan->placed)
+		return size;
+	return size + read_bytes(verbs, &plan->parts[plan->count - 1]);
 }
 
 ssize_t tide_verbs_read(struct tide_carrier *carrier, struct tide_read_plan *plan)
@@ -310,13 +290,13 @@ ssize_t tide_verbs_read(struct tide_carrier *carrier, struct tide_read_plan *pla
 	struct tide_rx_desc *desc = first_desc(verbs);
 	size_t got = 0;
 
-	if (desc && !desc->bytes)
+	if (desc && !at_hand(desc))
 		return (ssize_t) read_remote(verbs, desc, plan);
 	/* A buffer that is not held outlasts this pass, so frames are delivered from it. */
 	if (desc && !desc->heap_size && !desc->held && plan->stage_is_empty && !plan->placed) {
 		plan->in_carrier = desc->bytes;
-		got = tide_min(desc->rest.size, plan->size);
-		consume(verbs, desc, (uint32_t) got);
+		got = tide_min(at_hand(desc), plan->size);
+		consume(verbs, desc, (uint32_t) got, 0);
 		return (ssize_t) got;
 	}
 	for (size_t i = 0; i < plan->count; i++)

@@ -1,8 +1,8 @@
-/* The send queue: the stream's bytes, the rkey descriptors of exports, and our RDMA reads. */
-#include "transport/verbs/qp.h"
+/* The send queue: batches of work requests, their completions, and the stream's bytes. */
+#include <endian.h>
+#include <sched.h>
 
-/* Below this, copying costs less than registering at both ends. */
-#define EXPORT_MIN (32 * TIDE_KIB)
+#include "transport/verbs/batch.h"
 
 /* One work request in this fraction of the queue asks for a completion. */
 #define SIGNALS_PER_DEPTH 4
@@ -10,42 +10,20 @@
 /* A piece of the stream takes at most this many work requests: an export's bind and its send. */
 #define PIECE_REQUESTS 2
 
-/* The stream's bytes leave this many work requests free: one for a read, and one for a probe. */
-#define RESERVED_REQUESTS 2
-
 /* Sends that asked for no completion are looked at this much later, in case they failed. */
 #define PROBE_MS 256
 
-struct export
-{
-	struct tide_list member;
-	struct ibv_mr *mr;
-	struct ibv_mw *mw;
-	uint64_t end; /* in the stream */
-};
-
-struct batch {
-	struct tide_verbs *verbs;
-	size_t count;
-	bool awaited; /* the last request must complete, so that its room comes back */
-	struct ibv_send_wr requests[TIDE_VERBS_BATCH];
-	struct ibv_sge parts[TIDE_VERBS_BATCH];
-	struct tide_rkey_desc rkey_descs[TIDE_VERBS_BATCH];
-};
-
-static void begin(struct batch *batch, struct tide_verbs *verbs)
-{
-	batch->verbs = verbs;
-	batch->count = 0;
-	batch->awaited = false;
-}
+/* A device that works flushes a halted pair in far less. */
+#define FLUSH_MS 100
 
 /* A request's identifier says how much is finished and freed once it has completed. */
-static struct ibv_send_wr *add(struct batch *batch, enum ibv_wr_opcode opcode, struct ibv_sge part)
+struct ibv_send_wr *tide_batch_add(struct tide_batch *batch, enum ibv_wr_opcode opcode,
+				   struct ibv_sge part)
 {
 	struct tide_verbs_sending *out = &batch->verbs->out;
 	struct ibv_send_wr *request = &batch->requests[batch->count];
 
+	assert(batch->count < TIDE_VERBS_BATCH);
 	batch->parts[batch->count] = part;
 	*request = (struct ibv_send_wr){
 		.wr_id = (uint64_t) out->ring_filled << 32 | ++out->posted,
@@ -62,16 +40,27 @@ static void check_on_sends(struct tide_timer *timer)
 	tide_verbs_all_sent(tide_container(timer, struct tide_verbs, timer));
 }
 
-static void post(struct batch *batch)
+/* The part of the send queue that is not kept for reads. */
+static uint32_t send_share(const struct tide_verbs *verbs)
+{
+	return verbs->device->send_depth - verbs->device->read_depth;
+}
+
+void tide_batch_post(struct tide_batch *batch)
 {
 	struct tide_verbs *verbs = batch->verbs;
 	struct tide_verbs_sending *out = &verbs->out;
-	struct ibv_send_wr *last = &batch->requests[batch->count - 1], *refused;
+	struct ibv_send_wr *last, *refused;
 
-	assert(batch->count && out->posted - out->finished <= verbs->device->send_depth);
+	if (!batch->count || verbs->failed) {
+		tide_batch_begin(batch, verbs);
+		return;
+	}
+	assert(out->posted - out->finished <= verbs->device->send_depth);
+	last = &batch->requests[batch->count - 1];
 	last->next = NULL;
 	if (batch->awaited ||
-	    out->posted - out->signalled >= verbs->device->send_depth / SIGNALS_PER_DEPTH) {
+	    out->posted - out->signalled >= send_share(verbs) / SIGNALS_PER_DEPTH) {
 		last->send_flags |= IBV_SEND_SIGNALED;
 		out->signalled = out->posted;
 		if (!tide_list_linked(&verbs->awaiting))
@@ -85,6 +74,22 @@ static void post(struct batch *batch)
 			check_on_sends);
 	if (ibv_post_send(verbs->qp, batch->requests, &refused))
 		tide_verbs_fail(verbs, "the device refused a work request");
+	tide_batch_begin(batch, verbs);
+}
+
+/* Reads that have finished, and wait for the stream, take no place in the queue. */
+static bool has_room(const struct tide_verbs *verbs, size_t requests)
+{
+	const struct tide_verbs_sending *out = &verbs->out;
+
+	return out->posted - out->finished - out->unfinished_reads + requests < send_share(verbs);
+}
+
+bool tide_batch_make_room(struct tide_batch *batch, size_t requests)
+{
+	if (batch->count + requests > TIDE_VERBS_BATCH)
+		tide_batch_post(batch);
+	return !batch->verbs->failed && has_room(batch->verbs, requests);
 }
 
 static void note_finished(struct tide_verbs *verbs, const struct ibv_wc *completion)
@@ -93,52 +98,72 @@ static void note_finished(struct tide_verbs *verbs, const struct ibv_wc *complet
 
 	out->finished = (uint32_t) completion->wr_id;
 	out->ring_freed = (uint32_t) (completion->wr_id >> 32);
+	if (out->unfinished_reads)
+		tide_verbs_count_finished_read(verbs);
 	if (out->ring && out->ring_freed == out->ring_filled) {
 		tide_verbs_return_ring(verbs->device, out->ring);
 		out->ring = NULL;
 	}
 	if (out->finished == out->signalled)
 		tide_list_remove(&verbs->awaiting);
-	if (completion->opcode == IBV_WC_RDMA_READ) {
-		verbs->in.rdma_read.complete = true;
-		tide_verbs_note_readable(verbs);
+}
+
+/* Returns what ibv_poll_cq did. *status is that of the first request that has failed, if any. */
+static int poll_queue(struct tide_verbs *verbs, enum ibv_wc_status *status)
+{
+	struct ibv_wc completions[TIDE_VERBS_BATCH];
+	int count = ibv_poll_cq(verbs->out.cq, TIDE_VERBS_BATCH, completions);
+
+	*status = IBV_WC_SUCCESS;
+	for (int i = 0; i < count; i++) {
+		if ((uint32_t) completions[i].wr_id == verbs->out.last_exposing)
+			verbs->out.exposing = false;
+		if (completions[i].status == IBV_WC_SUCCESS)
+			note_finished(verbs, &completions[i]);
+		else if (*status == IBV_WC_SUCCESS)
+			*status = completions[i].status;
 	}
+	return count;
 }
 
 bool tide_verbs_reap(struct tide_verbs *verbs)
 {
-	struct ibv_wc completions[TIDE_VERBS_BATCH];
-	int count = verbs->failed ? 0 : ibv_poll_cq(verbs->out.cq, TIDE_VERBS_BATCH, completions);
+	enum ibv_wc_status status = IBV_WC_SUCCESS;
+	int count = verbs->failed ? 0 : poll_queue(verbs, &status);
 
 	if (count < 0)
 		tide_verbs_fail(verbs, "the completion queue has failed");
-	for (int i = 0; i < count && !verbs->failed; i++) {
-		enum ibv_wc_status status = completions[i].status;
-
-		if (status == IBV_WC_SUCCESS)
-			note_finished(verbs, &completions[i]);
-		else /* a key that no longer works has been revoked by the peer */
-			tide_verbs_fail(verbs, status == IBV_WC_REM_ACCESS_ERR
-						       ? NULL
-						       : ibv_wc_status_str(status));
-	}
+	else if (status != IBV_WC_SUCCESS) /* a key that no longer works has been revoked */
+		tide_verbs_fail(verbs,
+				status == IBV_WC_REM_ACCESS_ERR ? NULL : ibv_wc_status_str(status));
 	return count;
+}
+
+void tide_verbs_await_flush(struct tide_verbs *verbs)
+{
+	uint64_t deadline = tide_now_ms() + FLUSH_MS;
+	enum ibv_wc_status status;
+
+	while (verbs->out.exposing && !verbs->device->broken && tide_now_ms() < deadline) {
+		if (poll_queue(verbs, &status) <= 0)
+			sched_yield();
+	}
 }
 
 /* A *probe* is an empty send that asks for a completion, and so confirms all before it. */
 bool tide_verbs_all_sent(struct tide_verbs *verbs)
 {
 	struct tide_verbs_sending *out = &verbs->out;
-	struct batch batch;
+	struct tide_batch batch;
 
 	tide_verbs_reap(verbs);
 	if (out->finished == out->posted || verbs->failed)
 		return !verbs->failed && tide_list_empty(&out->exports);
 	if (out->finished == out->signalled) {
-		begin(&batch, verbs);
-		add(&batch, IBV_WR_SEND, (struct ibv_sge){0});
+		tide_batch_begin(&batch, verbs);
+		tide_batch_add(&batch, IBV_WR_SEND, (struct ibv_sge){0});
 		batch.awaited = true;
-		post(&batch);
+		tide_batch_post(&batch);
 	} else if (verbs->timer.when == TIDE_NEVER) {
 		tide_verbs_set_timer(verbs,
 				     tide_progress_now(tide_verbs_progress(verbs)) + PROBE_MS,
@@ -147,151 +172,136 @@ bool tide_verbs_all_sent(struct tide_verbs *verbs)
 	return false;
 }
 
-void tide_verbs_post_read(struct tide_verbs *verbs, const struct ibv_sge *to,
-			  const struct tide_rkey_desc *from)
+static size_t room_before_wrap(const struct tide_verbs_sending *out)
 {
-	struct ibv_send_wr *request;
-	struct batch batch;
-
-	begin(&batch, verbs);
-	request = add(&batch, IBV_WR_RDMA_READ, *to);
-	request->wr.rdma.remote_addr = from->address;
-	request->wr.rdma.rkey = from->key;
-	batch.awaited = true;
-	post(&batch);
+	return TIDE_VERBS_RING_SIZE - out->ring_filled % TIDE_VERBS_RING_SIZE;
 }
 
-/* The contiguous room. Sends start on cache lines, so any room holds an rkey descriptor. */
-static size_t ring_room(struct tide_verbs *verbs)
+/* How much of the ring a claim takes, with the end that it skips. 0 if that is not free. */
+static size_t claim_size(struct tide_verbs *verbs, size_t size)
 {
 	struct tide_verbs_sending *out = &verbs->out;
+	size_t taken = tide_round_up(size, TIDE_CACHE_LINE);
 
 	if (!out->ring)
 		out->ring = tide_verbs_take_ring(verbs->device);
-	if (!out->ring)
-		return 0;
-	return tide_min(TIDE_VERBS_RING_SIZE - (out->ring_filled - out->ring_freed),
-			TIDE_VERBS_RING_SIZE - out->ring_filled % TIDE_VERBS_RING_SIZE);
+	if (taken > room_before_wrap(out))
+		taken += room_before_wrap(out);
+	return out->ring && taken <= TIDE_VERBS_RING_SIZE - (out->ring_filled - out->ring_freed)
+		       ? taken
+		       : 0;
 }
 
-/* Returns how many of the bytes one send has taken; none while there is no room. */
-static size_t add_send(struct batch *batch, enum ibv_wr_opcode opcode, const void *bytes,
-		       size_t size)
+uint8_t *tide_batch_claim(struct tide_batch *batch, size_t size)
 {
 	struct tide_verbs_sending *out = &batch->verbs->out;
-	size_t room = size > out->inline_max ? ring_room(batch->verbs) : 0;
-	uint8_t *copy;
+	size_t taken = claim_size(batch->verbs, size);
 
-	if (room) {
-		size = tide_min(size, tide_min(room, TIDE_VERBS_SEND_MAX));
-		copy = memcpy(out->ring->bytes + out->ring_filled % TIDE_VERBS_RING_SIZE, bytes,
-			      size);
-		out->ring_filled += (uint32_t) tide_round_up(size, TIDE_CACHE_LINE);
-		add(batch, opcode,
-		    (struct ibv_sge){(uintptr_t) copy, (uint32_t) size, out->ring->mr->lkey});
-		batch->awaited = true;
-		return size;
-	}
-	/* With no ring to be had, bytes go inline: a stopped peer of another link may hold them
-	 * all. */
-	if (size > out->inline_max &&
-	    (out->ring || out->inline_max < sizeof(struct tide_rkey_desc)))
-		return 0;
-	size = tide_min(size, out->inline_max);
-	add(batch, opcode, (struct ibv_sge){(uintptr_t) bytes, (uint32_t) size, 0})->send_flags =
-		IBV_SEND_INLINE;
-	return size;
-}
-
-static void end_export(struct export *export)
-{
-	if (export->mw)
-		ibv_dealloc_mw(export->mw);
-	if (export->mr)
-		ibv_dereg_mr(export->mr);
-	tide_list_remove(&export->member);
-	free(export);
-}
-
-/*
- * The registration gives no remote access, since every link shares its protection domain. The key
- * of a type 2 window works only on the queue pair that bound it (rule S4). A protection domain for
- * each pair would not do: Soft-RoCE checks the shared receive buffers against the pair's.
- */
-static struct export *start_export(struct tide_verbs *verbs, const struct tide_segment *segment,
-				   size_t offset)
-{
-	struct export *export = calloc(1, sizeof(*export));
-
-	if (!export)
+	if (!taken)
 		return NULL;
-	tide_list_append(&verbs->out.exports, &export->member);
-	export->end = segment->position + segment->size;
-	export->mr = tide_verbs_register(verbs->device, segment->bytes + offset,
-					 segment->size - offset, IBV_ACCESS_MW_BIND);
-	if (export->mr)
-		export->mw = ibv_alloc_mw(verbs->device->pd, IBV_MW_TYPE_2);
-	if (export->mw)
-		return export;
-	end_export(export);
-	return NULL;
+	out->ring_filled += (uint32_t) taken;
+	batch->awaited = true;
+	return out->ring->bytes +
+	       (out->ring_filled - tide_round_up(size, TIDE_CACHE_LINE)) % TIDE_VERBS_RING_SIZE;
 }
 
-/* Returns the key that the window has once it is bound. */
-static uint32_t add_bind(struct batch *batch, const struct export *export)
+bool tide_batch_can_copy(const struct tide_batch *batch, size_t size)
 {
-	struct ibv_send_wr *request = add(batch, IBV_WR_BIND_MW, (struct ibv_sge){0});
+	return size <= batch->verbs->out.inline_max || claim_size(batch->verbs, size);
+}
 
-	request->bind_mw.mw = export->mw;
-	request->bind_mw.rkey = ibv_inc_rkey(export->mw->rkey);
-	request->bind_mw.bind_info =
-		(struct ibv_mw_bind_info){.mr = export->mr,
-					  .addr = (uintptr_t) export->mr->addr,
-					  .length = export->mr->length,
-					  .mw_access_flags = IBV_ACCESS_REMOTE_READ};
+struct ibv_send_wr *tide_batch_add_copy(struct tide_batch *batch, enum ibv_wr_opcode opcode,
+					const void *bytes, size_t size)
+{
+	struct tide_verbs_sending *out = &batch->verbs->out;
+	struct ibv_sge part = {(uintptr_t) bytes, (uint32_t) size, 0};
+	struct ibv_send_wr *request;
+
+	if (size > out->inline_max) {
+		uint8_t *copy = tide_batch_claim(batch, size);
+
+		assert(copy);
+		part.addr = (uintptr_t) memcpy(copy, bytes, size);
+		part.lkey = out->ring->mr->lkey;
+		return tide_batch_add(batch, opcode, part);
+	}
+	request = tide_batch_add(batch, opcode, part);
+	request->send_flags = IBV_SEND_INLINE;
+	return request;
+}
+
+void tide_batch_add_note(struct tide_batch *batch, enum tide_verbs_note_kind kind,
+			 const union tide_verbs_note *note)
+{
+	size_t size = tide_verbs_note_size(kind);
+
+	tide_batch_add_copy(batch, IBV_WR_SEND_WITH_IMM,
+			    memcpy(&batch->notes[batch->count], note, size), size)
+		->imm_data = htobe32(kind);
+}
+
+uint32_t tide_batch_add_bind(struct tide_batch *batch, struct ibv_mw *mw,
+			     const struct tide_pin *pin, struct iovec range, unsigned access)
+{
+	struct ibv_send_wr *request = tide_batch_add(batch, IBV_WR_BIND_MW, (struct ibv_sge){0});
+
+	request->bind_mw.mw = mw;
+	request->bind_mw.rkey = ibv_inc_rkey(mw->rkey);
+	request->bind_mw.bind_info = (struct ibv_mw_bind_info){.mr = tide_pin_mr(pin),
+							       .addr = (uintptr_t) range.iov_base,
+							       .length = range.iov_len,
+							       .mw_access_flags = access};
 	return request->bind_mw.rkey;
 }
 
-/* False if the memory cannot be exported. Else *taken is 0 while there is no room. */
-static bool add_export(struct batch *batch, const struct tide_segment *segment, size_t offset,
-		       size_t *taken)
+static void make_invalidating(struct tide_verbs_sending *out, struct ibv_send_wr *send)
 {
-	struct tide_verbs *verbs = batch->verbs;
-	struct tide_rkey_desc *rkey_desc = &batch->rkey_descs[batch->count];
-	const struct export *export;
-
-	/* The send must be sure of its room before the bind is added. */
-	*taken = 0;
-	if (verbs->out.inline_max < sizeof(*rkey_desc) && !ring_room(verbs))
-		return true;
-	export = start_export(verbs, segment, offset);
-	if (!export)
-		return false;
-	*taken = export->mr->length;
-	*rkey_desc = (struct tide_rkey_desc){(uintptr_t) export->mr->addr, add_bind(batch, export),
-					     (uint32_t) *taken};
-	add_send(batch, IBV_WR_SEND_WITH_IMM, rkey_desc, sizeof(*rkey_desc));
-	return true;
+	send->opcode = IBV_WR_SEND_WITH_INV;
+	send->invalidate_rkey = out->spent_keys[--out->spent_count];
 }
 
-static size_t add_piece(struct batch *batch, const struct tide_segment *segment, size_t offset)
+/* Invalidates all but `left` of the spent keys with empty sends, as far as there is room. */
+static void add_invalidations(struct tide_batch *batch, size_t left)
 {
-	struct tide_verbs *verbs = batch->verbs;
-	size_t size = segment->size - offset, taken;
+	struct tide_verbs_sending *out = &batch->verbs->out;
 
-	if (segment->zcopy && size >= EXPORT_MIN && verbs->device->can_export &&
-	    verbs->recovery != TIDE_VERBS_ENDS && segment->position >= verbs->out.copy_until) {
-		if (add_export(batch, segment, offset, &taken))
-			return taken;
-		verbs->out.copy_until = segment->position + segment->size;
-	}
-	return add_send(batch, IBV_WR_SEND, segment->bytes + offset, size);
+	while (out->spent_count > left && tide_batch_make_room(batch, 1))
+		make_invalidating(out, tide_batch_add(batch, IBV_WR_SEND, (struct ibv_sge){0}));
 }
 
-static bool queue_is_full(const struct tide_verbs *verbs)
+/* Returns how many of the bytes one send has taken; none while there is no room. */
+static size_t add_send(struct tide_batch *batch, const void *bytes, size_t size)
 {
-	return verbs->out.posted - verbs->out.finished + PIECE_REQUESTS >
-	       verbs->device->send_depth - RESERVED_REQUESTS;
+	struct tide_verbs_sending *out = &batch->verbs->out;
+	struct ibv_send_wr *send;
+
+	size = tide_min(size, TIDE_VERBS_SEND_MAX);
+	/* With no ring to be had, bytes go inline: a stopped peer may be holding them all. */
+	if (!tide_batch_can_copy(batch, size))
+		size = out->ring ? 0 : out->inline_max;
+	if (!size)
+		return 0;
+	send = tide_batch_add_copy(batch, IBV_WR_SEND, bytes, size);
+	if (out->spent_count)
+		make_invalidating(out, send);
+	return size;
+}
+
+/*
+ * Every frame acknowledges input, after which the peer may destroy its windows. So no byte goes
+ * before the spent keys have, and the last of them rides on a plain send.
+ */
+static size_t add_piece(struct tide_batch *batch, const struct tide_segment *segment, size_t offset)
+{
+	bool may_export = segment->header || segment->zcopy, refused = true;
+	size_t taken = 0;
+
+	add_invalidations(batch, may_export ? 0 : 1);
+	if (!tide_batch_make_room(batch, PIECE_REQUESTS))
+		return 0;
+	if (may_export)
+		taken = tide_batch_add_export(batch, segment, offset, &refused);
+	return refused ? add_send(batch, segment->bytes + offset, segment->size - offset) : taken;
 }
 
 /* A failure is reported by tide_verbs_fail, which knows whether the path has ended. */
@@ -300,44 +310,22 @@ ssize_t tide_verbs_write(struct tide_carrier *carrier, const struct tide_segment
 {
 	struct tide_verbs *verbs = tide_verbs_of(carrier);
 	size_t written = 0, taken = 1;
-	struct batch batch;
+	struct tide_batch batch;
 
 	(void) more_to_come;
-	if (queue_is_full(verbs) || verbs->out.ring)
+	if (!has_room(verbs, PIECE_REQUESTS) || verbs->out.ring)
 		tide_verbs_reap(verbs);
-	begin(&batch, verbs);
-	while (segment && taken && !verbs->failed && !queue_is_full(verbs)) {
-		if (offset == segment->size) {
+	tide_batch_begin(&batch, verbs);
+	while (segment && taken) {
+		if (offset >= segment->size) {
+			offset -= segment->size;
 			segment = segment->next;
-			offset = 0;
-		} else if (batch.count + PIECE_REQUESTS > TIDE_VERBS_BATCH) {
-			post(&batch);
-			begin(&batch, verbs);
 		} else {
 			taken = add_piece(&batch, segment, offset);
 			offset += taken;
 			written += taken;
 		}
 	}
-	if (batch.count)
-		post(&batch);
+	tide_batch_post(&batch);
 	return (ssize_t) written;
-}
-
-void tide_verbs_end_exports(struct tide_carrier *carrier, uint64_t position)
-{
-	tide_list_each(struct export, export, &tide_verbs_of(carrier)->out.exports, member) {
-		if (export->end > position)
-			break;
-		end_export(export);
-	}
-}
-
-bool tide_verbs_has_exported(const struct tide_verbs *verbs, const void *base, size_t size)
-{
-	tide_list_each(struct export, export, &verbs->out.exports, member) {
-		if (tide_mr_overlaps(export->mr, base, size))
-			return true;
-	}
-	return false;
 }
