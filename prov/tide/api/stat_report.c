@@ -159,6 +159,7 @@ static size_t count_posted(struct tide_matcher *matcher)
 static void put_summary(struct report *report, const struct tide_fid_ep *endpoint)
 {
 	const struct tide_identity *identity = &endpoint->cm_ep.identity;
+	const struct tide_addr name = tide_identity_name(identity);
 	const struct tide_ep *ep = &endpoint->core;
 	size_t posted = 0, unexpected = 0;
 
@@ -171,7 +172,7 @@ static void put_summary(struct report *report, const struct tide_fid_ep *endpoin
 		}
 	}
 	put(report, "endpoint address=%s type=%s state=%s rx_context=%s",
-	    identity->address_count ? tide_addr_format(identity->addresses).text : "-",
+	    identity->address_count ? tide_addr_format(&name).text : "-",
 	    identity->connected ? "msg" : "rdm", ep->closing ? "closing" : "open",
 	    ep->rx_ctxs->srx == endpoint->srxs ? "own" : "shared");
 	put(report, " rx_posted=%zu rx_unexpected=%zu\n", posted, unexpected);

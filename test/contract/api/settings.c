@@ -73,7 +73,8 @@ TEST(settings, S2_a_value_that_is_not_understood_stops_tide_with_one_line)
 		{"FI_TIDE_TRANSPORTS", "sm"},	   {"FI_TIDE_IFACE", "absent0"},
 		{"FI_TIDE_LINK_PING_MS", "0"},	   {"FI_TIDE_LINK_TIMEOUT_MS", "-1"},
 		{"FI_TIDE_LINGER_MS", "1.5"},	   {"FI_TIDE_CONNECT_TIMEOUT_MS", "soon"},
-		{"FI_TIDE_UNEXPECTED_MAX", "64X"},
+		{"FI_TIDE_UNEXPECTED_MAX", "64X"}, {"FI_TIDE_PORT_RANGE", "5099-5000"},
+		{"FI_TIDE_ANNOUNCE", "0.0.0.0"},
 	};
 	struct node *node = open_for_connections();
 
@@ -95,6 +96,15 @@ TEST(settings, S2_a_list_that_leaves_no_transport_stops_tide)
 
 	setting("FI_TIDE_TRANSPORTS", "^shm,verbs,tcp");
 	expect_one_line(expect_nothing_opens(node), "tide: FI_TIDE_TRANSPORTS=");
+}
+
+TEST(settings, L10_announced_ports_must_be_as_many_as_the_range_has)
+{
+	struct node *node = open_for_connections();
+
+	setting("FI_TIDE_ANNOUNCE", ":30000-30009");
+	expect_one_line(expect_nothing_opens(node),
+			"tide: FI_TIDE_ANNOUNCE is refused: FI_TIDE_PORT_RANGE must");
 }
 
 TEST(settings, S3_a_refused_key_is_not_shown)

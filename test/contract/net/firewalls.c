@@ -1,4 +1,5 @@
 /* L10: links between an outer host, and an inner one whose firewall admits no connection. */
+#include <arpa/inet.h>
 #include <stdio.h>
 
 #include "contract/fault/sockets.h"
@@ -244,6 +245,54 @@ TEST(firewall, L3_the_death_of_the_dialler_is_noticed_within_a_second_with_or_wi
 		nodes_close_all();
 		raise_firewall("reject");
 	}
+}
+
+/* Its host then resets the connection, as a NAT does that has forgotten it. */
+TEST(firewall, L10_a_death_inside_with_input_unread_is_noticed_by_the_timeouts)
+{
+	struct pair pair;
+
+	hosts_open(NULL);
+	raise_firewall("reject");
+	setting_ms("FI_TIDE_CONNECT_TIMEOUT_MS", SHORT_MS);
+	pair.self = host_spawn(OUTER);
+	log_capture(pair.self);
+	setting_ms("FI_TIDE_LINK_TIMEOUT_MS", 2 * SHORT_MS);
+	pair.peer = host_spawn(INNER);
+	pair_link(pair.peer, pair.self);
+	AWAIT(log_count(pair.self, ONE_WAY));
+	node_stop(pair.peer);
+	post_send(pair.self, XFER(.size = SMALL));
+	host_run(INNER, "until ss -Htn | grep -q '^ESTAB *[1-9]'; do sleep 0.01; done");
+	node_kill(pair.peer);
+	expect_down(pair.self, FI_ETIMEDOUT);
+}
+
+static void listen_in_silence_step(struct node *node, void *unused)
+{
+	const struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(4999)};
+	int listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+	(void) node;
+	(void) unused;
+	CHECK_OK(bind(listener, (const struct sockaddr *) &address, sizeof(address)));
+	CHECK_OK(listen(listener, 8));
+}
+
+TEST(firewall, L10_a_probe_that_is_led_to_a_silent_stranger_ends)
+{
+	struct pair pair;
+
+	hosts_open(NULL);
+	host_run(INNER,
+		 "nft 'add table nat; add chain nat in { type nat hook prerouting priority 0; }\n"
+		 "add rule nat in meta l4proto tcp redirect to :4999'");
+	setting_ms("FI_TIDE_CONNECT_TIMEOUT_MS", SHORT_MS);
+	pair = pair_unlinked();
+	node_call(pair.peer, listen_in_silence_step, NULL, 0);
+	exchange(pair.peer, 0, pair.self, SMALL);
+	AWAIT(log_count(pair.self, ONE_WAY));
+	expect_working(pair);
 }
 
 static void option_step(struct node *node, void *expected)

@@ -169,6 +169,40 @@ TEST(ports, L10_an_endpoint_behind_a_nat_is_dialled_and_known_by_its_announced_n
 		       SMALL, 1);
 }
 
+#ifdef HAVE_LIBSODIUM
+/* An encrypted link is refused unless its listener announces the address that was dialled. */
+TEST(ports, L10_an_announced_name_serves_for_encryption)
+{
+	struct node *outer, *hidden;
+	struct pair pair;
+
+	hide_behind_nat();
+	setting("FI_TIDE_AUTH_KEY", "the tide turns at six");
+	setting("FI_TIDE_ENCRYPT", "yes");
+	outer = host_spawn(0);
+	hidden = spawn_hidden();
+	pair = pair_link(outer, hidden);
+	sever_and_resume(pair, outer);
+	expect_working(pair);
+	link_up(spawn_hidden(), hidden);
+}
+#endif
+
+TEST(ports, L10_a_client_behind_a_nat_needs_no_setting)
+{
+	struct pair pair = {.self = (hide_behind_nat(), host_spawn(0))};
+
+	pair.peer = node_spawn(host_config(1, PRIVATE, NULL));
+	deliver(pair.peer,
+		XFER(.addr = insert_peer(pair.peer, pair.self), .size = SMALL, .seed = 1));
+	CHECK_EQ(insert_peer(pair.self, pair.peer), 0);
+	expect_payload(post_recv(pair.self, XFER(.size = SMALL)), SMALL, 1);
+	expect_up(pair.self);
+	expect_up(pair.peer);
+	sever_and_resume(pair, pair.self);
+	expect_working(pair);
+}
+
 TEST(ports, L10_endpoints_behind_one_nat_find_each_other_and_themselves)
 {
 	static const char *const transports[] = {"tcp", "shm,tcp"};
@@ -183,18 +217,26 @@ TEST(ports, L10_endpoints_behind_one_nat_find_each_other_and_themselves)
 	}
 }
 
-/* As between a container and the host that publishes its ports. */
-TEST(ports, L10_an_announced_name_counts_on_the_host_that_has_that_address)
+/* The name is an address of the host's own, where shared memory would be expected. */
+TEST(ports, L10_a_host_links_with_a_container_whose_ports_it_publishes)
 {
-	struct node *host = (hosts_open(NULL), host_spawn(0)), *container;
+	struct node *host, *dialled, *dialling;
 
+	hosts_open(NULL);
+	host_run(0, "nft 'add table nat; add chain nat out { type nat hook output priority 0; }\n"
+		    "add rule nat out ip daddr 192.0.2.1 tcp dport " RANGE " dnat to 192.0.2.2'");
+	setting("FI_TIDE_TRANSPORTS", "shm,tcp");
+	host = host_spawn(0);
 	setting("FI_TIDE_ANNOUNCE", "192.0.2.1");
 	setting("FI_TIDE_PORT_RANGE", RANGE);
-	container = host_spawn(1);
-	CHECK_EQ(container->name.in.sin_addr.s_addr, inet_addr("192.0.2.1"));
-	CHECK_EQ(insert_peer(host, container), 0);
-	post_send(container, XFER(.addr = insert_peer(container, host), .size = SMALL, .seed = 1));
-	expect_payload(post_recv(host, XFER(.size = SMALL)), SMALL, 1);
+	dialled = host_spawn(1);
+	dialling = host_spawn(1);
+	CHECK_EQ(dialled->name.in.sin_addr.s_addr, inet_addr("192.0.2.1"));
+	exchange(host, insert_peer(host, dialled), dialled, SMALL);
+
+	CHECK_EQ(insert_peer(host, dialling), 1);
+	post_send(dialling, XFER(.addr = insert_peer(dialling, host), .size = SMALL, .seed = 1));
+	expect_payload(post_recv(host, XFER(.addr = 1, .size = SMALL)), SMALL, 1);
 }
 
 TEST(ports, L10_a_passive_endpoint_announces_too)

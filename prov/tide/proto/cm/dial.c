@@ -293,11 +293,17 @@ static void time_is_up(struct tide_timer *timer)
 {
 	struct tide_conn *conn = &tide_container(timer, struct tide_cm_conn, dial.timer)->conn;
 	struct tide_dial *dial = &conn->cm->dial;
+	uint64_t now = tide_progress_now(&conn->worker->progress);
+	/* A probe has no deadline of the link's to end it. */
+	uint64_t probe_end = dial->gives_up_at + conn->link.config->connect_timeout_ms;
 
-	if (tide_progress_now(&conn->worker->progress) < dial->gives_up_at && is_waiting(conn))
+	if (now < dial->gives_up_at && is_waiting(conn))
 		advance(conn);
-	else if (dial->error == FI_ECONNREFUSED || !has_connected_sock(dial))
+	else if (dial->error == FI_ECONNREFUSED || !has_connected_sock(dial) ||
+		 (is_probing(conn) && now >= probe_end))
 		report(conn, dial->error);
+	else if (is_probing(conn))
+		set_timer(conn, probe_end);
 	/* Otherwise a socket has connected, and has until the link's deadline for its hello. */
 }
 

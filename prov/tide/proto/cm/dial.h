@@ -10,8 +10,7 @@
 
 void tide_dial_start(struct tide_conn *conn);
 
-/* If the link has a path, and it is unknown whether we can dial its peer, finds out: see reach.h.
- */
+/* Finds out whether we can dial the peer of a link that is up, unless that is known. */
 void tide_dial_probe(struct tide_conn *conn);
 
 /* Gives the best of the set, but the fallback for a live epoch that a better one has failed. */
