@@ -25,6 +25,9 @@ extern "C" {
 /* tide's ep_attr->protocol. The top bit marks a provider's own, so it does not fit an int. */
 #define FI_TIDE_PROTOCOL 0x800071deU
 
+/* For fi_setopt at FI_OPT_ENDPOINT, before fi_enable: a bool, like FI_TIDE_WATCH_PEERS. */
+#define FI_TIDE_OPT_WATCH_PEERS (-0x71de0001)
+
 /* How many entries of each kind fi_tide_srx_remove_peer purged. */
 struct fi_tide_purged {
 	uint64_t posted;
@@ -78,6 +81,7 @@ enum fi_tide_path {
 #define FI_TIDE_EVENT_LINK_UP 0x71de0001U
 #define FI_TIDE_EVENT_LINK_DOWN 0x71de0002U
 #define FI_TIDE_EVENT_REMOVED 0x71de0003U
+#define FI_TIDE_EVENT_LINK_IDLE 0x71de0004U
 
 /* fi_eq_read fills as much of this as its buffer holds, and returns that length. */
 struct fi_tide_notice {

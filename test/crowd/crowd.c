@@ -1,8 +1,10 @@
 /*
- * Many unprivileged processes on this host talk at once, under a limit on descriptors.
+ * Many unprivileged endpoints on this host, the *members*, talk at once under a limit on
+ * descriptors.
  *
  * In a *star*, the peers all dial one hub, then the hub dials them all, and then both sides send.
- * In a *mesh*, each process sends to every other. Every message is checked, and so is its order,
+ * Only the hub has the limit, and its peers share a few processes. In a *mesh*, each member is a
+ * process with the limit, and sends to every other. Every message is checked, and so is its order,
  * the path of its link, and that the application can still open a file.
  */
 #include <err.h>
@@ -28,6 +30,7 @@
 #define NOBODY 65534
 #define DEADLINE_SECONDS 300
 #define HUB 0U
+#define STAR_PROCESSES 9
 #define PAYLOADS 4093 /* each is the pattern from another offset */
 #define LONGEST 70000
 #define FDS_AT_ONCE 128
@@ -38,7 +41,7 @@ static const size_t sizes[] = {8, LONGEST, 1000};
 #define MESSAGES (sizeof(sizes) / sizeof(sizes[0]))
 
 struct receive {
-	unsigned from;
+	unsigned from, to;
 	size_t size;
 	const uint8_t *expected;
 	uint8_t bytes[];
@@ -53,11 +56,11 @@ static struct {
 } * shared;
 
 static bool star;
-static unsigned processes, self;
+static unsigned members, processes, self;
 static enum fi_tide_path path;
 static uint8_t pattern[PAYLOADS + LONGEST];
 static struct fid_cq *cq;
-static struct fid_ep *ep;
+static struct fid_ep *eps[UINT16_MAX + 1]; /* by member; NULL for those of other processes */
 static size_t unfinished;
 
 static void must(ssize_t ret, const char *what)
@@ -81,10 +84,29 @@ static struct fi_info *find_provider(void)
 	return info;
 }
 
-static void open_endpoint(struct fi_info *info)
+static unsigned process_of(unsigned member)
+{
+	return star && member != HUB ? 1 + member % (processes - 1) : member;
+}
+
+static void open_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_av *av,
+			  unsigned member)
+{
+	size_t size = sizeof(shared->names[member]);
+	struct fid_ep *ep;
+
+	must(fi_endpoint(domain, info, &ep, NULL), "fi_endpoint");
+	must(fi_ep_bind(ep, &av->fid, 0), "binding the AV");
+	must(fi_ep_bind(ep, &cq->fid, FI_TRANSMIT | FI_RECV), "binding the CQ");
+	must(fi_enable(ep), "fi_enable");
+	must(fi_getname(&ep->fid, &shared->names[member], &size), "fi_getname");
+	eps[member] = ep;
+}
+
+static void open_endpoints(struct fi_info *info)
 {
 	struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_MSG, .wait_obj = FI_WAIT_UNSPEC};
-	size_t size = sizeof(shared->names[self]), known = star && self != HUB ? 1 : processes;
+	size_t known = star && self != HUB ? 1 : members;
 	struct fid_fabric *fabric;
 	struct fid_domain *domain;
 	struct fid_av *av;
@@ -93,11 +115,10 @@ static void open_endpoint(struct fi_info *info)
 	must(fi_domain(fabric, info, &domain, NULL), "fi_domain");
 	must(fi_av_open(domain, &(struct fi_av_attr){.type = FI_AV_TABLE}, &av, NULL), "the AV");
 	must(fi_cq_open(domain, &cq_attr, &cq, NULL), "the CQ");
-	must(fi_endpoint(domain, info, &ep, NULL), "fi_endpoint");
-	must(fi_ep_bind(ep, &av->fid, 0), "binding the AV");
-	must(fi_ep_bind(ep, &cq->fid, FI_TRANSMIT | FI_RECV), "binding the CQ");
-	must(fi_enable(ep), "fi_enable");
-	must(fi_getname(&ep->fid, &shared->names[self], &size), "fi_getname");
+	for (unsigned member = 0; member < members; member++) {
+		if (process_of(member) == self)
+			open_endpoint(domain, info, av, member);
+	}
 	pthread_barrier_wait(&shared->barrier);
 	must(fi_av_insert(av, shared->names, known, NULL, 0, NULL), "fi_av_insert");
 }
@@ -114,19 +135,19 @@ static const uint8_t *payload(unsigned from, unsigned to, unsigned round, size_t
 	return pattern + (((size_t) from * 7 + to) * 16 + round * MESSAGES + number) % PAYLOADS;
 }
 
-static void check_path(unsigned peer)
+static void check_path(unsigned from, unsigned to)
 {
 	struct fid *snapshot;
 	uint64_t state, found;
 
-	must(fi_tide_peer_query(ep, peer, 0, &snapshot), "fi_tide_peer_query");
+	must(fi_tide_peer_query(eps[to], from, 0, &snapshot), "fi_tide_peer_query");
 	must(fi_tide_peer_get(snapshot, FI_TIDE_PEER_STATE, &state), "the state");
 	must(fi_tide_peer_get(snapshot, FI_TIDE_PEER_PATH, &found), "the path");
 	must(fi_close(snapshot), "closing a snapshot");
 	if (state != FI_TIDE_LINK_UP)
 		return;
 	if (found != path)
-		errx(EXIT_FAILURE, "the link from %u to %u is on the wrong path", self, peer);
+		errx(EXIT_FAILURE, "the link from %u to %u is on the wrong path", from, to);
 	shared->on_path++;
 }
 
@@ -138,8 +159,9 @@ static void check_receive(struct receive *receive, size_t size)
 		err(EXIT_FAILURE, "process %u cannot open a file", self);
 	close(file);
 	if (size != receive->size || memcmp(receive->bytes, receive->expected, size) != 0)
-		errx(EXIT_FAILURE, "process %u has a wrong message from %u", self, receive->from);
-	check_path(receive->from);
+		errx(EXIT_FAILURE, "member %u has a wrong message from %u", receive->to,
+		     receive->from);
+	check_path(receive->from, receive->to);
 	shared->received++;
 	free(receive);
 }
@@ -160,36 +182,44 @@ static void await_completion(void)
 		check_receive(entry.op_context, entry.len);
 }
 
-static void post_receive(unsigned from, unsigned round, size_t number)
+static void post_receive(unsigned from, unsigned to, unsigned round, size_t number)
 {
 	struct receive *receive = malloc(sizeof(*receive) + sizes[number]);
 
 	must(receive ? 0 : -FI_ENOMEM, "malloc");
-	*receive = (struct receive){from, sizes[number], payload(from, self, round, number)};
-	must(fi_trecv(ep, receive->bytes, receive->size, NULL, from, 0, 0, receive), "fi_trecv");
+	*receive = (struct receive){from, to, sizes[number], payload(from, to, round, number)};
+	must(fi_trecv(eps[to], receive->bytes, receive->size, NULL, from, 0, 0, receive),
+	     "fi_trecv");
 	unfinished++;
 }
 
-static void post_send(unsigned to, unsigned round, size_t number)
+static void post_send(unsigned from, unsigned to, unsigned round, size_t number)
 {
-	must(fi_tsend(ep, payload(self, to, round, number), sizes[number], NULL, to, 0, NULL),
+	must(fi_tsend(eps[from], payload(from, to, round, number), sizes[number], NULL, to, 0,
+		      NULL),
 	     "fi_tsend");
 	unfinished++;
+}
+
+static void post_all(unsigned round, bool sending)
+{
+	for (unsigned own = 0; own < members; own++) {
+		for (unsigned peer = 0; eps[own] && peer < members; peer++) {
+			unsigned from = sending ? own : peer, to = sending ? peer : own;
+
+			for (size_t i = 0; i < MESSAGES && sends(from, to, round); i++)
+				(sending ? post_send : post_receive)(from, to, round, i);
+		}
+	}
 }
 
 /* A process that is through waits at the barrier, and so answers its peers with no call. */
 static void talk(unsigned round)
 {
-	for (unsigned peer = 0; peer < processes; peer++) {
-		for (size_t i = 0; i < MESSAGES && sends(peer, self, round); i++)
-			post_receive(peer, round, i);
-	}
+	post_all(round, false);
 	pthread_barrier_wait(&shared->barrier);
 	shared->sending = true;
-	for (unsigned peer = 0; peer < processes; peer++) {
-		for (size_t i = 0; i < MESSAGES && sends(self, peer, round); i++)
-			post_send(peer, round, i);
-	}
+	post_all(round, true);
 	while (unfinished)
 		await_completion();
 }
@@ -198,11 +228,12 @@ static _Noreturn void take_part(struct fi_info *info, pid_t parent)
 {
 	if (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent)
 		_exit(EXIT_FAILURE);
-	open_endpoint(info);
+	open_endpoints(info);
 	for (unsigned round = 0; round < (star ? 3 : 1); round++)
 		talk(round);
 	pthread_barrier_wait(&shared->barrier);
-	must(fi_close(&ep->fid), "fi_close");
+	for (unsigned member = 0; member < members; member++)
+		must(eps[member] ? fi_close(&eps[member]->fid) : 0, "fi_close");
 	_exit(EXIT_SUCCESS);
 }
 
@@ -216,11 +247,22 @@ static unsigned number(const char *text)
 	return (unsigned) value;
 }
 
+/* The soft limit is for all but a star's peers, which get the hard one back. */
+static void limit_descriptors(rlim_t descriptors)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit))
+		err(EXIT_FAILURE, "getrlimit");
+	limit.rlim_cur = descriptors < limit.rlim_max ? descriptors : limit.rlim_max;
+	if (setrlimit(RLIMIT_NOFILE, &limit))
+		err(EXIT_FAILURE, "setrlimit");
+}
+
 /* Root may have any number of descriptors in flight. In a user namespace it is not really root. */
 static void confine(unsigned descriptors)
 {
-	if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){descriptors, descriptors}))
-		err(EXIT_FAILURE, "setrlimit");
+	limit_descriptors(descriptors);
 	if (!geteuid() && setuid(NOBODY))
 		printf("# cannot become the user %u\n", NOBODY);
 }
@@ -229,7 +271,7 @@ static void share_memory(void)
 {
 	pthread_barrierattr_t attr;
 
-	shared = mmap(NULL, sizeof(*shared) + processes * sizeof(*shared->names),
+	shared = mmap(NULL, sizeof(*shared) + members * sizeof(*shared->names),
 		      PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	if (shared == MAP_FAILED)
 		err(EXIT_FAILURE, "mmap");
@@ -279,6 +321,8 @@ static void run_all(struct fi_info *info)
 			err(EXIT_FAILURE, "fork");
 		if (!child) {
 			close(in_flight);
+			if (star && self != HUB)
+				limit_descriptors(RLIM_INFINITY);
 			take_part(info, parent);
 		}
 	}
@@ -304,7 +348,8 @@ int main(int argc, char **argv)
 		errx(2, "usage: crowd star|mesh PEERS DESCRIPTORS shm|tcp");
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	star = !strcmp(argv[1], "star");
-	processes = number(argv[2]) + star;
+	members = number(argv[2]) + star;
+	processes = star && members > STAR_PROCESSES ? STAR_PROCESSES : members;
 	path = strcmp(argv[4], "shm") ? FI_TIDE_PATH_TCP : FI_TIDE_PATH_SHM;
 	/* TCP is always allowed, so that a local link which settles on it is found out. */
 	setenv("FI_TIDE_TRANSPORTS", path == FI_TIDE_PATH_SHM ? "shm,tcp" : "tcp", 1);
@@ -318,7 +363,7 @@ int main(int argc, char **argv)
 	run_all(info);
 	fi_freeinfo(info);
 
-	expected = MESSAGES * (processes - 1) * (star ? 4 : processes);
+	expected = MESSAGES * (members - 1) * (star ? 4 : members);
 	printf("%zu of %zu messages arrived; %zu of them found their link still up, over %s\n",
 	       shared->received, expected, shared->on_path, argv[4]);
 	return shared->received == expected && shared->on_path ? EXIT_SUCCESS : EXIT_FAILURE;

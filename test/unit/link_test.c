@@ -56,6 +56,17 @@ Test(link, answers_to_no_dial_change_nothing)
 	cr_expect(idle.state == TIDE_LINK_IDLE && !idle.epoch);
 }
 
+Test(link, the_wait_for_room_counts_against_no_timeout)
+{
+	const struct tide_link_event waited = {.type = TIDE_LINK_WAITED, .waited_ms = 400};
+	const struct tide_link_event tick = {.type = TIDE_LINK_TICK};
+	struct tide_link link = offered();
+
+	cr_expect_eq(tide_link_step(&link, &waited, 400), 0);
+	cr_expect_eq(tide_link_step(&link, &tick, 1399), 0);
+	cr_expect(tide_link_step(&link, &tick, 1400) & TIDE_LINK_GIVE_UP);
+}
+
 Test(link, an_accept_that_names_no_epoch_is_a_refusal)
 {
 	struct tide_link link = offered();

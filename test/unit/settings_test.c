@@ -188,6 +188,15 @@ Test(settings, sizes_take_units)
 	}
 }
 
+Test(settings, a_count_is_a_whole_number_with_no_unit)
+{
+	static const char *const bad[] = {"-1", "1.5", "1k", "many", "18446744073709551616"};
+
+	cr_expect(!read_with("FI_TIDE_LINKS_MAX", " 500 ") && settings.links_max == 500);
+	cr_expect(!read_with("FI_TIDE_LINKS_MAX", "") && !settings.links_max);
+	expect_refused("FI_TIDE_LINKS_MAX", bad, tide_count(bad));
+}
+
 Test(settings, a_bad_size_is_refused)
 {
 	static const char *const bad[] = {"1MM",    "M",   "1.5", "1,5G",	 "-1M",

@@ -11,6 +11,7 @@
 #include "api/request.h"
 #include "api/shared_ctx.h"
 #include "progress/service.h"
+#include "proto/cm/watch.h"
 #include "proto/purge/close.h"
 #include "proto/purge/srx.h"
 #include "proto/rx/unexp.h"
@@ -216,6 +217,7 @@ int tide_fid_ep_enable(struct tide_fid_ep *endpoint)
 	if (ret)
 		return ret;
 	endpoint->enabled = true;
+	tide_cm_update_watch(&endpoint->core);
 	endpoint->context.tx_ctx = own_tx_ctx(endpoint);
 	if (own_rx_ctx(endpoint)) {
 		endpoint->context.srx = endpoint->core.rx_ctxs->srx;
@@ -245,13 +247,14 @@ static void dismantle(struct tide_fid_ep *endpoint)
 {
 	struct tide_ep *ep = &endpoint->core;
 
-	endpoint->notices = false;
+	ep->notices = false;
 	endpoint->cm.state = TIDE_CM_ENDED;
 	for (size_t i = 0; i < ep->rx_ctx_count; i++) {
 		if (ep->rx_ctxs[i].srx == &endpoint->srxs[i])
 			tide_unbind_rx_ctx(&ep->rx_ctxs[i]);
 	}
 	tide_ep_close(ep);
+	tide_cm_update_watch(ep);
 	for (size_t i = 0; i < ep->rx_ctx_count; i++) {
 		tide_unexp_remove_rx_ctx(&ep->rx_ctxs[i]);
 		tide_unbind_rx_ctx(&ep->rx_ctxs[i]);
@@ -390,6 +393,7 @@ static int set_up(struct tide_fid_ep *endpoint, const struct tide_hints *asked)
 			  : 0;
 
 	ep->cm->listener.never_listens = connected;
+	ep->watches = !connected && domain->settings.watch_peers;
 	ep->notify = connected ? tide_cm_notify : tide_extension_notify;
 	if (!ret)
 		ret = tide_identity_init(&ep->cm->identity, &domain->settings, connected, &key);

@@ -43,7 +43,6 @@ struct tide_fid_ep {
 	bool min_multi_recv_set;
 	bool placed; /* its worker is final, as it is from the first fi_enable on */
 	bool enabled;
-	bool notices;
 	struct tide_fid_av *av;
 	struct tide_eq *eq;
 	struct tide_stx *stx;

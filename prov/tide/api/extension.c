@@ -174,8 +174,8 @@ static int notices(struct fid *fid, int enable, uint64_t flags)
 		return -FI_EINVAL;
 	tide_context_lock(&endpoint->context);
 	has_eq = endpoint->eq || (!endpoint->enabled && endpoint->context.domain->eq);
-	endpoint->notices = enable && has_eq;
-	if (endpoint->notices)
+	endpoint->core.notices = enable && has_eq;
+	if (endpoint->core.notices)
 		tide_reserve_expect_notices(endpoint->core.worker);
 	tide_context_unlock(&endpoint->context);
 	return has_eq ? 0 : -FI_ENOEQ;

@@ -32,6 +32,7 @@ static struct tide_event *new_notice(struct tide_fid_ep *endpoint, const struct 
 	static const uint32_t types[] = {
 		[TIDE_CHANGE_UP] = FI_TIDE_EVENT_LINK_UP,
 		[TIDE_CHANGE_DOWN] = FI_TIDE_EVENT_LINK_DOWN,
+		[TIDE_CHANGE_IDLE] = FI_TIDE_EVENT_LINK_IDLE,
 		[TIDE_CHANGE_REMOVED] = FI_TIDE_EVENT_REMOVED,
 	};
 	struct fid *fid = &endpoint->context.fid.fid;
@@ -72,7 +73,7 @@ void tide_extension_notify(struct tide_ep *ep, const struct tide_conn *conn,
 	 */
 	if (change->type == TIDE_CHANGE_UP && tide_peer_in_av(conn->peer))
 		note_up(endpoint->av, conn->peer);
-	if (endpoint->notices && change->type != TIDE_CHANGE_FAILED)
+	if (ep->notices && change->type != TIDE_CHANGE_FAILED)
 		tide_eq_post(endpoint->eq, new_notice(endpoint, conn, change));
 }
 

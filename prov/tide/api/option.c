@@ -1,5 +1,7 @@
 #include "api/option.h"
 
+#include <rdma/fi_ext_tide.h>
+
 #include "api/ep.h"
 #include "api/pep.h"
 #include "proto/core/limits.h"
@@ -33,6 +35,11 @@ static bool is_limit(int name)
 static struct tide_context *holder_of(fid_t fid)
 {
 	return fid->fclass == FI_CLASS_PEP ? NULL : tide_context_of(fid)->original;
+}
+
+static bool can_watch(const struct tide_context *context)
+{
+	return context && context->endpoint && !tide_fid_ep_is_connected(context->endpoint);
 }
 
 static bool has_min_multi_recv(const struct tide_context *context)
@@ -74,6 +81,8 @@ int tide_option_get(fid_t fid, int level, int name, void *value, size_t *size)
 
 	if (level != FI_OPT_ENDPOINT)
 		return -FI_ENOPROTOOPT;
+	if (name == FI_TIDE_OPT_WATCH_PEERS && can_watch(context))
+		return give(&context->endpoint->core.watches, sizeof(bool), value, size);
 	if (name == FI_OPT_CM_DATA_SIZE)
 		return give_size(TIDE_CM_DATA_MAX, value, size);
 	if (name == TIDE_FI_OPT_FIREWALL_ADDR && context && context->endpoint)
@@ -119,6 +128,20 @@ static int set_shm_permitted(fid_t fid, const void *value, size_t size)
 	return ret;
 }
 
+static int set_watch(struct tide_fid_ep *endpoint, const void *value, size_t size)
+{
+	int ret;
+
+	if (!value || size != sizeof(bool))
+		return -FI_EINVAL;
+	tide_context_lock(&endpoint->context);
+	ret = endpoint->enabled ? -FI_EOPBADSTATE : 0;
+	if (!ret)
+		endpoint->core.watches = *(const bool *) value;
+	tide_context_unlock(&endpoint->context);
+	return ret;
+}
+
 /* A scalable endpoint passes the value on to all its receive contexts. */
 static void set_min_multi_recv(struct tide_context *context, size_t minimum)
 {
@@ -144,6 +167,8 @@ int tide_option_set(fid_t fid, int level, int name, const void *value, size_t si
 
 	if (level == FI_OPT_ENDPOINT && name == TIDE_FI_OPT_SHARED_MEMORY_PERMITTED)
 		return set_shm_permitted(fid, value, size);
+	if (level == FI_OPT_ENDPOINT && name == FI_TIDE_OPT_WATCH_PEERS && can_watch(context))
+		return set_watch(context->endpoint, value, size);
 	if (level != FI_OPT_ENDPOINT || !context || (!multi && !is_limit(name)))
 		return -FI_ENOPROTOOPT;
 	if (!value || size != sizeof(asked))

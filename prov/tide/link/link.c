@@ -388,6 +388,10 @@ static unsigned dispatch(struct tide_link *link, const struct tide_link_event *e
 	switch (event->type) {
 	case TIDE_LINK_WANT:
 		return on_want(link, event->patient, now);
+	case TIDE_LINK_WAITED:
+		assert(link->state == TIDE_LINK_OPENING);
+		link->deadline += event->waited_ms;
+		return 0;
 	case TIDE_LINK_GOT_HELLO:
 		return on_hello(link, event->incarnation);
 	case TIDE_LINK_DIAL_FAILED:

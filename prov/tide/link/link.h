@@ -25,6 +25,7 @@ enum tide_link_state {
 
 enum tide_link_event_type {
 	TIDE_LINK_WANT,	       /* a new epoch is wanted */
+	TIDE_LINK_WAITED,      /* the dial has been held back, which is not the peer's fault */
 	TIDE_LINK_GOT_HELLO,   /* the peer's hello has come on a socket that we dialled */
 	TIDE_LINK_DIAL_FAILED, /* no address worked, the socket broke, or our open was deferred */
 	TIDE_LINK_REFUSED,     /* the peer said no */
@@ -40,6 +41,7 @@ enum tide_link_event_type {
 
 struct tide_link_event {
 	enum tide_link_event_type type;
+	uint64_t waited_ms;	  /* WAITED */
 	uint64_t incarnation;	  /* GOT_HELLO, OPEN: the peer's */
 	uint64_t epoch;		  /* OPEN: the one to resume, or 0; ACCEPTED: the one agreed */
 	uint64_t new_epoch;	  /* OPEN: a token to use if a new epoch is accepted */

@@ -45,6 +45,9 @@ enum tide_frame_flags {
 	/* On DATA: the bytes are those of a read, so `id` is one of the receiver's own. */
 	TIDE_FRAME_READ_RESPONSE = 1 << 4,
 
+	/* On RETIRE: the link is only idle, and nobody has been removed. */
+	TIDE_FRAME_EVICT = 1 << 4,
+
 	/* On BYE: it follows the peer's READY, so the end is agreed. */
 	TIDE_FRAME_AGREED = 1 << 4,
 

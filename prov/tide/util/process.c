@@ -1,18 +1,29 @@
 #include "util/process.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <pthread.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include "util/clock.h"
 #include "util/memory.h"
+
+#define POLLED_AT_ONCE 256
+
+/* A count of the application's descriptors stands this long, and longer if it has cost much. */
+#define RECOUNT_MS 100
 
 static struct {
 	pthread_mutex_t mutex;
 	bool *ours; /* indexed by descriptor */
 	size_t size;
 	size_t count;
+	size_t highest; /* that tide has been given, or SIZE_MAX if it has been refused one */
+	size_t foreign; /* how many the application had at the last count */
+	uint64_t recount_at;
 } fds = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
 static pthread_once_t fork_handlers = PTHREAD_ONCE_INIT;
@@ -65,6 +76,7 @@ static bool note_fd(int fd)
 	}
 	fds.ours[fd] = true;
 	fds.count++;
+	fds.highest = tide_max(fds.highest, (size_t) fd);
 	return true;
 }
 
@@ -82,6 +94,8 @@ static void forget_fd(int fd)
 
 int tide_fd_record(int fd)
 {
+	if (fd < 0 && errno == EMFILE)
+		fds.highest = SIZE_MAX;
 	if (fd < 0)
 		return -errno;
 	if (note_fd(fd))
@@ -120,6 +134,45 @@ void tide_fd_disown(int fd)
 	lock_fds();
 	forget_fd(fd);
 	tide_fd_end();
+}
+
+/* Needs neither /proc nor a free descriptor. */
+static size_t count_open(size_t limit)
+{
+	struct pollfd polled[POLLED_AT_ONCE];
+	size_t open = 0;
+
+	for (size_t first = 0; first < limit; first += POLLED_AT_ONCE) {
+		size_t count = tide_min(limit - first, POLLED_AT_ONCE);
+
+		for (size_t i = 0; i < count; i++)
+			polled[i] = (struct pollfd){.fd = (int) (first + i)};
+		if (poll(polled, count, 0) < 0)
+			continue;
+		for (size_t i = 0; i < count; i++)
+			open += !(polled[i].revents & POLLNVAL);
+	}
+	return open;
+}
+
+struct tide_fd_usage tide_fd_usage(void)
+{
+	struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+	struct tide_fd_usage usage;
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	lock_fds();
+	/* The kernel gives out the lowest free number, so low ones show that there is room. */
+	if (fds.highest >= limit.rlim_cur / 2 && tide_now_ms() >= fds.recount_at) {
+		size_t open = count_open(limit.rlim_cur);
+
+		fds.foreign = open - tide_min(open, fds.count);
+		fds.recount_at = tide_now_ms() + RECOUNT_MS + limit.rlim_cur / POLLED_AT_ONCE;
+	}
+	usage = (struct tide_fd_usage){fds.count,
+				       limit.rlim_cur - tide_min(fds.foreign, limit.rlim_cur)};
+	tide_fd_end();
+	return usage;
 }
 
 int tide_flag_open(void)

@@ -24,6 +24,13 @@ void tide_fd_close(int *fd);
 void tide_fd_adopt(int fd);
 void tide_fd_disown(int fd);
 
+struct tide_fd_usage {
+	size_t held;	  /* by tide */
+	size_t available; /* ulimit -n, less the application's own once those may matter */
+};
+
+struct tide_fd_usage tide_fd_usage(void);
+
 /* An eventfd used as a flag: readable from tide_flag_raise until tide_flag_lower. */
 int tide_flag_open(void);
 void tide_flag_raise(int fd);

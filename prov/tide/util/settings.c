@@ -52,6 +52,11 @@ static int parse_positive_time(const char *text, void *field)
 	return tide_parse_time(text, ms) || !*ms ? -FI_EINVAL : 0;
 }
 
+static int parse_count(const char *text, void *field)
+{
+	return tide_parse_count(text, field);
+}
+
 static int parse_size(const char *text, void *field)
 {
 	return tide_parse_size(text, field);
@@ -116,6 +121,12 @@ static const struct setting table[] = {
 	{"mr_cache_max", "FI_TIDE_MR_CACHE_MAX",
 	 "The memory that a process may keep registered for RDMA between transfers",
 	 "a size, such as 64MB or 1.5GiB, or 0 for none", "16GiB", parse_size, FIELD(mr_cache_max)},
+	{"links_max", "FI_TIDE_LINKS_MAX",
+	 "How many links an endpoint keeps before it closes idle ones",
+	 "a whole number, or 0 for what ulimit -n allows", "0", parse_count, FIELD(links_max)},
+	{"watch_peers", "FI_TIDE_WATCH_PEERS",
+	 "Whether a directed receive fails if its peer is dead or never answers", "yes or no", "no",
+	 parse_switch, FIELD(watch_peers)},
 	{"unexpected_max", "FI_TIDE_UNEXPECTED_MAX",
 	 "The memory that each receive context may spend on unexpected messages",
 	 "a size, such as 65536, 64MB or 1.5GiB", "512MiB", parse_size, FIELD(unexpected_max)},

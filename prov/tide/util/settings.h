@@ -17,6 +17,8 @@ struct tide_settings {
 	uint32_t link_timeout_ms; /* 0 turns it off */
 	uint32_t connect_timeout_ms;
 	uint32_t linger_ms;
+	uint64_t links_max; /* 0 leaves it to the limit on descriptors */
+	bool watch_peers;
 	uint64_t unexpected_max;
 	bool passive_targets;
 	bool encrypt;

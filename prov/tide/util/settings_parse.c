@@ -150,6 +150,13 @@ int tide_parse_time(const char *text, uint32_t *ms)
 	return 0;
 }
 
+int tide_parse_count(const char *text, uint64_t *count)
+{
+	bool exact;
+
+	return read_quantity(text, &(struct unit){NULL, 0}, count, &exact) ? 0 : -FI_EINVAL;
+}
+
 int tide_parse_size(const char *text, uint64_t *bytes)
 {
 	uint64_t value;

@@ -18,6 +18,9 @@ int tide_parse_switch(const char *text, bool *on);
 /* A whole number of milliseconds, up to INT32_MAX: "250", "500ms", "1.5 s", "2min" or "1h". */
 int tide_parse_time(const char *text, uint32_t *ms);
 
+/* A whole number with no unit. */
+int tide_parse_count(const char *text, uint64_t *count);
+
 /* A number of bytes, up to INT64_MAX: "4096", "64M", "64 MB" or "1.5GiB". Units step by 1024. */
 int tide_parse_size(const char *text, uint64_t *bytes);
 

@@ -78,3 +78,19 @@ TEST(firewalled, L10_a_removal_by_the_peer_does_not_silence_the_side_that_may_no
 	post_send(pair.self, XFER(.size = LARGE, .seed = 1));
 	expect_payload(post_recv(pair.peer, XFER(.addr = ANY, .size = LARGE)), LARGE, 1);
 }
+
+TEST(firewalled, L12_a_watching_receive_waits_for_the_peer_to_dial)
+{
+	struct node *self = (setting("FI_TIDE_WATCH_PEERS", "1"), node_open(CONFIG()));
+	struct node *peer = node_spawn(CONFIG());
+	struct op *receive;
+
+	insert_firewalled(self, peer);
+	receive = post_recv(self, XFER(.size = SMALL));
+	expect_pending(receive);
+	post_send(peer, XFER(.addr = insert_peer(peer, self), .size = SMALL, .seed = 1));
+	expect_payload(receive, SMALL, 1);
+	node_kill(peer);
+	AWAIT(state_of(self, 0) == FI_TIDE_LINK_DOWN);
+	expect_error(post_recv(self, XFER()), FI_EHOSTUNREACH);
+}

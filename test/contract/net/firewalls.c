@@ -231,6 +231,25 @@ TEST(firewall, L10_without_one_a_removal_by_the_dialler_ends_the_link)
 	CHECK_EQ(log_count(pair.self, TWO_WAY), 1);
 }
 
+TEST(firewall, L11_neither_side_evicts_a_link_that_only_one_can_open)
+{
+	struct pair pair;
+
+	setting("FI_TIDE_LINKS_MAX", "1");
+	hosts_open(NULL);
+	raise_firewall(verdicts[1]);
+	pair = pair_probed(ONE_WAY);
+	for (int host = OUTER; host <= INNER; host++) {
+		struct node *node = host == OUTER ? pair.self : pair.peer,
+			    *other = host_spawn(host);
+
+		exchange(node, insert_peer(node, other), other, SMALL);
+		expect_up(node);
+		CHECK_EQ(expect_notice(node, FI_TIDE_EVENT_LINK_IDLE)->addr, 1);
+	}
+	expect_undisturbed(pair, 1);
+}
+
 TEST(firewall, L3_the_death_of_the_dialler_is_noticed_within_a_second_with_or_without_one)
 {
 	hosts_open(NULL);

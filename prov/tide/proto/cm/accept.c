@@ -55,6 +55,7 @@ static void give_to_link(struct tide_conn *conn, struct tide_cm_sock *sock)
 		tide_cm_sock_end(sock);
 		return;
 	}
+	tide_cm_sock_close_theirs(sock);
 	sock->ops = &sock_ops;
 	sock->owner = conn;
 	if (!conn->link.epoch && !conn->link.offered)

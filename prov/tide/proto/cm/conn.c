@@ -76,7 +76,7 @@ static void send_msg(struct tide_conn *conn, struct tide_cm_sock *sock, enum tid
 		.extra = conn->cm->extra && conn->role == TIDE_CONN_TWO_WAY,
 		.rx_contexts = (uint8_t) conn->ep->rx_ctx_count,
 		.window = TIDE_CREDIT_WINDOW,
-		.linger_ms = conn->worker->settings.linger_ms,
+		.linger_ms = tide_bound_linger_to_tell(conn->ep),
 		.timeout_ms = conn->link.config->timeout_ms,
 		.epoch = conn->link.epoch,
 		.received = channel && channel->ops->received ? channel->ops->received(channel) : 0,

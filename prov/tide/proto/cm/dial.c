@@ -322,7 +322,9 @@ void tide_dial_start(struct tide_conn *conn)
 	dial->gives_up_at = TIDE_NEVER;
 	if (resuming ? tide_conn_cannot_dial(conn) : tide_conn_is_barred(conn)) {
 		dial->next = SIZE_MAX;
-		dial->error = TIDE_FI_EFIREWALLADDR;
+		/* A receive that watches such a peer gives it the connect timeout to dial us. */
+		if (resuming || conn->tx.unfinished)
+			dial->error = TIDE_FI_EFIREWALLADDR;
 	}
 	/* Only a peer that has gone closes its path and leaves it at that. */
 	if (resuming && conn->link.peer_closed)

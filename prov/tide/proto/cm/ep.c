@@ -1,7 +1,7 @@
 #include "proto/cm/ep.h"
 
 #include "proto/cm/accept.h"
-#include "proto/cm/dial.h"
+#include "proto/cm/conn.h"
 #include "proto/core/reach.h"
 
 static void close_sockets(struct tide_conn *conn, unsigned actions)
@@ -18,8 +18,7 @@ static void close_sockets(struct tide_conn *conn, unsigned actions)
 static void stepped(struct tide_conn *conn, unsigned actions)
 {
 	tide_cm_conn_rehash(conn);
-	if (actions & TIDE_LINK_DIAL)
-		tide_dial_start(conn);
+	tide_bound_stepped(conn, actions);
 }
 
 static void free_conn(struct tide_conn *conn)
@@ -35,6 +34,7 @@ void tide_cm_ep_init(struct tide_cm_ep *cm, struct tide_ep *ep)
 	*cm = (struct tide_cm_ep){.ep = ep};
 	tide_hash_init(&cm->by_incarnation);
 	tide_listener_init(&cm->listener, &ep->worker->progress, &cm->identity, tide_accept_open);
+	tide_bound_init(cm);
 	ep->cm = cm;
 	ep->cm_ops = &cm_ops;
 }
@@ -42,6 +42,7 @@ void tide_cm_ep_init(struct tide_cm_ep *cm, struct tide_ep *ep)
 void tide_cm_ep_destroy(struct tide_cm_ep *cm)
 {
 	assert(!cm->by_incarnation.count);
+	tide_bound_destroy(cm->ep);
 	tide_listener_close(&cm->listener);
 	tide_hash_destroy(&cm->by_incarnation);
 }

@@ -130,6 +130,12 @@ static void unpause(struct tide_timer *timer)
 		pause_accepting(listener, -ret);
 }
 
+void tide_listener_wake(struct tide_listener *listener)
+{
+	listener->full = false;
+	unpause(&listener->pause);
+}
+
 static void accept_some(struct tide_watch *watch, uint32_t events)
 {
 	struct tide_listen_sock *listen_sock =
@@ -138,8 +144,17 @@ static void accept_some(struct tide_watch *watch, uint32_t events)
 
 	(void) events;
 	for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
-		int socket = tide_socket_accept(listen_sock->socket, listen_sock->local);
+		int socket;
 
+		if (listener->has_room && !listener->has_room(listener)) {
+			/* Only before the first accept is a connection known to be waiting. */
+			if (!i) {
+				listener->full = true;
+				stop_watching(listener);
+			}
+			return;
+		}
+		socket = tide_socket_accept(listen_sock->socket, listen_sock->local);
 		if (socket == -EMFILE || socket == -ENFILE || socket == -ENOMEM ||
 		    socket == -ENOBUFS)
 			pause_accepting(listener, -socket);
@@ -395,6 +410,7 @@ void tide_listener_close(struct tide_listener *listener)
 		drop_sock(listener, sock);
 	tide_progress_set_timer(listener->progress, &listener->expiry, TIDE_NEVER);
 	tide_progress_set_timer(listener->progress, &listener->pause, TIDE_NEVER);
+	listener->full = false;
 	stop_watching(listener);
 	close_sockets(listener);
 	free(listener->listen_socks);

@@ -19,6 +19,9 @@ struct tide_listener {
 	struct tide_identity *identity;
 	/* Takes over a socket whose open has come and is valid. */
 	void (*opened)(struct tide_listener *listener, struct tide_cm_sock *sock);
+	/* If set, says whether there is room for one more socket. */
+	bool (*has_room)(struct tide_listener *listener);
+	bool full; /* it has said no, and connections wait for tide_listener_wake */
 	struct tide_listen_sock *listen_socks;
 	size_t listen_sock_count;
 	bool never_listens;	/* it only holds a connected endpoint's name */
@@ -54,6 +57,9 @@ int tide_listener_listen(struct tide_listener *listener);
 
 /* From now on the service thread accepts them. */
 int tide_listener_start(struct tide_listener *listener);
+
+/* A listener that is full accepts again. */
+void tide_listener_wake(struct tide_listener *listener);
 
 void tide_listener_close(struct tide_listener *listener);
 

@@ -421,13 +421,18 @@ int tide_cm_sock_unpark(struct tide_cm_sock *sock, struct tide_progress *progres
 	return tide_reactor_watch(&progress->control, &sock->watch, sock->socket, EPOLLIN);
 }
 
+void tide_cm_sock_close_theirs(struct tide_cm_sock *sock)
+{
+	for (size_t i = 0; i < tide_count(sock->theirs.fds); i++)
+		tide_fd_close(&sock->theirs.fds[i]);
+}
+
 void tide_cm_sock_end(struct tide_cm_sock *sock)
 {
 	tide_cm_sock_park(sock);
 	tide_list_unlink(&sock->member);
 	tide_fd_close(&sock->socket);
-	for (size_t i = 0; i < tide_count(sock->theirs.fds); i++)
-		tide_fd_close(&sock->theirs.fds[i]);
+	tide_cm_sock_close_theirs(sock);
 	tide_cipher_destroy(sock->cipher);
 	explicit_bzero(&sock->share, sizeof(sock->share));
 	explicit_bzero(&sock->transcript, sizeof(sock->transcript));

@@ -110,6 +110,9 @@ int tide_cm_sock_offer(struct tide_cm_sock *sock, struct tide_iface *iface,
  */
 int tide_cm_sock_join(struct tide_cm_sock *sock);
 
+/* Closes the descriptors that came with that half, once it will not be joined again. */
+void tide_cm_sock_close_theirs(struct tide_cm_sock *sock);
+
 /* Whether the peer's latest message names our transport, or one that we have now fallen back to. */
 bool tide_cm_sock_agree(struct tide_cm_sock *sock);
 

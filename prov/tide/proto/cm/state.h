@@ -2,6 +2,7 @@
 #ifndef TIDE_PROTO_CM_STATE_H
 #define TIDE_PROTO_CM_STATE_H
 
+#include "proto/cm/bound.h"
 #include "proto/cm/listener.h"
 #include "proto/conn/link.h"
 
@@ -9,6 +10,7 @@ struct tide_cm_ep {
 	struct tide_ep *ep;
 	struct tide_identity identity;
 	struct tide_listener listener;
+	struct tide_bound bound;
 	struct tide_hash by_incarnation; /* its connections, by the peer's incarnation */
 	size_t private_size; /* of what a connected endpoint sends with its open or accept */
 	uint8_t private_data[TIDE_HANDSHAKE_DATA_MAX];
@@ -31,6 +33,7 @@ struct tide_dial {
 struct tide_cm_conn {
 	struct tide_conn conn;
 	struct tide_dial dial;
+	struct tide_bound_conn bound;
 	struct tide_cm_sock *accepted; /* the peer's socket, from our accept to its confirmation */
 	bool extra; /* only the dialler sends on this link; the endpoints have a main one too */
 	struct tide_hash_node by_incarnation;

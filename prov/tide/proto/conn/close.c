@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "proto/conn/watch.h"
 #include "proto/core/abort.h"
 #include "proto/core/reach.h"
 #include "util/log.h"
@@ -11,6 +12,7 @@
 
 static const struct tide_frame wire_frames[] = {
 	[TIDE_CLOSE_RETIRE] = {.type = TIDE_FRAME_RETIRE},
+	[TIDE_CLOSE_EVICT] = {.type = TIDE_FRAME_RETIRE, .flags = TIDE_FRAME_EVICT},
 	[TIDE_CLOSE_READY] = {.type = TIDE_FRAME_READY},
 	[TIDE_CLOSE_STAY] = {.type = TIDE_FRAME_STAY},
 	[TIDE_CLOSE_AGREED_BYE] = {.type = TIDE_FRAME_BYE, .flags = TIDE_FRAME_AGREED},
@@ -21,7 +23,7 @@ static enum tide_close_frame from_wire(const struct tide_frame *frame)
 {
 	switch (frame->type) {
 	case TIDE_FRAME_RETIRE:
-		return TIDE_CLOSE_RETIRE;
+		return frame->flags & TIDE_FRAME_EVICT ? TIDE_CLOSE_EVICT : TIDE_CLOSE_RETIRE;
 	case TIDE_FRAME_READY:
 		return TIDE_CLOSE_READY;
 	case TIDE_FRAME_STAY:
@@ -85,6 +87,7 @@ void tide_conn_on_close_frame(struct tide_conn *conn, const struct tide_frame *f
 
 void tide_conn_retire(struct tide_conn *conn)
 {
+	conn->epoch.end = TIDE_END_NONE; /* the next to be inserted at this address is a stranger */
 	conn->closing.requests_seen = conn->traffic.messages_in;
 	step_close(conn, TIDE_CLOSE_PEER_REMOVED, TIDE_CLOSE_NO_FRAME);
 }
@@ -176,16 +179,21 @@ static bool would_strand(const struct tide_conn *conn)
 	return conn->role == TIDE_CONN_TWO_WAY && !tide_conn_can_dial(conn);
 }
 
-static enum tide_close_frame frame_due(struct tide_conn *conn)
+static struct tide_close_work work_of(struct tide_conn *conn)
 {
-	const struct tide_close_work work = {
+	return (struct tide_close_work){
 		.unsent = !output_is_out(conn),
 		.unfinished = conn->tx.unfinished,
 		.serving =
 			!tide_list_empty(&conn->tx.streaming) || !tide_list_empty(&conn->rx.xfers),
 		.stranded = would_strand(conn),
+		.watched = tide_conn_is_watched(conn),
 	};
-	enum tide_close_frame frame = tide_link_frame_due(&conn->link, work);
+}
+
+static enum tide_close_frame frame_due(struct tide_conn *conn)
+{
+	enum tide_close_frame frame = tide_link_frame_due(&conn->link, work_of(conn));
 
 	/* The probe may yet turn this STAY into READY. The drain's timer brings us back here. */
 	if (frame == TIDE_CLOSE_STAY && conn->reach == TIDE_REACH_UNTESTED &&
@@ -208,6 +216,28 @@ static bool try_to_send(struct tide_conn *conn, enum tide_close_frame frame)
 	return true;
 }
 
+bool tide_conn_may_evict(struct tide_conn *conn)
+{
+	return conn->link.state == TIDE_LINK_LINKED && conn->channel &&
+	       conn->reach != TIDE_REACH_OUTWARD &&
+	       tide_close_may_evict(&conn->link.close, work_of(conn));
+}
+
+void tide_conn_evict(struct tide_conn *conn)
+{
+	assert(tide_conn_may_evict(conn));
+	conn->closing.requests_sent = conn->traffic.messages_out;
+	if (try_to_send(conn, TIDE_CLOSE_EVICT))
+		tide_conn_defer(conn);
+}
+
+/* Withdraws an EVICT that a request has followed. The fast path does not tell of those. */
+static void notice_use(struct tide_conn *conn)
+{
+	if (conn->link.close.eviction && conn->closing.requests_sent != conn->traffic.messages_out)
+		step_close(conn, TIDE_CLOSE_LINK_USED, TIDE_CLOSE_NO_FRAME);
+}
+
 void tide_conn_advance_close(struct tide_conn *conn)
 {
 	enum tide_close_frame frame;
@@ -215,6 +245,7 @@ void tide_conn_advance_close(struct tide_conn *conn)
 	notice_insertion(conn);
 	if (!tide_close_is_under_way(&conn->link.close))
 		return;
+	notice_use(conn);
 	/* A stream that still had output at its BYE has to be told again to half-close. */
 	if (tide_close_said_bye(&conn->link.close))
 		conn->channel->ops->shutdown(conn->channel);

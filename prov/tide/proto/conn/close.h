@@ -14,7 +14,13 @@ void tide_conn_retire(struct tide_conn *conn);
 /* The endpoint is closing. The peer's requests are now dropped, and BYE follows our output. */
 void tide_conn_close(struct tide_conn *conn);
 
-/* Takes a RETIRE, READY, STAY or BYE. */
+/* Whether the link is idle and could be opened again, as far as this side knows (rule L11). */
+bool tide_conn_may_evict(struct tide_conn *conn);
+
+/* Asks the peer of such a link to close it, unless the channel is full. */
+void tide_conn_evict(struct tide_conn *conn);
+
+/* Takes a RETIRE, EVICT, READY, STAY or BYE. */
 void tide_conn_on_close_frame(struct tide_conn *conn, const struct tide_frame *frame);
 
 /* Sends whichever of those frames is due. The connection's task calls it. */

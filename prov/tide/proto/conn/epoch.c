@@ -1,7 +1,9 @@
 #include "proto/conn/epoch.h"
 
 #include "progress/service.h"
+#include "proto/conn/evicted.h"
 #include "proto/conn/input.h"
+#include "proto/conn/watch.h"
 #include "proto/core/abort.h"
 #include "proto/core/ctrl.h"
 #include "proto/rx/unexp.h"
@@ -22,9 +24,11 @@ void tide_epoch_start(struct tide_conn *conn, const struct tide_terms *terms,
 		      struct tide_link_change *change)
 {
 	assert(!conn->channel && tide_list_empty(&conn->rx.xfers) && !conn->ctrl.owed);
+	tide_evicted_relinked(conn);
 	tide_credits_start(&conn->credits, terms->window, TIDE_CREDIT_WINDOW);
 	conn->traffic = (struct tide_traffic){0};
 	conn->epoch = (struct tide_conn_epoch){.number = ++conn->ep->epochs,
+					       .peer_incarnation = conn->link.peer_incarnation,
 					       .transport = terms->transport};
 	conn->tx.provisional = terms->over_bound;
 	conn->tx.peer_rx_ctx_count = terms->rx_ctx_count;
@@ -78,13 +82,12 @@ static void outlive_or_drop(struct tide_unexp *message, void *argument)
 	}
 }
 
-static bool has_live_link(const struct tide_peer_queues *queues)
+/* A receive may have been watching through this link, so the peer's other connections look again.
+ */
+static void pass_watch_on(struct tide_peer *peer)
 {
-	tide_list_each(struct tide_conn, conn, &queues->peer->conns, of_peer) {
-		if (conn->link.live && tide_ep_feeds(conn->ep, queues->srx))
-			return true;
-	}
-	return false;
+	tide_list_each(struct tide_conn, conn, &peer->conns, of_peer)
+		tide_conn_defer(conn);
 }
 
 static void end_receiving(struct tide_conn *conn, int error)
@@ -97,8 +100,10 @@ static void end_receiving(struct tide_conn *conn, int error)
 		if (!tide_ep_feeds(conn->ep, queues->srx))
 			continue;
 		tide_unexp_visit(queues, outlive_or_drop, conn);
-		if (cause && !conn->ep->closing && !has_live_link(queues))
+		if (cause && !conn->ep->closing && !tide_peer_queues_have_other_link(queues, conn))
 			tide_peer_queues_end_posted(queues, cause);
+		if (queues->srx->watch)
+			pass_watch_on(conn->peer);
 	}
 }
 
@@ -117,7 +122,8 @@ static void fail_requests(struct tide_conn *conn, unsigned kinds, int error, int
 					      .inject_error = inject_error});
 }
 
-void tide_epoch_end(struct tide_conn *conn, bool keep_queued, struct tide_link_change *change)
+void tide_epoch_end(struct tide_conn *conn, bool keep_queued, bool evicted,
+		    struct tide_link_change *change)
 {
 	int cause = conn->link.cause, error = cause ? cause : FI_ECONNRESET;
 
@@ -137,10 +143,12 @@ void tide_epoch_end(struct tide_conn *conn, bool keep_queued, struct tide_link_c
 	if (!keep_queued)
 		fail_requests(conn, TIDE_ABORT_REQUESTS, error, cause ? error : TIDE_DROPPED);
 	conn->closing = (struct tide_conn_closing){.drain_at = TIDE_NEVER};
-	conn->epoch.end = cause ? TIDE_END_RESET : TIDE_END_NONE;
+	conn->epoch.end = cause ? TIDE_END_RESET : TIDE_END_ORDERLY;
+	if (evicted)
+		tide_evicted_begin(conn);
 
 	conn->worker->live_epochs--; /* which releases the reserve's blocks for the notice below */
-	change->type = TIDE_CHANGE_DOWN;
+	change->type = evicted ? TIDE_CHANGE_IDLE : TIDE_CHANGE_DOWN;
 	change->cause = cause;
 	change->dropped = conn->rx.dropped;
 	tide_ep_notify(conn, change);
@@ -168,6 +176,9 @@ void tide_epoch_never_began(struct tide_conn *conn, bool final, struct tide_link
 		warn_unreachable(conn);
 	report_lost_injects(conn);
 	fail_requests(conn, TIDE_ABORT_REQUESTS, error, error);
+	tide_evicted_dial_failed(conn);
+	if (cause && conn->ep->watches)
+		tide_watch_give_up(conn, error);
 	change->type = TIDE_CHANGE_FAILED;
 	change->cause = cause;
 	tide_ep_notify(conn, change);
@@ -181,7 +192,10 @@ void tide_epoch_dial_refused(struct tide_conn *conn)
 {
 	const int error = TIDE_UNREACHABLE | FI_ECONNREFUSED;
 
-	if (conn->epoch.end != TIDE_END_NONE && !conn->link.live)
+	tide_evicted_dial_refused(conn);
+	if (conn->ep->watches && conn->epoch.end == TIDE_END_ORDERLY)
+		conn->epoch.end = TIDE_END_PEER_LOST;
+	if (tide_conn_lost_peer(conn))
 		fail_requests(conn, TIDE_ABORT_RMA, error, error);
 }
 

@@ -19,8 +19,10 @@ struct tide_terms {
 void tide_epoch_start(struct tide_conn *conn, const struct tide_terms *terms,
 		      struct tide_link_change *change);
 
-/* With `keep_queued`, the requests that have not been sent wait for the next epoch. */
-void tide_epoch_end(struct tide_conn *conn, bool keep_queued, struct tide_link_change *change);
+/* With `keep_queued`, the requests that have not been sent wait for the next epoch. That holds
+ * for every link that is `evicted`. */
+void tide_epoch_end(struct tide_conn *conn, bool keep_queued, bool evicted,
+		    struct tide_link_change *change);
 
 /*
  * A dial or an accept has ended without an epoch. Unless it was `final`, queued requests cause

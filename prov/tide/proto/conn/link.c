@@ -1,7 +1,9 @@
 #include "proto/conn/link.h"
 
 #include "proto/conn/close.h"
+#include "proto/conn/evicted.h"
 #include "proto/conn/input.h"
+#include "proto/conn/watch.h"
 #include "proto/core/reach.h"
 #include "proto/rx/fastpath.h"
 #include "proto/rx/unexp.h"
@@ -16,6 +18,8 @@ static const char *cause_text(const struct tide_conn *conn, bool was_live)
 		return "a new epoch is wanted";
 	if (conn->link.state == TIDE_LINK_ACCEPTING)
 		return "the peer dialled";
+	if (conn->epoch.end == TIDE_END_EVICTED && !conn->link.cause)
+		return "evicted, to make room for others";
 	return conn->link.cause ? fi_strerror(conn->link.cause) : "an orderly end";
 }
 
@@ -70,7 +74,8 @@ static unsigned step(struct tide_conn *conn, const struct tide_link_event *event
 	if (actions & TIDE_LINK_DETACH)
 		detach(conn);
 	if (actions & TIDE_LINK_END_EPOCH)
-		tide_epoch_end(conn, actions & TIDE_LINK_KEEP_QUEUED, &change);
+		tide_epoch_end(conn, actions & TIDE_LINK_KEEP_QUEUED,
+			       actions & TIDE_LINK_KEEP_QUEUED && before.close.eviction, &change);
 	else if (conn->link.state == TIDE_LINK_IDLE && before.state != TIDE_LINK_IDLE)
 		tide_epoch_never_began(conn, actions & TIDE_LINK_GIVE_UP, &change);
 	assert(terms || !(actions & TIDE_LINK_ATTACH));
@@ -100,8 +105,12 @@ static void step_on(struct tide_conn *conn, enum tide_link_event_type type, cons
 unsigned tide_conn_step(struct tide_conn *conn, const struct tide_link_event *event,
 			const struct tide_terms *terms)
 {
-	if (event->type == TIDE_LINK_DIAL_FAILED && event->error == FI_ECONNREFUSED)
+	if (event->type == TIDE_LINK_DIAL_FAILED && event->error == FI_ECONNREFUSED) {
 		tide_epoch_dial_refused(conn);
+		if (tide_watch_knows_death(conn))
+			return step(conn, &(struct tide_link_event){.type = TIDE_LINK_REFUSED},
+				    NULL, NULL);
+	}
 	return step(conn, event, terms, NULL);
 }
 
@@ -125,7 +134,7 @@ static void want(struct tide_conn *conn, bool patient)
 /* Only an open RDM endpoint waits for a peer to start; the others fail at the first refusal. */
 void tide_conn_want(struct tide_conn *conn)
 {
-	want(conn, !conn->ep->closing && conn->ep->av);
+	want(conn, !conn->ep->closing && conn->ep->av && !tide_watch_knows_death(conn));
 }
 
 /* Acts on the trouble that the channel has noted, and on a change of its transport. */
@@ -171,6 +180,8 @@ static void tick(struct tide_timer *timer)
 	uint64_t now = tide_progress_now(&conn->worker->progress);
 
 	tide_conn_close_tick(conn, now);
+	if (tide_evicted_take_check(conn, now))
+		want(conn, false);
 	if (now < tide_link_next_tick(&conn->link)) {
 		tide_conn_set_timer(conn);
 		return;
@@ -192,7 +203,8 @@ static void open_or_end(struct tide_conn *conn)
 {
 	bool rejoin = tide_epoch_take_rejoin(conn);
 
-	if (!tide_list_empty(&conn->tx.busy)) {
+	if (!tide_list_empty(&conn->tx.busy) || tide_watch_needs_link(conn) ||
+	    tide_evicted_owes_farewell(conn)) {
 		tide_conn_want(conn);
 	} else if (is_reachable(conn)) {
 		if (rejoin)

@@ -28,6 +28,9 @@ void tide_conn_update_gate(struct tide_conn *conn)
 
 void tide_conn_set_timer(struct tide_conn *conn)
 {
-	tide_progress_set_timer(&conn->worker->progress, &conn->timer,
-				tide_min(tide_link_next_tick(&conn->link), conn->closing.drain_at));
+	uint64_t when = tide_min(tide_link_next_tick(&conn->link), conn->closing.drain_at);
+
+	if (conn->epoch.end == TIDE_END_EVICTED)
+		when = tide_min(when, conn->evicted.check_at);
+	tide_progress_set_timer(&conn->worker->progress, &conn->timer, when);
 }

@@ -99,17 +99,21 @@ struct tide_traffic {
 	uint64_t bytes_in;
 };
 
-/* How the latest epoch ended. */
+/* How the latest epoch ended, and what has been learnt of the peer since. */
 enum tide_epoch_end {
-	TIDE_END_NONE,	   /* it ended in good order, or has not ended */
+	TIDE_END_NONE, /* it has not, there has been none, or the peer has been removed since */
+	TIDE_END_ORDERLY,
+	TIDE_END_EVICTED,  /* the peer is taken to live: see conn/evicted.h */
 	TIDE_END_RESET,	   /* one attempt at a new epoch is due (rule L2) */
-	TIDE_END_PEER_LOST /* that attempt has been made */
+	TIDE_END_PEER_LOST /* that attempt has been made, or a dial has shown that the peer is gone
+			    */
 };
 
 /* The present or latest epoch. conn/epoch.c keeps it. */
 struct tide_conn_epoch {
 	uint64_t number;
 	uint64_t resumes;
+	uint64_t peer_incarnation;
 	enum tide_epoch_end end;
 	enum tide_transport transport;
 	struct tide_traffic booked; /* the part of the traffic that is in the endpoint's totals */
@@ -120,7 +124,14 @@ struct tide_conn_closing {
 	uint32_t drain_backoff_ms;
 	uint64_t drain_at;	/* when to read the channel next, if the application does not */
 	uint64_t requests_seen; /* traffic.messages_in when a removal's linger last began */
+	uint64_t requests_sent; /* traffic.messages_out at our latest EVICT */
 	uint64_t answer_by;	/* until then, the answer to a RETIRE may wait for a probe */
+};
+
+/* The checks on a peer whose link has been evicted, which conn/evicted.c keeps. */
+struct tide_conn_evicted {
+	uint64_t check_at;
+	uint64_t silent_since; /* when a dial first failed, or TIDE_NEVER */
 };
 
 struct tide_conn {
@@ -131,6 +142,7 @@ struct tide_conn {
 	enum tide_conn_role role;
 	struct tide_credits credits;
 	struct tide_traffic traffic; /* in this epoch */
+	uint64_t used_at;	     /* the worker's `uses` at the latest request, either way */
 	struct tide_peer *peer;
 	struct tide_worker *worker;
 	struct tide_conn_rx rx;
@@ -139,6 +151,7 @@ struct tide_conn {
 	struct tide_conn_ctrl ctrl;
 	struct tide_conn_epoch epoch;
 	struct tide_conn_closing closing;
+	struct tide_conn_evicted evicted;
 	struct tide_link link;
 	struct tide_timer timer;
 	struct tide_cm_conn *cm;
@@ -151,6 +164,11 @@ struct tide_conn {
 static inline void tide_conn_defer(struct tide_conn *conn)
 {
 	tide_progress_defer(&conn->worker->progress, &conn->sink.task);
+}
+
+static inline bool tide_conn_lost_peer(const struct tide_conn *conn)
+{
+	return conn->epoch.end == TIDE_END_RESET || conn->epoch.end == TIDE_END_PEER_LOST;
 }
 
 static inline bool tide_conn_withholds_credit(const struct tide_conn *conn)
@@ -189,14 +207,22 @@ TIDE_INLINE void tide_conn_release_credit(struct tide_conn *conn, uint32_t credi
 		tide_conn_defer(conn);
 }
 
+/* This is all that the data path does for the bound on links. */
+TIDE_INLINE void tide_conn_note_use(struct tide_conn *conn)
+{
+	conn->used_at = ++conn->worker->uses;
+}
+
 TIDE_INLINE void tide_conn_count_out(struct tide_conn *conn, uint64_t size)
 {
+	tide_conn_note_use(conn);
 	conn->traffic.messages_out++;
 	conn->traffic.bytes_out += size;
 }
 
 TIDE_INLINE void tide_conn_count_in(struct tide_conn *conn, uint64_t size)
 {
+	tide_conn_note_use(conn);
 	conn->traffic.messages_in++;
 	conn->traffic.bytes_in += size;
 }

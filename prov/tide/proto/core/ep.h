@@ -8,6 +8,7 @@
 enum tide_link_change_type {
 	TIDE_CHANGE_UP,
 	TIDE_CHANGE_DOWN,
+	TIDE_CHANGE_IDLE,   /* the link has been evicted, by either side */
 	TIDE_CHANGE_FAILED, /* no epoch came about */
 	TIDE_CHANGE_REMOVED /* the peer has purged us */
 };
@@ -31,6 +32,8 @@ struct tide_ep {
 	fi_addr_t last_dest;
 	struct tide_conn *last_conn; /* cached for `last_dest`, or NULL; it saves five loads */
 	bool closing;
+	bool notices; /* the application has asked for them */
+	bool watches; /* its directed receives watch their peers: see conn/watch.h */
 	struct tide_list conns;
 	struct tide_list member; /* of the worker's endpoints */
 	uint64_t epochs;	 /* how many have started, with any peer */

@@ -105,6 +105,12 @@ TIDE_INLINE struct tide_peer_queues *tide_peer_queues_find(struct tide_peer *pee
 	return NULL;
 }
 
+static inline bool tide_peer_queues_have_posted(const struct tide_peer_queues *queues)
+{
+	return !tide_list_empty(&queues->sources[0].posted) ||
+	       !tide_list_empty(&queues->sources[1].posted);
+}
+
 /* The peer's queues in that SRX, made if need be. NULL for lack of memory. */
 struct tide_peer_queues *tide_peer_queues_get(struct tide_peer *peer, struct tide_srx *srx);
 

@@ -32,13 +32,4 @@ static inline bool tide_conn_can_dial(const struct tide_conn *conn)
 	return conn->reach != TIDE_REACH_UNTESTED && !tide_conn_cannot_dial(conn);
 }
 
-/*
- * Whether this side may ask to close the link for being idle. Often only the peer knows that it
- * cannot dial. It then answers the RETIRE with a STAY that says so, and this turns false.
- */
-static inline bool tide_conn_both_can_dial(const struct tide_conn *conn)
-{
-	return tide_conn_can_dial(conn) && conn->reach != TIDE_REACH_OUTWARD;
-}
-
 #endif

@@ -31,7 +31,9 @@ struct tide_srx {
 	size_t min_multi_recv;
 	fi_addr_t last_source;
 	struct tide_peer_queues *last_queues; /* cached for `last_source`, or NULL */
-	struct tide_matcher matchers[2];      /* untagged and tagged */
+	/* Set while directed receives watch their peers, and called for each: see cm/watch.h. */
+	int (*watch)(struct tide_peer_queues *queues);
+	struct tide_matcher matchers[2]; /* untagged and tagged */
 	uint64_t pooled;       /* bytes of unexpected messages whose credit has gone back */
 	struct tide_list held; /* unexpected messages that still hold their credit, oldest first */
 	size_t over_bound;     /* how many of those have outlived their links */

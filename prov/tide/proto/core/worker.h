@@ -44,6 +44,7 @@ struct tide_worker {
 	struct tide_linger exit_linger;
 	size_t live_epochs;
 	size_t blocks_per_epoch; /* for the notice of its end, once any endpoint asks for notices */
+	uint64_t uses;		 /* counts the uses of its links, which puts them in order */
 	uint32_t last_id;
 	struct tide_hash ops_by_id;
 	struct tide_hash unexp_by_id; /* unexpected messages whose senders await a CTS or a FIN */

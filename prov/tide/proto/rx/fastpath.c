@@ -209,6 +209,7 @@ TIDE_INLINE bool take_batch(struct tide_conn *conn, struct tide_ring_reader *rea
 	reader->line = batch.reader.line;
 	conn->channel->next_in = batch.sequence;
 	batch.fastpath.cq->tail += count;
+	tide_conn_note_use(conn);
 	conn->traffic.messages_in += count;
 	conn->traffic.bytes_in += batch.bytes;
 	tide_credits_charge(&conn->credits, cost); /* within BATCH_CREDIT_MAX */

@@ -9,7 +9,7 @@
 #include "proto/core/ep.h"
 #include "proto/rx/arrival.h"
 
-/* The peer's queues in this SRX, or NULL unless they are the first in the peer's list. */
+/* The peer's queues in this SRX, or NULL if it watches or they are not the peer's first. */
 TIDE_INLINE struct tide_peer_queues *tide_fastpath_queues(struct tide_srx *srx, fi_addr_t index)
 {
 	const struct tide_av *av = srx->av;
@@ -18,7 +18,7 @@ TIDE_INLINE struct tide_peer_queues *tide_fastpath_queues(struct tide_srx *srx, 
 
 	if (tide_likely(index == srx->last_source && srx->last_queues))
 		return srx->last_queues;
-	if (tide_unlikely(!av))
+	if (tide_unlikely(!av || srx->watch))
 		return NULL;
 	peer = tide_av_peer_at(av, index);
 	if (tide_unlikely(!peer || tide_list_empty(&peer->peer_queues)))

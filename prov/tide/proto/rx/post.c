@@ -47,6 +47,8 @@ static int direct_at_peer(struct tide_srx *srx, struct tide_recv *recv, fi_addr_
 	struct tide_peer_queues *queues = tide_fastpath_queues(srx, source);
 	int ret = queues ? 0 : make_queues(srx, source, &queues);
 
+	if (!ret && tide_unlikely(srx->watch))
+		ret = srx->watch(queues);
 	if (!ret)
 		recv->posted.selector.source = &queues->sources[tide_recv_is_tagged(recv)];
 	return ret;
