@@ -29,9 +29,6 @@
 /* An endpoint with this part of the descriptors keeps checking whether others need them. */
 #define LARGE_PARTS 32
 
-/* A peer that is told this linger answers EVICT within a quarter of it, unprompted. */
-#define CROWDED_LINGER_MS 1000
-
 /* The process's endpoints that have links, which share its descriptors. */
 static atomic_size_t linked_endpoints;
 
@@ -340,13 +337,4 @@ void tide_bound_destroy(struct tide_ep *ep)
 	       !bound->counts[TIDE_PLACE_LINKED]);
 	tide_list_remove(&bound->task.member);
 	tide_progress_set_timer(&ep->worker->progress, &bound->timer, TIDE_NEVER);
-}
-
-uint32_t tide_bound_linger_to_tell(const struct tide_ep *ep)
-{
-	uint32_t linger_ms = ep->worker->settings.linger_ms;
-
-	if (ep->cm->bound.crowded && (!linger_ms || linger_ms > CROWDED_LINGER_MS))
-		return CROWDED_LINGER_MS;
-	return linger_ms;
 }

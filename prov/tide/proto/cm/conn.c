@@ -1,5 +1,8 @@
 #include "proto/cm/conn.h"
 
+/* A peer that is told this linger answers EVICT within a quarter of it, unprompted. */
+#define CROWDED_LINGER_MS 1000
+
 struct tide_conn *tide_cm_conn_create(struct tide_ep *ep, struct tide_peer *peer,
 				      enum tide_conn_role role)
 {
@@ -67,6 +70,16 @@ void tide_cm_finish_handshake(struct tide_conn *conn)
 		tide_cm_sock_poll(conn->cm->accepted);
 }
 
+/* The peer goes by this in reading its input while its application is away. */
+static uint32_t linger_to_tell(const struct tide_ep *ep)
+{
+	uint32_t linger_ms = ep->worker->settings.linger_ms;
+
+	if (ep->cm->bound.crowded && (!linger_ms || linger_ms > CROWDED_LINGER_MS))
+		return CROWDED_LINGER_MS;
+	return linger_ms;
+}
+
 static void send_msg(struct tide_conn *conn, struct tide_cm_sock *sock, enum tide_cm_msg_type type)
 {
 	const struct tide_cm_ep *cm_ep = conn->ep->cm;
@@ -76,7 +89,7 @@ static void send_msg(struct tide_conn *conn, struct tide_cm_sock *sock, enum tid
 		.extra = conn->cm->extra && conn->role == TIDE_CONN_TWO_WAY,
 		.rx_contexts = (uint8_t) conn->ep->rx_ctx_count,
 		.window = TIDE_CREDIT_WINDOW,
-		.linger_ms = tide_bound_linger_to_tell(conn->ep),
+		.linger_ms = linger_to_tell(conn->ep),
 		.timeout_ms = conn->link.config->timeout_ms,
 		.epoch = conn->link.epoch,
 		.received = channel && channel->ops->received ? channel->ops->received(channel) : 0,

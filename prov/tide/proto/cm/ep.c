@@ -1,6 +1,7 @@
 #include "proto/cm/ep.h"
 
 #include "proto/cm/accept.h"
+#include "proto/cm/bound.h"
 #include "proto/cm/conn.h"
 #include "proto/core/reach.h"
 

@@ -2,9 +2,36 @@
 #ifndef TIDE_PROTO_CM_STATE_H
 #define TIDE_PROTO_CM_STATE_H
 
-#include "proto/cm/bound.h"
 #include "proto/cm/listener.h"
 #include "proto/conn/link.h"
+
+/* What a connection counts as under the bound on links: see bound.h. */
+enum tide_place {
+	TIDE_PLACE_NONE,    /* it has no socket */
+	TIDE_PLACE_WAITING, /* its dial waits for room */
+	TIDE_PLACE_DIALLING,
+	TIDE_PLACE_LINKED, /* it has an epoch, even if that is unconfirmed or being resumed */
+	TIDE_PLACES
+};
+
+struct tide_bound_conn {
+	enum tide_place place;
+	struct tide_list member; /* of that place's list, unless it is TIDE_PLACE_NONE */
+	unsigned asks;		 /* the EVICTs that it has sent in this epoch */
+	uint64_t since; /* when it took the place, sent EVICT, or had its timeout put off */
+};
+
+struct tide_bound {
+	struct tide_list conns[TIDE_PLACES]; /* oldest first */
+	size_t counts[TIDE_PLACES];
+	bool crowded; /* it has had to evict at some time */
+	uint64_t
+		full_since; /* when room was first refused since it was last given, or TIDE_NEVER */
+	uint64_t put_off_at; /* when the waiting dials last had their timeouts put off */
+	uint32_t pause_ms;   /* the timer's backoff while nothing changes */
+	struct tide_task task;
+	struct tide_timer timer;
+};
 
 struct tide_cm_ep {
 	struct tide_ep *ep;
