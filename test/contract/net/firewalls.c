@@ -266,6 +266,33 @@ TEST(firewall, L3_the_death_of_the_dialler_is_noticed_within_a_second_with_or_wi
 	}
 }
 
+/* Only the inner side has a short link timeout. */
+static struct pair pair_impatient_inside(void)
+{
+	struct pair pair = {.self = host_spawn(OUTER)};
+
+	log_capture(pair.self);
+	setting_ms("FI_TIDE_LINK_TIMEOUT_MS", 2 * SHORT_MS);
+	pair.peer = host_spawn(INNER);
+	pair_link(pair.peer, pair.self);
+	AWAIT(log_count(pair.self, ONE_WAY));
+	return pair;
+}
+
+TEST(firewall, L10_an_inner_side_that_gives_its_path_up_is_not_taken_for_dead)
+{
+	struct pair pair;
+
+	hosts_open(NULL);
+	raise_firewall("reject");
+	setting_ms("FI_TIDE_LINGER_MS", EXPIRING_LINGER_MS); /* the link never comes back */
+	pair = pair_impatient_inside();
+	host_run(INNER, "nft add rule inet wall in iifname != lo drop");
+	AWAIT(state_of(pair.self, 0) != FI_TIDE_LINK_UP);
+	drive_for(BEYOND_GRACE_MS);
+	CHECK_EQ(state_of(pair.self, 0), FI_TIDE_LINK_RESUMING);
+}
+
 /* Its host then resets the connection, as a NAT does that has forgotten it. */
 TEST(firewall, L10_a_death_inside_with_input_unread_is_noticed_by_the_timeouts)
 {
@@ -274,12 +301,7 @@ TEST(firewall, L10_a_death_inside_with_input_unread_is_noticed_by_the_timeouts)
 	hosts_open(NULL);
 	raise_firewall("reject");
 	setting_ms("FI_TIDE_CONNECT_TIMEOUT_MS", SHORT_MS);
-	pair.self = host_spawn(OUTER);
-	log_capture(pair.self);
-	setting_ms("FI_TIDE_LINK_TIMEOUT_MS", 2 * SHORT_MS);
-	pair.peer = host_spawn(INNER);
-	pair_link(pair.peer, pair.self);
-	AWAIT(log_count(pair.self, ONE_WAY));
+	pair = pair_impatient_inside();
 	node_stop(pair.peer);
 	post_send(pair.self, XFER(.size = SMALL));
 	host_run(INNER, "until ss -Htn | grep -q '^ESTAB *[1-9]'; do sleep 0.01; done");
