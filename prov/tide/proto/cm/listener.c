@@ -16,6 +16,9 @@
 /* A port that is free at the first address may be taken at another. */
 #define PORT_ATTEMPTS 64
 
+/* Two processes that claim a port at the same instant may both fail, and leave it free. */
+#define RANGE_SWEEPS 2
+
 static void drop_sock(struct tide_listener *listener, struct tide_cm_sock *sock)
 {
 	assert(listener->sock_count && sock->owner == listener);
@@ -249,10 +252,11 @@ static int bind_in_range(struct tide_listener *listener, size_t count)
 {
 	const struct tide_port_range range = listener->identity->ports;
 	unsigned ports = tide_port_count(range);
-	uint64_t first = listener->identity->link.incarnation % ports;
+	uint64_t first = (uint32_t) listener->identity->link.incarnation;
 	int ret = -EADDRINUSE;
 
-	for (unsigned i = 0; i < ports && (ret == -EADDRINUSE || ret == -EACCES); i++) {
+	for (unsigned i = 0; i < RANGE_SWEEPS * ports && (ret == -EADDRINUSE || ret == -EACCES);
+	     i++) {
 		ret = bind_all(listener, count, (uint16_t) (range.low + (first + i) % ports));
 		if (!ret)
 			ret = tide_listener_listen(listener);
