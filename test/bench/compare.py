@@ -10,12 +10,14 @@ import argparse
 import fnmatch
 import os
 import re
+import shlex
 import sys
 from pathlib import Path
 from statistics import median
 
-from contestants import Absent, Failed, Measure, Result, Setup
+from contestants import Absent, Failed, Measure, Remote, Result, Setup
 from suites import SUITES, Bound, Ratio, Row
+from two_hosts import both_have_rdma, check_remote
 
 # Time may grow this much faster than size from one row to the next before it counts as a cliff.
 CLIFF = 1.3
@@ -46,7 +48,8 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__,
                                      formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} or all (default: table)")
+    add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} or all (default: table, or "
+        "with --host, hosts)")
     add("-c", "--cases", default="*", help="names or patterns with commas, such as 'shm-*'")
     add("-s", "--sizes", type=parse_sizes, default=[], help="such as 8,64K,1M")
     add("-n", "--turns", type=positive, help="how often each contestant runs")
@@ -60,10 +63,18 @@ def parse_arguments() -> argparse.Namespace:
         help="the folder of the libfabric.so to run on (default: $BENCH_LIBFABRIC)")
     add("--ucx-perftest", default=os.environ.get("UCX_PERFTEST", "ucx_perftest"), metavar="PATH",
         help="(default: $UCX_PERFTEST, or found on PATH)")
+    add("--host", help="run the suite hosts, with the peer on that host")
+    add("--remote-shell", default=os.environ.get("BENCH_REMOTE_SHELL", "ssh -o BatchMode=yes"),
+        type=shlex.split, metavar="COMMAND",
+        help="is given the host and a command line (default: $BENCH_REMOTE_SHELL, or ssh)")
+    add("--interface", metavar="NAME", help="the network interface to use on both hosts")
     arguments = parser.parse_args()
-    arguments.suites = list(SUITES) if arguments.suites == ["all"] else arguments.suites or ["table"]
+    possible = [name for name in SUITES if (name == "hosts") == bool(arguments.host)]
+    arguments.suites = possible if arguments.suites == ["all"] else arguments.suites or possible[:1]
     for name in set(arguments.suites) - set(SUITES):
         parser.error(f"there is no suite {name}")
+    for name in set(arguments.suites) - set(possible):
+        parser.error(f"the suite {name} {'cannot take' if arguments.host else 'needs'} --host")
     if arguments.libfabric and not Path(arguments.libfabric, "libfabric.so.1").exists():
         parser.error(f"there is no libfabric.so.1 in {arguments.libfabric}")
     return arguments
@@ -209,10 +220,24 @@ def describe_machine(setup: Setup) -> str:
             f"Linux {os.uname().release}, libfabric {version['major']:.0f}.{version['minor']:.0f}")
 
 
+def within_reach(rows: list[Row], remote: Remote, measure: Path) -> list[Row]:
+    try:
+        check_remote(remote, measure)
+        others = [row for row in rows if not row.case.startswith("verbs-")]
+        if others == rows or both_have_rdma(remote):
+            return rows
+    except (Failed, OSError) as reason:
+        sys.exit(f"cannot run on {remote.host}: {reason}")
+    print("skipping verbs: the hosts do not both have an RDMA device")
+    return others
+
+
 def main() -> int:
     arguments = parse_arguments()
     measure = Path(os.environ.get("TIDE_BUILDDIR", "."), "test/bench/measure").absolute()
     contest = Contest(set(arguments.without.split(",")), arguments.verbose)
+    remote = Remote(arguments.host, arguments.remote_shell, arguments.interface) \
+        if arguments.host else None
     chosen = 0
     for name in arguments.suites:
         suite = SUITES[name]
@@ -223,10 +248,10 @@ def main() -> int:
             print(f"{name}: {' '.join(dict.fromkeys(row.case for row in rows))}")
         elif rows:
             setup = Setup(measure, arguments.libfabric, arguments.ucx_perftest,
-                          arguments.ms or suite.budget_ms, arguments.one_buffer)
+                          arguments.ms or suite.budget_ms, arguments.one_buffer, remote)
             turns = arguments.turns or suite.turns
             print(f"# {name}: {turns} turns of {setup.budget_ms} ms; {describe_machine(setup)}")
-            for row in rows:
+            for row in within_reach(rows, remote, measure) if remote else rows:
                 contest.report(row, contest.play(row, setup, turns))
     if not chosen:
         sys.exit(f"no case matches {arguments.cases}")

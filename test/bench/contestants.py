@@ -23,12 +23,20 @@ class Failed(Exception):
 
 
 @dataclass(frozen=True)
+class Remote:
+    host: str
+    shell: list[str]  # is followed by the host and one command line, as ssh is
+    interface: str | None
+
+
+@dataclass(frozen=True)
 class Setup:
     measure: Path
     libfabric: str | None  # a folder to take libfabric.so from
     ucx_perftest: str
     budget_ms: int
     one_buffer: bool
+    remote: Remote | None
 
 
 class Job(Protocol):
@@ -36,10 +44,10 @@ class Job(Protocol):
 
 
 @contextlib.contextmanager
-def started(command: list[str], variables: dict[str, str]) -> Iterator["subprocess.Popen[str]"]:
+def started(command: list[str], variables: dict[str, str], stdin: int = subprocess.DEVNULL,
+            stdout: int = subprocess.PIPE) -> Iterator["subprocess.Popen[str]"]:
     with subprocess.Popen(command, env=os.environ | variables, text=True, errors="replace",
-                          stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
-                          stderr=subprocess.PIPE) as process:
+                          stdin=stdin, stdout=stdout, stderr=subprocess.PIPE) as process:
         try:
             yield process
         finally:
@@ -52,7 +60,7 @@ def finish(process: "subprocess.Popen[str]") -> tuple[str, str]:
     except subprocess.TimeoutExpired as error:
         raise Failed(f"no result in {TIMEOUT_S} s") from error
     if process.returncode:
-        raise Failed((errors or output).strip()[-400:] or f"exit status {process.returncode}")
+        raise Failed((errors or output or "").strip()[-400:] or f"exit status {process.returncode}")
     return output, errors
 
 
@@ -78,6 +86,10 @@ def tide_variables(transport: str) -> dict[str, str]:
     return {"FI_PROVIDER": "tide", "FI_TIDE_TRANSPORTS": transport, "FI_TIDE_IFACE": "lo"}
 
 
+def parse_measure(output: str) -> Result:
+    return {metric: float(value) for metric, value in map(str.split, output.splitlines())}
+
+
 @dataclass(frozen=True)
 class Measure:
     """The provider-neutral program. `transport` matters only to tide."""
@@ -95,8 +107,7 @@ class Measure:
             variables["LD_LIBRARY_PATH"] = setup.libfabric
         command = [str(setup.measure), "-p", self.provider, "-t", str(setup.budget_ms)]
         command += ["-1"] * setup.one_buffer + self.arguments.split()
-        output, _ = execute(command, variables)
-        return {metric: float(value) for metric, value in map(str.split, output.splitlines())}
+        return parse_measure(execute(command, variables)[0])
 
 
 def with_placement(setup: Setup, run: Callable[[], float]) -> Result:
@@ -113,15 +124,24 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def await_listener(server: "subprocess.Popen[str]", port: int) -> None:
+def await_listener(server: "subprocess.Popen[str]", port: int,
+                   table: Callable[[], str] = Path("/proc/net/tcp").read_text) -> None:
     """Watches the kernel's table, because the server would take a probe for its client."""
     deadline = time.monotonic() + TIMEOUT_S
-    while f":{port:04X} 00000000:0000 0A" not in Path("/proc/net/tcp").read_text():
+    while f":{port:04X} 00000000:0000 0A" not in table():
         if server.poll() is not None:
             finish(server)
         if server.poll() is not None or time.monotonic() > deadline:
             raise Failed("the server never listened")
         time.sleep(0.005)
+
+
+def parse_ucx(output: str) -> float:
+    try:
+        # The last column is the overall rate, and has more digits than the times.
+        return 1e9 / float(output.strip().splitlines()[-1].split(",")[-1])
+    except (IndexError, ValueError, ZeroDivisionError) as error:
+        raise Failed(f"unexpected output: {output[-200:]}") from error
 
 
 @dataclass(frozen=True)
@@ -147,8 +167,4 @@ class Ucx:
             await_listener(server, port)
             output, _ = execute(command + ["-c", str(cpus[0]), "127.0.0.1"], variables)
             finish(server)
-        try:
-            # The last column is the overall rate, and has more digits than the times.
-            return 1e9 / float(output.strip().splitlines()[-1].split(",")[-1])
-        except (IndexError, ValueError, ZeroDivisionError) as error:
-            raise Failed(f"unexpected output: {output[-200:]}") from error
+        return parse_ucx(output)

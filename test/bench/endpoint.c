@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include <rdma/fi_ext_tide.h>
+
 #define API_VERSION FI_VERSION(1, 17)
 #define BATCH 16
 
@@ -149,8 +151,22 @@ void endpoint_join(struct endpoint *endpoint, uint64_t caps)
 	team_while_waiting(progress_while_waiting, endpoint);
 }
 
+/* tide falls back from RDMA to TCP by itself, which must not pass for a result over RDMA. */
+static void report_path(struct endpoint *endpoint)
+{
+	struct fid *snapshot;
+	uint64_t path = FI_TIDE_PATH_NONE;
+
+	CHECK(fi_tide_peer_query(endpoint->ep, endpoint->ranks[1], 0, &snapshot));
+	CHECK(fi_tide_peer_get(snapshot, FI_TIDE_PEER_PATH, &path));
+	CHECK(fi_close(snapshot));
+	team_report("path", (double) path);
+}
+
 void endpoint_leave(struct endpoint *endpoint)
 {
+	if (options.apart && !team_rank && !strcmp(options.provider, "tide"))
+		report_path(endpoint);
 	team_barrier();
 	/* Some providers fail leftover receives when a peer closes, so nobody may still look. */
 	team_while_waiting(NULL, NULL);

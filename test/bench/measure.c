@@ -64,6 +64,8 @@ static _Noreturn void usage(void)
 	      "  -T         ask for FI_THREAD_SAFE instead of FI_THREAD_DOMAIN\n"
 	      "  -b         wait in fi_cq_sread instead of polling\n"
 	      "  -e         count allocations and system calls instead of time\n"
+	      "  -R RANK    be only that rank, 0 or 1, with the other on another host: rank 1's\n"
+	      "             standard input and output lead to the socket that is rank 0's input\n"
 	      "cases:\n",
 	      stderr);
 	for (size_t i = 0; i < CASE_COUNT; i++)
@@ -120,21 +122,39 @@ static void take_option(int option)
 	case 'e':
 		options.count_events = true;
 		break;
+	case 'R':
+		options.apart = true;
+		options.rank = (unsigned) number(0);
+		break;
 	default:
 		usage();
 	}
+}
+
+/* The other cases have one rank, or ranks that share memory. */
+static void check_apart(void (*work)(void))
+{
+	if (options.rank > 1 || options.idle || options.count_events)
+		die("-R takes 0 or 1, and goes with neither -i nor -e");
+	if (work != case_latency && work != case_stream && work != case_fresh &&
+	    work != case_late && work != case_multi && work != case_write && work != case_read &&
+	    work != case_fetch_add)
+		die("this case cannot run on two hosts");
 }
 
 int main(int argc, char **argv)
 {
 	int option;
 
-	while ((option = getopt(argc, argv, "p:s:w:c:r:i:t:n:1Tbe")) != -1)
+	while ((option = getopt(argc, argv, "p:s:w:c:r:i:t:n:1TbeR:")) != -1)
 		take_option(option);
 	for (size_t i = 0; optind == argc - 1 && i < CASE_COUNT; i++) {
-		if (!strcmp(argv[optind], cases[i].name))
-			return team_run(cases[i].ranks ? cases[i].ranks : (unsigned) options.count,
-					cases[i].work);
+		if (strcmp(argv[optind], cases[i].name) != 0)
+			continue;
+		if (options.apart)
+			check_apart(cases[i].work);
+		return team_run(cases[i].ranks ? cases[i].ranks : (unsigned) options.count,
+				cases[i].work);
 	}
 	usage();
 }

@@ -5,6 +5,7 @@ from typing import Callable, Iterator
 
 from applications import Hpcc, Lammps, NetPipe
 from contestants import Job, Measure, Ucx
+from two_hosts import MeasureApart, UcxApart
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -249,6 +250,30 @@ def steady(sizes: list[int]) -> Iterator[Row]:
                           [Bound("allocations", 0.01), *calls])
 
 
+def apart(case: str, size: int, unit: str, verb: str, ucx: str | None = None) -> Row:
+    """Streams receive into one buffer, as ucx_perftest does. No target is set."""
+    transport = case.split("-")[0]
+    arguments = f"-1 -s {size} -w {1 if unit == 'time' else window_for(size)} {verb}"
+    jobs: dict[str, Job] = {"tide": MeasureApart(arguments, True, transport),
+                            "libfabric": MeasureApart(arguments, False, transport)}
+    if ucx:
+        jobs["ucx"] = UcxApart(transport, size, ucx)
+    return Row(case, size, unit, jobs, [Ratio((rival,), None) for rival in PEERS])
+
+
+def hosts(sizes: list[int]) -> Iterator[Row]:
+    for transport in ("verbs", "tcp"):
+        for size in sizes or [8, 4 * KIB, 64 * KIB]:
+            yield apart(f"{transport}-latency", size, "time", "latency", "-t tag_lat")
+        for size in sizes or [8, 4 * KIB, 64 * KIB, MIB, 16 * MIB]:
+            unit = "rate" if size < 64 * KIB else "bandwidth"
+            yield apart(f"{transport}-{unit}", size, unit, "stream",
+                        f"-t tag_bw -O {window_for(size)}")
+        for verb in ("write", "read"):
+            for size in sizes or [8, MIB]:
+                yield apart(f"{transport}-{verb}", size, "time", verb)
+
+
 @dataclass(frozen=True)
 class Suite:
     rows: Callable[[list[int]], Iterator[Row]]
@@ -266,4 +291,5 @@ SUITES = {
     "scale": Suite(scale, 5, 100),
     "threads": Suite(threads, 7, 200),
     "steady": Suite(steady, 1, 200),
+    "hosts": Suite(hosts, 3, 200),
 }

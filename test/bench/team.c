@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "bench/events.h"
+#include "bench/remote.h"
 
 #define DEADLINE_S 120
 
@@ -87,6 +88,10 @@ void team_barrier(void)
 {
 	unsigned generation = board->generation;
 
+	if (options.apart) {
+		remote_meet(&board->next_rounds, waiting, waiting_context);
+		return;
+	}
 	if (++board->arrived == team_size) {
 		board->arrived = 0;
 		board->generation++;
@@ -123,7 +128,7 @@ static double distance(void)
 {
 	uint64_t best = UINT64_MAX;
 
-	if (team_size != 2 || options.count_events || options.rounds)
+	if (team_size != 2 || options.apart || options.count_events || options.rounds)
 		return 0;
 	for (unsigned i = 0; i < DISTANCE_TIMINGS; i++) {
 		uint64_t start = now_ns(), elapsed;
@@ -228,6 +233,8 @@ int team_run(unsigned ranks, void (*work)(void))
 	team_size = ranks;
 	if (sched_getaffinity(0, sizeof(allowed), &allowed))
 		die("sched_getaffinity: %s", strerror(errno));
+	if (options.apart)
+		be_rank(options.rank, work);
 	team_crowded = ranks > (unsigned) CPU_COUNT(&allowed);
 
 	for (unsigned rank = 0; rank < ranks; rank++) {

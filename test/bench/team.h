@@ -11,12 +11,14 @@
 struct options {
 	const char *provider;
 	size_t size;
-	size_t window;	   /* operations in flight */
-	size_t count;	   /* what a scaling case scales */
-	size_t posted;	   /* receives that never match, ahead of those that do */
-	size_t idle;	   /* linked peers that say nothing */
-	size_t budget_ms;  /* for the timed pass */
-	size_t rounds;	   /* if set, a fixed length for it instead */
+	size_t window;	  /* operations in flight */
+	size_t count;	  /* what a scaling case scales */
+	size_t posted;	  /* receives that never match, ahead of those that do */
+	size_t idle;	  /* linked peers that say nothing */
+	size_t budget_ms; /* for the timed pass */
+	size_t rounds;	  /* if set, a fixed length for it instead */
+	bool apart;	  /* two ranks on two hosts, of which this process is `rank` */
+	unsigned rank;
 	bool one_buffer;   /* a window's receives all share one, as in ucx_perftest */
 	bool thread_safe;  /* FI_THREAD_SAFE instead of FI_THREAD_DOMAIN */
 	bool blocking;	   /* wait in fi_cq_sread instead of polling */
@@ -38,7 +40,10 @@ extern unsigned team_size;
 extern bool team_crowded; /* more ranks than processors: whoever waits must yield */
 extern struct card *team_cards;
 
-/* Runs `work` in `ranks` pinned processes, and returns an exit status. */
+/*
+ * Runs `work` in `ranks` pinned processes, or in one if the ranks are apart, and returns an exit
+ * status.
+ */
 int team_run(unsigned ranks, void (*work)(void));
 
 /* Moves this thread to the processor that the given rank has, or would have. */
