@@ -38,12 +38,24 @@ static bool parse(struct request *request, const struct tide_frame *frame, const
 	return true;
 }
 
+/*
+ * The application may be watching the memory while the service thread writes it, and must see
+ * accesses in their order. x86-64 needs no instruction for that, and ThreadSanitizer has no fences.
+ */
+static void order_after_earlier_accesses(void)
+{
+#ifndef __SANITIZE_THREAD__
+	atomic_thread_fence(memory_order_acq_rel);
+#endif
+}
+
 static bool permit(struct request *request, uint64_t access)
 {
 	struct tide_conn *conn = request->envelope.conn;
 
 	tide_conn_count_in(conn, request->envelope.size);
 	tide_progress_leader(&conn->worker->progress)->accessed = true;
+	order_after_earlier_accesses();
 	if (tide_mr_resolve(conn->worker, conn->peer, request->rma_iov, request->rma_iov_count,
 			    access, &request->mrs, &request->memory))
 		return true;

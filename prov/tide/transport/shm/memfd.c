@@ -68,5 +68,5 @@ void tide_memfd_discard(void *memory, size_t size)
 	size_t skipped = tide_round_up((uintptr_t) memory, page) - (uintptr_t) memory;
 
 	if (size > skipped)
-		madvise((char *) memory + skipped, (size - skipped) & ~(page - 1), MADV_REMOVE);
+		madvise((char *) memory + skipped, size - skipped, MADV_REMOVE);
 }

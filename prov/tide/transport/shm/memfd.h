@@ -13,7 +13,10 @@ int tide_memfd_map(int fd, size_t size, void **memory);
 /* NULL is left alone. */
 void tide_memfd_unmap(void *memory, size_t size);
 
-/* Gives back the whole pages in the range, in every process that maps them. */
+/*
+ * Gives back the pages that start in the range, in every process that maps them. The range must
+ * reach to the end of its mapping.
+ */
 void tide_memfd_discard(void *memory, size_t size);
 
 #endif
