@@ -64,6 +64,49 @@ TEST(watch, L12_receives_and_sends_fail_at_once_for_a_peer_that_died_earlier)
 	link_up(pair.self, pair.peer);
 }
 
+/* As a server does, which learns of a client from its request. */
+static void reply_to_one_that_has_gone(void (*end)(struct node *node), int cause)
+{
+	struct node *server = (watch_peers(), node_open(CONFIG(.notices = true)));
+	struct node *client = node_spawn(CONFIG());
+	const union name name = client->name;
+	struct op *request = post_recv(server, XFER(.addr = ANY, .size = SMALL));
+
+	post_send(client, XFER(.addr = insert_peer(client, server), .size = SMALL, .seed = 1));
+	expect_payload(request, SMALL, 1);
+	expect_up(server);
+	end(client);
+	expect_down(server, cause);
+	node_drive(server);
+	expect_refused(post_send(server, XFER(.addr = insert_name(server, &name), .size = SMALL)));
+}
+
+TEST(watch, L12_a_reply_fails_at_once_for_a_peer_that_died_before_its_insert)
+{
+	reply_to_one_that_has_gone(node_kill, FI_ECONNRESET);
+}
+
+TEST(watch, L12_a_reply_fails_at_once_for_a_peer_that_closed_before_its_insert)
+{
+	reply_to_one_that_has_gone(node_close, 0);
+}
+
+TEST(watch, L12_the_successor_of_a_removed_peer_is_waited_for)
+{
+	struct pair pair = (watch_peers(), pair_up());
+	struct op *send;
+
+	node_stop(pair.peer);
+	CHECK_OK(remove_peer(pair.self, 0));
+	node_kill(pair.peer);
+	expect_down(pair.self, FI_ECONNRESET);
+	node_drive(pair.self);
+	send = post_send(pair.self, XFER(.addr = insert_peer(pair.self, pair.peer), .size = SMALL));
+	expect_pending(send);
+	node_restart(pair.peer);
+	expect_done(send);
+}
+
 TEST(watch, L12_a_receive_opens_a_link_and_so_hears_of_a_death)
 {
 	struct node *self = (watch_peers(), node_open(CONFIG())), *peer = node_spawn(CONFIG());

@@ -1,5 +1,7 @@
 #include "proto/cm/conn.h"
 
+#include "proto/conn/departed.h"
+
 /* A peer that is told this linger answers EVICT within a quarter of it, unprompted. */
 #define CROWDED_LINGER_MS 1000
 
@@ -16,6 +18,7 @@ struct tide_conn *tide_cm_conn_create(struct tide_ep *ep, struct tide_peer *peer
 	tide_conn_init(&cm->conn, ep, peer, &ep->cm->identity.link, cm->queues);
 	cm->conn.cm = cm;
 	cm->conn.role = role;
+	tide_departed_recall(&cm->conn);
 	return &cm->conn;
 }
 

@@ -88,6 +88,7 @@ void tide_conn_on_close_frame(struct tide_conn *conn, const struct tide_frame *f
 void tide_conn_retire(struct tide_conn *conn)
 {
 	conn->epoch.end = TIDE_END_NONE; /* the next to be inserted at this address is a stranger */
+	conn->closing.removed = true;
 	conn->closing.requests_seen = conn->traffic.messages_in;
 	step_close(conn, TIDE_CLOSE_PEER_REMOVED, TIDE_CLOSE_NO_FRAME);
 }

@@ -1,6 +1,7 @@
 #include "proto/conn/epoch.h"
 
 #include "progress/service.h"
+#include "proto/conn/departed.h"
 #include "proto/conn/evicted.h"
 #include "proto/conn/input.h"
 #include "proto/conn/watch.h"
@@ -140,8 +141,10 @@ void tide_epoch_end(struct tide_conn *conn, bool keep_queued, bool evicted,
 	report_lost_injects(conn);
 	assert(!keep_queued ||
 	       (tide_list_empty(&conn->tx.unacked) && tide_list_empty(&conn->tx.streaming)));
-	if (!keep_queued)
+	if (!keep_queued) {
 		fail_requests(conn, TIDE_ABORT_REQUESTS, error, cause ? error : TIDE_DROPPED);
+		tide_departed_note(conn);
+	}
 	conn->closing = (struct tide_conn_closing){.drain_at = TIDE_NEVER};
 	conn->epoch.end = cause ? TIDE_END_RESET : TIDE_END_ORDERLY;
 	if (evicted)

@@ -121,6 +121,7 @@ struct tide_conn_epoch {
 
 /* The timing of an orderly close, which conn/close.c keeps. Its state is the link's. */
 struct tide_conn_closing {
+	bool removed; /* the peer has left the AV during this epoch */
 	uint32_t drain_backoff_ms;
 	uint64_t drain_at;	/* when to read the channel next, if the application does not */
 	uint64_t requests_seen; /* traffic.messages_in when a removal's linger last began */

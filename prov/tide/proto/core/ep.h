@@ -34,6 +34,7 @@ struct tide_ep {
 	bool closing;
 	bool notices; /* the application has asked for them */
 	bool watches; /* its directed receives watch their peers: see conn/watch.h */
+	struct tide_departed *departed; /* or NULL: see conn/departed.h */
 	struct tide_list conns;
 	struct tide_list member; /* of the worker's endpoints */
 	uint64_t epochs;	 /* how many have started, with any peer */

@@ -176,6 +176,7 @@ void tide_ep_close(struct tide_ep *ep)
 	wait_for_peers(ep);
 	end_links(ep);
 	tide_cm_ep_destroy(ep->cm);
+	free(ep->departed);
 	tide_list_unlink(&ep->member);
 }
 
