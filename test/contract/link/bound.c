@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "contract/fault/sockets.h"
 #include "contract/harness/fixture.h"
 
 #define PEERS_MAX 24
@@ -234,4 +235,20 @@ TEST(bound, L11_with_no_idle_link_a_send_fails_in_time_and_one_line_says_why)
 		post_recv(star.peers[i], XFER(.addr = ANY, .size = 128 * KIB));
 	expect_done(sends[0]);
 	send_to(&star, PEERS_MAX - 1);
+}
+
+/* The connect timeout, which would drop them too, is beyond the test's deadline. */
+TEST(bound, L9_silent_clients_cannot_keep_the_last_descriptors)
+{
+	struct node *hub, *peer;
+	struct socket_name door;
+
+	setting_ms("FI_TIDE_CONNECT_TIMEOUT_MS", 2 * DEADLINE_MS);
+	hub = node_spawn(CONFIG());
+	peer = node_spawn(CONFIG());
+	door = listener_of(hub);
+	node_call(hub, leave_too_few, NULL, 0);
+	for (size_t i = 0; i < PEERS_MAX / 2; i++)
+		dial(&door);
+	link_up(peer, hub);
 }

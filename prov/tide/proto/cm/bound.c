@@ -26,6 +26,9 @@
 
 #define PAUSE_MAX_MS 1000
 
+/* At the ceiling, a client has this part of the connect timeout to say hello (rule L9). */
+#define HELLO_PARTS 64
+
 /* An endpoint with this part of the descriptors keeps checking whether others need them. */
 #define LARGE_PARTS 32
 
@@ -301,6 +304,8 @@ static void tend(struct tide_task *task)
 	size_t excess;
 
 	assert(tide_worker_held(ep->worker));
+	if (!admits_socket(ep))
+		tide_listener_drop_silent(&ep->cm->listener, connect_timeout(ep) / HELLO_PARTS);
 	start_dials(ep);
 	if (ep->cm->listener.full && note_room(ep, admits_socket(ep)))
 		tide_listener_wake(&ep->cm->listener);

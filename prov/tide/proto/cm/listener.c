@@ -40,6 +40,17 @@ static void expire(struct tide_timer *timer)
 	}
 }
 
+void tide_listener_drop_silent(struct tide_listener *listener, uint32_t time_ms)
+{
+	uint64_t latest = tide_progress_now(listener->progress) +
+			  listener->identity->link.connect_timeout_ms - time_ms;
+
+	tide_list_each(struct tide_cm_sock, sock, &listener->socks, member) {
+		if (sock->state == TIDE_CM_SOCK_AWAITS_HELLO && sock->deadline < latest)
+			drop_sock(listener, sock);
+	}
+}
+
 static void got_hello(struct tide_cm_sock *sock)
 {
 	(void) sock;

@@ -58,6 +58,9 @@ int tide_listener_listen(struct tide_listener *listener);
 /* From now on the service thread accepts them. */
 int tide_listener_start(struct tide_listener *listener);
 
+/* Drops the sockets that have brought no hello in that time. A real peer dials again. */
+void tide_listener_drop_silent(struct tide_listener *listener, uint32_t time_ms);
+
 /* A listener that is full accepts again. */
 void tide_listener_wake(struct tide_listener *listener);
 

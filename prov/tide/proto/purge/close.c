@@ -6,6 +6,7 @@
 #include "progress/service.h"
 #include "proto/cm/ep.h"
 #include "proto/conn/close.h"
+#include "proto/conn/evicted.h"
 #include "proto/core/abort.h"
 #include "proto/rx/unexp.h"
 #include "util/log.h"
@@ -80,7 +81,8 @@ static bool has_links(struct tide_worker *worker, const struct tide_ep *only)
 static void add_backlog(struct tide_backlog *backlog, const struct tide_ep *ep)
 {
 	tide_list_each(struct tide_conn, conn, &ep->conns, of_ep) {
-		backlog->requests += conn->tx.unfinished + conn->ctrl.owed;
+		backlog->requests +=
+			conn->tx.unfinished + conn->ctrl.owed + tide_evicted_owes_farewell(conn);
 		if (conn->channel)
 			backlog->bytes += conn->channel->ops->undelivered(conn->channel);
 	}
