@@ -325,6 +325,19 @@ TEST(tcp_encryption, a_connection_is_refused_if_only_one_end_has_the_setting)
 	}
 }
 
+TEST(tcp_encryption, a_domain_with_the_setting_accepts_no_request_in_plain_text)
+{
+	struct node *server = (encrypt_next(true), node_open(CM_SERVER));
+	struct node *client = (encrypt_next(false), node_spawn(CM_CLIENT));
+
+	log_capture(NULL);
+	cm_advance(client, server, CM_ENDPOINT_MADE);
+	CHECK_EQ(cm_accept(server, 0), -FI_EINVAL);
+	CHECK_EQ(log_warnings(NULL, "FI_TIDE_ENCRYPT was off"), 1);
+	cm_close(server);
+	expect_refusal(client, 0);
+}
+
 TEST(tcp_encryption, no_endpoint_opens_without_a_key)
 {
 	struct node *node;
