@@ -84,6 +84,9 @@ static int spy_on_post(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv_
 
 	if (spy.swaps_key)
 		swap_key(first);
+	if (first->opcode == IBV_WR_RDMA_WRITE_WITH_IMM &&
+	    atomic_exchange(&spy.spoils_write, false))
+		first->wr.rdma.rkey ^= 1;
 	for (const struct ibv_send_wr *request = first; request; request = request->next)
 		count_request(request);
 	spy.counts.doorbells += spy.counts.requests != before;
@@ -95,6 +98,12 @@ static int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *completions)
 	int count = real_poll_cq(cq, room, completions);
 
 	for (int i = 0; i < count; i++) {
+		if (completions[i].status == IBV_WC_SUCCESS &&
+		    completions[i].opcode == IBV_WC_RDMA_WRITE &&
+		    atomic_exchange(&spy.loses_ack, false)) {
+			completions[i].status = IBV_WC_RETRY_EXC_ERR;
+			return i + 1;
+		}
 		if (completions[i].status == IBV_WC_SUCCESS &&
 		    completions[i].opcode == IBV_WC_RDMA_READ) {
 			reads_in_flight--;
@@ -133,6 +142,12 @@ INTERPOSED int ibv_query_device(struct ibv_context *context, struct ibv_device_a
 	if (!ret && spy.read_depth && spy.read_depth < device_attr->max_qp_rd_atom)
 		device_attr->max_qp_rd_atom = spy.read_depth;
 	return ret;
+}
+
+INTERPOSED void ibv_ack_cq_events(struct ibv_cq *cq, unsigned nevents)
+{
+	spy.counts.wake_ups += nevents;
+	REAL(ibv_ack_cq_events)(cq, nevents);
 }
 
 INTERPOSED enum ibv_fork_status ibv_is_fork_initialized(void)

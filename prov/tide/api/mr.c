@@ -81,6 +81,18 @@ static int close_mr(struct fid *fid)
 	return 0;
 }
 
+/* The domain must be locked. */
+static void end_grants(struct tide_domain *domain, struct tide_mr *mr)
+{
+	if (!atomic_load(&mr->region.granted))
+		return;
+	tide_list_each(struct tide_worker, worker, &domain->open_workers, of_domain) {
+		tide_worker_lock(worker);
+		tide_iface_forget_region(&worker->iface, &mr->region);
+		tide_worker_unlock(worker);
+	}
+}
+
 static int bind_mr(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct tide_fid_mr *mr = mr_of(fid);
@@ -102,6 +114,7 @@ static int bind_mr(struct fid *fid, struct fid *other, uint64_t flags)
 		mr->core.writes = counter;
 		counter->users++;
 		tide_worker_unlock(worker);
+		end_grants(mr->domain, &mr->core);
 		ret = 0;
 	}
 	tide_domain_unlock(mr->domain);

@@ -10,6 +10,7 @@
 
 #include "progress/progress.h"
 #include "transport/frame.h"
+#include "transport/one_sided.h"
 #include "transport/table.h"
 #include "util/buffer.h"
 #include "util/settings.h"
@@ -38,6 +39,8 @@ struct tide_sink {
 	 */
 	bool (*place_ahead)(struct tide_sink *sink, const struct tide_frame *frame,
 			    struct tide_buffer *to);
+	/* A one-sided write of the peer's has landed. */
+	void (*written)(struct tide_sink *sink, size_t size);
 	/* An allocation has failed. Returns true if memory has been freed for another try. */
 	bool (*make_memory)(struct tide_sink *sink);
 	/* The fast path takes frames straight from a ring. Returns false if it took none. */
@@ -149,7 +152,10 @@ struct tide_channel {
 	struct tide_sink *sink;
 	struct tide_progress *progress;
 	const struct tide_channel_ops *ops;
-	const struct tide_bulk_ops *bulk; /* NULL if every byte is copied */
+	const struct tide_bulk_ops *bulk;	    /* NULL if every byte is copied */
+	const struct tide_one_sided_ops *one_sided; /* NULL unless the present path can do that */
+	uint32_t writes_started;		    /* the number of our latest one-sided write */
+	uint32_t landed; /* and that of the peer's latest that is here whole */
 };
 
 /* Ends the channel's use of a buffer. `channel` may be NULL. */

@@ -48,6 +48,9 @@ enum tide_frame_flags {
 	/* On RETIRE: the link is only idle, and nobody has been removed. */
 	TIDE_FRAME_EVICT = 1 << 4,
 
+	/* On WRITE: it takes the place of the lost one-sided write with the number `data`. */
+	TIDE_FRAME_REPEAT = 1 << 4,
+
 	/* On BYE: it follows the peer's READY, so the end is agreed. */
 	TIDE_FRAME_AGREED = 1 << 4,
 
@@ -68,6 +71,9 @@ enum tide_frame_flags {
 	 * missing, so that its system call overlaps the wait. The sender keeps a copy of that tail.
 	 */
 	TIDE_FRAME_FIN_EARLY = 1 << 6,
+
+	/* On WRITE or READ: with a grant, it would have been one-sided. */
+	TIDE_FRAME_WANTS_GRANT = 1 << 6,
 
 	/*
 	 * On a message to a receiver that is over its bound: FIN comes once the message is matched

@@ -65,7 +65,7 @@ struct tide_transport_ops {
 	/* Optional. Runs when a worker closes, after its last channel. */
 	void (*destroy_iface)(struct tide_iface *iface);
 
-	/* Optional, and called only if the transport has state. Ends a region's registrations. */
+	/* Optional, and called only if the transport has state. Ends a region's grants and pins. */
 	void (*forget_region)(struct tide_iface *iface, const struct tide_region *region);
 
 	/*

@@ -161,11 +161,12 @@ void tide_conn_close_tick(struct tide_conn *conn, uint64_t now)
 
 /*
  * Whether all our output has been sent. A provisional inject would be dropped with the epoch, so it
- * counts as unsent until its FIN.
+ * counts as unsent until its FIN. So does an access until it is done, since it may be lost.
  */
 static bool output_is_out(struct tide_conn *conn)
 {
-	if (!tide_list_empty(&conn->tx.busy) || !tide_list_empty(&conn->tx.streaming))
+	if (!tide_list_empty(&conn->tx.busy) || !tide_list_empty(&conn->tx.streaming) ||
+	    !tide_list_empty(&conn->tx.accesses))
 		return false;
 	tide_list_each(struct tide_op, op, &conn->tx.unacked, member) {
 		if (op->frame.flags & TIDE_FRAME_PROVISIONAL)

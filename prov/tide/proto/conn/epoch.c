@@ -8,6 +8,7 @@
 #include "proto/core/abort.h"
 #include "proto/core/ctrl.h"
 #include "proto/rx/unexp.h"
+#include "proto/tx/one_sided.h"
 #include "util/log.h"
 #include "util/netif.h"
 
@@ -132,6 +133,7 @@ void tide_epoch_end(struct tide_conn *conn, bool keep_queued, bool evicted,
 	if (conn->channel)
 		conn->channel->ops->close(conn->channel);
 	conn->channel = NULL;
+	tide_one_sided_collect(conn);
 	tide_conn_stop_dropping(conn);
 	tide_list_remove(&conn->exposed);
 	book_traffic(conn);

@@ -7,6 +7,7 @@
 #include "proto/core/reach.h"
 #include "proto/rx/fastpath.h"
 #include "proto/rx/unexp.h"
+#include "proto/tx/one_sided.h"
 #include "proto/tx/tx.h"
 #include "util/log.h"
 
@@ -227,6 +228,8 @@ static void run_task(struct tide_task *task)
 		open_or_end(conn);
 		return;
 	}
+	if (tide_unlikely(!tide_list_empty(&conn->tx.accesses)))
+		tide_one_sided_collect(conn);
 	if (conn->gate > TIDE_GATE_SHUT)
 		tide_tx_progress(conn);
 	if (conn->channel) {
@@ -240,6 +243,11 @@ static bool make_memory(struct tide_sink *sink)
 	return tide_unexp_free_headroom(tide_container(sink, struct tide_conn, sink)->worker);
 }
 
+static void note_written(struct tide_sink *sink, size_t size)
+{
+	tide_conn_count_in(tide_container(sink, struct tide_conn, sink), size);
+}
+
 void tide_conn_init(struct tide_conn *conn, struct tide_ep *ep, struct tide_peer *peer,
 		    const struct tide_link_config *config, struct tide_txq *queues)
 {
@@ -250,6 +258,7 @@ void tide_conn_init(struct tide_conn *conn, struct tide_ep *ep, struct tide_peer
 		.sink = {.deliver = tide_conn_deliver,
 			 .place = tide_conn_place,
 			 .place_ahead = tide_conn_place_ahead,
+			 .written = note_written,
 			 .make_memory = make_memory,
 			 .take_batch = tide_fastpath_take_batch},
 		.tx.queues = queues,
@@ -266,6 +275,7 @@ void tide_conn_init(struct tide_conn *conn, struct tide_ep *ep, struct tide_peer
 	tide_list_init(&conn->tx.busy);
 	tide_list_init(&conn->tx.streaming);
 	tide_list_init(&conn->tx.unacked);
+	tide_list_init(&conn->tx.accesses);
 	tide_list_init(&conn->rx.xfers);
 	tide_list_init(&conn->ctrl.queued);
 	tide_list_init(&conn->exposed);

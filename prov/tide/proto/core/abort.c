@@ -88,6 +88,9 @@ size_t tide_abort(struct tide_conn *conn, const struct tide_abort *abort)
 		tide_list_each(struct tide_txq, txq, &conn->tx.busy, member)
 			count = abort_ops(&txq->ops, abort, count);
 	}
+	/* A single region's grants end along with its registrations. */
+	if (abort->kinds & TIDE_ABORT_TARGET && !abort->mr && channel && channel->one_sided)
+		channel->one_sided->revoke_grants(channel);
 	if (abort->kinds & TIDE_ABORT_SENT_READS && tide_channel_has_puts(channel))
 		channel->bulk->revoke(channel, abort->mr ? abort->mr->base : NULL,
 				      abort->mr ? abort->mr->size : SIZE_MAX);

@@ -10,7 +10,8 @@ static bool has_path(const struct tide_conn *conn)
 static bool needs_general_path(const struct tide_conn *conn)
 {
 	return !tide_list_empty(&conn->tx.busy) || conn->tx.gating_reads || conn->tx.provisional ||
-	       conn->link.close.goal == TIDE_GOAL_CLOSE || tide_conn_withholds_credit(conn);
+	       !tide_list_empty(&conn->tx.accesses) || conn->link.close.goal == TIDE_GOAL_CLOSE ||
+	       tide_conn_withholds_credit(conn);
 }
 
 void tide_conn_update_gate(struct tide_conn *conn)

@@ -44,6 +44,11 @@ enum tide_txq_count {
 	TIDE_TXQ_IN_FLIGHT,  /* those whose first frame is out; a fence waits for them */
 	TIDE_TXQ_LONG_SENDS, /* long messages that may be filling a receive */
 	TIDE_TXQ_LONG_READS, /* reads that the target serves piece by piece */
+	/* See tx/one_sided.h. */
+	TIDE_TXQ_SERVED,    /* RMA and atomics that need the target's processor */
+	TIDE_TXQ_FOLLOWING, /* RMA that uses it only to keep its place behind those */
+	TIDE_TXQ_ONE_SIDED_WRITES,
+	TIDE_TXQ_ONE_SIDED_READS, /* only the short ones */
 	TIDE_TXQ_COUNTS
 };
 
@@ -52,6 +57,7 @@ struct tide_txq {
 	struct tide_list ops; /* those not yet sent, in order; only the first can be partly sent */
 	struct tide_list member; /* of the connection's busy queues */
 	uint32_t counts[TIDE_TXQ_COUNTS];
+	bool unsettled; /* the target may yet serve a request that has been cancelled */
 };
 
 /* Our requests. core/op.c keeps the lists and the counts. */
@@ -60,7 +66,9 @@ struct tide_conn_tx {
 	struct tide_list busy;	    /* the queues that are not empty */
 	struct tide_list streaming; /* long messages and read responses with data to send */
 	struct tide_list unacked;   /* requests that are out, and wait for a CTS or a FIN */
+	struct tide_list accesses;  /* of the unacked ones that are one-sided, oldest first */
 	size_t unfinished;	    /* all requests */
+	uint32_t repeats;	    /* those with TIDE_FRAME_REPEAT */
 	uint32_t gating_reads;	    /* long reads that sends must not overtake (FI_ORDER_SAR) */
 	uint8_t peer_rx_ctx_count;
 	/* RTSs that must find a receive before data goes ahead of a CTS again. */

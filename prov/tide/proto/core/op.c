@@ -18,6 +18,7 @@ struct tide_op *tide_op_new(struct tide_conn *conn, struct tide_tx_ctx *tx_ctx)
 	op->frame = (struct tide_frame){.id = tx_ctx ? tx_ctx->index : 0};
 	op->state = TIDE_OP_QUEUED;
 	op->counted = 0;
+	op->route = TIDE_OP_BY_REQUEST;
 	op->has_cts = op->has_context_hashed = false;
 	op->payload.size = op->payload.count = op->result.size = op->result.count = 0;
 	op->sent = op->fetched = op->put_end = 0;
@@ -141,6 +142,34 @@ static void uncount_all(struct tide_op *op)
 	op->counted = 0;
 }
 
+static TIDE_NOINLINE void leave_route(struct tide_op *op)
+{
+	struct tide_conn *conn = op->conn;
+
+	if (op->route == TIDE_OP_BY_REPEAT) {
+		conn->tx.repeats--;
+	} else {
+		if (op->access.state == TIDE_ACCESS_PENDING)
+			conn->channel->one_sided->withdraw(conn->channel, &op->access);
+		tide_list_unlink(&op->access.member);
+		tide_conn_update_gate(conn);
+	}
+	op->route = TIDE_OP_BY_REQUEST;
+}
+
+void tide_op_requeue(struct tide_op *op)
+{
+	assert(op->route == TIDE_OP_BY_ACCESS && op->access.state == TIDE_ACCESS_LOST);
+	leave_route(op);
+	uncount_all(op);
+	tide_op_count(op, TIDE_TXQ_BACKLOG);
+	tide_list_remove(&op->member);
+	op->state = TIDE_OP_QUEUED;
+	tide_op_enqueue(op);
+	tide_list_unlink(&op->member);
+	tide_list_append(op->txq->ops.next, &op->member);
+}
+
 static struct tide_cntr *counter_of(const struct tide_op *op)
 {
 	if (tide_op_is_message(op))
@@ -176,6 +205,8 @@ static int take_buffers_back(struct tide_op *op, int error)
 void tide_op_finish(struct tide_op *op, int error)
 {
 	assert(op->tx_ctx && op->conn->tx.unfinished);
+	if (tide_unlikely(op->route))
+		leave_route(op);
 	error = take_buffers_back(op, error);
 	if (tide_likely(!error && !(op->flags & TIDE_OP_UNREPORTED)))
 		tide_tx_ctx_report(op->tx_ctx, counter_of(op), op->context, op->flags,
@@ -195,9 +226,11 @@ void tide_op_abort(struct tide_op *op, int error)
 {
 	struct tide_conn *conn = op->conn;
 
-	if (op->state >= TIDE_OP_WRITING)
+	if (op->state >= TIDE_OP_WRITING && op->route != TIDE_OP_BY_ACCESS) {
 		tide_ctrl_send(conn,
 			       &(struct tide_frame){.type = TIDE_FRAME_ABORT, .id = op->frame.id});
+		op->txq->unsettled |= !tide_op_is_message(op);
+	}
 	tide_op_finish(op, error);
 	tide_conn_defer(conn); /* what was behind it may be free to go */
 }

@@ -40,6 +40,12 @@ enum tide_op_state {
 	TIDE_OP_UNACKED	   /* it waits for a CTS or a FIN */
 };
 
+enum tide_op_route {
+	TIDE_OP_BY_REQUEST,
+	TIDE_OP_BY_ACCESS, /* it is one-sided: it is unacked, but has no id */
+	TIDE_OP_BY_REPEAT  /* its request has TIDE_FRAME_REPEAT */
+};
+
 struct tide_op {
 	struct tide_list member; /* of the list that its state names */
 	struct tide_conn *conn;
@@ -50,6 +56,7 @@ struct tide_op {
 	struct tide_frame frame; /* its first frame */
 	enum tide_op_state state;
 	uint8_t counted; /* a bit for each enum tide_txq_count that it is in */
+	uint8_t route;	 /* enum tide_op_route */
 	bool has_cts;
 	bool has_context_hashed;
 	struct tide_hash_node by_id; /* while it has an id */
@@ -68,7 +75,9 @@ struct tide_op {
 		};
 	};
 	struct tide_hash_node by_context;
+	struct tide_access access;
 };
+_Static_assert(TIDE_TXQ_COUNTS <= 8, "`counted` has a bit for each");
 
 /* Returns NULL for lack of memory. `tx_ctx` is NULL for a read response. */
 struct tide_op *tide_op_new(struct tide_conn *conn, struct tide_tx_ctx *tx_ctx);
@@ -82,6 +91,9 @@ bool tide_op_copy_payload(struct tide_op *op);
 
 /* Puts an operation at the end of its transmit queue. */
 void tide_op_enqueue(struct tide_op *op);
+
+/* Puts an operation whose access was lost back at the head of its queue. */
+void tide_op_requeue(struct tide_op *op);
 
 /* Moves an operation from its queue or list to TIDE_OP_STREAMING or TIDE_OP_UNACKED. */
 void tide_op_move(struct tide_op *op, enum tide_op_state state);

@@ -49,6 +49,40 @@ static void order_after_earlier_accesses(void)
 #endif
 }
 
+/* Nothing would count a one-sided access. */
+static bool is_counted(const struct tide_mr *mr, const struct tide_rx_ctx *rx_ctx)
+{
+	return mr->writes || rx_ctx->remote_reads || rx_ctx->remote_writes ||
+	       rx_ctx->srx->caps & FI_RMA_EVENT;
+}
+
+/* A grant costs more than it saves on a region that is used once, so the first wish is refused. */
+static TIDE_NOINLINE void consider_grant(const struct request *request)
+{
+	struct tide_conn *conn = request->envelope.conn;
+	const struct tide_rx_ctx *rx_ctx = request->envelope.rx_ctx;
+	struct tide_remote_range whole;
+	struct tide_mr *mr;
+
+	if (!conn->channel->one_sided || request->mrs.count != 1 || !request->memory.size)
+		return;
+	mr = request->mrs.of_iov[0];
+	if (!mr->region.size || is_counted(mr, rx_ctx) ||
+	    tide_close_is_under_way(&conn->link.close) ||
+	    !atomic_exchange(&mr->region.wanted, true))
+		return;
+	whole = (struct tide_remote_range){
+		.key = mr->key,
+		.address = mr->first_address,
+		.size = mr->size,
+		.rights = (mr->access & FI_REMOTE_READ ? TIDE_MAY_READ : 0U) |
+			  (mr->access & FI_REMOTE_WRITE ? TIDE_MAY_WRITE : 0U),
+		.context = (uint32_t) (rx_ctx - conn->ep->rx_ctxs),
+	};
+	conn->channel->one_sided->grant(conn->channel, &whole, &mr->region,
+					request->memory.parts[0].iov_base);
+}
+
 static bool permit(struct request *request, uint64_t access)
 {
 	struct tide_conn *conn = request->envelope.conn;
@@ -56,11 +90,14 @@ static bool permit(struct request *request, uint64_t access)
 	tide_conn_count_in(conn, request->envelope.size);
 	tide_progress_leader(&conn->worker->progress)->accessed = true;
 	order_after_earlier_accesses();
-	if (tide_mr_resolve(conn->worker, conn->peer, request->rma_iov, request->rma_iov_count,
-			    access, &request->mrs, &request->memory))
-		return true;
-	tide_ctrl_fin(conn, request->envelope.id, FI_EACCES);
-	return false;
+	if (!tide_mr_resolve(conn->worker, conn->peer, request->rma_iov, request->rma_iov_count,
+			     access, &request->mrs, &request->memory)) {
+		tide_ctrl_fin(conn, request->envelope.id, FI_EACCES);
+		return false;
+	}
+	if (tide_unlikely(request->envelope.flags & TIDE_FRAME_WANTS_GRANT))
+		consider_grant(request);
+	return true;
 }
 
 /* A write counts once for each region, with the bytes of all its ranges in that region. */
@@ -103,12 +140,22 @@ void tide_target_finish_write(struct tide_xfer *xfer)
 	tide_xfer_finish(xfer, 0);
 }
 
+static bool has_landed(const struct tide_envelope *envelope)
+{
+	return envelope->flags & TIDE_FRAME_REPEAT &&
+	       (int32_t) (envelope->conn->channel->landed - (uint32_t) envelope->data) >= 0;
+}
+
 static bool serve_write(struct request *request)
 {
 	const struct tide_envelope *envelope = &request->envelope;
 
 	if (request->length > envelope->size)
 		return false;
+	if (tide_unlikely(has_landed(envelope))) {
+		tide_ctrl_fin(envelope->conn, envelope->id, 0);
+		return true;
+	}
 	if (!permit(request, FI_REMOTE_WRITE))
 		return true;
 	tide_buffer_write(&request->memory, 0, request->bytes, request->length);

@@ -2,6 +2,7 @@
 
 #include "proto/core/ctrl.h"
 #include "proto/rndv/rndv.h"
+#include "proto/tx/one_sided.h"
 #include "proto/tx/order.h"
 
 static uint8_t fin_flag_for(uint64_t flags)
@@ -108,6 +109,8 @@ static bool send_first_frame(struct tide_op *op)
 /* Returns false if the request has to wait. */
 static bool start(struct tide_op *op)
 {
+	enum tide_choice choice = TIDE_CHOICE_REQUEST;
+
 	if (tide_unlikely(op->tx_ctx->order || op->flags & FI_FENCE)) {
 		if (op->state == TIDE_OP_FLUSHING || tide_order_holds_back(op))
 			return false;
@@ -116,9 +119,20 @@ static bool start(struct tide_op *op)
 			return false;
 		}
 	}
+	if (tide_unlikely(tide_one_sided_concerns(op->conn))) {
+		choice = tide_one_sided_choose(op);
+		if (choice == TIDE_CHOICE_WAIT || choice == TIDE_CHOICE_ACCESS)
+			return choice == TIDE_CHOICE_ACCESS;
+	}
 	if (!send_first_frame(op))
 		return false;
 	tide_op_count(op, TIDE_TXQ_IN_FLIGHT);
+	/* Only a channel with bulk puts can ever move to a path that has accesses. */
+	if (op->conn->channel->bulk && !tide_op_is_message(op)) {
+		tide_op_count(op,
+			      choice == TIDE_CHOICE_REQUEST ? TIDE_TXQ_SERVED : TIDE_TXQ_FOLLOWING);
+		op->txq->unsettled = false;
+	}
 	if (tide_op_is_long_read(op))
 		tide_op_count_long_read(op);
 	return true;

@@ -18,6 +18,8 @@ struct tide_region {
 	size_t size;
 	atomic_bool used;	/* some worker may have registered it */
 	atomic_bool unpinnable; /* a device has refused it */
+	atomic_bool wanted;	/* some peer has asked for a grant */
+	atomic_bool granted;	/* and some peer may have one */
 };
 
 /* The mutex is taken after a worker's lock. */

@@ -56,8 +56,11 @@ static void revoke_range(struct tide_carrier *carrier, const void *base, size_t 
  */
 static void adjust(struct tide_carrier *carrier, struct tide_channel_attr *attr)
 {
-	const struct tide_verbs_device *device = tide_verbs_of(carrier)->device;
+	const struct tide_verbs *verbs = tide_verbs_of(carrier);
+	const struct tide_verbs_device *device = verbs->device;
 
+	if (device->can_export && verbs->recovery != TIDE_VERBS_ENDS && !verbs->failed)
+		carrier->stream->channel.one_sided = &tide_verbs_one_sided;
 	attr->eager_max = 2 * TIDE_VERBS_SEND_MAX;
 	attr->head_max = 2 * TIDE_CACHE_LINE;
 	attr->message_chunk_max = device->can_export ? device->piece_max : 0;

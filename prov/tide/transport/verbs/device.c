@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
+#include "util/buffer.h"
 #include "util/log.h"
 #include "util/memory.h"
 #include "util/process.h"
@@ -130,8 +131,10 @@ static void choose_depths(struct tide_verbs_device *device, const struct ibv_dev
 	uint64_t requests = tide_min((uint64_t) limits->max_qp_wr, (uint64_t) limits->max_cqe);
 	uint64_t reads =
 		tide_min((uint64_t) limits->max_qp_rd_atom, (uint64_t) limits->max_qp_init_rd_atom);
+	uint64_t parts = tide_min((uint64_t) limits->max_sge, (uint64_t) limits->max_sge_rd);
 
 	device->read_depth = (uint32_t) tide_min(reads, tide_min(requests / 4, UINT8_MAX - 1));
+	device->parts_max = (uint32_t) tide_max(1, tide_min(parts, TIDE_BUFFER_PARTS));
 	device->send_depth = (uint32_t) tide_min(SEND_DEPTH_MAX + device->read_depth, requests);
 }
 

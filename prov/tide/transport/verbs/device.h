@@ -34,14 +34,16 @@ struct tide_verbs_device {
 	uint32_t send_depth;
 	uint32_t read_depth; /* RDMA reads at once on a pair, each way; part of the send depth */
 	uint32_t read_max;
-	bool fork_safe;	 /* else no buffer of the application's may be registered */
-	bool can_export; /* it is fork-safe, and has type 2 memory windows */
+	uint32_t parts_max; /* of the local buffer of a read or write */
+	bool fork_safe;	    /* else no buffer of the application's may be registered */
+	bool can_export;    /* it is fork-safe, and has type 2 memory windows */
 	struct tide_list spare_rings;
 
 	/* These belong to memory.c. */
 	struct tide_pin_cache pins;
 	struct tide_watch stale_pins;
-	uint32_t piece_max; /* how much of a transfer is registered at once */
+	uint32_t piece_max;  /* how much of a transfer is registered at once */
+	uint32_t access_max; /* the longest grant, and one-sided access */
 
 	/* The rest belongs to iface.c. */
 	struct tide_verbs_iface *iface;

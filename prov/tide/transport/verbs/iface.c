@@ -37,12 +37,12 @@ static bool poll_devices(struct tide_poller *poller)
 }
 
 /* Each completion queue's context is its `armed` flag. */
-static void arm_queue(struct ibv_cq *cq)
+static void arm_queue(struct ibv_cq *cq, bool solicited_only)
 {
 	bool *armed = cq->cq_context;
 
 	if (!*armed)
-		*armed = !ibv_req_notify_cq(cq, 0);
+		*armed = !ibv_req_notify_cq(cq, solicited_only);
 }
 
 /* A completion that is there already raises no event, so each queue is polled once more. */
@@ -52,11 +52,11 @@ static bool arm(struct tide_poller *poller)
 	bool came = false;
 
 	tide_list_each(struct tide_verbs, verbs, &iface->awaiting, awaiting) {
-		arm_queue(verbs->out.cq);
+		arm_queue(verbs->out.cq, false);
 		came |= tide_verbs_reap(verbs);
 	}
 	tide_list_each(struct tide_verbs_device, device, &iface->devices, member) {
-		arm_queue(device->recv_cq);
+		arm_queue(device->recv_cq, true);
 		tide_verbs_gather(device);
 	}
 	return !came && tide_list_empty(&iface->readable);
@@ -100,8 +100,10 @@ static void handle_event(struct tide_verbs_device *device, const struct ibv_asyn
 		break;
 	case IBV_EVENT_QP_FATAL:
 	case IBV_EVENT_QP_REQ_ERR:
-	case IBV_EVENT_QP_ACCESS_ERR:
 		tide_verbs_fail(event->element.qp->qp_context, why);
+		break;
+	case IBV_EVENT_QP_ACCESS_ERR: /* the peer has used a key that we have revoked */
+		tide_verbs_fail(event->element.qp->qp_context, NULL);
 		break;
 	case IBV_EVENT_DEVICE_FATAL:
 	case IBV_EVENT_SRQ_ERR:

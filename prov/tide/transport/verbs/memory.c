@@ -5,6 +5,9 @@
 #define PIECE_SHARE 16
 #define PIECE_MIN (512 * TIDE_KIB)
 
+/* And a grant or a one-sided access, this fraction. */
+#define ACCESS_SHARE 8
+
 static void *register_pages(struct tide_pin_cache *cache, void *base, size_t size)
 {
 	struct tide_verbs_device *device = tide_container(cache, struct tide_verbs_device, pins);
@@ -33,6 +36,8 @@ int tide_verbs_open_pins(struct tide_verbs_device *device)
 	uint64_t share = tide_lock_limit() / PIECE_SHARE / PIECE_MIN * PIECE_MIN;
 
 	device->piece_max = (uint32_t) tide_max(PIECE_MIN, tide_min(share, TIDE_FRAME_DATA_MAX));
+	device->access_max = (uint32_t) tide_min(tide_lock_limit() / ACCESS_SHARE,
+						 tide_min(device->read_max, TIDE_SLICE_MAX));
 	device->pins =
 		(struct tide_pin_cache){.pin = register_pages,
 					.unpin = deregister_pages,
@@ -76,6 +81,10 @@ void tide_verbs_forget_region(struct tide_iface *all, const struct tide_region *
 {
 	struct tide_verbs_iface *iface = all->state[TIDE_VERBS];
 
+	if (atomic_load(&region->granted)) {
+		tide_list_each(struct tide_verbs, verbs, &iface->pairs, of_iface)
+			tide_verbs_revoke_grants(verbs, region);
+	}
 	tide_list_each(struct tide_verbs_device, device, &iface->devices, member)
 		tide_pin_cache_forget_region(&device->pins, region);
 }

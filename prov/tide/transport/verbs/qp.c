@@ -47,7 +47,7 @@ static struct ibv_qp *create_with_most_inline(struct tide_verbs *verbs)
 			.recv_cq = device->recv_cq,
 			.srq = device->srq,
 			.cap = {.max_send_wr = device->send_depth,
-				.max_send_sge = 1,
+				.max_send_sge = device->parts_max,
 				.max_inline_data = wanted},
 			.qp_type = IBV_QPT_RC,
 		};
@@ -125,8 +125,12 @@ void tide_verbs_halt(struct tide_verbs *verbs)
 	if (verbs->qp)
 		ibv_modify_qp(verbs->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
 			      IBV_QP_STATE);
+	if (verbs->carrier.stream)
+		verbs->carrier.stream->channel.one_sided = NULL;
 	tide_verbs_halt_exports(verbs);
+	tide_verbs_revoke_grants(verbs, NULL);
 	tide_verbs_await_flush(verbs);
+	tide_verbs_lose_accesses(verbs);
 	tide_verbs_end_reads(verbs);
 	tide_list_remove(&verbs->awaiting);
 }
@@ -147,6 +151,9 @@ void tide_verbs_destroy(struct tide_verbs *verbs)
 	if (verbs->out.ring)
 		tide_verbs_return_ring(device, verbs->out.ring);
 	free(verbs->in.reads);
+	free(verbs->granting.windows);
+	free(verbs->accessing.grants);
+	free(verbs->accessing.queue);
 	tide_verbs_leave(verbs);
 	free(verbs);
 }
@@ -159,6 +166,8 @@ static void retired(struct tide_timer *timer)
 void tide_verbs_abandon(struct tide_verbs *verbs)
 {
 	tide_verbs_halt(verbs);
+	if (verbs->granting.slots) /* to learn of the last writes that have landed */
+		tide_verbs_gather(verbs->device);
 	tide_verbs_close_input(verbs);
 	if (verbs->id)
 		rdma_destroy_id(verbs->id);

@@ -16,6 +16,7 @@
 #include "transport/path.h"
 #include "transport/stream/stream.h"
 #include "transport/verbs/device.h"
+#include "transport/verbs/one_sided.h"
 #include "transport/verbs/verbs.h"
 
 /* Exported memory is locked, and this much of it fits the usual limit. Long frames widen it. */
@@ -58,6 +59,7 @@ _Static_assert(sizeof(struct tide_rkey_desc) == 16, "the wire format is fixed");
 enum tide_verbs_note_kind {
 	TIDE_NOTE_EXPORT,
 	TIDE_NOTE_FRAMED_EXPORT, /* a whole DATA frame, and its trailer */
+	TIDE_NOTE_GRANT,
 	TIDE_NOTE_KINDS
 };
 
@@ -67,10 +69,13 @@ union tide_verbs_note {
 		struct tide_frame header;
 		struct tide_frame trailer;
 	} export;
+	struct tide_verbs_grant grant;
 };
 
 static inline size_t tide_verbs_note_size(enum tide_verbs_note_kind kind)
 {
+	if (kind == TIDE_NOTE_GRANT)
+		return sizeof(struct tide_verbs_grant);
 	return sizeof(struct tide_rkey_desc) +
 	       (kind == TIDE_NOTE_FRAMED_EXPORT ? 2 * sizeof(struct tide_frame) : 0);
 }
@@ -106,6 +111,7 @@ struct tide_verbs_sending {
 	struct tide_list exports;
 	struct tide_list spare_exports;
 	uint64_t copy_until; /* the end of the last segment that could not be registered */
+	uint8_t key_byte;    /* of the latest bind */
 	uint32_t spent_count;
 	uint32_t spent_keys[2 * TIDE_VERBS_BATCH]; /* of the peer's exports, to be invalidated */
 };
@@ -149,6 +155,8 @@ struct tide_verbs {
 	bool failed;
 	struct tide_verbs_sending out;
 	struct tide_verbs_receiving in;
+	struct tide_verbs_granting granting;
+	struct tide_verbs_accessing accessing;
 	struct tide_timer timer; /* times the setup, then probes, and at last the destruction */
 
 	struct rdma_cm_id *listener;
@@ -175,6 +183,11 @@ struct tide_verbs {
 static inline struct tide_verbs *tide_verbs_of(struct tide_carrier *carrier)
 {
 	return tide_container(carrier, struct tide_verbs, carrier);
+}
+
+static inline struct tide_verbs *tide_verbs_under(const struct tide_channel *channel)
+{
+	return tide_verbs_of(tide_stream_of(channel)->carrier);
 }
 
 static inline struct tide_progress *tide_verbs_progress(const struct tide_verbs *verbs)

@@ -109,6 +109,11 @@ static void take_note(struct tide_verbs *verbs, uint32_t kind, uint32_t size,
 		lose_input(verbs, "a note is malformed");
 		return;
 	}
+	if (kind == TIDE_NOTE_GRANT) {
+		if (!tide_verbs_take_grant(verbs, desc->bytes))
+			lose_input(verbs, "a grant is malformed");
+		return;
+	}
 	memcpy(&desc->remote, desc->bytes, sizeof(desc->remote));
 	desc->bytes += sizeof(desc->remote);
 	desc->size = size - (uint32_t) sizeof(desc->remote);
@@ -117,13 +122,36 @@ static void take_note(struct tide_verbs *verbs, uint32_t kind, uint32_t size,
 		tide_list_append(&verbs->in.to_fetch, &desc->to_fetch);
 }
 
+static void take_write(struct tide_verbs *verbs, const struct ibv_wc *completion)
+{
+	struct tide_stream *stream = verbs->carrier.stream;
+
+	if (!stream)
+		return;
+	stream->channel.landed = be32toh(completion->imm_data);
+	stream->channel.sink->written(stream->channel.sink, completion->byte_len);
+}
+
+/* A write under a revoked grant fails its receive request, and the fabric is not to blame. */
+static const char *blame_for(const struct tide_verbs *verbs, enum ibv_wc_status status)
+{
+	bool refused = status == IBV_WC_LOC_ACCESS_ERR || status == IBV_WC_REM_ACCESS_ERR ||
+		       status == IBV_WC_WR_FLUSH_ERR;
+
+	return refused && verbs->granting.slots ? NULL : ibv_wc_status_str(status);
+}
+
 static void take_arrival(struct tide_verbs *verbs, const struct ibv_wc *completion,
 			 struct tide_rx_desc *desc)
 {
 	desc->bytes = tide_verbs_buffer(verbs->device, completion->wr_id);
 	tide_list_init(&desc->to_fetch);
 	if (completion->status != IBV_WC_SUCCESS) {
-		lose_input(verbs, ibv_wc_status_str(completion->status));
+		lose_input(verbs, blame_for(verbs, completion->status));
+		return;
+	}
+	if (completion->opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
+		take_write(verbs, completion);
 		return;
 	}
 	if (completion->wc_flags & INVALIDATED)

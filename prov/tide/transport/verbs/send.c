@@ -32,6 +32,8 @@ struct ibv_send_wr *tide_batch_add(struct tide_batch *batch, enum ibv_wr_opcode 
 		.num_sge = part.length ? 1 : 0,
 		.opcode = opcode,
 	};
+	if (opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM)
+		request->send_flags = IBV_SEND_SOLICITED;
 	return request;
 }
 
@@ -100,6 +102,8 @@ static void note_finished(struct tide_verbs *verbs, const struct ibv_wc *complet
 	out->ring_freed = (uint32_t) (completion->wr_id >> 32);
 	if (out->unfinished_reads)
 		tide_verbs_count_finished_read(verbs);
+	if (verbs->accessing.count)
+		tide_verbs_finish_accesses(verbs);
 	if (out->ring && out->ring_freed == out->ring_filled) {
 		tide_verbs_return_ring(verbs->device, out->ring);
 		out->ring = NULL;
@@ -226,7 +230,7 @@ struct ibv_send_wr *tide_batch_add_copy(struct tide_batch *batch, enum ibv_wr_op
 		return tide_batch_add(batch, opcode, part);
 	}
 	request = tide_batch_add(batch, opcode, part);
-	request->send_flags = IBV_SEND_INLINE;
+	request->send_flags |= IBV_SEND_INLINE;
 	return request;
 }
 
@@ -246,7 +250,11 @@ uint32_t tide_batch_add_bind(struct tide_batch *batch, struct ibv_mw *mw,
 	struct ibv_send_wr *request = tide_batch_add(batch, IBV_WR_BIND_MW, (struct ibv_sge){0});
 
 	request->bind_mw.mw = mw;
-	request->bind_mw.rkey = ibv_inc_rkey(mw->rkey);
+	/* A new window may have the index of a revoked one, whose key the peer may yet use. */
+	do
+		request->bind_mw.rkey =
+			(mw->rkey & ~(uint32_t) UINT8_MAX) | ++batch->verbs->out.key_byte;
+	while (request->bind_mw.rkey == mw->rkey);
 	request->bind_mw.bind_info = (struct ibv_mw_bind_info){.mr = tide_pin_mr(pin),
 							       .addr = (uintptr_t) range.iov_base,
 							       .length = range.iov_len,
