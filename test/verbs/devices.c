@@ -33,6 +33,22 @@ struct pair connection_on_two_devices(void)
 	return cm_advance(client, spawn_on(1, CM_SERVER), CM_CONNECTED);
 }
 
+bool is_on(struct pair pair, enum fi_tide_path path)
+{
+	return peer_value(pair.self, 0, FI_TIDE_PEER_PATH) == path &&
+	       peer_value(pair.peer, 0, FI_TIDE_PEER_PATH) == path;
+}
+
+void load_until_on(struct pair pair, enum fi_tide_path path)
+{
+	struct stream out = {pair.self, pair.peer, .random = 3};
+	struct stream in = {pair.peer, pair.self, .random = 4};
+
+	AWAIT((stream_step(&out), stream_step(&in), is_on(pair, path)));
+	stream_finish(&out);
+	stream_finish(&in);
+}
+
 static void run_nft(void *commands)
 {
 	execlp("nft", "nft", (const char *) commands, NULL);

@@ -14,6 +14,12 @@ struct node *spawn_on(int device, struct config config);
 struct pair pair_on_two_devices(void);
 struct pair connection_on_two_devices(void);
 
+bool is_on(struct pair pair, enum fi_tide_path path);
+#define expect_on(pair, path) AWAIT(is_on(pair, path))
+
+/* Keeps checked traffic going both ways until both ends are on that path. */
+void load_until_on(struct pair pair, enum fi_tide_path path);
+
 /* Drops every RDMA packet between the two devices in silence, and spares TCP. */
 void fabric_cut(void);
 void fabric_heal(void);

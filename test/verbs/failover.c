@@ -2,12 +2,6 @@
 #include "contract/fault/sockets.h"
 #include "devices.h"
 
-static void expect_on(struct pair pair, enum fi_tide_path path)
-{
-	AWAIT(peer_value(pair.self, 0, FI_TIDE_PEER_PATH) == path &&
-	      peer_value(pair.peer, 0, FI_TIDE_PEER_PATH) == path);
-}
-
 /* Checked traffic both ways, with messages of all sizes in flight when the fault comes. */
 static void load_across(struct pair pair, void (*fault)(struct pair pair))
 {
@@ -31,7 +25,7 @@ static void cut(struct pair pair)
 	fabric_cut();
 }
 
-TEST(failover, L2_a_loaded_link_resumes_over_tcp_with_nothing_lost)
+TEST(failover, L2_a_loaded_link_moves_to_tcp_and_back_with_nothing_lost)
 {
 	struct pair pair = pair_on_two_devices();
 	uint64_t epoch = peer_value(pair.self, 0, FI_TIDE_PEER_EPOCH);
@@ -41,11 +35,8 @@ TEST(failover, L2_a_loaded_link_resumes_over_tcp_with_nothing_lost)
 	expect_undisturbed(pair, epoch);
 
 	fabric_heal();
-	CHECK_OK(reset_peer(pair.self, 0));
-	expect_down(pair.peer, FI_ECONNRESET);
-	expect_up(pair.peer);
-	expect_working(pair);
-	expect_on(pair, FI_TIDE_PATH_VERBS);
+	load_until_on(pair, FI_TIDE_PATH_VERBS);
+	expect_undisturbed(pair, epoch);
 }
 
 /* One small send asks for no completion, and its sender never calls again. */
@@ -102,11 +93,18 @@ TEST(failover, L1_M_links_come_up_over_tcp_where_rdma_does_not_get_through)
 	first = post_send(self, XFER(.addr = insert_peer(self, peer), .size = SMALL, .seed = 1));
 	expect_payload(post_recv(peer, XFER(.size = SMALL)), SMALL, 1);
 	expect_done(first);
-	expect_on((struct pair){self, peer}, FI_TIDE_PATH_TCP);
+	expect_on(((struct pair){self, peer}), FI_TIDE_PATH_TCP);
 	CHECK_EQ(peer_value(self, 0, FI_TIDE_PEER_RESUMES), 0);
 
 	connection = connection_on_two_devices();
 	exchange(connection.self, 0, connection.peer, LARGE);
+
+	/* A trial that fails leaves the path alone, and a later one succeeds. */
+	log_capture(self);
+	AWAIT((exchange(self, 0, peer, SMALL), log_count(self, "cannot set up an RDMA queue")));
+	CHECK_EQ(peer_value(self, 0, FI_TIDE_PEER_RESUMES), 0);
+	fabric_heal();
+	load_until_on((struct pair){self, peer}, FI_TIDE_PATH_VERBS);
 }
 
 TEST(failover, L5_with_verbs_alone_no_send_succeeds_where_rdma_does_not_get_through)
@@ -122,7 +120,7 @@ TEST(failover, L5_with_verbs_alone_no_send_succeeds_where_rdma_does_not_get_thro
 	fabric_heal();
 	insert_peer(peer, self);
 	exchange(self, 0, peer, SMALL);
-	expect_on((struct pair){self, peer}, FI_TIDE_PATH_VERBS);
+	expect_on(((struct pair){self, peer}), FI_TIDE_PATH_VERBS);
 }
 
 TEST(failover, S1_an_endpoint_on_loopback_listens_on_no_device)

@@ -80,7 +80,8 @@ enum tide_cm_msg_type {
 	TIDE_CM_MSG_ACCEPT,
 	TIDE_CM_MSG_DEFER,
 	TIDE_CM_MSG_REFUSE,
-	TIDE_CM_MSG_CONFIRM
+	TIDE_CM_MSG_CONFIRM,
+	TIDE_CM_MSG_TRIAL /* makes a path for a live epoch, ahead of the open that resumes it */
 };
 
 struct tide_cm_msg {

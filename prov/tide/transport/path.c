@@ -29,6 +29,7 @@ int tide_path_offer(struct tide_path *path, enum tide_transport transport, unsig
 
 	assert(!path->state && !path->fallback_state);
 	path->transport = transport;
+	path->joined = false;
 	if (fallbacks) {
 		path->fallback = tide_transports_best(fallbacks);
 		ret = offer_half(path->fallback, offer, &path->fallback_state, ours);
@@ -53,9 +54,11 @@ bool tide_path_fall_back(struct tide_path *path)
 int tide_path_join(struct tide_path *path, const struct tide_path_half *theirs)
 {
 	const struct tide_transport_ops *ops = tide_transport_ops(path->transport);
+	bool first = !path->joined;
 
 	assert(path->state);
-	return ops->join ? ops->join(path->state, theirs, &path->waiter) : 0;
+	path->joined = true;
+	return ops->join && first ? ops->join(path->state, theirs, &path->waiter) : 0;
 }
 
 int tide_path_attach(struct tide_path *path, struct tide_attachment attachment,

@@ -57,6 +57,7 @@ struct tide_path {
 	void *state; /* the transport's; NULL unless there is an offer */
 	enum tide_transport fallback;
 	void *fallback_state; /* NULL unless the path may still fall back */
+	bool joined;	      /* a second join then does nothing */
 	struct tide_path_waiter waiter;
 };
 

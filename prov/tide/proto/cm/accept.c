@@ -1,6 +1,7 @@
 #include "proto/cm/accept.h"
 
 #include "proto/cm/dial.h"
+#include "proto/cm/trial.h"
 #include "proto/cm/twin.h"
 #include "util/random.h"
 
@@ -133,12 +134,14 @@ static struct tide_conn *conn_for_new_epoch(struct tide_ep *ep, const struct tid
 void tide_accept_open(struct tide_listener *listener, struct tide_cm_sock *sock)
 {
 	struct tide_ep *ep = tide_container(listener, struct tide_cm_ep, listener)->ep;
-	struct tide_conn *conn =
-		sock->msg.epoch ? conn_to_resume(ep, sock) : conn_for_new_epoch(ep, sock);
+	bool trial = sock->msg.type == TIDE_CM_MSG_TRIAL, resumes = trial || sock->msg.epoch;
+	struct tide_conn *conn = resumes ? conn_to_resume(ep, sock) : conn_for_new_epoch(ep, sock);
 
-	if (!conn && (sock->msg.epoch || ep->closing))
+	if (!conn && (resumes || ep->closing))
 		tide_cm_sock_turn_down(sock, TIDE_CM_MSG_REFUSE, NULL, 0);
-	else if (!conn || make_path(ep, sock, transport_for(conn, sock)))
+	else if (trial)
+		tide_trial_answer(conn, sock);
+	else if (!conn || (!sock->path.joined && make_path(ep, sock, transport_for(conn, sock))))
 		tide_cm_sock_end(sock); /* for lack of resources; the peer dials again */
 	else
 		give_to_link(conn, sock);

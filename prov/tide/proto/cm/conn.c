@@ -15,6 +15,7 @@ struct tide_conn *tide_cm_conn_create(struct tide_ep *ep, struct tide_peer *peer
 	*cm = (struct tide_cm_conn){.accepted = NULL};
 	tide_list_init(&cm->dial.socks);
 	tide_timer_init(&cm->dial.timer, NULL);
+	tide_timer_init(&cm->trial.timer, NULL);
 	tide_conn_init(&cm->conn, ep, peer, &ep->cm->identity.link, cm->queues);
 	cm->conn.cm = cm;
 	cm->conn.role = role;
@@ -158,6 +159,7 @@ static void attach(struct tide_conn *conn, struct tide_cm_sock *sock)
 	tide_peer_learn(conn->peer, sock->hello.addresses, sock->hello.address_count);
 	note_path(conn, sock);
 	conn->cm->accepted = NULL;
+	conn->cm->trial.transports = sock->dialled ? tide_cm_sock_transports(sock) : 0;
 	tide_cm_sock_end(sock);
 	tide_cm_hang_up(conn);
 	tide_conn_attached(conn, !ret);

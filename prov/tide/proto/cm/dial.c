@@ -441,6 +441,16 @@ static void open_on(struct tide_conn *conn, struct tide_cm_sock *sock)
 		sock);
 }
 
+void tide_dial_resume_on(struct tide_conn *conn, struct tide_cm_sock *sock)
+{
+	if (conn->link.state != TIDE_LINK_RESUMING) {
+		tide_cm_sock_end(sock);
+		return;
+	}
+	sock->ops = &sock_ops;
+	open_on(conn, sock);
+}
+
 /*
  * Opens the link to a twin's primary as well. The twin's own link carries nothing back, and only
  * the main link's reset fails directed receives. Returns false for lack of memory.

@@ -16,4 +16,7 @@ void tide_dial_probe(struct tide_conn *conn);
 /* Gives the best of the set, but the fallback for a live epoch that a better one has failed. */
 enum tide_transport tide_dial_choose(const struct tide_conn *conn, unsigned transports);
 
+/* Takes over a socket whose path has been made, and asks on it to resume the epoch. */
+void tide_dial_resume_on(struct tide_conn *conn, struct tide_cm_sock *sock);
+
 #endif

@@ -3,6 +3,7 @@
 #include "proto/cm/accept.h"
 #include "proto/cm/bound.h"
 #include "proto/cm/conn.h"
+#include "proto/cm/trial.h"
 #include "proto/core/reach.h"
 
 static void close_sockets(struct tide_conn *conn, unsigned actions)
@@ -20,6 +21,7 @@ static void stepped(struct tide_conn *conn, unsigned actions)
 {
 	tide_cm_conn_rehash(conn);
 	tide_bound_stepped(conn, actions);
+	tide_trial_stepped(conn, actions);
 }
 
 static void free_conn(struct tide_conn *conn)

@@ -68,8 +68,9 @@ static void failed(struct tide_cm_sock *sock, int error)
 static void got_msg(struct tide_cm_sock *sock)
 {
 	struct tide_listener *listener = sock->owner;
+	bool trial = sock->msg.type == TIDE_CM_MSG_TRIAL && !listener->identity->connected;
 
-	if (sock->msg.type != TIDE_CM_MSG_OPEN ||
+	if ((sock->msg.type != TIDE_CM_MSG_OPEN && !trial) ||
 	    !(tide_cm_sock_transports(sock) & 1U << sock->msg.transport)) {
 		drop_sock(listener, sock);
 		return;

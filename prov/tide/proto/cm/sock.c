@@ -255,6 +255,12 @@ static void take_hello(struct tide_cm_sock *sock)
 	sock->ops->got_hello(sock);
 }
 
+static bool has_path_half(const struct tide_cm_msg *msg)
+{
+	return msg->type == TIDE_CM_MSG_OPEN || msg->type == TIDE_CM_MSG_ACCEPT ||
+	       msg->type == TIDE_CM_MSG_TRIAL;
+}
+
 static void take_msg(struct tide_cm_sock *sock)
 {
 	enum tide_verdict verdict = TIDE_VERDICT_KEY;
@@ -266,7 +272,7 @@ static void take_msg(struct tide_cm_sock *sock)
 		reject(sock, verdict);
 		return;
 	}
-	if (sock->msg.type == TIDE_CM_MSG_OPEN || sock->msg.type == TIDE_CM_MSG_ACCEPT) {
+	if (has_path_half(&sock->msg)) {
 		sock->peer_window = sock->msg.window;
 		memcpy(sock->theirs.info, sock->msg.path_info, sizeof(sock->theirs.info));
 	}
@@ -474,6 +480,7 @@ static void path_is_known(struct tide_path_waiter *waiter, bool connected)
 {
 	struct tide_cm_sock *sock = tide_container(waiter, struct tide_cm_sock, path.waiter);
 
+	sock->state = TIDE_CM_SOCK_AWAITS_MSG;
 	if (connected || tide_path_fall_back(&sock->path))
 		sock->ops->joined(sock);
 	else
@@ -527,7 +534,7 @@ int tide_cm_sock_join(struct tide_cm_sock *sock)
 
 void tide_cm_sock_send(struct tide_cm_sock *sock, struct tide_cm_msg *msg)
 {
-	bool offers = msg->type == TIDE_CM_MSG_OPEN || msg->type == TIDE_CM_MSG_ACCEPT;
+	bool offers = has_path_half(msg);
 	uint8_t encrypted[sizeof(sock->encrypted_msg)];
 
 	msg->transport = (uint8_t) sock->path.transport;

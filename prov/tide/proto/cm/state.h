@@ -57,10 +57,21 @@ struct tide_dial {
 	uint32_t probe_backoff_ms;
 };
 
+/* See trial.h. */
+struct tide_trial {
+	struct tide_cm_sock *sock; /* NULL between trials */
+	struct tide_timer timer;   /* for the next trial, or the end of this one */
+	unsigned transports; /* that both ends have; none unless this side starts the trials */
+	uint32_t pause_ms;
+	uint64_t proven_at; /* if the link's path lasts until then, the pauses start over */
+	uint64_t messages;  /* that the link had carried at the latest trial */
+};
+
 struct tide_cm_conn {
 	struct tide_conn conn;
 	struct tide_dial dial;
 	struct tide_bound_conn bound;
+	struct tide_trial trial;
 	struct tide_cm_sock *accepted; /* the peer's socket, from our accept to its confirmation */
 	bool extra; /* only the dialler sends on this link; the endpoints have a main one too */
 	struct tide_hash_node by_incarnation;
