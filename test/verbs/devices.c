@@ -80,6 +80,28 @@ void fabric_heal(void)
 	filter("delete table ip cut");
 }
 
+static void run_ip(void *state)
+{
+	execlp("ip", "ip", "link", "set", "veth1", (const char *) state, NULL);
+	CHECK(false, "cannot run ip");
+}
+
+static void set_cable(const char *state)
+{
+	CHECK_TRUE(getenv("SOFTRDMA_GUEST"));
+	CHECK_OK(process_wait(process_spawn(run_ip, (void *) state), 0));
+}
+
+void cable_pull(void)
+{
+	set_cable("down");
+}
+
+void cable_plug(void)
+{
+	set_cable("up");
+}
+
 /* The number after `label` at the start of a line. */
 static uint64_t number_in(const char *path, const char *label)
 {

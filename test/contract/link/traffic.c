@@ -20,7 +20,8 @@ static void stream_post(struct stream *stream)
 	static const size_t bounds[] = {SMALL, SMALL, SMALL, KIB, KIB, 8 * KIB, 96 * KIB, LARGE};
 	size_t bound = bounds[random_below(&stream->random, COUNT_OF(bounds))];
 	size_t slot = stream->posted % STREAM_DEPTH;
-	struct xfer xfer = {.tag = STREAM_TAG,
+	struct xfer xfer = {.addr = stream->from,
+			    .tag = STREAM_TAG,
 			    .size = 8 + random_below(&stream->random, bound),
 			    .seed = stream->posted++};
 

@@ -8,11 +8,12 @@
 
 /*
  * Numbered messages of all sizes under one tag, so that a loss, a repeat or a swap shows in the
- * next payload. The receiver must know the sender as index 0.
+ * next payload.
  */
 struct stream {
 	struct node *sender, *receiver;
 	fi_addr_t addr; /* the receiver's index at the sender */
+	fi_addr_t from; /* the sender's at the receiver */
 	uint64_t random, posted, checked;
 	struct op *sends[STREAM_DEPTH], *receives[STREAM_DEPTH];
 };
