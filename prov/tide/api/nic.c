@@ -7,6 +7,7 @@
 
 #include <rdma/fi_errno.h>
 
+#include "api/info_offer.h"
 #include "api/ops.h"
 #include "util/adapter.h"
 
@@ -37,7 +38,7 @@ static int close_nic(struct fid *fid)
 
 static bool copy_text(char **to, const char *text)
 {
-	return !text || !*text || (*to = strdup(text));
+	return !text || !*text || (*to = tide_offer_copy(text, strlen(text) + 1));
 }
 
 static bool copy_attributes(struct fid_nic *to, const struct fid_nic *from)

@@ -1,6 +1,7 @@
 #include "contract/harness/probe.h"
 
 #include <dirent.h>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <malloc.h>
 #include <netdb.h>
@@ -186,12 +187,27 @@ static size_t resident_bytes(void)
 	return strtoul(pages, NULL, 10) * (size_t) getpagesize();
 }
 
+/* librdmacm keeps a device open from its first use on, which must not pass for a leak. */
+static void open_rdma_devices(void)
+{
+	void *library = dlopen("librdmacm.so.1", RTLD_LAZY);
+	void *(*get_devices)(int *count);
+
+	CHECK(library, "%s", dlerror());
+	*(void **) &get_devices = dlsym(library, "rdma_get_devices");
+	free(get_devices(NULL));
+}
+
 static void usage_step(struct node *node, void *argument)
 {
-	struct mallinfo2 heap = mallinfo2();
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	struct mallinfo2 heap;
 	struct timespec cpu;
 
 	(void) node;
+	if (expected_path() == FI_TIDE_PATH_VERBS)
+		pthread_once(&once, open_rdma_devices);
+	heap = mallinfo2();
 	CHECK_OK(clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu));
 	*(struct usage *) argument = (struct usage){
 		.descriptors = count_entries("/proc/self/fd") - 1,
