@@ -10,10 +10,15 @@
 
 #define ROCE_PORT "4791"
 
-struct node *spawn_on(int device, struct config config)
+void need_emulator(void)
 {
 	if (!getenv("SOFTRDMA_GUEST"))
 		skip_test("needs the emulator's two devices");
+}
+
+struct node *spawn_on(int device, struct config config)
+{
+	need_emulator();
 	setting("FI_TIDE_IFACE", device ? "veth1" : "veth0");
 	config.host = device ? "192.0.2.2" : "192.0.2.1";
 	return node_spawn(config);
@@ -117,10 +122,18 @@ static uint64_t number_in(const char *path, const char *label)
 	return strtoull(line + strlen(label), NULL, 10);
 }
 
+uint64_t sends_received_by(int device)
+{
+	char path[80];
+
+	snprintf(path, sizeof(path), "/sys/class/infiniband/rxe%d/ports/1/hw_counters/rdma_recvs",
+		 device);
+	return number_in(path, "");
+}
+
 uint64_t sends_received(void)
 {
-	return number_in("/sys/class/infiniband/rxe0/ports/1/hw_counters/rdma_recvs", "") +
-	       number_in("/sys/class/infiniband/rxe1/ports/1/hw_counters/rdma_recvs", "");
+	return sends_received_by(0) + sends_received_by(1);
 }
 
 size_t pinned_bytes(struct node *node)

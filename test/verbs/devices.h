@@ -4,6 +4,9 @@
 
 #include "contract/cm/fixture.h"
 
+/* Skips the test anywhere else. */
+void need_emulator(void);
+
 /*
  * A node in a process of its own, on the emulator's first or second device. Only there may a test
  * cut the fabric; anywhere else this skips it.
@@ -33,6 +36,7 @@ void fabric_admit_only_marked(void);
 
 /* How many sends the emulator's two devices have received. */
 uint64_t sends_received(void);
+uint64_t sends_received_by(int device);
 
 size_t pinned_bytes(struct node *node);
 

@@ -8,11 +8,9 @@
 #include <infiniband/verbs.h>
 
 #include "contract/harness/check.h"
+#include "feign.h"
 
 #undef ibv_reg_mr
-
-#define INTERPOSED __attribute__((visibility("default")))
-#define REAL(name) (__extension__(__typeof__(&(name))) real_symbol(#name))
 
 struct spy spy;
 
@@ -28,7 +26,7 @@ static int (*real_poll_cq)(struct ibv_cq *, int, struct ibv_wc *);
 static struct ibv_mw *(*real_alloc_mw)(struct ibv_pd *, enum ibv_mw_type);
 static atomic_size_t reads_in_flight, bytes_in_flight;
 
-static void *real_symbol(const char *name)
+void *real_symbol(const char *name)
 {
 	void *symbol = dlsym(dlopen("libibverbs.so.1", RTLD_LAZY), name);
 
@@ -139,6 +137,7 @@ INTERPOSED int ibv_query_device(struct ibv_context *context, struct ibv_device_a
 {
 	int ret = REAL(ibv_query_device)(context, device_attr);
 
+	feign_limits(context, device_attr);
 	if (!ret && spy.read_depth && spy.read_depth < device_attr->max_qp_rd_atom)
 		device_attr->max_qp_rd_atom = spy.read_depth;
 	return ret;

@@ -33,4 +33,9 @@ struct spy {
 
 extern struct spy spy;
 
+/* For a function that stands in for one of libibverbs, and calls that. */
+#define INTERPOSED __attribute__((visibility("default")))
+#define REAL(name) (__extension__(__typeof__(&(name))) real_symbol(#name))
+void *real_symbol(const char *name);
+
 #endif

@@ -18,44 +18,6 @@ static int checked(int result)
 	return result ? -errno : 0;
 }
 
-static int bind_to(struct tide_verbs *verbs, const struct tide_addr *addr, struct rdma_cm_id **id)
-{
-	union tide_sockaddr sockaddr;
-
-	if (tide_addr_is_loopback(addr))
-		return -ENODEV;
-	if (rdma_create_id(verbs->iface->cm_channel, id, verbs, RDMA_PS_TCP))
-		return -errno;
-	tide_addr_to_sockaddr(addr, &sockaddr);
-	if (!rdma_bind_addr(*id, &sockaddr.any) && (*id)->verbs)
-		return 0;
-	rdma_destroy_id(*id);
-	*id = NULL;
-	return -ENODEV;
-}
-
-/*
- * Binds to an allowed address that has a device: `preferred` or, unless `confined`, the best other
- * one of its family.
- */
-static int bind_best(struct tide_verbs *verbs, const struct tide_addr *preferred, bool confined,
-		     struct rdma_cm_id **id)
-{
-	struct tide_netif *netifs;
-	int count = tide_netif_list(verbs->iface->all->settings, &netifs),
-	    ret = count < 0 ? count : -ENODEV;
-
-	for (int pass = 0; pass < (confined ? 1 : 2); pass++) {
-		for (int i = 0; i < count && ret; i++) {
-			if (netifs[i].addr.family == preferred->family &&
-			    tide_addr_same_ip(&netifs[i].addr, preferred) == !pass)
-				ret = bind_to(verbs, &netifs[i].addr, id);
-		}
-	}
-	free(netifs);
-	return ret;
-}
-
 static int listen_beside(struct tide_verbs *verbs, const struct tide_offer *offer,
 			 struct tide_addr *address)
 {
@@ -63,9 +25,7 @@ static int listen_beside(struct tide_verbs *verbs, const struct tide_offer *offe
 	int ret = tide_socket_ends(offer->socket, &ours, &theirs);
 
 	if (!ret)
-		ret = bind_best(verbs, &ours, offer->confined, &verbs->listener);
-	if (!ret)
-		ret = tide_verbs_join_device(verbs, verbs->listener->verbs->device);
+		ret = tide_verbs_choose_device(verbs, &ours, offer->confined, &verbs->listener);
 	if (!ret)
 		ret = checked(rdma_listen(verbs->listener, 0));
 	return ret ? ret
@@ -91,6 +51,7 @@ int tide_verbs_offer(const struct tide_offer *offer, void **state, struct tide_p
 	if (!ret) {
 		verbs->tos = offer->tos;
 		terms.token = verbs->token;
+		terms.link_layer = verbs->link_layer;
 		memcpy(ours->info, &terms, sizeof(terms));
 		*state = verbs;
 		return 0;
@@ -136,7 +97,7 @@ static int resolve_address(struct tide_verbs *verbs)
 	int ret = tide_sockaddr_size(to->family) ? tide_netif_route(to, &route) : -EPROTO;
 
 	if (!ret)
-		ret = bind_best(verbs, &route.addr, false, &verbs->id);
+		ret = tide_verbs_choose_device(verbs, &route.addr, false, &verbs->id);
 	if (ret)
 		return ret;
 	tide_addr_to_sockaddr(to, &sockaddr);
@@ -188,7 +149,7 @@ static struct rdma_conn_param parameters_of(const struct tide_verbs *verbs)
 		.initiator_depth = (uint8_t) verbs->out.read_depth,
 		.retry_count = RETRIES,
 		.rnr_retry_count = RETRY_FOR_EVER,
-		.srq = 1,
+		.srq = !verbs->bank,
 		.qp_num = verbs->qp->qp_num,
 	};
 }
@@ -196,10 +157,8 @@ static struct rdma_conn_param parameters_of(const struct tide_verbs *verbs)
 static int send_request(struct tide_verbs *verbs)
 {
 	struct rdma_conn_param parameters;
-	int ret = tide_verbs_join_device(verbs, verbs->id->verbs->device);
+	int ret = tide_verbs_make_queue_pair(verbs);
 
-	if (!ret)
-		ret = tide_verbs_make_queue_pair(verbs);
 	if (ret)
 		return ret;
 	parameters = parameters_of(verbs);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "util/buffer.h"
 #include "util/log.h"
@@ -11,6 +12,7 @@
 
 #define BUFFERS_MIN 16
 #define BUFFERS_MAX 256
+#define BANKS_MAX 128 /* for more pairs than this, the device is opened again */
 #define SEND_DEPTH_MIN 8
 #define SEND_DEPTH_MAX 64 /* besides the reads */
 #define SPARE_RINGS_MAX 8
@@ -32,7 +34,7 @@ int tide_verbs_lock_failure(int error)
 }
 
 /* The cache's idle pins give way to the memory that a link cannot do without. */
-static struct ibv_mr *register_own(struct tide_verbs_device *device, void *base, size_t size)
+struct ibv_mr *tide_verbs_register_own(struct tide_verbs_device *device, void *base, size_t size)
 {
 	struct ibv_mr *mr;
 
@@ -55,18 +57,29 @@ static void unpin(struct tide_pinned *pinned)
 }
 
 /* Kept from a forked child, or copy-on-write could leave the device with the child's pages. */
-static int pin(struct tide_verbs_device *device, size_t size, struct tide_pinned **result)
+static struct tide_pinned *map(size_t size)
 {
 	struct tide_pinned *pinned = calloc(1, sizeof(*pinned));
-	int ret;
 
 	if (!pinned)
-		return -ENOMEM;
+		return NULL;
 	pinned->size = size;
 	pinned->bytes =
 		mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (pinned->bytes != MAP_FAILED && !madvise(pinned->bytes, size, MADV_DONTFORK))
-		pinned->mr = register_own(device, pinned->bytes, size);
+		return pinned;
+	unpin(pinned);
+	return NULL;
+}
+
+static int pin(struct tide_verbs_device *device, size_t size, struct tide_pinned **result)
+{
+	struct tide_pinned *pinned = map(size);
+	int ret;
+
+	if (!pinned)
+		return -ENOMEM;
+	pinned->mr = tide_verbs_register_own(device, pinned->bytes, size);
 	if (pinned->mr) {
 		*result = pinned;
 		return 0;
@@ -100,15 +113,18 @@ int tide_verbs_post_buffers(struct tide_verbs_device *device, const uint32_t *in
 {
 	struct ibv_recv_wr requests[TIDE_VERBS_BATCH], *refused;
 	struct ibv_sge parts[TIDE_VERBS_BATCH];
+	uint32_t key = device->srq ? device->buffers->mr->lkey : 0;
 
 	for (size_t i = 0; i < count; i++) {
 		parts[i] = (struct ibv_sge){(uintptr_t) tide_verbs_buffer(device, indices[i]),
-					    TIDE_VERBS_SEND_MAX, device->buffers->mr->lkey};
+					    TIDE_VERBS_SEND_MAX, key};
 		requests[i] = (struct ibv_recv_wr){.wr_id = indices[i],
 						   .next = i + 1 < count ? &requests[i + 1] : NULL,
 						   .sg_list = &parts[i],
 						   .num_sge = 1};
 	}
+	if (!device->srq)
+		return tide_verbs_post_to_banks(device, requests, count);
 	return count ? -ibv_post_srq_recv(device->srq, requests, &refused) : 0;
 }
 
@@ -138,18 +154,30 @@ static void choose_depths(struct tide_verbs_device *device, const struct ibv_dev
 	device->send_depth = (uint32_t) tide_min(SEND_DEPTH_MAX + device->read_depth, requests);
 }
 
-static int query_limits(struct tide_verbs_device *device)
+static void count_buffers(struct tide_verbs_device *device, const struct ibv_device_attr *limits)
 {
 	uint64_t affordable = tide_lock_limit() / LOCKED_SHARE / TIDE_VERBS_SEND_MAX;
 	uint64_t buffers = tide_max(BUFFERS_MIN, tide_min(affordable, BUFFERS_MAX));
+
+	if (limits->max_srq && limits->max_srq_wr >= BUFFERS_MIN) {
+		buffers = tide_min(buffers, (uint64_t) limits->max_srq_wr);
+		device->buffer_count = (uint32_t) tide_min(buffers, (uint64_t) limits->max_cqe);
+	} else if (limits->max_qp_wr >= TIDE_VERBS_BANK) {
+		device->bank_count = (uint32_t) tide_min(BANKS_MAX, (uint64_t) limits->max_cqe /
+									    TIDE_VERBS_BANK);
+		device->buffer_count = device->bank_count * TIDE_VERBS_BANK;
+	}
+}
+
+int tide_verbs_query_limits(struct tide_verbs_device *device)
+{
 	struct ibv_device_attr limits;
 	struct ibv_port_attr port;
 	int ret = ibv_query_device(device->context, &limits);
 
 	if (ret)
 		return -ret;
-	device->buffer_count = (uint32_t) tide_min(
-		buffers, tide_min((uint64_t) limits.max_srq_wr, (uint64_t) limits.max_cqe));
+	count_buffers(device, &limits);
 	choose_depths(device, &limits);
 	device->fork_safe = ibv_is_fork_initialized() != IBV_FORK_DISABLED;
 	device->can_export = device->fork_safe && (limits.device_cap_flags & TYPE_2_WINDOWS);
@@ -158,18 +186,15 @@ static int query_limits(struct tide_verbs_device *device)
 		if (!ibv_query_port(device->context, (uint8_t) number, &port) && port.max_msg_sz)
 			device->read_max = (uint32_t) tide_min(device->read_max, port.max_msg_sz);
 	}
-	if (device->context->device->transport_type != IBV_TRANSPORT_IB || !limits.max_srq ||
-	    !limits.max_qp_rd_atom || !limits.max_qp_init_rd_atom ||
-	    device->buffer_count < BUFFERS_MIN || device->send_depth < SEND_DEPTH_MIN ||
-	    device->read_max < TIDE_VERBS_SEND_MAX)
+	if (device->context->device->transport_type != IBV_TRANSPORT_IB || !limits.max_qp_rd_atom ||
+	    !limits.max_qp_init_rd_atom || device->buffer_count < BUFFERS_MIN ||
+	    device->send_depth < SEND_DEPTH_MIN || device->read_max < TIDE_VERBS_SEND_MAX)
 		return -EOPNOTSUPP;
 	return 0;
 }
 
 static int make_queues(struct tide_verbs_device *device)
 {
-	struct ibv_srq_init_attr srq = {.attr = {.max_wr = device->buffer_count, .max_sge = 1}};
-
 	device->pd = ibv_alloc_pd(device->context);
 	if (!device->pd)
 		return -errno;
@@ -179,25 +204,40 @@ static int make_queues(struct tide_verbs_device *device)
 	tide_verbs_adopt_fd(device->channel->fd);
 	device->recv_cq = ibv_create_cq(device->context, (int) device->buffer_count, &device->armed,
 					device->channel, 0);
-	if (device->recv_cq)
-		device->srq = ibv_create_srq(device->pd, &srq);
-	return device->srq ? 0 : tide_verbs_lock_failure(errno);
+	return device->recv_cq ? 0 : tide_verbs_lock_failure(errno);
 }
 
-/* With one ring from the start, every transfer can go on however little else can be locked. */
-static int fill_queues(struct tide_verbs_device *device)
+static int make_shared_queue(struct tide_verbs_device *device)
 {
-	struct tide_pinned *ring = NULL;
-	int ret = pin(device, device->buffer_count * TIDE_VERBS_SEND_MAX, &device->buffers);
+	struct ibv_srq_init_attr srq = {.attr = {.max_wr = device->buffer_count, .max_sge = 1}};
+	int ret;
 
-	if (!ret)
-		ret = pin(device, TIDE_VERBS_RING_SIZE, &ring);
-	if (ring)
-		tide_verbs_return_ring(device, ring);
+	device->srq = ibv_create_srq(device->pd, &srq);
+	if (!device->srq)
+		return tide_verbs_lock_failure(errno);
+	ret = pin(device, device->buffer_count * TIDE_VERBS_SEND_MAX, &device->buffers);
 	for (uint32_t index = 0; index < device->buffer_count && !ret; index++)
 		ret = tide_verbs_post_buffers(device, &index, 1);
 	if (!ret)
 		tide_verbs_watch_buffers(device);
+	return ret;
+}
+
+static int make_banks(struct tide_verbs_device *device)
+{
+	device->banks = calloc(device->bank_count, sizeof(*device->banks));
+	device->buffers = map(device->buffer_count * TIDE_VERBS_SEND_MAX);
+	return device->banks && device->buffers ? 0 : -ENOMEM;
+}
+
+/* With one ring from the start, every transfer can go on however little else can be locked. */
+static int make_ring(struct tide_verbs_device *device)
+{
+	struct tide_pinned *ring = NULL;
+	int ret = pin(device, TIDE_VERBS_RING_SIZE, &ring);
+
+	if (ring)
+		tide_verbs_return_ring(device, ring);
 	return ret;
 }
 
@@ -211,12 +251,18 @@ int tide_verbs_device_open(struct tide_verbs_device *device, struct ibv_device *
 		return tide_verbs_lock_failure(errno);
 	tide_fd_adopt(device->context->cmd_fd);
 	tide_verbs_adopt_fd(device->context->async_fd);
-	ret = query_limits(device);
+	ret = tide_verbs_query_limits(device);
 	if (!ret)
 		ret = make_queues(device);
-	return ret ? ret : fill_queues(device);
+	if (!ret)
+		ret = device->bank_count ? make_banks(device) : make_shared_queue(device);
+	return ret ? ret : make_ring(device);
 }
 
+/*
+ * Once a device has been removed, every call here may fail. Closing the context frees the kernel's
+ * objects all the same, but the channel counts the queues that were not destroyed, and stays open.
+ */
 void tide_verbs_device_close(struct tide_verbs_device *device)
 {
 	if (!device->context)
@@ -227,8 +273,10 @@ void tide_verbs_device_close(struct tide_verbs_device *device)
 		ibv_destroy_cq(device->recv_cq);
 	if (device->channel) {
 		tide_fd_disown(device->channel->fd);
-		ibv_destroy_comp_channel(device->channel);
+		if (ibv_destroy_comp_channel(device->channel))
+			close(device->channel->fd);
 	}
+	free(device->banks);
 	if (device->buffers)
 		unpin(device->buffers);
 	tide_list_each(struct tide_pinned, ring, &device->spare_rings, member)

@@ -7,13 +7,14 @@
 
 #include <infiniband/verbs.h>
 
-#include "progress/reactor.h"
+#include "progress/progress.h"
 #include "transport/pin/cache.h"
 #include "util/hash.h"
 
 #define TIDE_VERBS_SEND_MAX (8 * TIDE_KIB) /* and so the size of a receive buffer */
 #define TIDE_VERBS_RING_SIZE (128 * TIDE_KIB)
 #define TIDE_VERBS_BATCH 32 /* work requests in one post, and completions in one poll */
+#define TIDE_VERBS_BANK TIDE_VERBS_BATCH /* a pair's receive buffers, where they are not shared */
 
 /* Our own memory, which the device may read and write, and the peers may not. */
 struct tide_pinned {
@@ -21,6 +22,12 @@ struct tide_pinned {
 	uint8_t *bytes;
 	size_t size;
 	struct ibv_mr *mr;
+};
+
+/* See bank.c. */
+struct tide_verbs_bank {
+	struct ibv_mr *mr; /* NULL while it is free */
+	struct ibv_qp *qp; /* NULL unless that takes buffers */
 };
 
 struct tide_verbs_device {
@@ -31,6 +38,8 @@ struct tide_verbs_device {
 	struct ibv_srq *srq;
 	struct tide_pinned *buffers;
 	uint32_t buffer_count;
+	struct tide_verbs_bank *banks;
+	uint32_t bank_count; /* 0 if the device has a shared receive queue */
 	uint32_t send_depth;
 	uint32_t read_depth; /* RDMA reads at once on a pair, each way; part of the send depth */
 	uint32_t read_max;
@@ -52,10 +61,15 @@ struct tide_verbs_device {
 	struct tide_rx_desc *descs; /* one for each receive buffer */
 	size_t users;
 	bool armed;
-	bool broken;
+	bool reports_last_wqe; /* it has been seen to */
+	const char *broken;    /* why, or NULL */
+	struct tide_task loss;
 	struct tide_watch completions;
 	struct tide_watch events;
 };
+
+/* Fills in the depths and abilities from the context. -EOPNOTSUPP if they are too few. */
+int tide_verbs_query_limits(struct tide_verbs_device *device);
 
 /* Fills in all but iface.c's part. After a failure it must still be closed. */
 int tide_verbs_device_open(struct tide_verbs_device *device, struct ibv_device *hardware);
@@ -70,12 +84,19 @@ static inline uint8_t *tide_verbs_buffer(const struct tide_verbs_device *device,
 int tide_verbs_post_buffers(struct tide_verbs_device *device, const uint32_t *indices,
 			    size_t count);
 
+/* In bank.c. Fills in the keys of a chain of requests, and gives each to its own pair. */
+int tide_verbs_post_to_banks(struct tide_verbs_device *device, struct ibv_recv_wr *requests,
+			     size_t count);
+
 /* Asks for one event, when the receive queue next runs low. */
 void tide_verbs_watch_buffers(struct tide_verbs_device *device);
 
 /* A link holds a ring only while it uses it. NULL if no more memory can be registered. */
 struct tide_pinned *tide_verbs_take_ring(struct tide_verbs_device *device);
 void tide_verbs_return_ring(struct tide_verbs_device *device, struct tide_pinned *ring);
+
+/* NULL, with errno set, if the memory cannot be locked. */
+struct ibv_mr *tide_verbs_register_own(struct tide_verbs_device *device, void *base, size_t size);
 
 /* Takes the errno of a failure to lock memory, and tells the user if the limit is to blame. */
 int tide_verbs_lock_failure(int error);

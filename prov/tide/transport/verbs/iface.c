@@ -77,15 +77,34 @@ static void woken(struct tide_watch *watch, uint32_t events)
 	}
 }
 
+static void fail_pairs(struct tide_task *task)
+{
+	struct tide_verbs_device *device = tide_container(task, struct tide_verbs_device, loss);
+
+	tide_list_each(struct tide_verbs, verbs, &device->iface->pairs, of_iface) {
+		if (verbs->device != device)
+			continue;
+		tide_verbs_fail(verbs, device->broken);
+		tide_verbs_note_drained(verbs);
+	}
+}
+
 static void lose_device(struct tide_verbs_device *device, const char *why)
 {
-	device->broken = true;
-	tide_reactor_forget(&device->iface->all->progress->control, &device->events);
-	tide_reactor_forget(&device->iface->all->progress->data, &device->completions);
-	tide_list_each(struct tide_verbs, verbs, &device->iface->pairs, of_iface) {
-		if (verbs->device == device)
-			tide_verbs_fail(verbs, why);
-	}
+	struct tide_progress *progress = device->iface->all->progress;
+
+	if (device->broken)
+		return;
+	device->broken = why;
+	tide_reactor_forget(&progress->control, &device->events);
+	tide_reactor_forget(&progress->data, &device->completions);
+	tide_progress_defer(progress, &device->loss);
+}
+
+void tide_verbs_check_release(struct tide_verbs_device *device, int error)
+{
+	if (error)
+		lose_device(device, "the device does not let go of what it has");
 }
 
 static void handle_event(struct tide_verbs_device *device, const struct ibv_async_event *event)
@@ -97,6 +116,10 @@ static void handle_event(struct tide_verbs_device *device, const struct ibv_asyn
 		/* Nobody is polling. The event is armed first, or the next one could be missed. */
 		tide_verbs_watch_buffers(device);
 		tide_verbs_gather(device);
+		break;
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		device->reports_last_wqe = true;
+		tide_verbs_note_drained(event->element.qp->qp_context);
 		break;
 	case IBV_EVENT_QP_FATAL:
 	case IBV_EVENT_QP_REQ_ERR:
@@ -121,7 +144,7 @@ static void handle_events(struct tide_watch *watch, uint32_t events)
 	struct ibv_async_event event;
 
 	(void) events;
-	while (!ibv_get_async_event(device->context, &event)) {
+	while (!device->broken && !ibv_get_async_event(device->context, &event)) {
 		handle_event(device, &event);
 		ibv_ack_async_event(&event);
 	}
@@ -134,6 +157,7 @@ static void close_device(struct tide_verbs_device *device)
 	tide_reactor_forget(&device->iface->all->progress->control, &device->events);
 	tide_reactor_forget(&device->iface->all->progress->data, &device->completions);
 	tide_list_unlink(&device->member);
+	tide_list_remove(&device->loss.member);
 	tide_hash_destroy(&device->queue_pairs);
 	tide_verbs_close_pins(device);
 	tide_verbs_device_close(device);
@@ -153,6 +177,7 @@ static int open_device(struct tide_verbs_iface *iface, struct ibv_device *hardwa
 	device->iface = iface;
 	device->completions.ready = woken;
 	device->events.ready = handle_events;
+	tide_task_init(&device->loss, fail_pairs);
 	tide_hash_init(&device->queue_pairs);
 	tide_list_append(&iface->devices, &device->member);
 	ret = tide_verbs_device_open(device, hardware);
@@ -178,7 +203,8 @@ int tide_verbs_join_device(struct tide_verbs *verbs, struct ibv_device *hardware
 	int ret = 0;
 
 	tide_list_each(struct tide_verbs_device, device, &verbs->iface->devices, member) {
-		if (device->context->device == hardware && !device->broken)
+		if (device->context->device == hardware && !device->broken &&
+		    (device->srq || device->users < device->bank_count))
 			verbs->device = device;
 	}
 	if (!verbs->device)

@@ -8,8 +8,8 @@
 /* 1.28 ms, in InfiniBand's code. The connection manager's own choice is 655 ms. */
 #define RECEIVER_NOT_READY_PAUSE 14
 
-/* Destroying a pair waits this long, since a halted one may still hand back receive buffers. */
-#define RETIREMENT_MS 100
+/* Soft-RoCE never reports that a pair is drained. A device that has yet to do so gets this long. */
+#define UNREPORTED_DRAIN_MS 1000
 
 int tide_verbs_create(struct tide_iface *all, struct tide_verbs **created)
 {
@@ -47,7 +47,9 @@ static struct ibv_qp *create_with_most_inline(struct tide_verbs *verbs)
 			.recv_cq = device->recv_cq,
 			.srq = device->srq,
 			.cap = {.max_send_wr = device->send_depth,
+				.max_recv_wr = device->srq ? 0 : TIDE_VERBS_BANK,
 				.max_send_sge = device->parts_max,
+				.max_recv_sge = device->srq ? 0 : 1,
 				.max_inline_data = wanted},
 			.qp_type = IBV_QPT_RC,
 		};
@@ -75,7 +77,7 @@ int tide_verbs_make_queue_pair(struct tide_verbs *verbs)
 	if (!verbs->qp)
 		return tide_verbs_lock_failure(errno);
 	tide_hash_insert(&device->queue_pairs, &verbs->by_number, verbs->qp->qp_num);
-	return 0;
+	return device->srq ? 0 : tide_verbs_take_bank(verbs);
 }
 
 /* A request may offer more reads than this device has. The reply then names fewer. */
@@ -109,9 +111,12 @@ int tide_verbs_make_ready(struct tide_verbs *verbs)
 		/* The accepting side would otherwise send in the dialler's traffic class. */
 		if (verbs->tos)
 			attr.ah_attr.grh.traffic_class = verbs->tos;
-		ret = ibv_modify_qp(verbs->qp, &attr, mask);
+		ret = -ibv_modify_qp(verbs->qp, &attr, mask);
+		if (!ret && verbs->bank && states[i] == IBV_QPS_INIT)
+			ret = tide_verbs_fill_bank(verbs);
 		if (ret)
-			return -ret;
+			return ret;
+		verbs->may_hold_buffers = !verbs->bank && states[i] != IBV_QPS_INIT;
 	}
 	return 0;
 }
@@ -119,14 +124,18 @@ int tide_verbs_make_ready(struct tide_verbs *verbs)
 /* Entering the error state stops the transfers; the revoked keys make sure of it. */
 void tide_verbs_halt(struct tide_verbs *verbs)
 {
+	struct ibv_qp_attr stopped = {.qp_state = IBV_QPS_ERR};
+
 	if (verbs->failed)
 		return;
 	verbs->failed = true;
-	if (verbs->qp)
-		ibv_modify_qp(verbs->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
-			      IBV_QP_STATE);
 	if (verbs->carrier.stream)
 		verbs->carrier.stream->channel.one_sided = NULL;
+	if (verbs->bank)
+		verbs->bank->qp = NULL; /* or each buffer would come straight back, for ever */
+	if (verbs->qp && verbs->qp->state != IBV_QPS_RESET)
+		tide_verbs_check_release(verbs->device,
+					 ibv_modify_qp(verbs->qp, &stopped, IBV_QP_STATE));
 	tide_verbs_halt_exports(verbs);
 	tide_verbs_revoke_grants(verbs, NULL);
 	tide_verbs_await_flush(verbs);
@@ -142,12 +151,16 @@ void tide_verbs_destroy(struct tide_verbs *verbs)
 	assert(verbs->failed && verbs->in.closed && !verbs->in.unread && !verbs->carrier.spare);
 	tide_verbs_set_timer(verbs, TIDE_NEVER, NULL);
 	if (verbs->qp) {
+		/* Some drivers drop the pair's completions with it, and so would lose their
+		 * buffers. */
 		tide_verbs_gather(device);
 		tide_hash_remove(&device->queue_pairs, &verbs->by_number);
-		ibv_destroy_qp(verbs->qp);
+		tide_verbs_check_release(device, ibv_destroy_qp(verbs->qp));
 	}
+	if (verbs->bank)
+		tide_verbs_return_bank(verbs);
 	if (verbs->out.cq)
-		ibv_destroy_cq(verbs->out.cq);
+		tide_verbs_check_release(device, ibv_destroy_cq(verbs->out.cq));
 	if (verbs->out.ring)
 		tide_verbs_return_ring(device, verbs->out.ring);
 	free(verbs->in.reads);
@@ -161,6 +174,22 @@ void tide_verbs_destroy(struct tide_verbs *verbs)
 static void retired(struct tide_timer *timer)
 {
 	tide_verbs_destroy(tide_container(timer, struct tide_verbs, timer));
+}
+
+static void plan_destruction(struct tide_verbs *verbs)
+{
+	uint64_t when = tide_progress_now(tide_verbs_progress(verbs));
+
+	if (verbs->may_hold_buffers && !verbs->device->broken)
+		when = verbs->device->reports_last_wqe ? TIDE_NEVER : when + UNREPORTED_DRAIN_MS;
+	tide_verbs_set_timer(verbs, when, retired);
+}
+
+void tide_verbs_note_drained(struct tide_verbs *verbs)
+{
+	verbs->may_hold_buffers = false;
+	if (verbs->abandoned)
+		plan_destruction(verbs);
 }
 
 void tide_verbs_abandon(struct tide_verbs *verbs)
@@ -177,6 +206,6 @@ void tide_verbs_abandon(struct tide_verbs *verbs)
 	verbs->waiter = NULL;
 	tide_carrier_drop_spare(&verbs->carrier);
 	verbs->carrier.stream = NULL;
-	tide_verbs_set_timer(verbs, tide_progress_now(tide_verbs_progress(verbs)) + RETIREMENT_MS,
-			     retired);
+	verbs->abandoned = true;
+	plan_destruction(verbs);
 }

@@ -26,6 +26,7 @@
 struct tide_verbs_terms {
 	uint64_t token;		  /* the other side presents it in its request or reply */
 	struct tide_addr address; /* where the accepting side listens */
+	uint8_t link_layer;	  /* of its device there */
 };
 _Static_assert(sizeof(struct tide_verbs_terms) <= TIDE_PATH_INFO_SIZE, "a handshake carries it");
 
@@ -153,6 +154,9 @@ struct tide_verbs {
 	struct ibv_qp *qp;
 	bool connected;
 	bool failed;
+	bool abandoned;
+	bool may_hold_buffers;	      /* of the shared receive queue */
+	struct tide_verbs_bank *bank; /* on a device without one */
 	struct tide_verbs_sending out;
 	struct tide_verbs_receiving in;
 	struct tide_verbs_granting granting;
@@ -165,6 +169,7 @@ struct tide_verbs {
 	struct tide_verbs_terms theirs;
 	struct tide_path_waiter *waiter;
 	uint8_t tos;
+	uint8_t link_layer;
 
 	enum tide_verbs_recovery recovery;
 	int socket;
@@ -209,6 +214,25 @@ void tide_verbs_leave(struct tide_verbs *verbs);
 const char *tide_verbs_why_unusable(void);
 void tide_verbs_iface_destroy(struct tide_iface *all);
 
+/*
+ * Takes the result of stopping or destroying one of the device's objects. That fails after a
+ * removal. The object's events could still come, so none is read again, and all the pairs fail.
+ */
+void tide_verbs_check_release(struct tide_verbs_device *device, int error);
+
+/* In bank.c. A bank is filled in the pair's state INIT, and returned once the pair is destroyed. */
+int tide_verbs_take_bank(struct tide_verbs *verbs);
+int tide_verbs_fill_bank(struct tide_verbs *verbs);
+void tide_verbs_return_bank(struct tide_verbs *verbs);
+
+/*
+ * In choice.c. Binds *id to an allowed address, and joins its device. That is `preferred` if its
+ * device is usable, since the peer is likeliest to reach it. Unless `confined`, it is otherwise the
+ * address of the same family whose device can do most.
+ */
+int tide_verbs_choose_device(struct tide_verbs *verbs, const struct tide_addr *preferred,
+			     bool confined, struct rdma_cm_id **id);
+
 /* In connect.c. The first two are operations of the transport. */
 int tide_verbs_offer(const struct tide_offer *offer, void **state, struct tide_path_half *ours);
 int tide_verbs_join(void *state, const struct tide_path_half *theirs,
@@ -222,8 +246,9 @@ int tide_verbs_make_queue_pair(struct tide_verbs *verbs);
 int tide_verbs_make_ready(struct tide_verbs *verbs);
 void tide_verbs_destroy(struct tide_verbs *verbs);
 
-/* Halts the pair, and destroys it a little later. */
+/* Halts the pair, and destroys it once it is *drained*: it will take no more shared buffers. */
 void tide_verbs_abandon(struct tide_verbs *verbs);
+void tide_verbs_note_drained(struct tide_verbs *verbs);
 
 /* Once this returns, the device touches none of the application's memory for this pair. */
 void tide_verbs_halt(struct tide_verbs *verbs);
