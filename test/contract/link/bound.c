@@ -218,7 +218,7 @@ static void leave_too_few(struct node *node, void *unused)
 TEST(bound, L11_with_no_idle_link_a_send_fails_in_time_and_one_line_says_why)
 {
 	struct star star = make_star(NULL, PEERS_MAX);
-	struct op *sends[PEERS_MAX];
+	struct op *sends[PEERS_MAX] = {NULL};
 	int errors;
 
 	setting_ms("FI_TIDE_CONNECT_TIMEOUT_MS", 4 * SHORT_MS);
