@@ -178,7 +178,6 @@ TIDE_INLINE bool extend(struct tide_conn *conn, struct batch *batch, bool tagged
 		tide_match_unpost_recent(posted);
 		tide_pool_keep(&conn->worker->recvs, recv);
 	}
-	tide_ring_read_ahead(&batch->reader);
 	batch->sequence++;
 	batch->bytes += length;
 	return true;

@@ -50,12 +50,15 @@ TIDE_INLINE void read_records(struct tide_shm *shm, unsigned records)
 
 	while (tide_ring_has_record(&shm->reader) && !channel->stopped &&
 	       channel->next_in - first < records) {
+		uint32_t position = shm->reader.line;
+
 		if (tide_likely(tide_ring_peek(&shm->reader)->length <= TIDE_RING_INLINE_MAX &&
 				channel->sink->take_batch(channel->sink, &shm->reader)))
 			tide_ring_expect_reply(&shm->writer);
 		else if (!deliver_record(shm))
 			break;
-		tide_ring_note_turn(&shm->writer);
+		if (tide_ring_note_turn(&shm->writer))
+			tide_pace_turn(&shm->pace, position);
 		if (tide_unlikely(tide_ring_room_due(&shm->reader)))
 			make_room(shm);
 	}
@@ -184,11 +187,54 @@ static void read_cold(struct tide_shm *shm)
 	}
 }
 
+/* If we have written since the last read, the next record starts a burst. */
+TIDE_INLINE bool expects_burst(const struct tide_shm *shm)
+{
+	struct tide_pace pace = shm->pace;
+
+	if (shm->writer.turn != shm->writer.line)
+		tide_pace_turn(&pace, shm->reader.line);
+	return tide_pace_may_rest(&pace, shm->reader.line);
+}
+
+/* Reads in a long burst, unless it is time to rest. Returns whether it has read. */
+static TIDE_NOINLINE bool read_paced(struct tide_shm *shm)
+{
+	struct tide_ring_reader *reader = &shm->reader;
+	uint64_t start = tide_now_ns();
+	uint32_t first = reader->line;
+
+	if (start < shm->pace.rests_until)
+		return false;
+	if (shm->pace.rests_until)
+		tide_ring_read_ahead(reader, tide_pace_resume(&shm->pace, reader->line,
+							      tide_ring_has_record(reader)));
+	read_records(shm, TIDE_BATCH_MAX);
+	if (reader->line == first)
+		return false;
+	if (tide_pace_may_rest(&shm->pace, reader->line))
+		tide_pace_rest(&shm->pace, start, tide_now_ns());
+	return true;
+}
+
 static TIDE_NOINLINE bool read_hot(struct tide_shm_iface *iface, unsigned first)
 {
-	for (unsigned i = first; i < iface->hot_count; i++)
-		read_records(iface->hot[i], TIDE_BATCH_MAX);
-	return true;
+	bool came = false;
+
+	for (unsigned i = first; i < iface->hot_count; i++) {
+		struct tide_shm *shm = iface->hot[i];
+
+		if (tide_unlikely(shm->pace.rests_until)) {
+			came |= read_paced(shm);
+		} else if (tide_ring_has_record(&shm->reader)) {
+			came = true;
+			if (expects_burst(shm))
+				read_paced(shm);
+			else
+				read_records(shm, TIDE_BATCH_MAX);
+		}
+	}
+	return came;
 }
 
 static TIDE_NOINLINE bool read_rung(struct tide_shm_iface *iface)
@@ -206,7 +252,8 @@ static TIDE_NOINLINE bool read_rung(struct tide_shm_iface *iface)
 				read_cold(shm);
 		}
 	}
-	return read_hot(iface, 0);
+	read_hot(iface, 0);
+	return true;
 }
 
 /* The work is in functions of its own, so a poll that finds nothing saves no registers. */
@@ -217,7 +264,9 @@ static bool poll_rings(struct tide_poller *poller)
 	if (tide_unlikely(atomic_load_explicit(&iface->bell->rung_words, memory_order_relaxed)))
 		return read_rung(iface);
 	for (unsigned i = 0; i < iface->hot_count; i++) {
-		if (tide_ring_has_record(&iface->hot[i]->reader))
+		const struct tide_shm *shm = iface->hot[i];
+
+		if (tide_unlikely(shm->pace.rests_until) || tide_ring_has_record(&shm->reader))
 			return read_hot(iface, i);
 	}
 	return false;

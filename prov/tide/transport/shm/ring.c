@@ -15,7 +15,11 @@ static uint64_t pack(uint32_t line, uint32_t bulk)
 
 void tide_ring_writer_init(struct tide_ring_writer *writer, struct tide_ring *ring)
 {
-	*writer = (struct tide_ring_writer){.ring = ring, .line = FIRST_LINE, .socket = -1};
+	*writer = (struct tide_ring_writer){.ring = ring,
+					    .line = FIRST_LINE,
+					    .turn = FIRST_LINE,
+					    .burst_after = TIDE_RING_BURST,
+					    .socket = -1};
 	atomic_store(&ring->consumed, pack(FIRST_LINE, 0));
 	tide_ring_refresh(writer);
 }

@@ -21,6 +21,9 @@
 #define TIDE_RING_FIRST_LINE_MAX (TIDE_CACHE_LINE - sizeof(struct tide_frame))
 #define TIDE_RING_BULK ((uint32_t) (256 * TIDE_KIB))
 
+/* After a burst of this many lines, both ends expect another. */
+#define TIDE_RING_LONG_BURST 16U
+
 /* What the writer must do after each record. */
 enum tide_ring_attention {
 	TIDE_RING_COLD, /* ring the bell */

@@ -9,9 +9,6 @@
 /* How much of a payload is prefetched while the layers above find its receive. */
 #define TIDE_RING_READ_LEAD 1024U
 
-/* How many lines ahead a batch of records is prefetched. */
-#define TIDE_RING_READ_LINES 6U
-
 struct tide_ring_reader {
 	struct tide_ring *ring;
 	uint32_t line;
@@ -53,10 +50,11 @@ TIDE_INLINE const void *tide_ring_advance(struct tide_ring_reader *reader, uint3
 	return tide_ring_bulk_advance(reader->ring, &reader->bulk, length);
 }
 
-/* For a reader that is behind, and so would else fetch one line after another. */
-TIDE_INLINE void tide_ring_read_ahead(const struct tide_ring_reader *reader)
+/* For lines that are likely to be written already: the writer has to win any others back. */
+static inline void tide_ring_read_ahead(const struct tide_ring_reader *reader, uint32_t lines)
 {
-	__builtin_prefetch(tide_ring_line_at(reader->ring, reader->line + TIDE_RING_READ_LINES));
+	for (uint32_t i = 1; i < lines; i++)
+		__builtin_prefetch(tide_ring_line_at(reader->ring, reader->line + i));
 }
 
 /*

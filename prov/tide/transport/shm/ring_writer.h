@@ -13,12 +13,12 @@
 #include "transport/shm/ring.h"
 #include "util/buffer.h"
 
-/* This many lines with nothing coming the other way make a burst. */
+/* This many lines with nothing coming the other way make a burst, unless one is expected. */
 #define TIDE_RING_BURST 3U
 
 /* How far ahead lines are prefetched, first and again. */
-#define TIDE_RING_LEAD 8U
-#define TIDE_RING_LAST_LEAD 3U
+#define TIDE_RING_LEAD 16U
+#define TIDE_RING_LAST_LEAD 4U
 
 /* A longer copy overwrites whole lines without reading them, which a prefetch would undo. */
 #define TIDE_RING_BULK_LEAD 1024U
@@ -28,6 +28,7 @@ struct tide_ring_writer {
 	uint32_t line;
 	uint32_t line_limit;	 /* by what was last seen of the reader's progress */
 	uint32_t turn;		 /* where it was when something last came the other way */
+	uint32_t burst_after;	 /* how many lines past `turn` a burst is assumed */
 	uint32_t payloads_until; /* up to here, a line may start with last lap's payload */
 	uint32_t bulk;
 	uint32_t bulk_limit;
@@ -61,19 +62,22 @@ TIDE_INLINE void tide_ring_prefetch(const struct tide_ring_writer *writer, uint3
 {
 	struct tide_ring *ring = writer->ring;
 	uint32_t since_turn = position - writer->turn;
+	uint32_t lines = length <= TIDE_RING_FIRST_LINE_MAX ? 1 : writer->line - position;
 
 	/* Only in a burst, since a reader that keeps up has to fetch each such line twice. */
-	if (since_turn > TIDE_RING_BURST) {
-		tide_prefetch_to_write(tide_ring_line_at(ring, writer->line + TIDE_RING_LEAD));
+	if (since_turn > writer->burst_after) {
+		for (uint32_t i = 0; i < lines; i++)
+			tide_prefetch_to_write(
+				tide_ring_line_at(ring, writer->line + TIDE_RING_LEAD - i));
 		/* The reader's own prefetcher may have taken this one back. */
 		tide_prefetch_to_write(tide_ring_line_at(ring, writer->line + TIDE_RING_LAST_LEAD));
-	} else if (tide_unlikely(since_turn == TIDE_RING_BURST)) {
+	} else if (tide_unlikely(since_turn == writer->burst_after)) {
 		for (uint32_t i = 1; i <= TIDE_RING_LEAD; i++)
 			tide_prefetch_to_write(tide_ring_line_at(ring, writer->line + i));
 	}
 	if (tide_likely(length <= TIDE_RING_FIRST_LINE_MAX))
 		return;
-	for (uint32_t i = 1; i < writer->line - position; i++)
+	for (uint32_t i = 1; i < lines; i++)
 		tide_prefetch_to_write(tide_ring_line_at(ring, writer->line) + i);
 	if (length <= TIDE_RING_INLINE_MAX || length > TIDE_RING_BULK_LEAD)
 		return;
@@ -126,10 +130,16 @@ TIDE_INLINE void tide_ring_commit(struct tide_ring_writer *writer, struct tide_r
 	tide_ring_prefetch(writer, position, record.length);
 }
 
-/* Something has come the other way, which ends a burst. */
-TIDE_INLINE void tide_ring_note_turn(struct tide_ring_writer *writer)
+/* Something has come the other way, which ends a burst. Returns whether anything was written. */
+TIDE_INLINE bool tide_ring_note_turn(struct tide_ring_writer *writer)
 {
+	uint32_t written = writer->line - writer->turn;
+
+	if (!written)
+		return false;
+	writer->burst_after = written < TIDE_RING_LONG_BURST ? TIDE_RING_BURST : 0;
 	writer->turn = writer->line;
+	return true;
 }
 
 /*

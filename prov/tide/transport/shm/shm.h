@@ -8,6 +8,7 @@
 #define TIDE_TRANSPORT_SHM_SHM_H
 
 #include "transport/channel.h"
+#include "transport/shm/pace.h"
 #include "transport/shm/ring_reader.h"
 #include "transport/shm/ring_writer.h"
 
@@ -43,6 +44,7 @@ struct tide_shm {
 	struct tide_channel channel;
 	struct tide_ring_writer writer;
 	struct tide_ring_reader reader;
+	struct tide_pace pace;
 	struct tide_shm_iface *iface;
 	enum tide_ring_attention attention; /* as we last set it */
 	uint32_t bell_bit;
