@@ -164,21 +164,30 @@ TIDE_INLINE bool post_fast(struct tide_srx *srx, void *bytes, size_t size, struc
 	return recv;
 }
 
-/* The fast path for a caller that this engine's own bias does not let in. */
-static TIDE_NOINLINE ssize_t post_unbiased(struct fid_ep *fid, void *bytes, size_t size,
-					   const struct receive *receive)
+/* For a receive that could not simply be posted. The lock is held, and this releases it. */
+static TIDE_NOINLINE ssize_t post_late(const struct tide_context *context, void *bytes, size_t size,
+				       const struct receive *receive)
 {
-	const struct tide_context *context = tide_context_of(&fid->fid);
-	struct tide_buffer buffer;
+	struct tide_recv recv;
 	ssize_t ret = 0;
 
-	tide_progress_enter_slowly(context->progress);
-	if (!post_fast(context->srx, bytes, size, *receive)) {
-		tide_buffer_set(&buffer, bytes, size);
-		ret = post_locked(context->srx, &buffer, receive);
-	}
-	tide_progress_leave_slowly(context->progress);
+	describe(&recv, *receive);
+	tide_buffer_set(&recv.buffer, bytes, size);
+	if (!tide_fastpath_take_oldest(context->srx, &recv, receive->source))
+		ret = post_locked(context->srx, &recv.buffer, receive);
+	tide_progress_leave(context->progress);
 	return ret;
+}
+
+/* The fast path for a caller that this engine's own bias does not let in. */
+static TIDE_NOINLINE ssize_t post_unbiased(const struct tide_context *context, void *bytes,
+					   size_t size, const struct receive *receive)
+{
+	tide_progress_enter_slowly(context->progress);
+	if (!post_fast(context->srx, bytes, size, *receive))
+		return post_late(context, bytes, size, receive);
+	tide_progress_leave_slowly(context->progress);
+	return 0;
 }
 
 TIDE_INLINE ssize_t post(struct fid_ep *fid, void *bytes, size_t size, struct receive receive)
@@ -187,24 +196,24 @@ TIDE_INLINE ssize_t post(struct fid_ep *fid, void *bytes, size_t size, struct re
 	struct tide_lock *lock = &context->progress->lock;
 	struct tide_srx *srx = context->srx;
 	struct tide_buffer buffer;
-	struct receive copy;
+	struct receive copy; /* so that the fast path keeps `receive` in registers */
 
-	if (tide_likely(srx &&
-			!(receive.flags & (PROBE_FLAGS | FI_MULTI_RECV | TIDE_FI_AUTH_KEY)))) {
-		bool posted;
-
-		if (tide_unlikely(!tide_lock_try_biased(lock))) {
-			copy = receive;
-			return post_unbiased(fid, bytes, size, &copy);
-		}
-		posted = post_fast(srx, bytes, size, receive);
-		tide_lock_leave_biased(lock);
-		if (tide_likely(posted))
-			return 0;
+	if (tide_unlikely(!srx ||
+			  receive.flags & (PROBE_FLAGS | FI_MULTI_RECV | TIDE_FI_AUTH_KEY))) {
+		copy = receive;
+		tide_buffer_set(&buffer, bytes, size);
+		return post_in_full(fid, &buffer, &copy);
 	}
-	copy = receive; /* so that the fast path keeps it in registers */
-	tide_buffer_set(&buffer, bytes, size);
-	return post_in_full(fid, &buffer, &copy);
+	if (tide_unlikely(!tide_lock_try_biased(lock))) {
+		copy = receive;
+		return post_unbiased(context, bytes, size, &copy);
+	}
+	if (tide_unlikely(!post_fast(srx, bytes, size, receive))) {
+		copy = receive;
+		return post_late(context, bytes, size, &copy);
+	}
+	tide_lock_leave_biased(lock);
+	return 0;
 }
 
 static ssize_t post_vector(struct fid_ep *fid, const struct iovec *iov, size_t count,

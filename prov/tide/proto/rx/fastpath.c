@@ -111,7 +111,6 @@ bool tide_fastpath_take_unexp(struct tide_recv *recv, struct tide_unexp *message
 {
 	const struct tide_envelope *envelope = &message->envelope;
 	bool with_data = envelope->flags & TIDE_FRAME_CQ_DATA;
-	struct tide_srx *srx = message->queues->srx;
 	struct fastpath fastpath;
 
 	if (tide_unlikely(!tide_unexp_is_plain(message) ||
@@ -128,8 +127,19 @@ bool tide_fastpath_take_unexp(struct tide_recv *recv, struct tide_unexp *message
 				   .tag = envelope->tag}),
 		  message->bytes, message->length);
 	tide_unexp_free_plain(message);
-	tide_recv_free(srx, recv);
 	return true;
+}
+
+__attribute__((flatten)) bool tide_fastpath_take_oldest(struct tide_srx *srx,
+							struct tide_recv *recv, fi_addr_t source)
+{
+	bool tagged = tide_recv_is_tagged(recv);
+	struct tide_list *all = &srx->matchers[tagged].unexp.all;
+	struct tide_unexp *oldest = tide_list_first(all, struct tide_unexp, unexp.in_order);
+
+	return oldest && tide_fastpath_source(srx, source, tagged, &recv->posted.selector.source) &&
+	       tide_selects(&recv->posted.selector, oldest->unexp.source, oldest->unexp.tag) &&
+	       tide_fastpath_take_unexp(recv, oldest);
 }
 
 /* Consecutive records of one type and flags. The checks that they share are made once. */

@@ -31,6 +31,21 @@ TIDE_INLINE struct tide_peer_queues *tide_fastpath_queues(struct tide_srx *srx, 
 	return queues;
 }
 
+/* Finds what a receive is directed at, which is NULL for any source, or returns false. */
+TIDE_INLINE bool tide_fastpath_source(struct tide_srx *srx, fi_addr_t index, bool tagged,
+				      struct tide_source **source)
+{
+	struct tide_peer_queues *queues;
+
+	*source = NULL;
+	if (tide_unlikely(index == FI_ADDR_UNSPEC || !tide_srx_directs(srx, tagged)))
+		return true;
+	queues = tide_fastpath_queues(srx, index);
+	if (tide_likely(queues))
+		*source = &queues->sources[tagged];
+	return queues;
+}
+
 /*
  * Posts a receive that is neither a probe nor FI_MULTI_RECV, for the caller to fill in all but its
  * source. Returns NULL if the receive has to take the general path.
@@ -39,18 +54,12 @@ TIDE_INLINE struct tide_recv *tide_fastpath_post(struct tide_srx *srx, fi_addr_t
 						 bool tagged)
 {
 	struct tide_matcher *matcher = &srx->matchers[tagged];
-	struct tide_source *from = NULL;
+	struct tide_source *from;
 	struct tide_recv *recv;
 
-	if (tide_unlikely(!tide_list_empty(&matcher->unexp.all)))
+	if (tide_unlikely(!tide_list_empty(&matcher->unexp.all) ||
+			  !tide_fastpath_source(srx, source, tagged, &from)))
 		return NULL;
-	if (tide_likely(source != FI_ADDR_UNSPEC && tide_srx_directs(srx, tagged))) {
-		struct tide_peer_queues *queues = tide_fastpath_queues(srx, source);
-
-		if (tide_unlikely(!queues))
-			return NULL;
-		from = &queues->sources[tagged];
-	}
 	recv = tide_pool_get_spare(&srx->worker->recvs);
 	if (tide_likely(recv))
 		tide_match_post(matcher, &recv->posted, from);
@@ -63,8 +72,14 @@ bool tide_fastpath_receive(struct tide_conn *conn, const struct tide_frame *fram
 
 struct tide_unexp;
 
-/* Completes and frees a new receive with the message that it has matched, or returns false. */
+/* Completes a new receive with the message that it has matched, or returns false. */
 bool tide_fastpath_take_unexp(struct tide_recv *recv, struct tide_unexp *message);
+
+/*
+ * The same for the oldest message, if that matches. The receive needs no memory of its own, and is
+ * filled in as for tide_fastpath_post.
+ */
+bool tide_fastpath_take_oldest(struct tide_srx *srx, struct tide_recv *recv, fi_addr_t source);
 
 /* The sink's `take_batch`: takes from a ring the short messages that match the oldest receives. */
 bool tide_fastpath_take_batch(struct tide_sink *sink, struct tide_ring_reader *reader);

@@ -89,7 +89,11 @@ static bool match_unexp(struct tide_srx *srx, struct tide_recv *recv)
 	recv->error = 0;
 	recv->used = recv->slices = 0;
 	while ((message = find_unexp(srx, recv))) {
-		if (tide_fastpath_take_unexp(recv, message) || take_unexp(srx, recv, message))
+		if (tide_fastpath_take_unexp(recv, message)) {
+			tide_recv_free(srx, recv);
+			return true;
+		}
+		if (take_unexp(srx, recv, message))
 			return true;
 	}
 	return false;
