@@ -1,6 +1,8 @@
 /* The outbox against a plain array of the stream's bytes. */
 #include <criterion/criterion.h>
 #include <sys/mman.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 #include "dice.h"
 #include "transport/frame.h"
@@ -259,6 +261,8 @@ Test(outbox, an_unreadable_tail_is_told_by_its_trailer, .init = set_up, .fini = 
 	struct tide_buffer payload;
 	struct tide_frame trailer;
 
+	if (process_vm_readv(getpid(), NULL, 0, NULL, 0, 0))
+		cr_skip_test("this system has no process_vm_readv");
 	start_stream();
 	tide_buffer_set(&payload, page, 64);
 	cr_assert(tide_outbox_append_zcopy(

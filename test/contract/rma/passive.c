@@ -151,7 +151,7 @@ TEST(passive, P3_P7_a_target_removes_a_sender_whose_message_the_service_thread_i
 	node_hold(pair.peer, true);
 	receive = post_recv(pair.peer, XFER(.size = BULK));
 	send = post_send(pair.self, XFER(.size = BULK, .seed = 1));
-	AWAIT(!op_blank(receive, 0, 8));
+	AWAIT(peer_value(pair.peer, 0, FI_TIDE_PEER_RX_MATCHED));
 	CHECK_OK(remove_peer(pair.peer, 0));
 	op_erase(receive);
 	expect_ended(send, FI_ECONNRESET);
