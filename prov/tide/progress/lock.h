@@ -102,15 +102,37 @@ TIDE_INLINE uintptr_t tide_thread_id(void)
 #endif
 }
 
+/*
+ * These two are a relaxed load and a relaxed store. They are spelt out for x86-64, where gcc spends
+ * a further instruction on each.
+ */
+TIDE_INLINE uintptr_t tide_lock_seat_of(const struct tide_lock *lock, uintptr_t id)
+{
+#ifdef __x86_64__
+	__asm__ volatile("xorq %1, %0" : "+r"(id) : "m"(lock->favourite) : "cc");
+	return id;
+#else
+	return id ^ atomic_load_explicit(&lock->favourite, memory_order_relaxed);
+#endif
+}
+
+TIDE_INLINE void tide_lock_raise_flag(struct tide_lock *lock, uintptr_t seat)
+{
+#ifdef __x86_64__
+	__asm__ volatile("movb $1, %0" : "=m"(lock->inside.seats[seat]));
+#else
+	atomic_store_explicit(&lock->inside.seats[seat], true, memory_order_relaxed);
+#endif
+}
+
 /* Takes the lock as a caller, if the bias allows that. */
 TIDE_INLINE bool tide_lock_try_biased(struct tide_lock *lock)
 {
-	uintptr_t seat = (tide_thread_id() & lock->id_mask) ^
-			 atomic_load_explicit(&lock->favourite, memory_order_relaxed);
+	uintptr_t seat = tide_lock_seat_of(lock, tide_thread_id() & lock->id_mask);
 
 	if (tide_unlikely(seat >= TIDE_LOCK_SEATS))
 		return false;
-	atomic_store_explicit(&lock->inside.seats[seat], true, memory_order_relaxed);
+	tide_lock_raise_flag(lock, seat);
 	/* Orders that store before this load, with the other side's tide_barrier. */
 	atomic_signal_fence(memory_order_seq_cst);
 	if (tide_likely(atomic_load_explicit(&lock->obstacles, memory_order_acquire) == seat)) {
