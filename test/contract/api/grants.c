@@ -121,6 +121,8 @@ static const struct row {
 	{OPTION, TIDE_FI_OPT_INJECT_TAGGED_SIZE, LIMITS, 0},
 	{OPTION, TIDE_FI_OPT_INJECT_RMA_SIZE, LIMITS, 0},
 	{OPTION, TIDE_FI_OPT_INJECT_ATOMIC_SIZE, LIMITS, 0},
+	{OPTION, TIDE_FI_OPT_FIREWALL_ADDR,
+	 "firewalled/L10_the_option_reports_each_endpoints_own_setting", 0},
 
 	{WAIT_OBJECT, FI_WAIT_NONE, "queues/reading_a_counter_drives_progress_and_injects_count",
 	 0},

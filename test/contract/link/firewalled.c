@@ -79,6 +79,16 @@ TEST(firewalled, L10_a_removal_by_the_peer_does_not_silence_the_side_that_may_no
 	expect_payload(post_recv(pair.peer, XFER(.addr = ANY, .size = LARGE)), LARGE, 1);
 }
 
+TEST(firewalled, L10_the_option_reports_each_endpoints_own_setting)
+{
+	struct node *open = node_spawn(CONFIG());
+	struct node *walled = (setting("FI_TIDE_FIREWALL_ADDR", "yes"), node_spawn(CONFIG()));
+
+	node_call(open, option_step, &(bool){false}, sizeof(bool));
+	node_call(walled, option_step, &(bool){true}, sizeof(bool));
+	link_up(open, walled); /* the firewall is for other hosts */
+}
+
 TEST(firewalled, L12_a_watching_receive_waits_for_the_peer_to_dial)
 {
 	struct node *self = (setting("FI_TIDE_WATCH_PEERS", "1"), node_open(CONFIG()));

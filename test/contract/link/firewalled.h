@@ -17,4 +17,18 @@ static inline void expect_barred(struct node *node)
 		CHECK_EQ(op_try(op_new(node, kinds[i], XFER(.size = SMALL))), -EFIREWALLADDR);
 }
 
+/* FI_OPT_FIREWALL_ADDR must be the bool `expected`, read as an int and as a bool. */
+static inline void option_step(struct node *node, void *expected)
+{
+	size_t size = sizeof(int);
+	bool as_bool = !*(bool *) expected;
+	int as_int = -1;
+
+	CHECK_OK(fi_getopt(&node->ep->fid, FI_OPT_ENDPOINT, OPT_FIREWALL_ADDR, &as_int, &size));
+	CHECK_EQ(as_int, *(bool *) expected);
+	size = sizeof(bool);
+	CHECK_OK(fi_getopt(&node->ep->fid, FI_OPT_ENDPOINT, OPT_FIREWALL_ADDR, &as_bool, &size));
+	CHECK_EQ(as_bool, *(bool *) expected);
+}
+
 #endif

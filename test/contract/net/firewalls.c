@@ -336,19 +336,6 @@ TEST(firewall, L10_a_probe_that_is_led_to_a_silent_stranger_ends)
 	expect_working(pair);
 }
 
-static void option_step(struct node *node, void *expected)
-{
-	size_t size = sizeof(int);
-	bool as_bool = !*(bool *) expected;
-	int as_int = -1;
-
-	CHECK_OK(fi_getopt(&node->ep->fid, FI_OPT_ENDPOINT, OPT_FIREWALL_ADDR, &as_int, &size));
-	CHECK_EQ(as_int, *(bool *) expected);
-	size = sizeof(bool);
-	CHECK_OK(fi_getopt(&node->ep->fid, FI_OPT_ENDPOINT, OPT_FIREWALL_ADDR, &as_bool, &size));
-	CHECK_EQ(as_bool, *(bool *) expected);
-}
-
 TEST(firewall, L10_an_endpoint_that_declares_it_is_never_dialled)
 {
 	struct pair pair = {.self = (hosts_open(NULL), raise_firewall("drop"), host_spawn(OUTER))};
