@@ -186,7 +186,8 @@ static void post_receive(unsigned from, unsigned to, unsigned round, size_t numb
 {
 	struct receive *receive = malloc(sizeof(*receive) + sizes[number]);
 
-	must(receive ? 0 : -FI_ENOMEM, "malloc");
+	if (!receive)
+		err(EXIT_FAILURE, "malloc");
 	*receive = (struct receive){from, to, sizes[number], payload(from, to, round, number)};
 	must(fi_trecv(eps[to], receive->bytes, receive->size, NULL, from, 0, 0, receive),
 	     "fi_trecv");

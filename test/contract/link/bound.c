@@ -225,7 +225,7 @@ TEST(bound, L11_with_no_idle_link_a_send_fails_in_time_and_one_line_says_why)
 	star.hub = node_spawn(CONFIG());
 	errors = stderr_capture(star.hub);
 	node_call(star.hub, leave_too_few, NULL, 0);
-	for (size_t i = 0; i < star.count; i++)
+	for (size_t i = 0; i < PEERS_MAX; i++)
 		sends[i] = post_send(star.hub, XFER(.addr = insert_peer(star.hub, star.peers[i]),
 						    .size = 128 * KIB));
 	expect_unreachable(sends[PEERS_MAX - 1]);
