@@ -20,7 +20,7 @@ static void mend(int signal)
 	trap->in_main_thread = gettid() == getpid();
 	trap->signal = signal;
 	if (signal == SIGBUS ? ftruncate(trap->file, getpagesize())
-			     : mprotect(trap->page, 1, PROT_READ | PROT_WRITE))
+			     : mprotect(trap->page, (size_t) getpagesize(), PROT_READ | PROT_WRITE))
 		_exit(1);
 }
 
@@ -39,8 +39,8 @@ static void truncate_step(struct node *node, void *unused)
 {
 	(void) node, (void) unused;
 	trap->file = memfd_create("empty", MFD_CLOEXEC);
-	CHECK_TRUE(mmap(trap->page, 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, trap->file,
-			0) == trap->page);
+	CHECK_TRUE(mmap(trap->page, (size_t) getpagesize(), PROT_READ | PROT_WRITE,
+			MAP_SHARED | MAP_FIXED, trap->file, 0) == trap->page);
 }
 
 static struct pair pair_with_handler(enum fi_progress progress)

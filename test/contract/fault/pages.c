@@ -19,7 +19,7 @@ static void protect_step(struct node *node, void *argument)
 	const struct protection *protection = argument;
 
 	(void) node;
-	CHECK_OK(mprotect(page_of(protection->byte), 1, protection->access));
+	CHECK_OK(mprotect(page_of(protection->byte), (size_t) getpagesize(), protection->access));
 }
 
 void page_protect(struct node *node, uint8_t *byte, int access)
