@@ -25,6 +25,7 @@ static struct fi_info *copy_first_entry(void)
 	struct fi_info *hints = hints_for(CONFIG()), *list, *copy;
 
 	CHECK_OK(fi_getinfo(TEST_VERSION, NULL, NULL, 0, hints, &list));
+	CHECK_TRUE(list);
 	for (const struct fi_info *entry = list; entry; entry = entry->next)
 		CHECK_TRUE(!entry->nic || strcmp(entry->domain_attr->name, "lo") != 0);
 	copy = fi_dupinfo(list);

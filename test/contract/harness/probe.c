@@ -195,7 +195,7 @@ static void open_rdma_devices(void)
 
 	CHECK(library, "%s", dlerror());
 	*(void **) &get_devices = dlsym(library, "rdma_get_devices");
-	free(get_devices(NULL));
+	free(get_devices(NULL)); /* and not rdma_free_devices, so that they stay open */
 }
 
 static void usage_step(struct node *node, void *argument)
