@@ -19,7 +19,7 @@
 /* All between the type and the MAC. */
 #define CM_MSG_BODY                                                                                \
 	" 02 01 04 00000800 60ea0000 02000000 10270000 01000000 8877665544332211"                  \
-	" 0e0d0c0b0a000000 70617468 @104 6869 @360 "
+	" 0e0d0c0b0a000000 d204000000000000 70617468 @112 6869 @368 "
 
 TestSuite(handshake, .timeout = 60);
 
@@ -73,6 +73,7 @@ static struct tide_cm_msg say(struct tide_transcript *transcript, enum tide_cm_m
 		.data_size = 2,
 		.epoch = 0x1122334455667788,
 		.received = 0x0a0b0c0d0e,
+		.age_ms = 1234,
 		.path_info = "path",
 		.data = "hi",
 	};
@@ -125,12 +126,12 @@ static enum tide_verdict judge_cm_msg(struct tide_transcript transcript, struct 
 Test(handshake, golden_bytes_without_a_key)
 {
 	static const char *const cm_msgs[] = {
-		[TIDE_CM_MSG_OPEN] = "01" CM_MSG_BODY "@392",
-		[TIDE_CM_MSG_ACCEPT] = "02" CM_MSG_BODY "@392",
-		[TIDE_CM_MSG_DEFER] = "03" CM_MSG_BODY "@392",
-		[TIDE_CM_MSG_REFUSE] = "04" CM_MSG_BODY "@392",
-		[TIDE_CM_MSG_CONFIRM] = "05" CM_MSG_BODY "@392",
-		[TIDE_CM_MSG_TRIAL] = "06" CM_MSG_BODY "@392",
+		[TIDE_CM_MSG_OPEN] = "01" CM_MSG_BODY "@400",
+		[TIDE_CM_MSG_ACCEPT] = "02" CM_MSG_BODY "@400",
+		[TIDE_CM_MSG_DEFER] = "03" CM_MSG_BODY "@400",
+		[TIDE_CM_MSG_REFUSE] = "04" CM_MSG_BODY "@400",
+		[TIDE_CM_MSG_CONFIRM] = "05" CM_MSG_BODY "@400",
+		[TIDE_CM_MSG_TRIAL] = "06" CM_MSG_BODY "@400",
 	};
 	struct tide_transcript transcript = {0};
 	struct tide_hello hello = say_hello(&transcript, DIALLER | TIDE_HELLO_CONNECTED, 0xa1);
@@ -168,13 +169,13 @@ Test(handshake, golden_bytes_with_a_key)
 		"ac9a79d4d1f45fc19a46a19cb41a748ce30da58fff9e4e81fd351cbb15374045" HELLO_ADDRESSES);
 	expect_golden(&open, sizeof(open),
 		      "01" CM_MSG_BODY
-		      "47e0650c18f7355073bcd5e9dec9bd79f3a9ecbd24e54cc30360296cd605d282");
+		      "d347bbd54cde9cf38ea392d537f565bcf9cf50c9e5f318d2a3f1976cc7537949");
 	expect_golden(&accept, sizeof(accept),
 		      "02" CM_MSG_BODY
-		      "70695ab6fa6991bc650fb7734ef30b6f4bb19fb37c77c72852ca2658987c992d");
+		      "bcdbff570a343f9e5fefdd2cc0088308c522c2b097eb3f48f8df1c00b27312e8");
 	expect_golden(&confirm, sizeof(confirm),
 		      "05" CM_MSG_BODY
-		      "af9d18e675e7c03e3022b277733f28d1bf335af79690d78fe385d98d4d4ca04c");
+		      "11093a68094144eb74062db43ab8d3b45055b65eb07506cc710e289c12653577");
 }
 
 Test(handshake, another_key_or_none_is_refused)

@@ -220,8 +220,10 @@ static int rebind(struct tide_fid_ep *endpoint, const struct tide_addr *addr)
 
 	if (endpoint->enabled)
 		return -FI_EOPBADSTATE;
-	if (tide_addr_equal(addr, listener->identity->addresses) || tide_addr_equal(addr, &name))
+	if (tide_addr_equal(addr, listener->identity->addresses) || tide_addr_equal(addr, &name)) {
+		listener->identity->port_asked_for = true;
 		return 0;
+	}
 	ret = tide_listener_bind(listener, addr, endpoint->context.domain->interface);
 	return ret || tide_fid_ep_is_connected(endpoint) ? ret : tide_listener_listen(listener);
 }

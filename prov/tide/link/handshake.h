@@ -96,11 +96,12 @@ struct tide_cm_msg {
 	uint32_t over_bound; /* if not 0, this epoch starts with provisional sends */
 	uint64_t epoch;
 	uint64_t received; /* of the epoch's stream: where a replay starts */
+	uint64_t age_ms;   /* of the sender, or 0: see proto/cm/stranger.h */
 	uint8_t path_info[TIDE_HANDSHAKE_PATH_INFO];
 	uint8_t data[TIDE_HANDSHAKE_DATA_MAX]; /* FI_EP_MSG: the application's */
 	uint8_t mac[TIDE_MAC_SIZE];
 };
-_Static_assert(sizeof(struct tide_cm_msg) == 392, "the wire format is fixed");
+_Static_assert(sizeof(struct tide_cm_msg) == 400, "the wire format is fixed");
 
 struct tide_key {
 	size_t size; /* 0: none */

@@ -3,17 +3,27 @@
 #include <limits.h>
 #include <time.h>
 
-uint64_t tide_now_ns(void)
+static uint64_t read_ns(clockid_t clock)
 {
 	struct timespec now;
 
-	clock_gettime(CLOCK_MONOTONIC, &now);
+	clock_gettime(clock, &now);
 	return (uint64_t) now.tv_sec * 1000000000U + (uint64_t) now.tv_nsec;
+}
+
+uint64_t tide_now_ns(void)
+{
+	return read_ns(CLOCK_MONOTONIC);
 }
 
 uint64_t tide_now_ms(void)
 {
 	return tide_now_ns() / 1000000U;
+}
+
+uint64_t tide_boot_ms(void)
+{
+	return read_ns(CLOCK_BOOTTIME) / 1000000U;
 }
 
 uint64_t tide_deadline_after(int timeout_ms)

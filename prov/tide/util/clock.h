@@ -9,6 +9,9 @@
 uint64_t tide_now_ns(void);
 uint64_t tide_now_ms(void);
 
+/* Unlike those, this runs on while the host is suspended. */
+uint64_t tide_boot_ms(void);
+
 /* Deadlines from and to timeouts in poll's form, where a negative one means never. */
 uint64_t tide_deadline_after(int timeout_ms);
 int tide_timeout_until(uint64_t deadline);

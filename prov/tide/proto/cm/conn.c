@@ -1,5 +1,6 @@
 #include "proto/cm/conn.h"
 
+#include "proto/cm/stranger.h"
 #include "proto/conn/departed.h"
 
 /* A peer that is told this linger answers EVICT within a quarter of it, unprompted. */
@@ -97,6 +98,7 @@ static void send_msg(struct tide_conn *conn, struct tide_cm_sock *sock, enum tid
 		.timeout_ms = conn->link.config->timeout_ms,
 		.epoch = conn->link.epoch,
 		.received = channel && channel->ops->received ? channel->ops->received(channel) : 0,
+		.age_ms = tide_stranger_age(&cm_ep->identity),
 	};
 
 	/*
@@ -174,6 +176,7 @@ void tide_cm_step(struct tide_conn *conn, const struct tide_link_event *event,
 		.linger_ms = sock->msg.linger_ms,
 		.rx_ctx_count = sock->msg.rx_contexts,
 		.over_bound = sock->msg.over_bound,
+		.stranger_until = tide_stranger_until(sock, &conn->peer->name.addr),
 		.data = sock->msg.data,
 		.data_size = sock->msg.data_size,
 	};

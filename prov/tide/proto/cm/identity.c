@@ -1,5 +1,6 @@
 #include "proto/cm/identity.h"
 
+#include "util/clock.h"
 #include "util/log.h"
 #include "util/netif.h"
 #include "util/random.h"
@@ -16,6 +17,7 @@ int tide_identity_init(struct tide_identity *identity, const struct tide_setting
 		.features = TIDE_FEATURES,
 		.ports = settings->ports,
 		.announcement = settings->announcement,
+		.born_ms = tide_boot_ms(),
 		.firewalled = settings->firewalled,
 		.restricted = settings->iface[0],
 	};

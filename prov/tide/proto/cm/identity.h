@@ -19,6 +19,9 @@ struct tide_identity {
 	uint64_t features;
 	struct tide_port_range ports;
 	struct tide_announcement announcement;
+	/* fi_setname resets neither of these two, since it may be given the same port again. */
+	uint64_t born_ms; /* by tide_boot_ms, before it had any name */
+	bool port_asked_for;
 	bool firewalled;
 	bool restricted;	/* by FI_TIDE_IFACE */
 	struct tide_addr bound; /* the wildcard; or its name, if it binds each address by itself */

@@ -354,6 +354,8 @@ int tide_listener_bind(struct tide_listener *listener, const struct tide_addr *s
 	int ret = tide_identity_check_source(&identity, &addr);
 
 	fresh.in_range = !addr.port && identity.ports.low && !listener->never_listens;
+	if (addr.port || tide_port_count(identity.ports) == 1)
+		identity.port_asked_for = true;
 	if (!ret)
 		ret = tide_identity_locate(&identity, &addr, interface);
 	if (!ret)

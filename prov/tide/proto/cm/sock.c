@@ -537,6 +537,7 @@ void tide_cm_sock_send(struct tide_cm_sock *sock, struct tide_cm_msg *msg)
 	bool offers = has_path_half(msg);
 	uint8_t encrypted[sizeof(sock->encrypted_msg)];
 
+	sock->sent_ms = tide_boot_ms();
 	msg->transport = (uint8_t) sock->path.transport;
 	if (offers)
 		memcpy(msg->path_info, sock->ours.info, sizeof(msg->path_info));

@@ -62,6 +62,7 @@ struct tide_cm_sock {
 	size_t have;		 /* bytes so far of the message that is being read */
 	struct tide_hello hello; /* the peer's, less the addresses that mean nothing here */
 	struct tide_cm_msg msg;	 /* the peer's latest */
+	uint64_t sent_ms;	 /* by tide_boot_ms, just before our latest cm_msg */
 	uint32_t peer_window;
 	struct tide_path path;
 	struct tide_path_half ours;

@@ -1,8 +1,8 @@
 /*
  * An endpoint that watches its peers (rule L12) remembers the last few that died or closed while
  * they were not in the AV, since their connections are freed. A server that inserts the sender of a
- * request only afterwards would otherwise take it for one that has yet to start, and keep the reply
- * for whoever binds that port next.
+ * request only afterwards would otherwise take it for one that has yet to start, and its transfers
+ * and directed receives would wait for the connect timeout.
  */
 #ifndef TIDE_PROTO_CONN_DEPARTED_H
 #define TIDE_PROTO_CONN_DEPARTED_H

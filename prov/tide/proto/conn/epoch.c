@@ -22,11 +22,32 @@ static void drop_if_stale(struct tide_unexp *message, void *argument)
 	}
 }
 
+/* Only injects are left at a close, and nobody is there to read their error entries. */
+static void report_lost_injects(const struct tide_conn *conn, size_t count, int cause)
+{
+	if (conn->ep->closing && cause && count)
+		tide_alert("an endpoint was closed with %zu injects that did not reach %s: %s",
+			   count, tide_addr_format(&conn->peer->name.addr).text,
+			   fi_strerror(cause));
+}
+
+/* Fails the requests that are older than the peer. The last epoch's peer is no stranger to any. */
+static void fail_predecessors_requests(struct tide_conn *conn, uint64_t stranger_until)
+{
+	const int error = TIDE_UNREACHABLE | FI_ECONNREFUSED;
+	const struct tide_abort older = {TIDE_ABORT_REQUESTS | TIDE_ABORT_INJECTS, error,
+					 .inject_error = error, .queued_before = stranger_until};
+
+	if (stranger_until && conn->link.peer_incarnation != conn->epoch.peer_incarnation)
+		report_lost_injects(conn, tide_abort(conn, &older), FI_ECONNREFUSED);
+}
+
 void tide_epoch_start(struct tide_conn *conn, const struct tide_terms *terms,
 		      struct tide_link_change *change)
 {
 	assert(!conn->channel && tide_list_empty(&conn->rx.xfers) && !conn->ctrl.owed);
 	tide_evicted_relinked(conn);
+	fail_predecessors_requests(conn, terms->stranger_until);
 	tide_credits_start(&conn->credits, terms->window, TIDE_CREDIT_WINDOW);
 	conn->traffic = (struct tide_traffic){0};
 	conn->epoch = (struct tide_conn_epoch){.number = ++conn->ep->epochs,
@@ -109,15 +130,6 @@ static void end_receiving(struct tide_conn *conn, int error)
 	}
 }
 
-/* Only injects are left at a close, and nobody is there to read their error entries. */
-static void report_lost_injects(const struct tide_conn *conn)
-{
-	if (conn->ep->closing && conn->link.cause && conn->tx.unfinished)
-		tide_alert("an endpoint was closed with %zu injects that did not reach %s: %s",
-			   conn->tx.unfinished, tide_addr_format(&conn->peer->name.addr).text,
-			   fi_strerror(conn->link.cause));
-}
-
 static void fail_requests(struct tide_conn *conn, unsigned kinds, int error, int inject_error)
 {
 	tide_abort(conn, &(struct tide_abort){kinds | TIDE_ABORT_INJECTS, error,
@@ -140,7 +152,7 @@ void tide_epoch_end(struct tide_conn *conn, bool keep_queued, bool evicted,
 
 	end_receiving(conn, error);
 	tide_ctrl_clear(conn);
-	report_lost_injects(conn);
+	report_lost_injects(conn, conn->tx.unfinished, cause);
 	assert(!keep_queued ||
 	       (tide_list_empty(&conn->tx.unacked) && tide_list_empty(&conn->tx.streaming)));
 	if (!keep_queued) {
@@ -179,7 +191,7 @@ void tide_epoch_never_began(struct tide_conn *conn, bool final, struct tide_link
 		return;
 	if (cause && conn->tx.unfinished && !conn->ep->closing)
 		warn_unreachable(conn);
-	report_lost_injects(conn);
+	report_lost_injects(conn, conn->tx.unfinished, cause);
 	fail_requests(conn, TIDE_ABORT_REQUESTS, error, error);
 	tide_evicted_dial_failed(conn);
 	if (cause && conn->ep->watches)

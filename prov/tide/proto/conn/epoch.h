@@ -11,7 +11,8 @@ struct tide_terms {
 	uint32_t linger_ms;
 	uint8_t rx_ctx_count;
 	bool over_bound;
-	const uint8_t *data; /* FI_EP_MSG's connection data */
+	uint64_t stranger_until; /* see cm/stranger.h */
+	const uint8_t *data;	 /* FI_EP_MSG's connection data */
 	size_t data_size;
 };
 

@@ -16,7 +16,8 @@ static bool touches_mr(const struct tide_abort *abort, const struct tide_mr_set 
 static bool selects_request(const struct tide_abort *abort, const struct tide_op *op)
 {
 	return abort->kinds & (tide_op_is_message(op) ? TIDE_ABORT_SENDS : TIDE_ABORT_RMA) &&
-	       (!abort->tx_ctx || abort->tx_ctx == op->tx_ctx);
+	       (!abort->tx_ctx || abort->tx_ctx == op->tx_ctx) &&
+	       (!abort->queued_before || op->queued_ms < abort->queued_before);
 }
 
 /* Returns whether it ended one of our requests. */

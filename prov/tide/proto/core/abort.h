@@ -27,11 +27,12 @@ struct tide_abort {
 	int inject_error; /* the same for injects; it may be TIDE_DROPPED */
 	bool unreported;  /* the requests give no completion, not even the injects that go on */
 
-	/* Each of these narrows the selection, unless it is NULL. */
+	/* Each of these narrows the selection, unless it is NULL or 0. */
 	const struct tide_tx_ctx *tx_ctx;
 	const struct tide_rx_ctx *rx_ctx;
 	const struct tide_srx *srx;
 	const struct tide_mr *mr;
+	uint64_t queued_before; /* only between epochs, when every request is in its queue */
 };
 
 /*

@@ -58,6 +58,7 @@ void tide_op_enqueue(struct tide_op *op)
 	struct tide_txq *txq = op->txq;
 
 	assert(op->state < TIDE_OP_STREAMING && !tide_list_linked(&op->member));
+	op->queued_ms = op->conn->gate < TIDE_GATE_REQUESTS ? tide_boot_ms() : TIDE_NEVER;
 	tide_list_append(&txq->ops, &op->member);
 	if (tide_list_linked(&txq->member))
 		return;

@@ -76,6 +76,8 @@ struct tide_op {
 	};
 	struct tide_hash_node by_context;
 	struct tide_access access;
+	/* Once it is queued: when, by tide_boot_ms, or TIDE_NEVER if the link took requests. */
+	uint64_t queued_ms;
 };
 _Static_assert(TIDE_TXQ_COUNTS <= 8, "`counted` has a bit for each");
 
