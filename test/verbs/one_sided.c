@@ -235,11 +235,24 @@ TEST(one_sided, P4_a_removal_takes_back_the_buffers_of_accesses_under_way)
 	CHECK_TRUE(op_blank(reads[0], 0, 8) && op_blank(reads[1], 0, SIZE));
 }
 
+/* The target sees a write and uses the memory again, while the initiator is in doubt. */
+static void expect_no_repeat(struct pair pair, struct region *region)
+{
+	struct op *write;
+
+	spy.loses_ack = true;
+	write = post_write(pair.self, AT(.size = 8, .seed = 3));
+	SPIN_UNTIL(payload_matches(region->bytes, 8, 3));
+	memset(region->bytes, BLANK, SIZE);
+	expect_done(write);
+	CHECK_TRUE(!spy.loses_ack && is_blank(region));
+}
+
 TEST(one_sided, L2_a_failover_keeps_writes_in_order_and_repeats_none)
 {
 	struct pair pair = pair_apart(ALLOCATED);
 	struct region *region = granted_region(pair, REMOTE_ACCESS);
-	struct op *receive = post_recv(pair.peer, XFER(.size = SMALL)), *write;
+	struct op *receive = post_recv(pair.peer, XFER(.size = SMALL));
 
 	spy.spoils_write = true;
 	post_write(pair.self, AT(.size = SIZE, .seed = 1));
@@ -249,15 +262,21 @@ TEST(one_sided, L2_a_failover_keeps_writes_in_order_and_repeats_none)
 	CHECK_TRUE(payload_matches(region->bytes, SIZE, 2));
 	CHECK_EQ(resumes(pair), 1);
 
-	/* The target sees a write and uses the memory again, while the initiator is in doubt. */
 	AWAIT((clear_counts(), expect_done(post_read(pair.self, AT(.size = 8))), spy.counts.reads));
-	spy.loses_ack = true;
-	write = post_write(pair.self, AT(.size = 8, .seed = 3));
-	SPIN_UNTIL(payload_matches(region->bytes, 8, 3));
-	memset(region->bytes, BLANK, SIZE);
-	expect_done(write);
+	expect_no_repeat(pair, region);
 	CHECK_EQ(resumes(pair), 2);
-	CHECK_TRUE(is_blank(region));
+}
+
+TEST(one_sided, a_connection_that_moves_to_its_socket_repeats_no_write)
+{
+	struct config server = CM_SERVER;
+	struct pair pair;
+
+	server.mr_mode = FI_MR_ALLOCATED;
+	pair.peer = node_spawn(server);
+	pair = cm_advance(node_open(CM_CLIENT), pair.peer, CM_CONNECTED);
+	expect_no_repeat(pair, granted_region(pair, REMOTE_ACCESS));
+	CHECK_EQ(peer_value(pair.self, 0, FI_TIDE_PEER_PATH), FI_TIDE_PATH_TCP);
 }
 
 TEST(one_sided, an_access_overtakes_no_request_and_no_counter_misses_one)
