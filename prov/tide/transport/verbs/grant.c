@@ -123,6 +123,7 @@ void tide_verbs_revoke_grants(struct tide_verbs *verbs, const struct tide_region
 {
 	for (uint32_t slot = 0; slot < verbs->granting.slots; slot++) {
 		struct tide_verbs_window *window = &verbs->granting.windows[slot];
+		int error;
 
 		if (!window->mw || (region && window->region != region))
 			continue;
@@ -132,8 +133,10 @@ void tide_verbs_revoke_grants(struct tide_verbs *verbs, const struct tide_region
 		}
 		if (!window->mw) /* the pair has halted, which revokes them all */
 			return;
-		ibv_dealloc_mw(window->mw);
+		error = ibv_dealloc_mw(window->mw);
 		window->mw = NULL;
+		if (error)
+			tide_verbs_fail(verbs, "the device does not let go of a window");
 		tide_verbs_unpin(verbs, window->pin);
 		tell_of_revocation(verbs, slot);
 	}
