@@ -275,8 +275,9 @@ TEST(one_sided, a_connection_that_moves_to_its_socket_repeats_no_write)
 	server.mr_mode = FI_MR_ALLOCATED;
 	pair.peer = node_spawn(server);
 	pair = cm_advance(node_open(CM_CLIENT), pair.peer, CM_CONNECTED);
+	log_capture(pair.self);
 	expect_no_repeat(pair, granted_region(pair, REMOTE_ACCESS));
-	CHECK_EQ(peer_value(pair.self, 0, FI_TIDE_PEER_PATH), FI_TIDE_PATH_TCP);
+	CHECK_EQ(log_count(pair.self, "over tcp: up (handed over)"), 1);
 }
 
 TEST(one_sided, an_access_overtakes_no_request_and_no_counter_misses_one)

@@ -5,8 +5,6 @@
 
 #include "transport/path.h"
 
-#define HEAD_MAX (16 * TIDE_KIB)
-
 /* A frame this long is worth writing from the caller's buffer. */
 #define WRITE_THROUGH_MIN (32 * TIDE_KIB)
 
@@ -240,7 +238,7 @@ static bool send_frame(struct tide_channel *channel, const struct tide_frame *fr
 }
 
 /* This never shrinks, since what one carrier has let through may be replayed over another. */
-static void allow_unacknowledged(struct tide_stream *stream, size_t size)
+void tide_stream_allow_unacknowledged(struct tide_stream *stream, size_t size)
 {
 	stream->unacknowledged_max = tide_max(stream->unacknowledged_max, size + BEYOND_WINDOW_MAX);
 }
@@ -257,7 +255,7 @@ static uint64_t put(struct tide_channel *channel, const struct tide_frame *frame
 	       frame->length <= TIDE_FRAME_DATA_MAX);
 	if (!has_room(stream, stream->backed_up ? UNSENT_MAX : ZCOPY_UNSENT_MAX, window))
 		return 0;
-	allow_unacknowledged(stream, window + frame->length);
+	tide_stream_allow_unacknowledged(stream, window + frame->length);
 	if (header.flags & TIDE_FRAME_FIN_EARLY && !tide_outbox_expect_tail(&stream->outbox))
 		header.flags &= (uint8_t) ~TIDE_FRAME_FIN_EARLY;
 	if (!tide_outbox_append_zcopy(&stream->outbox, &header, payload) &&
@@ -556,51 +554,4 @@ bool tide_carrier_prepare(struct tide_carrier *carrier, struct tide_iface *iface
 	tide_timer_init(&stream->ack_timer, send_delayed_ack);
 	carrier->spare = stream;
 	return true;
-}
-
-void tide_carrier_drop_spare(struct tide_carrier *carrier)
-{
-	if (carrier->spare)
-		close_channel(&carrier->spare->channel);
-	carrier->spare = NULL;
-}
-
-void tide_carrier_attach(struct tide_carrier *carrier, const struct tide_attachment *attachment,
-			 struct tide_channel **channel)
-{
-	assert(carrier->spare);
-	if (*channel) {
-		tide_carrier_drop_spare(carrier);
-	} else {
-		*channel = &carrier->spare->channel;
-		tide_channel_start(*channel, attachment);
-	}
-	carrier->spare = NULL;
-	assert((*channel)->ops == &ops);
-	tide_stream_attach(tide_stream_of(*channel), carrier, attachment->peer_received);
-}
-
-void tide_stream_attach(struct tide_stream *stream, struct tide_carrier *carrier, uint64_t position)
-{
-	struct tide_channel *channel = &stream->channel;
-
-	assert(!stream->carrier && !carrier->stream);
-	stream->carrier = carrier;
-	carrier->stream = stream;
-	channel->transport = carrier->transport;
-	stream->window = carrier->ops->window;
-	stream->ack_held_until = 0;
-	allow_unacknowledged(stream, stream->window);
-	channel->attr = (struct tide_channel_attr){.eager_max = TIDE_FRAME_PAYLOAD_MAX,
-						   .head_max = HEAD_MAX,
-						   .chunk_max = carrier->ops->chunk_max,
-						   .sends_ahead = carrier->ops->sends_ahead};
-	if (carrier->ops->adjust)
-		carrier->ops->adjust(carrier, &channel->attr);
-	if (!tide_outbox_rewind(&stream->outbox, position))
-		tide_channel_fail(channel, "the peer resumed at an impossible position");
-	if (channel->stopped)
-		tide_channel_hang_up(channel);
-	else
-		tide_progress_defer(channel->progress, &stream->writing);
 }

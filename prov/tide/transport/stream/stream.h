@@ -102,6 +102,9 @@ void tide_carrier_attach(struct tide_carrier *carrier, const struct tide_attachm
 void tide_stream_attach(struct tide_stream *stream, struct tide_carrier *carrier,
 			uint64_t position);
 
+/* Lets acknowledgements go while that much, and a margin, is unacknowledged. */
+void tide_stream_allow_unacknowledged(struct tide_stream *stream, size_t size);
+
 /* For the carrier to call when it may have input. Returns whether anything came. */
 bool tide_stream_read(struct tide_stream *stream);
 
