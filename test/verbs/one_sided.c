@@ -1,4 +1,5 @@
 /* RMA that the device carries out alone, and the rules that it has to keep. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "contract/harness/fixture.h"
@@ -303,4 +304,48 @@ TEST(one_sided, an_access_overtakes_no_request_and_no_counter_misses_one)
 	CHECK_EQ(fi_cntr_read(counter), 3);
 	region_close(region);
 	CLOSE(counter);
+}
+
+static size_t draw(size_t bound)
+{
+	static unsigned state = 1;
+
+	return (size_t) rand_r(&state) % bound;
+}
+
+/* Each read must find what the writes before it have left, and nothing of those after it. */
+TEST(one_sided, a_mix_of_accesses_and_requests_keeps_its_order_through_failed_pairs)
+{
+	static const size_t sizes[] = {8, 200, 4 * KIB, 24 * KIB, 96 * KIB};
+	static uint8_t model[SIZE], expected[40][4 * KIB];
+	struct pair pair = pair_apart(ALLOCATED);
+	struct region *region = granted_region(pair, REMOTE_ACCESS);
+	struct op *ops[COUNT_OF(expected)];
+
+	memset(model, BLANK, SIZE);
+	clear_counts();
+	for (int round = 0; round < 8; round++) {
+		for (size_t i = 0; i < COUNT_OF(ops); i++) {
+			struct xfer xfer =
+				AT(.offset = draw(512) * 8, .seed = draw(1000), .size = 8);
+			enum op_kind kind = !draw(16) ? OP_FETCH_ADD : draw(3) ? OP_WRITE : OP_READ;
+
+			if (kind != OP_FETCH_ADD) /* a write may overtake a longer read */
+				xfer.size = sizes[draw(kind == OP_READ ? 3 : COUNT_OF(sizes))];
+			if (kind == OP_WRITE)
+				payload_fill(model + xfer.offset, xfer.size, xfer.seed);
+			else
+				memcpy(expected[i], model + xfer.offset, xfer.size);
+			ops[i] = op_post(op_new(pair.self, kind, xfer));
+		}
+		spy.spoils_write = round % 2;
+		for (size_t i = 0; i < COUNT_OF(ops); i++) {
+			check_case("round %d, operation %zu", round, i);
+			expect_done(ops[i]);
+			CHECK_TRUE(ops[i]->kind == OP_WRITE ||
+				   !memcmp(ops[i]->buffer, expected[i], ops[i]->xfer.size));
+		}
+		CHECK_TRUE(!memcmp(region->bytes, model, SIZE));
+	}
+	CHECK_TRUE(spy.counts.writes && resumes(pair));
 }
