@@ -134,6 +134,17 @@ Test(close, only_an_agreed_bye_keeps_held_requests)
 	cr_expect_eq(step(TIDE_LINK_END), ENDED, "nothing was agreed");
 }
 
+Test(close, an_eviction_that_crosses_the_peers_close_is_an_orderly_end)
+{
+	step_close(TIDE_CLOSE_SENT, TIDE_CLOSE_EVICT);
+	receive(TIDE_CLOSE_READY);
+	send_due(idle, TIDE_CLOSE_AGREED_BYE);
+	cr_assert(self.close.eviction);
+	receive(TIDE_CLOSE_BYE);
+	cr_expect_not(self.close.eviction, "that peer will say no farewell");
+	cr_expect_eq(step(TIDE_LINK_END), ENDED | TIDE_LINK_KEEP_QUEUED);
+}
+
 Test(close, a_bye_that_was_not_delivered_is_resumed_and_half_closed_again)
 {
 	tell(TIDE_CLOSE_EP_CLOSING);

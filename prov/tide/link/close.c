@@ -157,7 +157,7 @@ void tide_close_step(struct tide_close *close, const struct tide_close_event *ev
 	update_goal(close, event, now);
 	if (next != close->state && opens_exchange(event->frame))
 		close->eviction = event->frame == TIDE_CLOSE_EVICT;
-	else if (next == TIDE_CLOSE_OPEN)
+	else if (next == TIDE_CLOSE_OPEN || frame_of(event, TIDE_CLOSE_RECEIVED) == TIDE_CLOSE_BYE)
 		close->eviction = false;
 	close->state = next;
 	assert(is_consistent(close));

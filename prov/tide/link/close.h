@@ -21,7 +21,7 @@
  * An *eviction* closes an idle link to make room for others (rule L11). It is the same exchange
  * with EVICT in place of RETIRE, but it has no linger, is not repeated after a STAY, and either
  * side says STAY if a receive watches the link. A request that follows EVICT withdraws it, since
- * READY would not vouch for that one.
+ * READY would not vouch for that one. If the peer's BYE crosses the exchange, it is no eviction.
  *
  * Only one such exchange runs at a time. When two RETIREs cross, the side that yields forgets its
  * own and sends READY or STAY, and the other side ignores the one that it gets.
