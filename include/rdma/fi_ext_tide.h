@@ -67,7 +67,8 @@ enum fi_tide_link_state {
 	FI_TIDE_LINK_DOWN,
 	FI_TIDE_LINK_CONNECTING,
 	FI_TIDE_LINK_UP,
-	FI_TIDE_LINK_RESUMING
+	FI_TIDE_LINK_RESUMING,
+	FI_TIDE_LINK_IDLE /* evicted, and the peer is taken to live */
 };
 
 enum fi_tide_path {

@@ -128,6 +128,23 @@ TEST(manual, members_join_and_leave)
 	expect_member(server, node_open(CONFIG()), 1);
 }
 
+TEST(manual, a_newcomer_that_is_evicted_before_its_admission_joins)
+{
+	struct node *newcomer = node_spawn(CONFIG()), *other = node_spawn(CONFIG());
+	struct node *server = (setting("FI_TIDE_LINKS_MAX", "1"), open_server());
+	struct op *welcome;
+
+	/* A long message that nobody receives keeps the one link that the server may have. */
+	post_send(server, XFER(.addr = insert_peer(server, other), .size = LARGE));
+	SPIN_UNTIL(state_of(server, 0) == FI_TIDE_LINK_UP);
+	welcome = start_joining(newcomer, server);
+	SPIN_UNTIL(state_of(newcomer, 0) == FI_TIDE_LINK_IDLE);
+	SPIN_UNTIL(serve_members(server->eq, server->av) == 1);
+	node_hold(server, false);
+	expect_done(welcome);
+	expect_done(post_recv(server, XFER(.addr = 1, .tag = REQUEST, .size = SMALL)));
+}
+
 static bool link_is_gone(struct node *server, const struct fi_tide_notice *notice)
 {
 	uint64_t state = FI_TIDE_LINK_DOWN;

@@ -3,8 +3,12 @@
 #include "proto/core/xfer.h"
 #include "proto/rx/peer_prov.h"
 
-static enum fi_tide_link_state state_of(const struct tide_link *link)
+static enum fi_tide_link_state state_of(const struct tide_conn *conn)
 {
+	const struct tide_link *link = &conn->link;
+
+	if (conn->epoch.end == TIDE_END_EVICTED && link->state != TIDE_LINK_OPENING)
+		return FI_TIDE_LINK_IDLE;
 	if (link->state == TIDE_LINK_IDLE)
 		return FI_TIDE_LINK_DOWN;
 	if (link->state == TIDE_LINK_LINKED)
@@ -14,7 +18,7 @@ static enum fi_tide_link_state state_of(const struct tide_link *link)
 
 static void note_link(uint64_t *values, const struct tide_conn *conn)
 {
-	values[FI_TIDE_PEER_STATE] = state_of(&conn->link);
+	values[FI_TIDE_PEER_STATE] = state_of(conn);
 	values[FI_TIDE_PEER_EPOCH] = conn->epoch.number;
 	values[FI_TIDE_PEER_RESUMES] = conn->epoch.resumes;
 	if (!conn->link.live)

@@ -49,10 +49,9 @@ static const char *path_name(uint64_t path)
 static void put_peer(struct tide_peer *peer, void *argument)
 {
 	static const char *const states[] = {
-		[FI_TIDE_LINK_DOWN] = "down",
-		[FI_TIDE_LINK_CONNECTING] = "connecting",
-		[FI_TIDE_LINK_UP] = "up",
-		[FI_TIDE_LINK_RESUMING] = "resuming",
+		[FI_TIDE_LINK_DOWN] = "down", [FI_TIDE_LINK_CONNECTING] = "connecting",
+		[FI_TIDE_LINK_UP] = "up",     [FI_TIDE_LINK_RESUMING] = "resuming",
+		[FI_TIDE_LINK_IDLE] = "idle",
 	};
 	static const char *const numbers[TIDE_PEER_KEYS] = {
 		[FI_TIDE_PEER_EPOCH] = "epoch",

@@ -31,13 +31,16 @@ static struct star make_star(const char *links_max, size_t count)
 	return star;
 }
 
-/* A bit for each peer whose link is not down. */
+/* A bit for each peer whose link is neither down nor evicted. */
 static unsigned links_of(const struct star *star)
 {
 	unsigned links = 0;
 
-	for (size_t i = 0; i < star->count; i++)
-		links |= (unsigned) (state_of(star->hub, i) != FI_TIDE_LINK_DOWN) << i;
+	for (size_t i = 0; i < star->count; i++) {
+		uint64_t state = state_of(star->hub, i);
+
+		links |= (unsigned) (state != FI_TIDE_LINK_DOWN && state != FI_TIDE_LINK_IDLE) << i;
+	}
 	return links;
 }
 

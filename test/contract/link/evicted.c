@@ -20,8 +20,8 @@ static struct pair evicted_pair(bool notices)
 	post_send(pair.self, XFER(.addr = insert_peer(pair.self, other), .size = LARGE));
 	AWAIT(state_of(pair.self, 1) == FI_TIDE_LINK_UP);
 	deliver(pair.peer, XFER(.tag = 1, .size = SMALL, .seed = 1));
-	AWAIT(state_of(pair.self, 0) == FI_TIDE_LINK_DOWN);
-	AWAIT(state_of(pair.peer, 0) == FI_TIDE_LINK_DOWN);
+	AWAIT(state_of(pair.self, 0) == FI_TIDE_LINK_IDLE);
+	AWAIT(state_of(pair.peer, 0) == FI_TIDE_LINK_IDLE);
 	if (notices) {
 		expect_up(pair.self);
 		expect_up(pair.self);
@@ -33,7 +33,7 @@ static struct pair evicted_pair(bool notices)
 static void await_eviction_after(struct pair pair, uint64_t epoch)
 {
 	AWAIT(peer_value(pair.self, 0, FI_TIDE_PEER_EPOCH) > epoch &&
-	      state_of(pair.self, 0) == FI_TIDE_LINK_DOWN);
+	      state_of(pair.self, 0) == FI_TIDE_LINK_IDLE);
 }
 
 static uint64_t epoch_of(struct pair pair)
@@ -141,6 +141,62 @@ TEST(evicted, L11_a_successor_does_not_get_the_receives_of_a_peer_that_died)
 	expect_up(pair.self);
 }
 
+/* The peer's successor sends under the tag of the message that is waiting. */
+static void expect_only_the_successors_message(struct pair pair)
+{
+	node_restart(pair.peer);
+	deliver(pair.peer, XFER(.addr = insert_peer(pair.peer, pair.self), .tag = 1, .size = SMALL,
+				.seed = 2));
+	expect_payload(post_recv(pair.self, XFER(.addr = ANY, .tag = 1, .size = SMALL)), SMALL, 2);
+}
+
+TEST(evicted, C4_the_messages_of_a_peer_that_died_go_when_its_successor_links)
+{
+	expect_only_the_successors_message(evicted_pair(false));
+}
+
+TEST(evicted, C4_a_reset_covers_the_messages_from_before_the_eviction)
+{
+	struct pair pair = evicted_pair(false);
+
+	post_send(pair.peer, XFER(.tag = 2, .size = LARGE));
+	expect_unexpected(pair.self, 2);
+	CHECK_OK(reset_peer(pair.self, 0));
+	expect_unexpected(pair.self, 0);
+}
+
+TEST(evicted, L11_a_peer_is_remembered_while_its_messages_wait_for_its_insert)
+{
+	struct pair pair = (setting_ms("FI_TIDE_LINK_PING_MS", PING_MS), evicted_pair(false));
+
+	CHECK_OK(remove_peer(pair.self, 0));
+	deliver(pair.peer, XFER(.tag = 1, .size = SMALL, .seed = 1));
+	AWAIT(state_of(pair.peer, 0) == FI_TIDE_LINK_IDLE);
+	drive_for(3 * PING_MS);
+	CHECK_EQ(insert_peer(pair.self, pair.peer), 0);
+	AWAIT(state_of(pair.self, 0) == FI_TIDE_LINK_IDLE);
+	expect_only_the_successors_message(pair);
+}
+
+static size_t count_peers(struct node *node)
+{
+	struct fid *list;
+	size_t count;
+
+	CHECK_OK(fi_tide_peer_list(node->ep, 0, &list, &count));
+	CHECK_OK(fi_close(list));
+	return count;
+}
+
+TEST(evicted, L13_a_peer_that_is_never_inserted_is_forgotten)
+{
+	struct pair pair = (setting_ms("FI_TIDE_LINK_PING_MS", PING_MS), evicted_pair(false));
+
+	CHECK_OK(remove_peer(pair.self, 0));
+	exchange(pair.peer, 0, pair.self, SMALL);
+	AWAIT(count_peers(pair.self) == 1);
+}
+
 TEST(evicted, L11_a_removal_forgets_the_peer_that_died)
 {
 	struct pair pair = evicted_pair(false);
@@ -167,6 +223,7 @@ TEST(evicted, L11_an_orderly_end_is_still_no_reset)
 	post_send(pair.peer,
 		  XFER(.addr = insert_peer(pair.peer, pair.self), .size = SMALL, .seed = 2));
 	expect_payload(receive, SMALL, 2);
+	expect_payload(post_recv(pair.self, XFER(.tag = 1, .size = SMALL)), SMALL, 1);
 }
 
 TEST(evicted, L12_a_send_fails_at_its_first_refusal)

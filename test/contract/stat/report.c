@@ -162,6 +162,17 @@ TEST(stat, a_connected_endpoint_has_its_one_peer)
 	expect_text(json, "'index': null, 'tag': '0x3', 'size': 64}");
 }
 
+TEST(stat, an_evicted_peer_does_not_look_dead)
+{
+	struct node *hub = (setting("FI_TIDE_LINKS_MAX", "1"), node_open(CONFIG()));
+	struct node *evicted = node_spawn(CONFIG());
+
+	link_up(hub, evicted);
+	link_up(hub, node_spawn(CONFIG()));
+	AWAIT(state_of(hub, 0) != FI_TIDE_LINK_UP);
+	expect_text(json_of(hub), "'index': 0, 'state': 'idle', 'path': null");
+}
+
 TEST(stat, an_endpoint_that_waits_for_a_stopped_peer_is_closing)
 {
 	struct node *closer = node_spawn(CONFIG()), *peer = node_spawn(CONFIG());

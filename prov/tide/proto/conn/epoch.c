@@ -16,7 +16,7 @@ static void drop_if_stale(struct tide_unexp *message, void *argument)
 {
 	struct tide_conn *conn = argument;
 
-	if (message->stale && message->envelope.rx_ctx->ep == conn->ep) {
+	if (message->fate == TIDE_FATE_STALE && message->envelope.rx_ctx->ep == conn->ep) {
 		conn->rx.dropped++;
 		tide_unexp_drop(message, FI_ECONNRESET);
 	}
@@ -90,6 +90,13 @@ void tide_epoch_resume(struct tide_conn *conn, enum tide_transport transport)
 	conn->epoch.resumes++;
 }
 
+static enum tide_fate fate_of(const struct tide_conn *conn)
+{
+	if (conn->epoch.end == TIDE_END_EVICTED)
+		return TIDE_FATE_OPEN;
+	return conn->epoch.end == TIDE_END_RESET ? TIDE_FATE_STALE : TIDE_FATE_KEPT;
+}
+
 /* A message that has arrived whole outlives its epoch, unless it is only provisional. */
 static void outlive_or_drop(struct tide_unexp *message, void *argument)
 {
@@ -98,7 +105,7 @@ static void outlive_or_drop(struct tide_unexp *message, void *argument)
 
 	if (message->envelope.conn != conn)
 		return;
-	tide_unexp_orphan(message, cause);
+	tide_unexp_orphan(message, fate_of(conn));
 	if (message->envelope.flags & (TIDE_FRAME_RTS | TIDE_FRAME_PROVISIONAL)) {
 		conn->rx.dropped++;
 		tide_unexp_drop(message, cause ? cause : FI_ECONNRESET);
@@ -128,6 +135,8 @@ static void end_receiving(struct tide_conn *conn, int error)
 		if (queues->srx->watch)
 			pass_watch_on(conn->peer);
 	}
+	if (conn->role == TIDE_CONN_TWO_WAY && fate_of(conn) != TIDE_FATE_OPEN)
+		tide_unexp_settle(conn, fate_of(conn));
 }
 
 static void fail_requests(struct tide_conn *conn, unsigned kinds, int error, int inject_error)
@@ -149,6 +158,9 @@ void tide_epoch_end(struct tide_conn *conn, bool keep_queued, bool evicted,
 	tide_conn_stop_dropping(conn);
 	tide_list_remove(&conn->exposed);
 	book_traffic(conn);
+	conn->epoch.end = cause ? TIDE_END_RESET : TIDE_END_ORDERLY;
+	if (evicted)
+		tide_evicted_begin(conn);
 
 	end_receiving(conn, error);
 	tide_ctrl_clear(conn);
@@ -160,9 +172,6 @@ void tide_epoch_end(struct tide_conn *conn, bool keep_queued, bool evicted,
 		tide_departed_note(conn);
 	}
 	conn->closing = (struct tide_conn_closing){.drain_at = TIDE_NEVER};
-	conn->epoch.end = cause ? TIDE_END_RESET : TIDE_END_ORDERLY;
-	if (evicted)
-		tide_evicted_begin(conn);
 
 	conn->worker->live_epochs--; /* which releases the reserve's blocks for the notice below */
 	change->type = evicted ? TIDE_CHANGE_IDLE : TIDE_CHANGE_DOWN;

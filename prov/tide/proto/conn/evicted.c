@@ -1,6 +1,7 @@
 #include "proto/conn/evicted.h"
 
 #include "proto/conn/watch.h"
+#include "proto/rx/unexp.h"
 
 static void plan_check(struct tide_conn *conn)
 {
@@ -10,6 +11,10 @@ static void plan_check(struct tide_conn *conn)
 
 void tide_evicted_begin(struct tide_conn *conn)
 {
+	/* The next to be inserted at a removed peer's address is a stranger. */
+	if (conn->role != TIDE_CONN_TWO_WAY ||
+	    (conn->closing.removed && !tide_peer_in_av(conn->peer)))
+		return;
 	conn->epoch.end = TIDE_END_EVICTED;
 	conn->evicted.silent_since = TIDE_NEVER;
 	plan_check(conn);
@@ -31,12 +36,29 @@ static bool death_would_show(const struct tide_conn *conn)
 	return conn->ep->notices;
 }
 
+static bool has_messages(const struct tide_conn *conn)
+{
+	tide_list_each(struct tide_peer_queues, queues, &conn->peer->peer_queues, of_peer) {
+		if (!tide_list_empty(&queues->sources[0].unexp) ||
+		    !tide_list_empty(&queues->sources[1].unexp) ||
+		    !tide_list_empty(&queues->claimed))
+			return true;
+	}
+	return false;
+}
+
 bool tide_evicted_take_check(struct tide_conn *conn, uint64_t now)
 {
 	if (conn->epoch.end != TIDE_END_EVICTED || now < conn->evicted.check_at)
 		return false;
 	plan_check(conn);
-	return conn->link.state == TIDE_LINK_IDLE && death_would_show(conn);
+	if (tide_peer_in_av(conn->peer))
+		return conn->link.state == TIDE_LINK_IDLE && death_would_show(conn);
+	if (!has_messages(conn)) {
+		conn->epoch.end = TIDE_END_NONE;
+		tide_conn_defer(conn);
+	}
+	return false;
 }
 
 static void lose_peer(struct tide_conn *conn, int cause)
@@ -79,7 +101,10 @@ void tide_evicted_dial_failed(struct tide_conn *conn)
 
 void tide_evicted_relinked(struct tide_conn *conn)
 {
-	if (conn->epoch.end == TIDE_END_EVICTED &&
-	    conn->link.peer_incarnation != conn->epoch.peer_incarnation)
+	if (!conn->epoch.number || conn->link.peer_incarnation == conn->epoch.peer_incarnation)
+		return;
+	/* Not at lose_peer, since a peer that was only silent has heard of no reset. */
+	tide_unexp_settle(conn, TIDE_FATE_STALE);
+	if (conn->epoch.end == TIDE_END_EVICTED)
 		lose_peer(conn, FI_ECONNRESET);
 }

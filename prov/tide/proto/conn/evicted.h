@@ -6,6 +6,9 @@
  *
  * A refusal does not tell a crash from a close. So a closing endpoint opens its evicted links once
  * more, for a *farewell*: only to say BYE.
+ *
+ * A peer that is not in the AV gets neither. But a server may be about to insert it, so its
+ * connection stays for a ping interval, and for as long as its messages wait.
  */
 #ifndef TIDE_PROTO_CONN_EVICTED_H
 #define TIDE_PROTO_CONN_EVICTED_H
@@ -23,10 +26,15 @@ void tide_evicted_dial_refused(struct tide_conn *conn);
 void tide_evicted_dial_failed(struct tide_conn *conn);
 void tide_evicted_relinked(struct tide_conn *conn);
 
+static inline bool tide_evicted_keeps_conn(const struct tide_conn *conn)
+{
+	return conn->epoch.end == TIDE_END_EVICTED && !conn->ep->closing;
+}
+
 static inline bool tide_evicted_owes_farewell(const struct tide_conn *conn)
 {
 	return conn->epoch.end == TIDE_END_EVICTED && conn->ep->closing &&
-	       conn->role == TIDE_CONN_TWO_WAY && tide_peer_in_av(conn->peer);
+	       tide_peer_in_av(conn->peer);
 }
 
 #endif

@@ -211,7 +211,8 @@ static void open_or_end(struct tide_conn *conn)
 		if (rejoin)
 			want(conn, false);
 	} else if (conn->link.state == TIDE_LINK_IDLE) {
-		tide_conn_destroy(conn);
+		if (!tide_evicted_keeps_conn(conn))
+			tide_conn_destroy(conn);
 	} else if (conn->ep->closing || (conn->ep->av && !conn->link.offered)) {
 		step_on(conn, TIDE_LINK_END, "no longer wanted");
 	}

@@ -161,7 +161,8 @@ TIDE_INLINE void add(struct tide_unexp *message, struct tide_peer_queues *queues
 	message->credit = credit;
 	message->error = 0;
 	message->flush_id = 0;
-	message->claimed = message->peer_prov = message->over_bound = message->stale = false;
+	message->claimed = message->peer_prov = message->over_bound = false;
+	message->fate = TIDE_FATE_KEPT;
 	tide_list_init(&message->held);
 	tide_peer_hold(queues->peer);
 	tide_match_add_unexp(&queues->srx->matchers[tagged], &message->unexp);
@@ -274,7 +275,7 @@ static void detach(struct tide_unexp *message)
 		tide_match_remove_unexp(&srx->matchers[message->envelope.tagged], &message->unexp);
 	forget_id(message);
 	leave_pool(srx, message);
-	message->queues->stale -= message->stale;
+	message->queues->stale -= message->fate == TIDE_FATE_STALE;
 	if (tide_unlikely(message->flush_id) && message->envelope.conn)
 		tide_unexp_flush(message->envelope.conn, message->flush_id);
 }
@@ -348,12 +349,37 @@ void tide_unexp_remove_rx_ctx(struct tide_rx_ctx *rx_ctx)
 	tide_srx_remove_rx_ctx(rx_ctx);
 }
 
-void tide_unexp_orphan(struct tide_unexp *message, bool stale)
+static void set_fate(struct tide_unexp *message, enum tide_fate fate)
+{
+	assert(message->fate != TIDE_FATE_STALE);
+	message->fate = (uint8_t) fate;
+	message->queues->stale += fate == TIDE_FATE_STALE;
+}
+
+struct settlement {
+	const struct tide_ep *ep;
+	enum tide_fate fate;
+};
+
+static void settle_if_open(struct tide_unexp *message, void *argument)
+{
+	const struct settlement *settlement = argument;
+
+	if (message->fate == TIDE_FATE_OPEN && message->envelope.rx_ctx->ep == settlement->ep)
+		set_fate(message, settlement->fate);
+}
+
+void tide_unexp_settle(struct tide_conn *conn, enum tide_fate fate)
+{
+	tide_list_each(struct tide_peer_queues, queues, &conn->peer->peer_queues, of_peer)
+		tide_unexp_visit(queues, settle_if_open, &(struct settlement){conn->ep, fate});
+}
+
+void tide_unexp_orphan(struct tide_unexp *message, enum tide_fate fate)
 {
 	forget_id(message);
 	message->envelope.conn = NULL;
-	message->stale = stale;
-	message->queues->stale += stale;
+	set_fate(message, fate);
 	message->over_bound = tide_list_linked(&message->held);
 	message->queues->srx->over_bound += message->over_bound;
 }

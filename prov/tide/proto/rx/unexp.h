@@ -10,6 +10,13 @@
 
 #include "proto/core/recv.h"
 
+/* What becomes of a message whose epoch has ended. */
+enum tide_fate {
+	TIDE_FATE_KEPT,
+	TIDE_FATE_OPEN, /* its link was evicted, so it shares the fate of a later epoch */
+	TIDE_FATE_STALE /* its epoch was reset, so it is dropped when the next one starts */
+};
+
 struct tide_unexp {
 	/* A claimed message is out of the matcher, and uses the first hash node for its claim. */
 	struct tide_match_unexp unexp;
@@ -25,7 +32,7 @@ struct tide_unexp {
 	bool claimed;
 	bool peer_prov;	 /* another provider has the bytes: see peer_prov.h */
 	bool over_bound; /* it is held, and has outlived its link */
-	bool stale;	 /* its epoch was reset, so it is dropped when the next one starts */
+	uint8_t fate;	 /* enum tide_fate */
 	uint8_t bytes[];
 };
 
@@ -49,7 +56,7 @@ void tide_unexp_delete(struct tide_srx *srx, struct tide_unexp *message);
 static inline bool tide_unexp_is_plain(const struct tide_unexp *message)
 {
 	return !(message->envelope.flags & ~TIDE_FRAME_CQ_DATA) && !message->peer_prov &&
-	       !message->flush_id && !message->stale &&
+	       !message->flush_id && message->fate != TIDE_FATE_STALE &&
 	       tide_list_empty(&message->queues->srx->held);
 }
 
@@ -90,8 +97,11 @@ void tide_unexp_remove_rx_ctx(struct tide_rx_ctx *rx_ctx);
 /* Sends the FIN for a FLUSH once none of its transmit context's messages is unexpected. */
 void tide_unexp_flush(struct tide_conn *conn, uint32_t id);
 
-/* Detaches a message from its connection, whose epoch has ended; `stale` if that was a reset. */
-void tide_unexp_orphan(struct tide_unexp *message, bool stale);
+/* Detaches a message from its connection, whose epoch has ended. */
+void tide_unexp_orphan(struct tide_unexp *message, enum tide_fate fate);
+
+/* Gives that fate to the peer's messages at this endpoint whose fate is open. */
+void tide_unexp_settle(struct tide_conn *conn, enum tide_fate fate);
 
 /* Drops the message that an ABORT names, if it is still unexpected. */
 void tide_unexp_abort(struct tide_conn *conn, uint32_t id);
