@@ -116,14 +116,14 @@ static void send_burst(struct pair pair, size_t count)
 	expect_payload(last, 8, count - 1);
 }
 
-static struct spy_counts cost_of_burst(struct pair pair, size_t count)
+static size_t cost_of_burst(struct pair pair, size_t count, const atomic_size_t *counter)
 {
-	struct spy_counts least = {.requests = SIZE_MAX};
+	size_t least = SIZE_MAX;
 
 	for (int try = 0; try < TRIES; try++) {
 		send_burst(pair, count);
-		if (spy.counts.requests < least.requests)
-			least = spy.counts;
+		if (*counter < least)
+			least = *counter;
 	}
 	return least;
 }
@@ -132,11 +132,15 @@ TEST(counts, eight_bytes_take_one_work_request_and_a_burst_one_doorbell)
 {
 	struct pair pair = pair_here(CONFIG());
 
-	CHECK_EQ(cost_of_burst(pair, 1).requests, 1);
-	CHECK_EQ(cost_of_burst(pair, BURST).doorbells, 1);
+	CHECK_EQ(cost_of_burst(pair, 1, &spy.counts.requests), 1);
+	CHECK_EQ(cost_of_burst(pair, BURST, &spy.counts.doorbells), 1);
 }
 
 static atomic_size_t copied;
+
+/* The provider's copies come here. A sanitizer needs these two names for itself. */
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) && !defined(__clang__)
+#define COUNTS_COPIES true
 
 /* Headers and the harness's arguments are shorter than this. */
 #define COUNTED_MIN 512
@@ -151,13 +155,10 @@ static void *count_copy(void *to, const void *from, size_t size)
 	return to;
 }
 
-/* The provider's copies come here. A sanitizer needs these two names for itself. */
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) && !defined(__clang__)
-#define COUNTS_COPIES true
 extern __typeof__(count_copy) memcpy __attribute__((alias("count_copy"), visibility("default")));
 extern __typeof__(count_copy) memmove __attribute__((alias("count_copy"), visibility("default")));
 #else
-#define COUNTS_COPIES (count_copy == NULL)
+#define COUNTS_COPIES false
 #endif
 
 TEST(counts, a_message_of_32_kib_is_copied_twice)

@@ -68,7 +68,8 @@ static void count_request(const struct ibv_send_wr *request)
 		counts->reads++;
 		if (++reads_in_flight > counts->most_reads)
 			counts->most_reads = reads_in_flight;
-		if ((bytes_in_flight += request->sg_list->length) > counts->most_read_bytes)
+		bytes_in_flight += request->sg_list->length;
+		if (bytes_in_flight > counts->most_read_bytes)
 			counts->most_read_bytes = bytes_in_flight;
 		break;
 	default:
