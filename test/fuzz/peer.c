@@ -470,7 +470,8 @@ void peer_move(unsigned move, struct input *input)
 		send_hello(input);
 		break;
 	case CM_MSG:
-		send_cm_msg(TIDE_CM_MSG_OPEN + choice / 2 % TIDE_CM_MSG_TRIAL, choice & 1, input);
+		send_cm_msg(TIDE_CM_MSG_OPEN + choice / 2 % TIDE_CM_MSG_SENTINEL, choice & 1,
+			    input);
 		break;
 	case SHAKE_HANDS:
 		shake_hands(choice & 2, choice & 1, input);

@@ -132,6 +132,7 @@ Test(handshake, golden_bytes_without_a_key)
 		[TIDE_CM_MSG_REFUSE] = "04" CM_MSG_BODY "@400",
 		[TIDE_CM_MSG_CONFIRM] = "05" CM_MSG_BODY "@400",
 		[TIDE_CM_MSG_TRIAL] = "06" CM_MSG_BODY "@400",
+		[TIDE_CM_MSG_SENTINEL] = "07" CM_MSG_BODY "@400",
 	};
 	struct tide_transcript transcript = {0};
 	struct tide_hello hello = say_hello(&transcript, DIALLER | TIDE_HELLO_CONNECTED, 0xa1);
@@ -140,7 +141,7 @@ Test(handshake, golden_bytes_without_a_key)
 	expect_golden(&hello, tide_hello_size(&hello),
 		      "74696465 03000000 0300 " HELLO_HEAD
 		      "a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1" HELLO_DIALLED HELLO_ADDRESSES);
-	for (enum tide_cm_msg_type type = TIDE_CM_MSG_OPEN; type <= TIDE_CM_MSG_TRIAL; type++) {
+	for (enum tide_cm_msg_type type = TIDE_CM_MSG_OPEN; type <= TIDE_CM_MSG_SENTINEL; type++) {
 		struct tide_cm_msg msg = pass(&handshake.dialler, &handshake.listener, type);
 
 		expect_golden(&msg, sizeof(msg), cm_msgs[type]);
@@ -307,7 +308,8 @@ Test(handshake, a_malformed_cm_msg_is_refused)
 	};
 	static const struct tide_cm_msg bad[] = {
 		{.type = 0},
-		{.type = TIDE_CM_MSG_TRIAL + 1},
+		{.type = TIDE_CM_MSG_SENTINEL + 1},
+		{.type = TIDE_CM_MSG_CONFIRM, .sentinel = TIDE_SENTINEL_NEEDED + 1},
 		{.type = TIDE_CM_MSG_CONFIRM, .transport = TIDE_HELLO_TRANSPORTS},
 		{.type = TIDE_CM_MSG_OPEN, .window = TIDE_CREDIT_WINDOW_MIN - 1},
 		{.type = TIDE_CM_MSG_ACCEPT, .window = TIDE_CREDIT_WINDOW_MAX + 1},

@@ -144,8 +144,9 @@ enum tide_verdict tide_cm_msg_check(struct tide_transcript *transcript,
 	extend(transcript, msg, offsetof(struct tide_cm_msg, mac), NULL, 0);
 	if (!mac_matches(transcript, msg->mac))
 		return TIDE_VERDICT_KEY;
-	if (msg->type < TIDE_CM_MSG_OPEN || msg->type > TIDE_CM_MSG_TRIAL ||
-	    msg->transport >= TIDE_HELLO_TRANSPORTS || msg->data_size > sizeof(msg->data) ||
+	if (msg->type < TIDE_CM_MSG_OPEN || msg->type > TIDE_CM_MSG_SENTINEL ||
+	    msg->sentinel > TIDE_SENTINEL_NEEDED || msg->transport >= TIDE_HELLO_TRANSPORTS ||
+	    msg->data_size > sizeof(msg->data) ||
 	    (has_terms &&
 	     (msg->window < TIDE_CREDIT_WINDOW_MIN || msg->window > TIDE_CREDIT_WINDOW_MAX)))
 		return TIDE_VERDICT_MALFORMED;

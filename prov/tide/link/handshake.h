@@ -81,7 +81,14 @@ enum tide_cm_msg_type {
 	TIDE_CM_MSG_DEFER,
 	TIDE_CM_MSG_REFUSE,
 	TIDE_CM_MSG_CONFIRM,
-	TIDE_CM_MSG_TRIAL /* makes a path for a live epoch, ahead of the open that resumes it */
+	TIDE_CM_MSG_TRIAL,   /* makes a path for a live epoch, ahead of the open that resumes it */
+	TIDE_CM_MSG_SENTINEL /* makes the socket an epoch's sentinel: see proto/cm/sentinel.h */
+};
+
+enum tide_sentinel_need {
+	TIDE_SENTINEL_NEEDLESS,
+	TIDE_SENTINEL_UNLESS_PROBED,
+	TIDE_SENTINEL_NEEDED
 };
 
 struct tide_cm_msg {
@@ -93,7 +100,8 @@ struct tide_cm_msg {
 	uint32_t timeout_ms;
 	uint32_t data_size;
 	uint32_t linger_ms;
-	uint32_t over_bound; /* if not 0, this epoch starts with provisional sends */
+	uint16_t over_bound; /* if not 0, this epoch starts with provisional sends */
+	uint16_t sentinel;   /* in an accept: an enum tide_sentinel_need */
 	uint64_t epoch;
 	uint64_t received; /* of the epoch's stream: where a replay starts */
 	uint64_t age_ms;   /* of the sender, or 0: see proto/cm/stranger.h */

@@ -9,7 +9,8 @@
 #include "util/process.h"
 
 #define SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
-#define BACKLOG 65535 /* the kernel lowers it to its own limit */
+#define BACKLOG 65535	      /* the kernel lowers it to its own limit */
+#define KEEPALIVE_MAX_S 32767 /* the most that the kernel takes */
 
 union rights {
 	struct cmsghdr header;
@@ -64,6 +65,33 @@ int tide_socket_set_tos(int socket, int family, uint8_t tos)
 	int option = family == AF_INET6 ? IPV6_TCLASS : IP_TOS;
 
 	return setsockopt(socket, level, option, &(int){tos}, sizeof(int)) ? -errno : 0;
+}
+
+int tide_socket_keep_alive(int socket, uint32_t idle_ms)
+{
+	int seconds = (int) tide_min(tide_max(idle_ms / 1000, 1), KEEPALIVE_MAX_S);
+
+	if (setsockopt(socket, IPPROTO_TCP, TCP_KEEPIDLE, &seconds, sizeof(seconds)) ||
+	    setsockopt(socket, IPPROTO_TCP, TCP_KEEPINTVL, &(int){1}, sizeof(int)) ||
+	    setsockopt(socket, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int)))
+		return -errno;
+	return 0;
+}
+
+void tide_socket_abort(int socket)
+{
+	const struct linger no_time = {.l_onoff = 1};
+
+	setsockopt(socket, SOL_SOCKET, SO_LINGER, &no_time, sizeof(no_time));
+}
+
+bool tide_socket_peer_closed(int socket)
+{
+	struct tcp_info info;
+	socklen_t size = sizeof(info);
+
+	return !getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size) &&
+	       info.tcpi_state == TCP_CLOSE_WAIT;
 }
 
 int tide_socket_bind(struct tide_addr *addr)

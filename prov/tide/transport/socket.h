@@ -32,6 +32,15 @@ int tide_socket_ends(int socket, struct tide_addr *ours, struct tide_addr *their
 /* Sets the IP traffic class of all that a TCP socket of that family sends from now on. */
 int tide_socket_set_tos(int socket, int family, uint8_t tos);
 
+/* Has TCP probe a connection that is idle for about that long, which keeps it in a NAT's table. */
+int tide_socket_keep_alive(int socket, uint32_t idle_ms);
+
+/* Makes the close of a TCP socket a reset. */
+void tide_socket_abort(int socket);
+
+/* Whether the peer's host has ended a TCP connection with a FIN, and not with a reset. */
+bool tide_socket_peer_closed(int socket);
+
 /* Whether the address is one of this host's. */
 bool tide_socket_is_local(const struct tide_addr *addr);
 

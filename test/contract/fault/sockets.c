@@ -68,13 +68,14 @@ void narrow(struct node *node)
 	node_call(node, narrow_step, NULL, 0);
 }
 
+/* A sentinel, which alone has TCP's keepalive, is left out. */
 static bool is_established(int fd)
 {
 	struct tcp_info info;
 	socklen_t size = sizeof(info);
 
 	return !getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) &&
-	       info.tcpi_state == TCP_ESTABLISHED;
+	       info.tcpi_state == TCP_ESTABLISHED && !option_of(fd, SO_KEEPALIVE);
 }
 
 int connection_of_process(void)
@@ -85,10 +86,16 @@ int connection_of_process(void)
 	fail_at(HERE, "there is no connection");
 }
 
+struct severing {
+	bool only_if_alone;
+	size_t count;
+};
+
 /* They are listed first, or the connection that replaces one could be broken too. */
 static void sever_step(struct node *node, void *argument)
 {
 	const struct sockaddr nowhere = {.sa_family = AF_UNSPEC};
+	struct severing *severing = argument;
 	int fds[DESCRIPTORS_SEARCHED];
 	size_t count = 0;
 
@@ -96,29 +103,34 @@ static void sever_step(struct node *node, void *argument)
 	for (int fd = 0; fd < DESCRIPTORS_SEARCHED; fd++)
 		if (is_established(fd))
 			fds[count++] = fd;
+	if (severing->only_if_alone && count != 1)
+		return;
 	/* Past ThreadSanitizer, which would take the network's fault for a race on the descriptor.
 	 */
 	for (size_t i = 0; i < count; i++)
 		CHECK_OK(syscall(SYS_connect, fds[i], &nowhere, sizeof(nowhere)));
-	*(size_t *) argument = count;
+	severing->count = count;
+}
+
+static size_t sever_at(struct node *node, struct severing severing)
+{
+	node_call(node, sever_step, &severing, sizeof(severing));
+	return severing.count;
 }
 
 size_t sever(struct node *node)
 {
-	size_t count = 0;
-
-	node_call(node, sever_step, &count, sizeof(count));
-	return count;
+	return sever_at(node, (struct severing){.only_if_alone = false});
 }
 
 static void count_step(struct node *node, void *count)
 {
 	(void) node;
 	for (int fd = 0; fd < DESCRIPTORS_SEARCHED; fd++)
-		*(size_t *) count += is_established(fd);
+		*(size_t *) count += option_of(fd, SO_KEEPALIVE) == 1;
 }
 
-static size_t connections_of(struct node *node)
+size_t sentinels_of(struct node *node)
 {
 	size_t count = 0;
 
@@ -138,7 +150,7 @@ void sever_and_resume(struct pair pair, struct node *where)
 	uint64_t here = peer_value(pair.self, 0, FI_TIDE_PEER_RESUMES);
 	uint64_t there = peer_value(pair.peer, 0, FI_TIDE_PEER_RESUMES);
 
-	AWAIT(connections_of(where) == 1); /* the last resume's spare attempts have gone */
-	CHECK_EQ(sever(where), 1);
+	/* The last resume's spare attempts have to go first, and a sentinel's handshake to end. */
+	AWAIT(sever_at(where, (struct severing){.only_if_alone = true}));
 	AWAIT(has_resumed(pair.self, here) && has_resumed(pair.peer, there));
 }

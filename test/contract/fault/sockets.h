@@ -26,7 +26,10 @@ void narrow(struct node *node);
 /* The descriptor of the one TCP connection that this process has. */
 int connection_of_process(void);
 
-/* Breaks each TCP connection of the node's process with an RST, and returns their number. */
+/* How many sentinels of one-way links the node's process has, its own or its peers'. */
+size_t sentinels_of(struct node *node);
+
+/* Breaks each other TCP connection of that process with an RST, and returns their number. */
 size_t sever(struct node *node);
 
 /* The same for a link's one connection; then waits for both sides to have resumed the epoch. */

@@ -1,5 +1,6 @@
 /* FI_FIREWALL_ADDR: a peer that must not be dialled. The network itself is open here. */
 #include "contract/link/firewalled.h"
+#include "contract/fault/sockets.h"
 #include "contract/harness/fixture.h"
 
 static void insert_step(struct node *node, void *name)
@@ -43,6 +44,20 @@ TEST(firewalled, L10_transfers_fail_until_the_peer_has_dialled_and_after_it_has_
 	node_restart(pair.peer);
 	expect_barred(pair.self);
 	expect_quiet(pair.peer);
+}
+
+TEST(firewalled, L3_the_peers_death_with_input_unread_is_noticed_within_a_second)
+{
+	struct pair pair = pair_dialled_by_peer();
+	uint64_t start;
+
+	AWAIT(sentinels_of(pair.self) == (expected_path() != FI_TIDE_PATH_SHM));
+	node_stop(pair.peer);
+	expect_done(post_send(pair.self, XFER(.size = SMALL)));
+	node_kill(pair.peer);
+	start = now_ms();
+	expect_down(pair.self, FI_ECONNRESET);
+	CHECK_TRUE(now_ms() - start < scaled_time(1000));
 }
 
 TEST(firewalled, L10_the_flag_lasts_as_long_as_the_entry)

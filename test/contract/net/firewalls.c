@@ -13,6 +13,9 @@
 /* Longer than a refusal takes to count as the peer's death. */
 #define BEYOND_GRACE_MS 1000
 
+/* A probe that takes longer is met by a sentinel. */
+#define PROBE_WAIT_MS 250
+
 static const char *const verdicts[] = {"drop", "reject with tcp reset"};
 
 static void raise_firewall(const char *verdict)
@@ -57,6 +60,11 @@ static struct pair pair_dialled_from_inside(void)
 	return pair;
 }
 
+#define ONE_WAY "cannot be dialled"
+#define TWO_WAY "can be dialled"
+#define SENTINEL_KEPT "keeping the peer's sentinel"
+#define SENTINEL_LOST "its sentinel is lost"
+
 static struct pair pair_probed(const char *finding)
 {
 	struct pair pair = pair_dialled_from_inside();
@@ -64,8 +72,11 @@ static struct pair pair_probed(const char *finding)
 	AWAIT(log_count(pair.self, finding));
 	return pair;
 }
-#define ONE_WAY "cannot be dialled"
-#define TWO_WAY "can be dialled"
+
+static struct pair pair_with_sentinel(void)
+{
+	return pair_probed(SENTINEL_KEPT);
+}
 
 /* Checked traffic both ways. */
 struct load {
@@ -136,7 +147,8 @@ TEST(firewall, L10_a_refusal_by_the_firewall_is_not_taken_for_the_peers_death)
 
 	hosts_open(NULL);
 	raise_firewall("reject");
-	load = load_on(pair_probed(ONE_WAY));
+	load = load_on(pair_with_sentinel());
+	AWAIT(log_count(load.pair.self, ONE_WAY));
 	load_run(&load);
 	node_stop(load.pair.peer);
 	CHECK_EQ(sever(load.pair.self), 1);
@@ -293,20 +305,136 @@ TEST(firewall, L10_an_inner_side_that_gives_its_path_up_is_not_taken_for_dead)
 	CHECK_EQ(state_of(pair.self, 0), FI_TIDE_LINK_RESUMING);
 }
 
-/* Its host then resets the connection, as a NAT does that has forgotten it. */
-TEST(firewall, L10_a_death_inside_with_input_unread_is_noticed_by_the_timeouts)
+/* The inner host then resets the path, as a NAT does that has forgotten it. */
+static void expect_death_with_input_unread_noticed(struct pair pair)
+{
+	struct op *receive = post_recv(pair.self, XFER(.tag = 1, .size = SMALL));
+	uint64_t start;
+
+	node_stop(pair.peer);
+	post_send(pair.self, XFER(.size = SMALL));
+	host_run(INNER, "until ss -Htn | grep -q '^ESTAB *[1-9]'; do sleep 0.01; done");
+	node_kill(pair.peer);
+	start = now_ms();
+	expect_down(pair.self, FI_ECONNRESET);
+	CHECK_TRUE(now_ms() - start < scaled_time(1000));
+	expect_error(receive, FI_ECONNRESET);
+	nodes_close_all();
+}
+
+TEST(firewall, L3_a_death_inside_with_input_unread_is_noticed_within_a_second)
+{
+	hosts_open(NULL);
+	for (size_t i = 0; i < COUNT_OF(verdicts); i++) {
+		raise_firewall(verdicts[i]);
+		expect_death_with_input_unread_noticed(pair_with_sentinel());
+	}
+	check_case("the firewall is declared");
+	setting("FI_TIDE_FIREWALL_ADDR", "yes");
+#ifdef HAVE_LIBSODIUM
+	setting("FI_TIDE_AUTH_KEY", "the tide turns at six");
+	setting("FI_TIDE_ENCRYPT", "yes");
+#endif
+	expect_death_with_input_unread_noticed(pair_with_sentinel());
+}
+
+TEST(firewall, L3_a_nat_that_forgets_every_connection_costs_no_message_and_hides_no_death)
+{
+	struct load load;
+
+	hosts_open(NULL);
+	raise_firewall("reject");
+	setting("FI_TIDE_LINK_PING_MS", "1000");
+	load = load_on(pair_with_sentinel());
+	load_run(&load);
+	node_stop(load.pair.peer);
+	host_run(INNER, "nft add rule inet wall in iifname != lo reject with tcp reset");
+	AWAIT(log_count(load.pair.self, SENTINEL_LOST) &&
+	      state_of(load.pair.self, 0) != FI_TIDE_LINK_UP);
+	drive_for(BEYOND_GRACE_MS);
+	CHECK_EQ(state_of(load.pair.self, 0), FI_TIDE_LINK_RESUMING);
+	raise_firewall("reject");
+	node_continue(load.pair.peer);
+	load_run(&load);
+	stream_finish(&load.out);
+	stream_finish(&load.in);
+	expect_undisturbed(load.pair, load.epoch);
+	AWAIT(sentinels_of(load.pair.self));
+	expect_death_with_input_unread_noticed(load.pair);
+}
+
+/* Has the outer host answer the present sentinel's packets in that way. */
+static void forget_sentinel(const char *verdict)
+{
+	char command[512];
+
+	snprintf(command, sizeof(command),
+		 "port=$(ss -Htno | awk '/keepalive/ { sub(/.*:/, \"\", $5); print $5 }')\n"
+		 "nft \"add table nat; add chain nat in { type filter hook input priority 0; }\n"
+		 "add rule nat in tcp sport $port %s\"",
+		 verdict);
+	host_run(OUTER, command);
+}
+
+TEST(firewall, L3_a_sentinel_that_is_reset_is_replaced_and_the_path_stays)
 {
 	struct pair pair;
 
 	hosts_open(NULL);
 	raise_firewall("reject");
-	setting_ms("FI_TIDE_CONNECT_TIMEOUT_MS", SHORT_MS);
-	pair = pair_impatient_inside();
-	node_stop(pair.peer);
-	post_send(pair.self, XFER(.size = SMALL));
-	host_run(INNER, "until ss -Htn | grep -q '^ESTAB *[1-9]'; do sleep 0.01; done");
-	node_kill(pair.peer);
-	expect_down(pair.self, FI_ETIMEDOUT);
+	setting("FI_TIDE_LINK_PING_MS", "1000");
+	pair = pair_with_sentinel();
+	forget_sentinel("reject with tcp reset");
+	AWAIT(log_count(pair.self, SENTINEL_KEPT) == 2);
+	CHECK_EQ(peer_value(pair.self, 0, FI_TIDE_PEER_RESUMES), 0);
+	expect_death_with_input_unread_noticed(pair);
+}
+
+TEST(firewall, L3_a_resume_replaces_a_sentinel_that_was_lost_in_silence)
+{
+	struct pair pair = (hosts_open(NULL), raise_firewall("reject"), pair_with_sentinel());
+
+	forget_sentinel("drop");
+	sever_and_resume(pair, pair.peer);
+	AWAIT(log_count(pair.self, SENTINEL_KEPT) == 2);
+	expect_death_with_input_unread_noticed(pair);
+}
+
+TEST(firewall, L11_a_sentinel_ends_with_its_link)
+{
+	struct pair pair = (hosts_open(NULL), raise_firewall("reject"), pair_with_sentinel());
+
+	sever_and_resume(pair, pair.peer);
+	AWAIT(log_count(pair.self, SENTINEL_KEPT) == 2 && sentinels_of(pair.peer) == 1);
+	CHECK_EQ(sentinels_of(pair.self), 1);
+	CHECK_OK(remove_peer(pair.self, 0));
+	AWAIT(!sentinels_of(pair.self) && !sentinels_of(pair.peer));
+}
+
+TEST(firewall, L10_a_sentinel_is_dismissed_once_a_late_probe_gets_through)
+{
+	struct pair pair = (hosts_open(NULL), raise_firewall("drop"), pair_with_sentinel());
+
+	hosts_heal();
+	/* TCP's second SYN gets through, unless the host is so slow that the probe has ended. */
+	AWAIT(log_count(pair.self, " be dialled"));
+	if (log_count(pair.self, TWO_WAY))
+		AWAIT(!sentinels_of(pair.self) && !sentinels_of(pair.peer));
+	expect_working(pair);
+}
+
+TEST(firewall, L10_without_one_no_sentinel_is_dialled)
+{
+	struct pair pair = (hosts_open(NULL), pair_unlinked());
+	uint64_t start = (log_capture(pair.peer), now_ms());
+	bool prompt;
+
+	exchange(pair.peer, 0, pair.self, SMALL);
+	AWAIT(log_count(pair.self, TWO_WAY));
+	prompt = now_ms() - start < PROBE_WAIT_MS;
+	drive_for(2 * PROBE_WAIT_MS);
+	CHECK_TRUE(!prompt || !log_count(pair.peer, "dialling a sentinel"));
+	AWAIT(!sentinels_of(pair.self) && !sentinels_of(pair.peer));
 }
 
 static void listen_in_silence_step(struct node *node, void *unused)

@@ -1,6 +1,7 @@
 #include "proto/cm/accept.h"
 
 #include "proto/cm/dial.h"
+#include "proto/cm/sentinel.h"
 #include "proto/cm/trial.h"
 #include "proto/cm/twin.h"
 #include "util/random.h"
@@ -69,7 +70,9 @@ static struct tide_conn *conn_to_resume(struct tide_ep *ep, const struct tide_cm
 	uint64_t incarnation = sock->hello.incarnation;
 	bool to_self = incarnation == ep->cm->identity.link.incarnation;
 
-	if (!tide_transport_has(sock->msg.transport, TIDE_REPLAYS))
+	if (sock->msg.type == TIDE_CM_MSG_SENTINEL
+		    ? !sock->msg.epoch
+		    : !tide_transport_has(sock->msg.transport, TIDE_REPLAYS))
 		return NULL;
 	tide_hash_each(struct tide_cm_conn, cm, &ep->cm->by_incarnation, incarnation,
 		       by_incarnation) {
@@ -134,13 +137,15 @@ static struct tide_conn *conn_for_new_epoch(struct tide_ep *ep, const struct tid
 void tide_accept_open(struct tide_listener *listener, struct tide_cm_sock *sock)
 {
 	struct tide_ep *ep = tide_container(listener, struct tide_cm_ep, listener)->ep;
-	bool trial = sock->msg.type == TIDE_CM_MSG_TRIAL, resumes = trial || sock->msg.epoch;
+	bool resumes = sock->msg.type != TIDE_CM_MSG_OPEN || sock->msg.epoch;
 	struct tide_conn *conn = resumes ? conn_to_resume(ep, sock) : conn_for_new_epoch(ep, sock);
 
 	if (!conn && (resumes || ep->closing))
 		tide_cm_sock_turn_down(sock, TIDE_CM_MSG_REFUSE, NULL, 0);
-	else if (trial)
+	else if (sock->msg.type == TIDE_CM_MSG_TRIAL)
 		tide_trial_answer(conn, sock);
+	else if (sock->msg.type == TIDE_CM_MSG_SENTINEL)
+		tide_sentinel_keep(conn, sock);
 	else if (!conn || (!sock->path.joined && make_path(ep, sock, transport_for(conn, sock))))
 		tide_cm_sock_end(sock); /* for lack of resources; the peer dials again */
 	else

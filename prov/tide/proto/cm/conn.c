@@ -2,6 +2,7 @@
 
 #include "proto/cm/stranger.h"
 #include "proto/conn/departed.h"
+#include "proto/core/reach.h"
 
 /* A peer that is told this linger answers EVICT within a quarter of it, unprompted. */
 #define CROWDED_LINGER_MS 1000
@@ -17,6 +18,8 @@ struct tide_conn *tide_cm_conn_create(struct tide_ep *ep, struct tide_peer *peer
 	tide_list_init(&cm->dial.socks);
 	tide_timer_init(&cm->dial.timer, NULL);
 	tide_timer_init(&cm->trial.timer, NULL);
+	tide_timer_init(&cm->sentinel.timer, NULL);
+	tide_timer_init(&cm->sentinel.grace, NULL);
 	tide_conn_init(&cm->conn, ep, peer, &ep->cm->identity.link, cm->queues);
 	cm->conn.cm = cm;
 	cm->conn.role = role;
@@ -85,6 +88,31 @@ static uint32_t linger_to_tell(const struct tide_ep *ep)
 	return linger_ms;
 }
 
+/* What a path shows about who can dial whom. */
+static enum tide_reach reach_by(const struct tide_conn *conn, const struct tide_cm_sock *sock)
+{
+	if (sock->same_host || !conn->ep->av)
+		return TIDE_REACH_BOTH;
+	if (sock->dialled)
+		return sock->identity->firewalled ? TIDE_REACH_OUTWARD : TIDE_REACH_BOTH;
+	if (sock->hello.flags & TIDE_HELLO_FIREWALLED)
+		return TIDE_REACH_BARRED;
+	return conn->cm->dial.reached == sock->hello.incarnation ? TIDE_REACH_BOTH
+								 : TIDE_REACH_UNTESTED;
+}
+
+static enum tide_sentinel_need sentinel_need(const struct tide_conn *conn,
+					     const struct tide_cm_sock *sock)
+{
+	enum tide_reach reach = conn->link.live ? conn->reach : reach_by(conn, sock);
+
+	if (!conn->link.resumable)
+		return TIDE_SENTINEL_NEEDLESS;
+	if (reach == TIDE_REACH_INWARD || reach == TIDE_REACH_BARRED || tide_conn_is_barred(conn))
+		return TIDE_SENTINEL_NEEDED;
+	return reach == TIDE_REACH_UNTESTED ? TIDE_SENTINEL_UNLESS_PROBED : TIDE_SENTINEL_NEEDLESS;
+}
+
 static void send_msg(struct tide_conn *conn, struct tide_cm_sock *sock, enum tide_cm_msg_type type)
 {
 	const struct tide_cm_ep *cm_ep = conn->ep->cm;
@@ -108,25 +136,14 @@ static void send_msg(struct tide_conn *conn, struct tide_cm_sock *sock, enum tid
 	if (type == TIDE_CM_MSG_OPEN ? !msg.epoch : type == TIDE_CM_MSG_ACCEPT && !sock->msg.epoch)
 		conn->rx.provisional = tide_ep_is_over_bound(conn->ep);
 	msg.over_bound = conn->rx.provisional;
+	if (type == TIDE_CM_MSG_ACCEPT)
+		msg.sentinel = (uint16_t) sentinel_need(conn, sock);
 	assert(cm_ep->private_size <= sizeof(msg.data));
 	if (type != TIDE_CM_MSG_CONFIRM) {
 		msg.data_size = (uint32_t) cm_ep->private_size;
 		memcpy(msg.data, cm_ep->private_data, msg.data_size);
 	}
 	tide_cm_sock_send(sock, &msg);
-}
-
-/* What a path shows about who can dial whom. */
-static enum tide_reach reach_by(const struct tide_conn *conn, const struct tide_cm_sock *sock)
-{
-	if (sock->same_host || !conn->ep->av)
-		return TIDE_REACH_BOTH;
-	if (sock->dialled)
-		return sock->identity->firewalled ? TIDE_REACH_OUTWARD : TIDE_REACH_BOTH;
-	if (sock->hello.flags & TIDE_HELLO_FIREWALLED)
-		return TIDE_REACH_BARRED;
-	return conn->cm->dial.reached == sock->hello.incarnation ? TIDE_REACH_BOTH
-								 : TIDE_REACH_UNTESTED;
 }
 
 static void note_path(struct tide_conn *conn, const struct tide_cm_sock *sock)

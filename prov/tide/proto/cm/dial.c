@@ -1,5 +1,6 @@
 #include "proto/cm/dial.h"
 
+#include "proto/cm/sentinel.h"
 #include "proto/cm/twin.h"
 #include "proto/core/reach.h"
 #include "util/log.h"
@@ -68,6 +69,7 @@ static void end_probe(struct tide_conn *conn, int error)
 	dial->reached = error ? 0 : conn->link.peer_incarnation;
 	tide_info(EP_CTRL, "%s %s be dialled from here\n",
 		  tide_addr_format(&conn->peer->name.addr).text, error ? "cannot" : "can");
+	tide_sentinel_stepped(conn, 0);
 	tide_conn_defer(conn);
 }
 
@@ -532,6 +534,7 @@ static void joined(struct tide_cm_sock *sock)
 		.resumable = conn->ep->av && tide_transport_has(sock->path.transport, TIDE_REPLAYS),
 	};
 
+	conn->cm->sentinel.need = (enum tide_sentinel_need) sock->msg.sentinel;
 	tide_cm_step(conn, &accepted, sock);
 }
 

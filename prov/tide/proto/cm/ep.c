@@ -3,6 +3,7 @@
 #include "proto/cm/accept.h"
 #include "proto/cm/bound.h"
 #include "proto/cm/conn.h"
+#include "proto/cm/sentinel.h"
 #include "proto/cm/trial.h"
 #include "proto/core/reach.h"
 
@@ -22,11 +23,13 @@ static void stepped(struct tide_conn *conn, unsigned actions)
 	tide_cm_conn_rehash(conn);
 	tide_bound_stepped(conn, actions);
 	tide_trial_stepped(conn, actions);
+	tide_sentinel_stepped(conn, actions);
 }
 
 static void free_conn(struct tide_conn *conn)
 {
 	assert(!conn->cm->accepted && tide_list_empty(&conn->cm->dial.socks));
+	assert(!conn->cm->sentinel.ours && !conn->cm->sentinel.theirs);
 	free(conn->cm);
 }
 
@@ -37,6 +40,7 @@ void tide_cm_ep_init(struct tide_cm_ep *cm, struct tide_ep *ep)
 	*cm = (struct tide_cm_ep){.ep = ep};
 	tide_hash_init(&cm->by_incarnation);
 	tide_listener_init(&cm->listener, &ep->worker->progress, &cm->identity, tide_accept_open);
+	cm->listener.greeted = tide_sentinel_greeted;
 	tide_bound_init(cm);
 	ep->cm = cm;
 	ep->cm_ops = &cm_ops;

@@ -53,7 +53,10 @@ void tide_listener_drop_silent(struct tide_listener *listener, uint32_t time_ms)
 
 static void got_hello(struct tide_cm_sock *sock)
 {
-	(void) sock;
+	struct tide_listener *listener = sock->owner;
+
+	if (listener->greeted)
+		listener->greeted(listener, sock);
 }
 
 static void failed(struct tide_cm_sock *sock, int error)
@@ -65,13 +68,22 @@ static void failed(struct tide_cm_sock *sock, int error)
 	drop_sock(sock->owner, sock);
 }
 
+static bool may_open(const struct tide_cm_sock *sock)
+{
+	bool connected = sock->identity->connected;
+
+	if (sock->msg.type == TIDE_CM_MSG_SENTINEL)
+		return !connected;
+	return (sock->msg.type == TIDE_CM_MSG_OPEN ||
+		(sock->msg.type == TIDE_CM_MSG_TRIAL && !connected)) &&
+	       tide_cm_sock_transports(sock) & 1U << sock->msg.transport;
+}
+
 static void got_msg(struct tide_cm_sock *sock)
 {
 	struct tide_listener *listener = sock->owner;
-	bool trial = sock->msg.type == TIDE_CM_MSG_TRIAL && !listener->identity->connected;
 
-	if ((sock->msg.type != TIDE_CM_MSG_OPEN && !trial) ||
-	    !(tide_cm_sock_transports(sock) & 1U << sock->msg.transport)) {
+	if (!may_open(sock)) {
 		drop_sock(listener, sock);
 		return;
 	}

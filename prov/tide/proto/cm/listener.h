@@ -19,6 +19,8 @@ struct tide_listener {
 	struct tide_identity *identity;
 	/* Takes over a socket whose open has come and is valid. */
 	void (*opened)(struct tide_listener *listener, struct tide_cm_sock *sock);
+	/* If set, is told of each valid hello. */
+	void (*greeted)(struct tide_listener *listener, const struct tide_cm_sock *sock);
 	/* If set, says whether there is room for one more socket. */
 	bool (*has_room)(struct tide_listener *listener);
 	bool full; /* it has said no, and connections wait for tide_listener_wake */

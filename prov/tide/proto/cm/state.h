@@ -67,11 +67,23 @@ struct tide_trial {
 	uint64_t messages;  /* that the link had carried at the latest trial */
 };
 
+/* See sentinel.h. Each socket may be NULL. */
+struct tide_sentinel {
+	enum tide_sentinel_need need; /* the peer's, if we have dialled the latest path */
+	uint32_t pause_ms;
+	struct tide_cm_sock *ours;
+	struct tide_cm_sock *former; /* ours of the path before */
+	struct tide_timer timer;     /* for the next dial, or the end of this one */
+	struct tide_cm_sock *theirs;
+	struct tide_timer grace; /* set once the peer's host has closed that */
+};
+
 struct tide_cm_conn {
 	struct tide_conn conn;
 	struct tide_dial dial;
 	struct tide_bound_conn bound;
 	struct tide_trial trial;
+	struct tide_sentinel sentinel;
 	struct tide_cm_sock *accepted; /* the peer's socket, from our accept to its confirmation */
 	bool extra; /* only the dialler sends on this link; the endpoints have a main one too */
 	struct tide_hash_node by_incarnation;

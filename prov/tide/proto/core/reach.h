@@ -4,6 +4,7 @@
  *
  * A side that is dialled from another host finds out with a *probe*: a dial back that ends at the
  * peer's hello. It cannot wait until the path breaks, when a firewall and a dead peer look alike.
+ * If it cannot dial, cm/sentinel.h tells it of a death.
  */
 #ifndef TIDE_PROTO_CORE_REACH_H
 #define TIDE_PROTO_CORE_REACH_H

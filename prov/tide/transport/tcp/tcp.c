@@ -195,18 +195,12 @@ static void destroy(struct tide_tcp *tcp)
 /* A FIN has come, and no RST. */
 static bool peer_closed(struct tide_carrier *carrier)
 {
-	struct tcp_info info;
-	socklen_t size = sizeof(info);
-
-	return !getsockopt(tcp_of(carrier)->socket, IPPROTO_TCP, TCP_INFO, &info, &size) &&
-	       info.tcpi_state == TCP_CLOSE_WAIT;
+	return tide_socket_peer_closed(tcp_of(carrier)->socket);
 }
 
 static void abort_connection(struct tide_carrier *carrier)
 {
-	const struct linger no_time = {.l_onoff = 1};
-
-	setsockopt(tcp_of(carrier)->socket, SOL_SOCKET, SO_LINGER, &no_time, sizeof(no_time));
+	tide_socket_abort(tcp_of(carrier)->socket);
 }
 
 static void close_carrier(struct tide_carrier *carrier)
