@@ -109,6 +109,7 @@ TEST(firewalled, L12_a_watching_receive_waits_for_the_peer_to_dial)
 	struct node *self = (setting("FI_TIDE_WATCH_PEERS", "1"), node_open(CONFIG()));
 	struct node *peer = node_spawn(CONFIG());
 	struct op *receive;
+	uint64_t start;
 
 	insert_firewalled(self, peer);
 	receive = post_recv(self, XFER(.size = SMALL));
@@ -116,6 +117,8 @@ TEST(firewalled, L12_a_watching_receive_waits_for_the_peer_to_dial)
 	post_send(peer, XFER(.addr = insert_peer(peer, self), .size = SMALL, .seed = 1));
 	expect_payload(receive, SMALL, 1);
 	node_kill(peer);
+	start = now_ms();
 	AWAIT(state_of(self, 0) == FI_TIDE_LINK_DOWN);
+	CHECK_TRUE(now_ms() - start < scaled_time(1000));
 	expect_error(post_recv(self, XFER()), FI_EHOSTUNREACH);
 }

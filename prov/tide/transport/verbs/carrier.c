@@ -94,6 +94,15 @@ static void shut_down(struct tide_carrier *carrier)
 		send_close_msg(verbs, false);
 }
 
+/* A peer that lives sends the close message before it closes the socket. */
+static bool peer_closed(struct tide_carrier *carrier)
+{
+	const struct tide_verbs *verbs = tide_verbs_of(carrier);
+
+	return !verbs->close_msg_size && tide_socket_peer_closed(verbs->socket) &&
+	       !recv(verbs->socket, &(char){0}, 1, MSG_PEEK | MSG_DONTWAIT);
+}
+
 static int let_go(struct tide_verbs *verbs)
 {
 	tide_reactor_forget(&tide_verbs_progress(verbs)->control, &verbs->watch);
@@ -123,6 +132,7 @@ static const struct tide_carrier_ops ops = {
 	.unread = unread,
 	.undelivered = undelivered,
 	.shutdown = shut_down,
+	.peer_closed = peer_closed,
 	.close = close_carrier,
 	.release = tide_verbs_end_exports,
 	.revoke = revoke_range,
