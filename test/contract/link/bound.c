@@ -124,6 +124,44 @@ TEST(bound, L11_messages_keep_their_order_while_links_come_and_go)
 	AWAIT(__builtin_popcount(links_of(&star)) == 1);
 }
 
+/* Each visit follows an eviction, or crosses one. Over TCP the links are encrypted. */
+TEST(bound, L11_evictions_go_with_encryption_watching_and_rma_and_leak_nothing)
+{
+	struct star star;
+	struct usage before;
+	uint64_t random = 1;
+
+#ifdef HAVE_LIBSODIUM
+	if (expected_path() == FI_TIDE_PATH_TCP) {
+		setting("FI_TIDE_AUTH_KEY", "the tide turns at six");
+		setting("FI_TIDE_ENCRYPT", "yes");
+	}
+#endif
+	setting("FI_TIDE_WATCH_PEERS", "1");
+	star = make_star("1", 4);
+	for (size_t i = 0; i < star.count; i++)
+		region_open(star.peers[i], 128 * KIB, REMOTE_ACCESS, 1);
+	send_to(&star, 0);
+	before = usage_of(NULL);
+	for (uint64_t seed = 1; seed <= scaled_count(40); seed++) {
+		const size_t i = random_below(&random, star.count);
+		const struct xfer xfer = {.addr = i,
+					  .size = 1 + random_below(&random, 128 * KIB),
+					  .seed = seed,
+					  .key = 1};
+		struct op *reply = post_recv(star.hub, xfer), *read;
+
+		post_send(star.peers[i], XFER(.size = xfer.size, .seed = seed));
+		expect_payload(reply, xfer.size, seed);
+		expect_done(post_write(star.hub, xfer));
+		hear_from(&star, (i + 1) % star.count);
+		read = post_read(star.hub, xfer);
+		expect_done(read);
+		CHECK_TRUE(op_holds(read, 0, xfer.size, seed));
+	}
+	AWAIT(usage_of(NULL).descriptors <= before.descriptors);
+}
+
 TEST(bound, L11_a_send_withdraws_the_request_to_close)
 {
 	struct star star = make_star("1", 2);
