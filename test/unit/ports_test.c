@@ -73,6 +73,15 @@ Test(ports, an_announcement_maps_both_ways)
 	}
 }
 
+Test(ports, loopback_is_announced_only_by_its_address)
+{
+	struct tide_announcement announcement;
+
+	cr_expect_eq(tide_parse_announcement("localhost", &announcement), -FI_EINVAL);
+	cr_expect_eq(tide_parse_announcement("127.0.0.1", &announcement), 0);
+	cr_expect(tide_addr_is_loopback(&announcement.host));
+}
+
 /* None of these gets as far as a name server. */
 Test(ports, a_bad_announcement_is_refused)
 {

@@ -94,7 +94,12 @@ static int resolve(const char *start, size_t length, struct tide_addr *addr)
 	ret = tide_addr_resolve(addr, host, NULL, AF_UNSPEC, false);
 	if (ret == -FI_ENOMEM)
 		return ret;
-	return ret || tide_addr_is_wildcard(addr) ? -FI_EINVAL : 0;
+	if (ret || tide_addr_is_wildcard(addr))
+		return -FI_EINVAL;
+	/* Many systems give their own host name a loopback address, which no peer could reach. */
+	if (tide_addr_is_loopback(addr) && tide_addr_resolve(addr, host, NULL, AF_UNSPEC, true))
+		return -FI_EINVAL;
+	return 0;
 }
 
 int tide_parse_announcement(const char *text, struct tide_announcement *announcement)

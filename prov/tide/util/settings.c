@@ -101,7 +101,8 @@ static const struct setting table[] = {
 	 "a range of ports from 1 to 65535, the lower first, such as 5000-5255", "any",
 	 parse_port_range, FIELD(ports)},
 	{"announce", "FI_TIDE_ANNOUNCE", "Where peers reach this host through a NAT",
-	 "an address or a host name that resolves, and perhaps the ports that lead to the port "
+	 "an address or a host name that resolves to one other than loopback, and perhaps the "
+	 "ports that lead to the port "
 	 "range, such as 192.0.2.7 or 192.0.2.7:30000-30255",
 	 "none", parse_announcement, FIELD(announcement)},
 	{"firewall_addr", "FI_TIDE_FIREWALL_ADDR",
