@@ -1,6 +1,8 @@
 /* L10: links between an outer host, and an inner one whose firewall admits no connection. */
 #include <arpa/inet.h>
 #include <stdio.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "contract/fault/sockets.h"
 #include "contract/harness/fixture.h"
@@ -260,6 +262,51 @@ TEST(firewall, L11_neither_side_evicts_a_link_that_only_one_can_open)
 		CHECK_EQ(expect_notice(node, FI_TIDE_EVENT_LINK_IDLE)->addr, 1);
 	}
 	expect_undisturbed(pair, 1);
+}
+
+#define CLIENTS 12
+
+/* Room for each client's link, but not for a probe of both its addresses. */
+static void leave_few_descriptors(struct node *node, void *held)
+{
+	struct rlimit limit;
+
+	(void) node;
+	CHECK_OK(getrlimit(RLIMIT_NOFILE, &limit));
+	limit.rlim_cur = *(size_t *) held + 5 * CLIENTS / 2;
+	CHECK_OK(setrlimit(RLIMIT_NOFILE, &limit));
+}
+
+static void open_a_file(struct node *node, void *unused)
+{
+	(void) node;
+	(void) unused;
+	CHECK_OK(close(dup(STDERR_FILENO)));
+}
+
+TEST(firewall, L11_probes_leave_the_application_some_descriptors)
+{
+	struct node *server, *clients[CLIENTS];
+	struct op *sends[CLIENTS];
+	size_t held;
+
+	hosts_open(NULL);
+	raise_firewall(verdicts[0]);
+	server = host_spawn(OUTER);
+	for (size_t i = 0; i < CLIENTS; i++)
+		clients[i] = host_spawn(INNER);
+	held = usage_of(server).descriptors;
+	node_call(server, leave_few_descriptors, &held, sizeof(held));
+	node_stop(server);
+	for (size_t i = 0; i < CLIENTS; i++)
+		sends[i] = post_send(clients[i], XFER(.addr = insert_peer(clients[i], server)));
+	node_continue(server);
+	for (size_t i = 0; i < CLIENTS; i++)
+		expect_done(sends[i]);
+	for (int i = 0; i < 20; i++) {
+		drive_for(QUIET_MS);
+		node_call(server, open_a_file, NULL, 0);
+	}
 }
 
 TEST(firewall, L3_the_death_of_the_dialler_is_noticed_within_a_second_with_or_without_one)

@@ -4,6 +4,7 @@
 #include "proto/cm/twin.h"
 #include "proto/core/reach.h"
 #include "util/log.h"
+#include "util/process.h"
 
 /* The next address is dialled this long after the last, if that has brought no hello yet. */
 #define STAGGER_MS 100
@@ -25,6 +26,10 @@
 
 /* After this many failures of a local transport that the peer has, the network will do. */
 #define LOCAL_FAILURES_MAX 4
+
+/* A probe leaves the application this part of the descriptors, and at least this many. */
+#define PROBE_SPARE_PARTS 32
+#define PROBE_SPARE_MIN 3
 
 /* The order in which a dial tries the ways to the peer. */
 enum turn {
@@ -186,9 +191,19 @@ static bool dial_locally(struct tide_conn *conn)
 	return !ret;
 }
 
+/* Probes may pass the ceiling of bound.h, since the links that await them cannot be evicted. */
+static bool has_room_for_probe(void)
+{
+	const struct tide_fd_usage usage = tide_fd_usage();
+
+	return usage.held + tide_max(usage.available / PROBE_SPARE_PARTS, PROBE_SPARE_MIN) <
+	       usage.available;
+}
+
 static bool dial_address(struct tide_conn *conn, const struct tide_addr *addr)
 {
-	int ret = start_sock(conn, tide_socket_dial(addr), false, addr);
+	int socket = is_probing(conn) && !has_room_for_probe() ? -EMFILE : tide_socket_dial(addr);
+	int ret = start_sock(conn, socket, false, addr);
 
 	if (ret)
 		note_failure(conn, addr, -ret);
