@@ -122,7 +122,7 @@ static uint64_t number_in(const char *path, const char *label)
 	return strtoull(line + strlen(label), NULL, 10);
 }
 
-uint64_t sends_received_by(int device)
+static uint64_t sends_received_by(int device)
 {
 	char path[80];
 

@@ -36,7 +36,6 @@ void fabric_admit_only_marked(void);
 
 /* How many sends the emulator's two devices have received. */
 uint64_t sends_received(void);
-uint64_t sends_received_by(int device);
 
 size_t pinned_bytes(struct node *node);
 

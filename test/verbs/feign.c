@@ -80,6 +80,11 @@ INTERPOSED void ibv_ack_async_event(struct ibv_async_event *event)
 		REAL(ibv_ack_async_event)(event);
 }
 
+const char *feign_newest_device(void)
+{
+	return newest->device->name;
+}
+
 static void raise_event(struct ibv_async_event event)
 {
 	CHECK_EQ(write(event_pipe[1], &event, sizeof(event)), sizeof(event));

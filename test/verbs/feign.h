@@ -21,6 +21,9 @@ extern struct feign feign;
 
 void feign_limits(const struct ibv_context *context, struct ibv_device_attr *limits);
 
+/* The name of the device that the provider opened last, and still has open. */
+const char *feign_newest_device(void);
+
 /* Raises IBV_EVENT_QP_LAST_WQE_REACHED for the pair that was halted last. */
 void feign_last_wqe(void);
 

@@ -1,5 +1,6 @@
 /* Devices that differ from Soft-RoCE: in what they can do, and in how their pairs end. */
 #include <arpa/inet.h>
+#include <string.h>
 
 #include "devices.h"
 #include "feign.h"
@@ -9,7 +10,7 @@
 
 #define FLOOD_COUNT 100 /* more than a pair has buffers of its own */
 
-/* In this process, and free to use both devices. Its name is on the first. */
+/* In this process, and free to use both devices. */
 static struct node *open_on_both(void)
 {
 	need_emulator();
@@ -17,60 +18,45 @@ static struct node *open_on_both(void)
 	return node_open(CONFIG(.notices = true, .host = "0.0.0.0"));
 }
 
-static struct pair pair_on_both_and_second(void)
+/* A peer on the second device dials this process at that address. */
+static struct pair dialled_at(const char *address)
 {
-	struct node *self = open_on_both();
+	struct node *self = open_on_both(), *peer = spawn_on(1, CONFIG());
+	union name name = self->name;
 
-	return pair_link(self, spawn_on(1, CONFIG(.notices = true)));
+	CHECK_EQ(inet_pton(AF_INET, address, &name.in.sin_addr), 1);
+	insert_peer(self, peer);
+	exchange(peer, insert_name(peer, &name), self, SMALL);
+	return (struct pair){self, peer};
 }
 
-static void expect_only_second_device_used(struct pair pair)
+static void expect_device(struct pair pair, const char *name)
 {
-	uint64_t before = sends_received_by(0);
-
-	expect_working(pair);
+	exchange(pair.peer, 0, pair.self, SMALL);
 	CHECK_TRUE(is_on(pair, FI_TIDE_PATH_VERBS));
-	CHECK_EQ(sends_received_by(0), before);
+	CHECK(!strcmp(feign_newest_device(), name), "the link is on %s", feign_newest_device());
 }
 
 TEST(choice, a_listener_passes_over_a_device_that_cannot_read)
 {
-	struct node *self, *peer;
-
 	feign.without_reads = "rxe0";
-	self = open_on_both();
-	peer = spawn_on(1, CONFIG());
-	insert_peer(self, peer);
-	exchange(peer, insert_peer(peer, self), self, SMALL);
-	expect_only_second_device_used((struct pair){self, peer});
+	expect_device(dialled_at("192.0.2.1"), "rxe1");
 }
 
 TEST(choice, a_dialler_passes_over_the_device_of_its_route)
 {
-	uint64_t before;
-	struct pair pair;
+	struct node *self;
 
 	feign.without_reads = "rxe1";
-	pair = pair_on_both_and_second();
-	before = sends_received_by(0);
-	expect_working(pair);
-	CHECK_TRUE(sends_received_by(0) > before);
+	self = open_on_both();
+	expect_device(pair_link(self, spawn_on(1, CONFIG(.notices = true))), "rxe0");
 }
 
-/* The handshake comes by loopback, which has no device. */
+/* Loopback has no device, and the second device's interface is listed first. */
 TEST(choice, of_the_other_devices_the_most_able_is_taken)
 {
-	struct node *self, *peer;
-	union name name;
-
-	feign.without_windows = "rxe0";
-	self = open_on_both();
-	peer = spawn_on(1, CONFIG());
-	name = self->name;
-	name.in.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-	insert_peer(self, peer);
-	exchange(peer, insert_name(peer, &name), self, SMALL);
-	expect_only_second_device_used((struct pair){self, peer});
+	feign.without_windows = "rxe1";
+	expect_device(dialled_at("127.0.0.1"), "rxe0");
 }
 
 static struct node *open_on_first(void)

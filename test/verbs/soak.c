@@ -150,6 +150,17 @@ static void return_to_rdma(void)
 	}
 }
 
+static void report(void)
+{
+	uint64_t checked = messages;
+
+	for (const struct seat *seat = seats; seat < seats + PEERS; seat++)
+		checked += seat->out.checked + seat->in.checked;
+	printf("# %ju kills; %ju outages, %ju of them until a failover; %ju messages checked\n",
+	       (uintmax_t) kills, (uintmax_t) outages, (uintmax_t) failovers, (uintmax_t) checked);
+	fflush(stdout);
+}
+
 TEST(soak, kills_and_cable_pulls_lose_nothing)
 {
 	const char *wanted = getenv("TIDE_TEST_FAULTS");
@@ -176,14 +187,12 @@ TEST(soak, kills_and_cable_pulls_lose_nothing)
 		survive_a_fault(&seats[survivor], &seats[PEERS - 1 - survivor]);
 		return_to_rdma();
 		test_feed_watchdog();
+		report();
 	}
 
 	for (struct seat *seat = seats; seat < seats + PEERS; seat++) {
 		stream_finish(&seat->out);
 		stream_finish(&seat->in);
-		messages += seat->out.checked + seat->in.checked;
 	}
 	AWAIT(usage_of(hub).descriptors <= descriptors);
-	printf("# %ju kills; %ju outages, %ju of them until a failover; %ju messages checked\n",
-	       (uintmax_t) kills, (uintmax_t) outages, (uintmax_t) failovers, (uintmax_t) messages);
 }
