@@ -154,7 +154,7 @@ TEST(bound, L11_evictions_go_with_encryption_watching_and_rma_and_leak_nothing)
 		post_send(star.peers[i], XFER(.size = xfer.size, .seed = seed));
 		expect_payload(reply, xfer.size, seed);
 		expect_done(post_write(star.hub, xfer));
-		hear_from(&star, (i + 1) % star.count);
+		hear_from(&star, i ^ 1);
 		read = post_read(star.hub, xfer);
 		expect_done(read);
 		CHECK_TRUE(op_holds(read, 0, xfer.size, seed));

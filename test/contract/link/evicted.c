@@ -180,10 +180,10 @@ TEST(evicted, L11_a_peer_is_remembered_while_its_messages_wait_for_its_insert)
 
 static size_t count_peers(struct node *node)
 {
-	struct fid *list;
-	size_t count;
+	struct fid *list = NULL;
+	size_t count = 0;
 
-	CHECK_OK(fi_tide_peer_list(node->ep, 0, &list, &count));
+	CHECK_TRUE(!fi_tide_peer_list(node->ep, 0, &list, &count) && list);
 	CHECK_OK(fi_close(list));
 	return count;
 }
