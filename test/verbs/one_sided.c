@@ -87,6 +87,52 @@ TEST(one_sided, a_read_or_write_is_one_work_request_while_the_target_is_stopped)
 	node_continue(pair.peer);
 }
 
+TEST(one_sided, L8_a_delivered_write_is_read_back_or_else_served_by_the_target)
+{
+	static const size_t sizes[] = {8, 4 * KIB, SIZE};
+	struct pair pair = {.peer = node_spawn(ALLOCATED)};
+	struct region *region;
+	struct op *write = NULL;
+
+	pair.self = node_open(CONFIG(.tx_flags = FI_DELIVERY_COMPLETE, .counters = true));
+	link_up(pair.self, pair.peer);
+	region = granted_region(pair, REMOTE_ACCESS);
+	node_stop(pair.peer);
+	for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+		struct vector from;
+
+		check_case("%zu bytes", sizes[i]);
+		write = op_new(pair.self, OP_WRITE, XFER(.size = sizes[i], .seed = i));
+		from = vector_scatter(write);
+		clear_counts();
+		CHECK_OK(fi_writev(pair.self->ep, from.iov, NULL, PIECES, 0, 0, KEY, write));
+		expect_done(write);
+		CHECK_TRUE(spy.counts.writes == 1 && spy.counts.reads == 1);
+		CHECK_TRUE(payload_matches(region->bytes, sizes[i], i));
+		vector_free(&from);
+	}
+	clear_counts();
+	CHECK_OK(fi_inject_write(pair.self->ep, "inject", 6, 0, 0, KEY));
+	CHECK_TRUE(spy.counts.writes == 1 && spy.counts.reads == 1);
+	node_continue(pair.peer);
+
+	/* More than the ring holds. */
+	for (uint64_t seed = 1; seed <= 40; seed++)
+		write = post_write(pair.self, AT(.size = 8 * KIB, .seed = seed,
+						 .flags = FI_DELIVERY_COMPLETE));
+	expect_done(write);
+	CHECK_TRUE(spy.counts.reads == 41 && payload_matches(region->bytes, 8 * KIB, 40));
+
+	region_open(pair.peer, SIZE, FI_REMOTE_WRITE, KEY + 1);
+	clear_counts();
+	for (int i = 0; i < 3; i++)
+		expect_done(post_write(pair.self, XFER(.key = KEY + 1, .size = 8)));
+	CHECK_EQ(spy.counts.writes, 1);
+	expect_done(post_write(pair.self,
+			       XFER(.key = KEY + 1, .size = 8, .flags = FI_DELIVERY_COMPLETE)));
+	CHECK_TRUE(spy.counts.writes == 1 && !spy.counts.reads && !resumes(pair));
+}
+
 TEST(one_sided, a_local_vector_is_one_work_request_too)
 {
 	static const size_t sizes[] = {SMALL, SIZE};

@@ -53,6 +53,9 @@ static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64
 
 	if (flags & FI_READ)
 		flags &= ~(FI_INJECT | FI_REMOTE_CQ_DATA);
+	/* As for messages, an inject has the default completion level only if it is counted. */
+	if (flags & TIDE_SILENT && context->tx_ctx && context->tx_ctx->writes)
+		flags |= context->tx_flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE);
 	if (!ret)
 		ret = tide_check_request(context, local.size, flags);
 	if (!ret)

@@ -57,7 +57,10 @@ enum tide_access_start {
 struct tide_one_sided_ops {
 	/* Returns the number of the peer's grant that covers the range, or -1. */
 	int (*find_grant)(struct tide_channel *channel, const struct tide_remote_range *range);
-	/* Accesses take effect in the order of starting, but a write may overtake a read. */
+	/*
+	 * Accesses take effect in the order of starting, but a write may overtake a read. One that
+	 * wants both rights is a write, and is done only once its bytes are in the target's memory.
+	 */
 	enum tide_access_start (*start)(struct tide_channel *channel, int grant,
 					const struct tide_remote_range *range,
 					struct tide_access *access);

@@ -18,6 +18,16 @@ static bool could_be_access(const struct tide_op *op)
 	       ((union tide_rma_form){.tag = op->frame.tag}).rma_iov_count == 1;
 }
 
+/* Only reading it back shows that a write has been delivered. */
+static uint32_t rights_for(const struct tide_op *op)
+{
+	if (op->flags & FI_READ)
+		return TIDE_MAY_READ;
+	return op->flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
+		       ? TIDE_MAY_WRITE | TIDE_MAY_READ
+		       : TIDE_MAY_WRITE;
+}
+
 static enum tide_choice start_access(struct tide_op *op, int grant,
 				     const struct tide_remote_range *range)
 {
@@ -59,7 +69,7 @@ static enum tide_choice choose_for_rma(struct tide_op *op)
 		.key = op->rma_iov->key,
 		.address = op->rma_iov->address,
 		.size = op->rma_iov->size,
-		.rights = op->flags & FI_READ ? TIDE_MAY_READ : TIDE_MAY_WRITE,
+		.rights = rights_for(op),
 		.context = op->frame.context,
 	};
 	int grant = channel->one_sided->find_grant(channel, &range);

@@ -1,4 +1,4 @@
-/* The initiator's side of one-sided RMA: each access is one work request. */
+/* The initiator's side of one-sided RMA: each access is one work request, or two. */
 #include <endian.h>
 
 #include "transport/verbs/batch.h"
@@ -95,11 +95,12 @@ static void unpin(struct tide_verbs *verbs, const struct tide_verbs_access *acce
 		tide_verbs_unpin(verbs, access->pins[i]);
 }
 
-/* The batch holds only this request, which may therefore have all its parts. */
+/* `parts` must last until the batch is posted. */
 static enum tide_access_start add_pinned(struct tide_batch *batch, enum ibv_wr_opcode opcode,
-					 struct tide_verbs_access *access)
+					 struct tide_verbs_access *access, struct ibv_sge *parts)
 {
 	struct tide_verbs *verbs = batch->verbs;
+	struct ibv_send_wr *request;
 	struct tide_buffer local;
 
 	tide_buffer_slice(access->owner->local, 0, access->size, &local); /* with no empty part */
@@ -116,14 +117,40 @@ static enum tide_access_start add_pinned(struct tide_batch *batch, enum ibv_wr_o
 			unpin(verbs, access);
 			return TIDE_ACCESS_UNFIT;
 		}
-		batch->parts[i] =
-			(struct ibv_sge){(uintptr_t) part.iov_base, (uint32_t) part.iov_len,
-					 tide_pin_mr(access->pins[i])->lkey};
+		parts[i] = (struct ibv_sge){(uintptr_t) part.iov_base, (uint32_t) part.iov_len,
+					    tide_pin_mr(access->pins[i])->lkey};
 	}
 	verbs->accessing.pinned += access->size;
-	tide_batch_add(batch, opcode, batch->parts[0])->num_sge = (int) local.count;
+	request = tide_batch_add(batch, opcode, (struct ibv_sge){0});
+	request->sg_list = parts;
+	request->num_sge = (int) local.count;
 	tide_batch_expose(batch);
 	return TIDE_ACCESS_STARTED;
+}
+
+/* Whether the ring has room for a write's copy, if it needs one, and then for one more byte. */
+static bool can_read_back(const struct tide_batch *batch, size_t size)
+{
+	size_t copied = size <= COPIED_MAX ? tide_round_up(size, TIDE_CACHE_LINE) : 0;
+
+	return tide_batch_can_claim(batch, copied + 1);
+}
+
+/*
+ * A device may acknowledge a write that is still on its way to memory, but it answers a later read
+ * only once that is there. An empty read need not go to memory, so this takes the last byte.
+ */
+static void add_read_back(struct tide_batch *batch, const struct ibv_send_wr *write, size_t size)
+{
+	uint8_t *byte = tide_batch_claim(batch, 1);
+	struct ibv_send_wr *read;
+
+	assert(byte);
+	read = tide_batch_add(
+		batch, IBV_WR_RDMA_READ,
+		(struct ibv_sge){(uintptr_t) byte, 1, batch->verbs->out.ring->mr->lkey});
+	read->wr.rdma = write->wr.rdma;
+	read->wr.rdma.remote_addr += size - 1;
 }
 
 static enum tide_access_start start(struct tide_channel *channel, int slot,
@@ -135,16 +162,20 @@ static enum tide_access_start start(struct tide_channel *channel, int slot,
 	struct tide_verbs_access access = {.owner = owner, .size = (uint32_t) range->size};
 	enum ibv_wr_opcode opcode =
 		range->rights == TIDE_MAY_READ ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE_WITH_IMM;
+	bool reads_back = range->rights == (TIDE_MAY_READ | TIDE_MAY_WRITE);
+	struct ibv_sge parts[TIDE_BUFFER_PARTS];
 	enum tide_access_start outcome;
 	struct tide_batch batch;
 
 	if (range->size > verbs->device->access_max)
 		return TIDE_ACCESS_UNFIT;
 	tide_batch_begin(&batch, verbs);
-	if (!tide_batch_make_room(&batch, 1))
+	if (!tide_batch_make_room(&batch, reads_back ? 2 : 1))
 		return TIDE_ACCESS_NO_ROOM;
+	if (reads_back && !can_read_back(&batch, range->size))
+		return verbs->out.ring ? TIDE_ACCESS_NO_ROOM : TIDE_ACCESS_UNFIT;
 	outcome = range->size <= COPIED_MAX ? add_copied(&batch, opcode, &access)
-					    : add_pinned(&batch, opcode, &access);
+					    : add_pinned(&batch, opcode, &access, parts);
 	if (outcome != TIDE_ACCESS_STARTED)
 		return outcome;
 	batch.requests->wr.rdma.remote_addr =
@@ -153,6 +184,8 @@ static enum tide_access_start start(struct tide_channel *channel, int slot,
 	batch.requests->imm_data = htobe32(owner->number);
 	if (opcode != IBV_WR_RDMA_READ && !(owner->number % WRITES_PER_WAKE_UP))
 		batch.requests->send_flags |= IBV_SEND_SOLICITED;
+	if (reads_back)
+		add_read_back(&batch, batch.requests, range->size);
 	batch.awaited = true;
 	access.request = verbs->out.posted;
 	*access_at(verbs, verbs->accessing.count++) = access;

@@ -45,6 +45,7 @@ static inline uint32_t tide_batch_expose(struct tide_batch *batch)
 
 /* Claims contiguous room in the ring for the next request. NULL if there is none. */
 uint8_t *tide_batch_claim(struct tide_batch *batch, size_t size);
+bool tide_batch_can_claim(const struct tide_batch *batch, size_t size);
 
 /* Whether tide_batch_add_copy would find room. */
 bool tide_batch_can_copy(const struct tide_batch *batch, size_t size);

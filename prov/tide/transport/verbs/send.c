@@ -209,9 +209,14 @@ uint8_t *tide_batch_claim(struct tide_batch *batch, size_t size)
 	       (out->ring_filled - tide_round_up(size, TIDE_CACHE_LINE)) % TIDE_VERBS_RING_SIZE;
 }
 
+bool tide_batch_can_claim(const struct tide_batch *batch, size_t size)
+{
+	return claim_size(batch->verbs, size);
+}
+
 bool tide_batch_can_copy(const struct tide_batch *batch, size_t size)
 {
-	return size <= batch->verbs->out.inline_max || claim_size(batch->verbs, size);
+	return size <= batch->verbs->out.inline_max || tide_batch_can_claim(batch, size);
 }
 
 struct ibv_send_wr *tide_batch_add_copy(struct tide_batch *batch, enum ibv_wr_opcode opcode,
