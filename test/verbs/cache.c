@@ -1,5 +1,7 @@
 /* What stays registered between transfers, and that it is never the wrong memory. */
 #include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "contract/harness/fixture.h"
 #include "devices.h"
@@ -72,6 +74,21 @@ TEST(cache, a_buffer_that_is_mapped_anew_at_its_address_never_moves_stale_data)
 	before = pinned_bytes(pair.self);
 	CHECK_OK(munmap(buffers[0], SIZE) || munmap(buffers[1], SIZE));
 	SPIN_UNTIL(pinned_bytes(pair.self) == before - 2 * SIZE);
+}
+
+TEST(cache, a_child_has_the_buffers_of_finished_transfers_even_under_rdmav_fork_safe)
+{
+	struct pair pair = (setting("RDMAV_FORK_SAFE", "1"), pair_here(CONFIG()));
+	uint8_t *from = map_at(NULL, SIZE, MAP_PRIVATE), *to = map_at(NULL, SIZE, MAP_PRIVATE);
+	int status;
+	pid_t child;
+
+	pass(pair, from, to, no_descs);
+	child = fork();
+	if (!child) /* this fails on an address that is not mapped */
+		_exit(msync(from, SIZE, MS_ASYNC) || msync(to, SIZE, MS_ASYNC));
+	CHECK_EQ(waitpid(child, &status, 0), child);
+	CHECK_EQ(status, 0);
 }
 
 static void allow_allocated(struct fi_info *hints)

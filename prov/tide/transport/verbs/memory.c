@@ -1,4 +1,7 @@
 /* A device's registration cache. */
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "transport/verbs/qp.h"
 
 /* A piece of a transfer takes at most this fraction of the limit on locked memory. */
@@ -28,11 +31,36 @@ static void sweep(struct tide_watch *watch, uint32_t events)
 	tide_pin_cache_sweep(&tide_container(watch, struct tide_verbs_device, stale_pins)->pins);
 }
 
-/* Under RDMAV_FORK_SAFE a child lacks whatever is registered, so there nothing may stay so. */
+/*
+ * After ibv_fork_init a child lacks whatever is registered, so then nothing may stay so. Old
+ * versions of libibverbs go on hiding pages even where they say that it is unneeded. That splits
+ * the mapping, which mremap tells with EFAULT; it cannot succeed, since the third page is in its
+ * way.
+ */
+static bool hides_pages_from_child(struct tide_verbs_device *device)
+{
+	size_t page = (size_t) sysconf(_SC_PAGESIZE);
+	struct ibv_mr *mr;
+	void *pages;
+	bool hides;
+
+	if (ibv_is_fork_initialized() != IBV_FORK_UNNEEDED)
+		return true;
+	pages = mmap(NULL, 3 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (pages == MAP_FAILED)
+		return true;
+	mr = ibv_reg_mr(device->pd, pages, page, IBV_ACCESS_LOCAL_WRITE);
+	hides = !mr || (mremap(pages, 2 * page, 3 * page, 0) == MAP_FAILED && errno == EFAULT);
+	if (mr)
+		ibv_dereg_mr(mr);
+	munmap(pages, 3 * page);
+	return hides;
+}
+
 int tide_verbs_open_pins(struct tide_verbs_device *device)
 {
 	struct tide_iface *all = device->iface->all;
-	bool may_keep = ibv_is_fork_initialized() == IBV_FORK_UNNEEDED;
+	bool may_keep = all->settings->mr_cache_max && !hides_pages_from_child(device);
 	uint64_t share = tide_lock_limit() / PIECE_SHARE / PIECE_MIN * PIECE_MIN;
 
 	device->piece_max = (uint32_t) tide_max(PIECE_MIN, tide_min(share, TIDE_FRAME_DATA_MAX));
