@@ -111,7 +111,7 @@ static struct tide_monitor *create(void)
 	monitor->fd = tide_fd_open(
 		(int) syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY));
 	if (monitor->stop >= 0 && monitor->fd >= 0 && !ioctl(monitor->fd, UFFDIO_API, &api) &&
-	    start_thread(monitor))
+	    api.features & UFFD_FEATURE_PAGEFAULT_FLAG_WP && start_thread(monitor))
 		return monitor;
 	release(monitor);
 	return NULL;
