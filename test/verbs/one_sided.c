@@ -378,6 +378,8 @@ TEST(one_sided, a_mix_of_accesses_and_requests_keeps_its_order_through_failed_pa
 
 			if (kind != OP_FETCH_ADD) /* a write may overtake a longer read */
 				xfer.size = sizes[draw(kind == OP_READ ? 3 : COUNT_OF(sizes))];
+			if (kind == OP_WRITE && xfer.seed % 2)
+				xfer.flags = FI_DELIVERY_COMPLETE;
 			if (kind == OP_WRITE)
 				payload_fill(model + xfer.offset, xfer.size, xfer.seed);
 			else
