@@ -85,26 +85,11 @@ void fabric_heal(void)
 	filter("delete table ip cut");
 }
 
-static void run_ip(void *state)
-{
-	execlp("ip", "ip", "link", "set", "veth1", (const char *) state, NULL);
-	CHECK(false, "cannot run ip");
-}
-
-static void set_cable(const char *state)
-{
-	CHECK_TRUE(getenv("SOFTRDMA_GUEST"));
-	CHECK_OK(process_wait(process_spawn(run_ip, (void *) state), 0));
-}
-
+/* Soft-RoCE does not connect again after its interface has been down under load. */
 void cable_pull(void)
 {
-	set_cable("down");
-}
-
-void cable_plug(void)
-{
-	set_cable("up");
+	filter("add table ip cut; add chain ip cut in { type filter hook input priority 0; }; "
+	       "add rule ip cut in ip saddr 192.0.2.0/24 drop");
 }
 
 /* The number after `label` at the start of a line. */

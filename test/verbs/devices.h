@@ -27,9 +27,8 @@ void load_until_on(struct pair pair, enum fi_tide_path path);
 void fabric_cut(void);
 void fabric_heal(void);
 
-/* Takes the second device's interface down, so that both ports lose their link. TCP is spared. */
+/* Drops TCP too, until fabric_heal. */
 void cable_pull(void);
-void cable_plug(void);
 
 /* Drops every RDMA packet but those marked AF21 from the first device, and AF11 from the second. */
 void fabric_admit_only_marked(void);

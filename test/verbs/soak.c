@@ -11,8 +11,8 @@
 #define REGION_SIZE (256 * KIB)
 #define COUNTER_KEY 1
 
-/* Shorter than a queue pair takes to fail. */
-#define BRIEF_MS 1500
+/* A queue pair outlasts about half of the outages that are timed. */
+#define OUTAGE_MAX_MS 8000
 
 /* A peer is the hub's index of the same number, and knows the hub as 0. */
 struct seat {
@@ -99,18 +99,18 @@ static void replace(struct seat *seat)
 	kills++;
 }
 
-static void outage(void (*cut)(void), void (*heal)(void), struct seat *victim)
+static void outage(void (*cut)(void), struct seat *victim)
 {
-	uint64_t until = now_ms() + random_below(&dice, BRIEF_MS);
-	bool brief = random_below(&dice, 2);
+	uint64_t until = now_ms() + random_below(&dice, OUTAGE_MAX_MS);
+	bool timed = cut == cable_pull || random_below(&dice, 2);
 
 	cut();
-	AWAIT((load(), brief ? now_ms() >= until : all_are_on(FI_TIDE_PATH_TCP)));
+	AWAIT((load(), timed ? now_ms() >= until : all_are_on(FI_TIDE_PATH_TCP)));
 	if (victim)
 		replace(victim);
-	heal();
+	fabric_heal();
 	outages++;
-	failovers += !brief;
+	failovers += !timed;
 }
 
 /* One peer's write and addition are under way at the fault, and each must happen exactly once. */
@@ -127,9 +127,9 @@ static void survive_a_fault(struct seat *survivor, struct seat *other)
 	if (fault < 2)
 		replace(other);
 	else if (fault < 4)
-		outage(fabric_cut, fabric_heal, fault % 2 ? other : NULL);
+		outage(fabric_cut, fault % 2 ? other : NULL);
 	else
-		outage(cable_pull, cable_plug, NULL);
+		outage(cable_pull, NULL);
 	expect_done(write);
 	expect_done(add);
 	CHECK_EQ(*(uint64_t *) counter->bytes, ++additions);
