@@ -168,13 +168,13 @@ TEST(counts, a_message_of_32_kib_is_copied_twice)
 	struct op *receive = op_new(pair.peer, OP_RECV, XFER(.size = 32 * KIB));
 	size_t least = SIZE_MAX;
 
-	if (!COUNTS_COPIES)
-		skip_test("needs a build by GCC with no sanitizer");
 	for (int try = 0; try < TRIES; try++) {
 		copied = 0;
 		transfer(send, receive);
 		least = copied < least ? copied : least;
 	}
-	CHECK_EQ(least, 2 * (32 * KIB));
 	expect_payload(receive, 32 * KIB, 1);
+	if (!COUNTS_COPIES)
+		skip_test("needs a build by GCC with no sanitizer");
+	CHECK_EQ(least, 2 * (32 * KIB));
 }

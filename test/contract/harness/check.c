@@ -85,10 +85,8 @@ void check_others(void)
 		fail_at(HERE, "another process or thread failed");
 }
 
-void check_equal_at(struct site site, const char *text, int64_t got, int64_t wanted)
+void fail_unequal_at(struct site site, const char *text, int64_t got, int64_t wanted)
 {
-	if (got == wanted)
-		return;
 	if (got < -1 && got > -FI_ERRNO_MAX)
 		fail_at(site, "%s is %" PRId64 " (%s), not %" PRId64, text, got,
 			fi_strerror((int) -got), wanted);

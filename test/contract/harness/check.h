@@ -27,7 +27,14 @@ struct site {
 
 _Noreturn void fail_at(struct site site, const char *format, ...)
 	__attribute__((format(printf, 2, 3)));
-void check_equal_at(struct site site, const char *text, int64_t got, int64_t wanted);
+_Noreturn void fail_unequal_at(struct site site, const char *text, int64_t got, int64_t wanted);
+
+/* Inline, so that a static analyser knows that the two are equal afterwards. */
+static inline void check_equal_at(struct site site, const char *text, int64_t got, int64_t wanted)
+{
+	if (got != wanted)
+		fail_unequal_at(site, text, got, wanted);
+}
 
 #define CHECK(condition, ...) ((condition) ? (void) 0 : fail_at(HERE, __VA_ARGS__))
 #define CHECK_TRUE(condition) CHECK(condition, "%s is false", #condition)

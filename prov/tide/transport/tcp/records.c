@@ -111,7 +111,8 @@ ssize_t tide_records_write(struct tide_records *records, const struct tide_segme
 		if (!records->out_size) {
 			size_t size = next_size(at);
 
-			if (!size || (more_to_come && written && size < TIDE_RECORD_MAX))
+			if (!at.segment || !size ||
+			    (more_to_come && written && size < TIDE_RECORD_MAX))
 				return (ssize_t) written;
 			make_record(records, at, size);
 		}
