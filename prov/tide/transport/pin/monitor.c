@@ -31,6 +31,7 @@ struct tide_monitor {
 	pthread_t thread;
 	unsigned generation;
 	size_t users;
+	bool has_watched;
 };
 
 /* This and `users` change only between tide_fd_begin and tide_fd_end, so no fork comes between. */
@@ -153,6 +154,34 @@ struct tide_monitor *tide_monitor_get(void)
 	return monitor;
 }
 
+/*
+ * A child that was made without the fork handlers keeps the userfaultfd open, and an munmap here
+ * would then wait for a report that nobody reads. Mappings move and grow, so the kernel is asked
+ * which are registered. Registering one again fails if it belongs to another userfaultfd.
+ */
+static void unregister_mappings(const struct tide_monitor *monitor)
+{
+	FILE *smaps = fopen("/proc/self/smaps", "re");
+	struct uffdio_register request = {.mode = UFFDIO_REGISTER_MODE_WP};
+	char *line = NULL, *rest;
+	size_t room = 0;
+
+	if (!smaps)
+		return;
+	while (getline(&line, &room, smaps) > 0) {
+		uintptr_t start = strtoul(line, &rest, 16);
+
+		if (*rest == '-')
+			request.range =
+				(struct uffdio_range){start, strtoul(rest + 1, NULL, 16) - start};
+		else if (!strncmp(line, "VmFlags:", strlen("VmFlags:")) && strstr(line, " uw") &&
+			 !ioctl(monitor->fd, UFFDIO_REGISTER, &request))
+			ioctl(monitor->fd, UFFDIO_UNREGISTER, &request.range);
+	}
+	free(line);
+	fclose(smaps);
+}
+
 void tide_monitor_put(struct tide_monitor *monitor)
 {
 	bool last;
@@ -161,6 +190,8 @@ void tide_monitor_put(struct tide_monitor *monitor)
 	last = !--monitor->users;
 	if (last)
 		current = NULL;
+	if (last && monitor->has_watched) /* before a successor can watch anything */
+		unregister_mappings(monitor);
 	tide_fd_end();
 	if (last)
 		destroy(monitor);
@@ -214,6 +245,7 @@ bool tide_monitor_watch(struct tide_monitor *monitor, struct tide_span *span)
 	atomic_store(&span->stale, false);
 	pthread_mutex_lock(&monitor->mutex);
 	tide_list_append(&monitor->spans, &span->member);
+	monitor->has_watched = true;
 	pthread_mutex_unlock(&monitor->mutex);
 	return true;
 }
