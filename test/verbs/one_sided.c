@@ -397,3 +397,30 @@ TEST(one_sided, a_mix_of_accesses_and_requests_keeps_its_order_through_failed_pa
 	}
 	CHECK_TRUE(spy.counts.writes && resumes(pair));
 }
+
+TEST(one_sided, the_peer_hears_of_more_revocations_at_once_than_the_send_queue_holds)
+{
+	enum {
+		REGIONS = 100
+	};
+	struct pair pair = pair_here(ALLOCATED);
+
+	for (uint64_t key = 1; key <= REGIONS; key++) {
+		region_open(pair.peer, 8, REMOTE_ACCESS, key);
+		for (int i = 0; i < 3; i++) {
+			clear_counts();
+			expect_done(post_read(pair.self, XFER(.key = key, .size = 8)));
+		}
+		CHECK_EQ(spy.counts.reads, 1);
+	}
+	clear_counts();
+	for (struct region *region = pair.peer->regions; region; region = region->next) {
+		CLOSE(region->mr); /* with no progress in between */
+		region->mr = NULL;
+	}
+	exchange(pair.peer, 0, pair.self, 8);
+	for (uint64_t key = 1; key <= REGIONS; key++)
+		expect_error(post_read(pair.self, XFER(.key = key, .size = 8)), FI_EACCES);
+	CHECK_EQ(spy.counts.reads, 0);
+	CHECK_EQ(resumes(pair), 0);
+}

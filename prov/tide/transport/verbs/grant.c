@@ -10,6 +10,7 @@ struct tide_verbs_window {
 	const struct tide_region *region;
 	struct tide_remote_range range;
 	uint32_t bind_request;
+	bool untold; /* it is revoked, and the note that says so has yet to be posted */
 };
 
 /* Returns a free slot; NULL if there is none, or if the range has one already. */
@@ -30,7 +31,7 @@ static struct tide_verbs_window *slot_for(struct tide_verbs_granting *granting,
 	if (!windows)
 		return NULL;
 	granting->windows = windows;
-	windows[granting->slots].mw = NULL;
+	windows[granting->slots] = (struct tide_verbs_window){.mw = NULL};
 	return &windows[granting->slots++];
 }
 
@@ -76,7 +77,8 @@ void tide_verbs_give_grant(struct tide_channel *channel, const struct tide_remot
 		granting->refusals_due--;
 		return;
 	}
-	if (atomic_load(&region->unpinnable) || slice.iov_len > verbs->device->access_max)
+	if (granting->untold || atomic_load(&region->unpinnable) ||
+	    slice.iov_len > verbs->device->access_max)
 		return;
 	grant.range.address += grant.address - (uintptr_t) region->base;
 	grant.range.size = slice.iov_len;
@@ -98,15 +100,23 @@ void tide_verbs_give_grant(struct tide_channel *channel, const struct tide_remot
 	tide_batch_post(&batch);
 }
 
-/* A peer that uses the grant before it hears this, or never hears it, only fails the pair. */
-static void tell_of_revocation(struct tide_verbs *verbs, uint32_t slot)
+/* A peer that uses a grant before it hears this only fails the pair. */
+void tide_verbs_tell_of_revocations(struct tide_verbs *verbs)
 {
+	struct tide_verbs_granting *granting = &verbs->granting;
 	struct tide_batch batch;
 
 	tide_batch_begin(&batch, verbs);
-	if (!has_room_for_note(&batch, 1))
-		return;
-	tide_batch_add_note(&batch, TIDE_NOTE_GRANT, &(union tide_verbs_note){.grant.slot = slot});
+	for (uint32_t slot = 0; slot < granting->slots; slot++) {
+		if (!granting->windows[slot].untold)
+			continue;
+		if (!has_room_for_note(&batch, 1))
+			break;
+		tide_batch_add_note(&batch, TIDE_NOTE_GRANT,
+				    &(union tide_verbs_note){.grant.slot = slot});
+		granting->windows[slot].untold = false;
+		granting->untold--;
+	}
 	tide_batch_post(&batch);
 }
 
@@ -138,6 +148,8 @@ void tide_verbs_revoke_grants(struct tide_verbs *verbs, const struct tide_region
 		if (error)
 			tide_verbs_fail(verbs, "the device does not let go of a window");
 		tide_verbs_unpin(verbs, window->pin);
-		tell_of_revocation(verbs, slot);
+		window->untold = true;
+		verbs->granting.untold++;
+		tide_verbs_tell_of_revocations(verbs);
 	}
 }

@@ -27,6 +27,9 @@ struct tide_verbs_granting {
 	struct tide_verbs_window *windows; /* by slot */
 	uint32_t slots;			   /* how many have ever been used */
 	uint32_t refusals_due;
+	/* Revocations whose notes wait for room. No window is bound meanwhile, so no key comes
+	 * round. */
+	uint32_t untold;
 };
 
 struct tide_verbs_accessing {
@@ -41,6 +44,7 @@ struct tide_verbs_accessing {
 void tide_verbs_give_grant(struct tide_channel *channel, const struct tide_remote_range *whole,
 			   struct tide_region *region, const void *byte);
 void tide_verbs_revoke_grants(struct tide_verbs *verbs, const struct tide_region *region);
+void tide_verbs_tell_of_revocations(struct tide_verbs *verbs);
 
 /* In access.c. */
 extern const struct tide_one_sided_ops tide_verbs_one_sided;

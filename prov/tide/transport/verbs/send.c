@@ -140,6 +140,8 @@ bool tide_verbs_reap(struct tide_verbs *verbs)
 	else if (status != IBV_WC_SUCCESS) /* a key that no longer works has been revoked */
 		tide_verbs_fail(verbs,
 				status == IBV_WC_REM_ACCESS_ERR ? NULL : ibv_wc_status_str(status));
+	else if (count && verbs->granting.untold)
+		tide_verbs_tell_of_revocations(verbs);
 	return count;
 }
 
