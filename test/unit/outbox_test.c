@@ -123,7 +123,7 @@ static void append_zcopy(size_t parts, size_t size)
 	}
 	expect_frame(&(struct tide_frame){
 		.sequence = 8, .type = TIDE_FRAME_DATA, .data = 5 + header.length});
-	REQUIRE(tide_outbox_append_zcopy(&outbox, &header, &payload));
+	REQUIRE(tide_outbox_append_zcopy(&outbox, &header, &payload, NULL));
 }
 
 static void append_some_zcopy(void)
@@ -267,7 +267,7 @@ Test(outbox, an_unreadable_tail_is_told_by_its_trailer, .init = set_up, .fini = 
 	tide_buffer_set(&payload, page, 64);
 	cr_assert(tide_outbox_append_zcopy(
 		&outbox, &(struct tide_frame){.length = 64, .flags = TIDE_FRAME_FIN_EARLY},
-		&payload));
+		&payload, NULL));
 	cr_assert(tide_outbox_expect_tail(&outbox));
 	cr_assert(tide_outbox_keep_tail(&outbox, sizeof(trailer) + 64));
 	cr_assert_eq(outbox.unreadable_tail_end, sizeof(trailer) + 64);

@@ -4,6 +4,7 @@
 #include <linux/seccomp.h>
 #include <linux/userfaultfd.h>
 #include <poll.h>
+#include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -76,16 +77,21 @@ static uint8_t *map_at(void *address, size_t size, int kind)
 }
 
 /* Pins a buffer for one transfer. Returns how many registrations that took. */
-static size_t use(const uint8_t *bytes, size_t size)
+static size_t use_with(const void *mr_desc, const uint8_t *bytes, size_t size)
 {
 	size_t before = registrations;
-	struct tide_pin *pin = tide_pin_get(&cache, bytes, size);
+	struct tide_pin *pin = tide_pin_get(&cache, bytes, size, mr_desc);
 
 	cr_assert(pin);
 	cr_assert(pin->span.start <= (uintptr_t) bytes &&
 		  (uintptr_t) bytes + size <= pin->span.end);
 	tide_pin_put(&cache, pin);
 	return registrations - before;
+}
+
+static size_t use(const uint8_t *bytes, size_t size)
+{
+	return use_with(NULL, bytes, size);
 }
 
 /* Asks the kernel itself, so that a broken monitor cannot pass for a missing feature. */
@@ -229,7 +235,7 @@ Test(pin, an_address_that_another_thread_is_still_unmapping_is_not_taken_for_the
 		struct tide_pin *pin;
 
 		*bytes = round;
-		pin = tide_pin_get(&cache, bytes, SIZE);
+		pin = tide_pin_get(&cache, bytes, SIZE, NULL);
 		cr_assert_eq(((struct handle *) pin->handle)->first_byte, round);
 		tide_pin_put(&cache, pin);
 		to_unmap = bytes;
@@ -256,7 +262,7 @@ Test(pin, the_least_recently_used_pin_makes_room_within_half_the_memlock_limit)
 	cr_assert_eq(use(bytes, SIZE), 0);
 
 	/* What cannot fit is registered for one transfer, and ends no pin that is in use. */
-	busy = tide_pin_get(&cache, bytes, SIZE);
+	busy = tide_pin_get(&cache, bytes, SIZE, NULL);
 	cr_assert_eq(use(bytes, 3 * SIZE) + use(bytes, 3 * SIZE), 2);
 	cr_assert_eq(locked, 2 * SIZE);
 	cr_assert_eq(use(bytes + SIZE, 2 * SIZE), 1);
@@ -272,12 +278,12 @@ Test(pin, idle_pins_give_way_when_the_device_refuses)
 	open_watching_cache(TIDE_MIB);
 	device_limit = 2 * SIZE;
 	cr_assert_eq(use(bytes, SIZE) + use(bytes + SIZE, 2 * SIZE), 2);
-	cr_assert_null(tide_pin_get(&cache, bytes, 3 * SIZE));
+	cr_assert_null(tide_pin_get(&cache, bytes, 3 * SIZE, NULL));
 	cr_assert_eq(errno, ENOMEM);
 	close_cache();
 }
 
-Test(pin, shared_memory_is_kept_only_as_a_region_and_the_newest_region_wins)
+Test(pin, shared_memory_is_kept_only_for_the_descriptor_of_a_region_that_holds_it)
 {
 	uint8_t *bytes = map_at(NULL, 2 * SIZE, MAP_SHARED);
 	struct tide_region old = {.base = bytes, .size = 2 * SIZE};
@@ -288,9 +294,12 @@ Test(pin, shared_memory_is_kept_only_as_a_region_and_the_newest_region_wins)
 	cr_assert_eq(locked, 0);
 
 	tide_regions_add(&regions, &old);
-	cr_assert_eq(use(bytes, SIZE) + use(bytes + SIZE, SIZE), 1);
 	tide_regions_add(&regions, &new);
-	cr_assert_eq(use(bytes, SIZE), 1);
+	cr_assert_eq(use_with(&old, bytes, SIZE) + use_with(&old, bytes + SIZE, SIZE), 1);
+	cr_assert_eq(use(bytes, SIZE) + use(bytes, SIZE), 2);
+	cr_assert_eq(use_with("no region", bytes, SIZE), 1);
+	cr_assert_eq(use_with(&new, bytes + SIZE, SIZE) + use_with(&new, bytes + SIZE, SIZE), 2);
+	cr_assert_eq(use_with(&new, bytes, SIZE) + use_with(&new, bytes, SIZE), 1);
 	cr_assert(old.used && new.used);
 
 	tide_regions_remove(&regions, &old);
@@ -335,4 +344,25 @@ Test(pin, a_forked_child_holds_up_no_unmapping_after_the_close)
 	cr_assert(!munmap(bytes, SIZE));
 	close(pipe_ends[1]);
 	cr_assert_eq(waitpid(child, NULL, 0), child);
+}
+
+Test(pin, nor_does_a_child_that_skipped_the_fork_handlers_even_after_a_mapping_has_moved)
+{
+	uint8_t *bytes = map_at(NULL, SIZE, MAP_PRIVATE), *moved = map_at(NULL, SIZE, MAP_SHARED);
+	int pipe_ends[2], status;
+	pid_t child;
+
+	open_watching_cache(TIDE_MIB);
+	use(bytes, SIZE);
+	cr_assert_eq(mremap(bytes, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, moved), moved);
+	cr_assert(!pipe(pipe_ends));
+	child = (pid_t) syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+	if (!child) /* its end frees a parent that is stuck */
+		_exit(close(pipe_ends[1]) ||
+		      poll(&(struct pollfd){pipe_ends[0], POLLIN, 0}, 1, 10000) != 1);
+	close_cache();
+	cr_assert(!munmap(moved, SIZE));
+	close(pipe_ends[1]);
+	cr_assert_eq(waitpid(child, &status, 0), child);
+	cr_assert_eq(status, 0, "munmap waited for the child");
 }

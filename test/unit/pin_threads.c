@@ -48,7 +48,7 @@ static void use_new_buffer(struct tide_pin_cache *cache, unsigned *buffer)
 
 	*buffer = ++last_stamp;
 	for (size_t i = 0; i < tide_count(pins); i++) {
-		pins[i] = tide_pin_get(cache, buffer, SIZE);
+		pins[i] = tide_pin_get(cache, buffer, SIZE, NULL);
 		require(pins[i] && *(unsigned *) pins[i]->handle == *buffer, "no pin is stale");
 	}
 	hits += pins[0] == pins[1];
@@ -60,7 +60,8 @@ static void use_new_buffer(struct tide_pin_cache *cache, unsigned *buffer)
 static void use_heap(struct tide_pin_cache *cache)
 {
 	void *block = calloc(4, SIZE);
-	struct tide_pin *pin = block ? tide_pin_get(cache, (uint8_t *) block + SIZE, SIZE) : NULL;
+	struct tide_pin *pin =
+		block ? tide_pin_get(cache, (uint8_t *) block + SIZE, SIZE, NULL) : NULL;
 
 	require(pin, "the heap can be pinned");
 	tide_pin_put(cache, pin);

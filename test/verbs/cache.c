@@ -120,6 +120,87 @@ TEST(cache, a_region_is_registered_once_until_it_is_closed)
 	CHECK_EQ(pinned_bytes(pair.self), before);
 }
 
+/* A library's own cache may close a region long after its memory has gone. */
+TEST(cache, without_its_descriptor_an_open_region_does_not_serve_a_new_buffer_at_its_address)
+{
+	struct pair pair = pair_here(CONFIG(.adjust = allow_allocated));
+	uint8_t *from = map_at(NULL, SIZE, MAP_SHARED), *to = map_at(NULL, SIZE, MAP_SHARED);
+	struct fid_mr *sent, *received;
+	void *descs[2];
+
+	CHECK_OK(fi_mr_reg(pair.self->domain, from, SIZE, FI_SEND, 0, 0, 0, &sent, NULL));
+	CHECK_OK(fi_mr_reg(pair.peer->domain, to, SIZE, FI_RECV, 0, 0, 0, &received, NULL));
+	descs[0] = fi_mr_desc(sent);
+	descs[1] = fi_mr_desc(received);
+	CHECK_EQ(pass(pair, from, to, descs) + pass(pair, from, to, descs), 2);
+	map_at(from, SIZE, MAP_SHARED);
+	CHECK_EQ(pass(pair, from, to, (void *[]){NULL, descs[1]}), 1);
+	map_at(to, SIZE, MAP_SHARED);
+	CHECK_EQ(pass(pair, from, to, no_descs), 2);
+	CLOSE(sent);
+	CLOSE(received);
+}
+
+enum call {
+	SEND_VECTOR,
+	WRITE,
+	READ_VECTOR
+};
+
+/* Returns how many registrations the call took. `desc` is that of `bytes`. */
+static size_t move(struct pair pair, enum call call, uint8_t *bytes, void *desc,
+		   struct region *other)
+{
+	static uint64_t seed;
+	struct op *op = op_new(pair.self,
+			       call == SEND_VECTOR ? OP_SEND
+			       : call == WRITE	   ? OP_WRITE
+						   : OP_READ,
+			       XFER(0));
+	struct iovec here = {bytes, SIZE}, there = {other->bytes, SIZE};
+
+	payload_fill(call == READ_VECTOR ? other->bytes : bytes, SIZE, ++seed);
+	spy.counts = (struct spy_counts){0};
+	if (call == SEND_VECTOR) {
+		struct op *receive = op_new(pair.peer, OP_RECV, XFER(0));
+
+		CHECK_OK(fi_trecvv(pair.peer->ep, &there, (void *[]){fi_mr_desc(other->mr)}, 1, 0,
+				   0, 0, receive));
+		CHECK_OK(fi_tsendv(pair.self->ep, &here, &desc, 1, 0, 0, op));
+		expect_done(receive);
+	} else if (call == WRITE) {
+		CHECK_OK(fi_write(pair.self->ep, bytes, SIZE, desc, 0, 0, other->key, op));
+	} else {
+		CHECK_OK(fi_readv(pair.self->ep, &here, &desc, 1, 0, 0, other->key, op));
+	}
+	expect_done(op);
+	expect_done(post_read(pair.self, XFER(.key = other->key, .size = 8))); /* after the write */
+	CHECK(payload_matches(bytes, SIZE, seed) && payload_matches(other->bytes, SIZE, seed),
+	      "stale data has moved");
+	return spy.counts.registrations;
+}
+
+TEST(cache, vectors_and_rma_use_a_region_only_with_its_descriptor)
+{
+	struct pair pair = pair_here(CONFIG(.mr_mode = FI_MR_ALLOCATED));
+	struct region *other = region_open(pair.peer, SIZE, REMOTE_ACCESS | FI_RECV, 1);
+
+	for (enum call call = SEND_VECTOR; call <= READ_VECTOR; call++) {
+		uint8_t *bytes = map_at(NULL, SIZE, MAP_SHARED);
+		struct fid_mr *mr;
+
+		check_case("call %d", call);
+		CHECK_OK(fi_mr_reg(pair.self->domain, bytes, SIZE, FI_SEND | FI_READ | FI_WRITE, 0,
+				   0, 0, &mr, NULL));
+		for (int i = 0; i < 2; i++)
+			move(pair, call, bytes, fi_mr_desc(mr), other);
+		CHECK_EQ(move(pair, call, bytes, fi_mr_desc(mr), other), 0);
+		map_at(bytes, SIZE, MAP_SHARED);
+		CHECK_EQ(move(pair, call, bytes, NULL, other), 1);
+		CLOSE(mr);
+	}
+}
+
 TEST(cache, under_a_low_memlock_limit_long_messages_are_still_read_and_nothing_is_said)
 {
 	struct node *limited = node_spawn(CONFIG(.adjust = without_privilege_to_lock));

@@ -89,6 +89,24 @@ static inline int tide_context_new_op(struct tide_tx_ctx *tx_ctx, fi_addr_t dest
 /* Gives -FI_EINVAL for too many parts, and -FI_EMSGSIZE for too many bytes. */
 int tide_buffer_from_iov(struct tide_buffer *buffer, const struct iovec *iov, size_t count);
 
+/*
+ * The one descriptor that travels with an operation: that of its longest part. `descs` is read only
+ * where a descriptor is of use, since applications may leave it unset.
+ */
+static inline const void *tide_choose_desc(const struct tide_context *context,
+					   const struct tide_buffer *buffer, void *const *descs)
+{
+	size_t longest = 0;
+
+	if (!descs || !buffer->size || !tide_domain_keeps_pages(context->domain))
+		return NULL;
+	for (size_t i = 1; i < buffer->count; i++) {
+		if (buffer->parts[i].iov_len > buffer->parts[longest].iov_len)
+			longest = i;
+	}
+	return descs[longest];
+}
+
 static inline int tide_check_request(const struct tide_context *context, size_t size,
 				     uint64_t flags)
 {

@@ -82,6 +82,12 @@ static inline bool tide_domain_inherited(const struct tide_domain *domain)
 	return tide_service_inherited(&domain->service);
 }
 
+/* Whether the application has promised that a region keeps its pages. */
+static inline bool tide_domain_keeps_pages(const struct tide_domain *domain)
+{
+	return domain->mr_mode == TIDE_FI_MR_BASIC || domain->mr_mode & FI_MR_ALLOCATED;
+}
+
 /* Frees one of the domain's objects, which was counted among its users. */
 static inline void tide_domain_free_object(struct tide_domain *domain, void *object)
 {

@@ -196,12 +196,6 @@ static int open_scope(struct tide_fid_mr *mr, const struct fi_mr_attr *attr, uin
 	return flags & TIDE_FI_AUTH_KEY ? -FI_EBADFLAGS : 0;
 }
 
-/* Whether the application has promised that a region keeps its pages. */
-static bool keeps_pages(const struct tide_domain *domain)
-{
-	return domain->mr_mode == TIDE_FI_MR_BASIC || domain->mr_mode & FI_MR_ALLOCATED;
-}
-
 /* Reads only the members that the structure has had since API 1.5. */
 static int register_by_attr(struct fid *domain_fid, const struct fi_mr_attr *attr, uint64_t flags,
 			    struct fid_mr **fid)
@@ -228,7 +222,7 @@ static int register_by_attr(struct fid *domain_fid, const struct fi_mr_attr *att
 	if (domain->virtual_addresses)
 		mr->core.first_address = (uintptr_t) mr->core.base;
 
-	if (keeps_pages(domain) && mr->core.base) {
+	if (tide_domain_keeps_pages(domain) && mr->core.base) {
 		mr->core.region.base = mr->core.base;
 		mr->core.region.size = mr->core.size;
 	}
@@ -245,7 +239,8 @@ static int register_by_attr(struct fid *domain_fid, const struct fi_mr_attr *att
 	}
 	if (mr->core.region.size)
 		tide_regions_add(&domain->mrs.allocated, &mr->core.region);
-	mr->fid = (struct fid_mr){{FI_CLASS_MR, attr->context, fid_ops}, mr, mr->core.key};
+	mr->fid = (struct fid_mr){
+		{FI_CLASS_MR, attr->context, fid_ops}, &mr->core.region, mr->core.key};
 	atomic_fetch_add(&domain->users, 1);
 	*fid = &mr->fid;
 	return 0;

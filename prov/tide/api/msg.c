@@ -14,6 +14,9 @@
 	(FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA | TIDE_FI_AUTH_KEY | TIDE_COMPLETION_LEVELS)
 #define PROBE_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
 
+/* No device registers a message up to this size, so the fast paths carry no descriptor. */
+#define SHORT_MAX TIDE_FRAME_PAYLOAD_MAX
+
 struct send {
 	fi_addr_t dest;
 	uint64_t tag;
@@ -28,7 +31,8 @@ TIDE_INLINE uint8_t frame_type(uint64_t flags)
 }
 
 static TIDE_NOINLINE ssize_t queue_send(struct tide_tx_ctx *tx_ctx,
-					const struct tide_buffer *payload, const struct send *send)
+					const struct tide_buffer *payload, const void *desc,
+					const struct send *send)
 {
 	struct tide_op *op;
 	int ret = tide_context_new_op(tx_ctx, send->dest, send->flags, send->context, &op);
@@ -39,7 +43,27 @@ static TIDE_NOINLINE ssize_t queue_send(struct tide_tx_ctx *tx_ctx,
 	op->frame.tag = send->tag;
 	op->frame.data = send->data;
 	op->payload = *payload;
+	op->mr_desc = desc;
 	return tide_tx_submit(op);
+}
+
+static TIDE_NOINLINE ssize_t send_in_full(struct fid_ep *fid, const struct iovec *iov, void **desc,
+					  size_t count, struct send send)
+{
+	struct tide_context *context = tide_context_of(&fid->fid);
+	struct tide_buffer payload;
+	ssize_t ret = tide_buffer_from_iov(&payload, iov, count);
+
+	if (!ret)
+		ret = tide_check_request(context, payload.size, send.flags);
+	if (ret)
+		return ret;
+	send.flags = tide_effective_flags(context->tx_ctx, send.flags) | FI_SEND;
+	tide_progress_enter(context->progress);
+	ret = queue_send(context->tx_ctx, &payload, tide_choose_desc(context, &payload, desc),
+			 &send);
+	tide_progress_leave(context->progress);
+	return ret;
 }
 
 TIDE_INLINE ssize_t send_buffer(struct fid_ep *fid, const void *bytes, size_t size,
@@ -78,31 +102,35 @@ TIDE_INLINE ssize_t send_buffer(struct fid_ep *fid, const void *bytes, size_t si
 		struct tide_buffer payload;
 
 		tide_buffer_set(&payload, bytes, size);
-		ret = queue_send(tx_ctx, &payload, &copy);
+		ret = queue_send(tx_ctx, &payload, NULL, &copy);
 	}
 	tide_progress_leave(progress);
 	return ret;
 }
 
-static ssize_t send_vector(struct fid_ep *fid, const struct iovec *iov, size_t count,
+static TIDE_COLD ssize_t send_long(struct fid_ep *fid, const void *bytes, size_t size, void *desc,
+				   const struct send *send)
+{
+	return send_in_full(fid, &(struct iovec){(void *) bytes, size}, &desc, 1, *send);
+}
+
+TIDE_INLINE ssize_t send_described(struct fid_ep *fid, const void *bytes, size_t size, void *desc,
+				   struct send send)
+{
+	struct send copy;
+
+	if (tide_likely(size <= SHORT_MAX))
+		return send_buffer(fid, bytes, size, send);
+	copy = send;
+	return send_long(fid, bytes, size, desc, &copy);
+}
+
+static ssize_t send_vector(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			   struct send send)
 {
-	struct tide_context *context = tide_context_of(&fid->fid);
-	struct tide_buffer payload;
-	ssize_t ret;
-
-	if (count == 1 && iov)
+	if (count == 1 && iov && iov->iov_len <= SHORT_MAX)
 		return send_buffer(fid, iov->iov_base, iov->iov_len, send);
-	ret = tide_buffer_from_iov(&payload, iov, count);
-	if (!ret)
-		ret = tide_check_request(context, payload.size, send.flags);
-	if (ret)
-		return ret;
-	send.flags = tide_effective_flags(context->tx_ctx, send.flags) | FI_SEND;
-	tide_progress_enter(context->progress);
-	ret = queue_send(context->tx_ctx, &payload, &send);
-	tide_progress_leave(context->progress);
-	return ret;
+	return send_in_full(fid, iov, desc, count, send);
 }
 
 struct receive {
@@ -123,7 +151,7 @@ TIDE_INLINE void describe(struct tide_recv *recv, struct receive receive)
 }
 
 TIDE_INLINE ssize_t post_locked(struct tide_srx *srx, const struct tide_buffer *buffer,
-				const struct receive *receive)
+				const void *desc, const struct receive *receive)
 {
 	struct tide_recv *recv = tide_recv_new(srx);
 
@@ -131,13 +159,17 @@ TIDE_INLINE ssize_t post_locked(struct tide_srx *srx, const struct tide_buffer *
 		return -FI_ENOMEM;
 	describe(recv, *receive);
 	tide_buffer_assign(&recv->buffer, buffer);
+	if (desc) {
+		recv->flags |= TIDE_RECV_HAS_DESC;
+		recv->mr_desc = desc;
+	}
 	return receive->flags & PROBE_FLAGS
 		       ? tide_recv_probe(srx, recv, receive->source, receive->flags)
 		       : tide_recv_post(srx, recv, receive->source);
 }
 
 static TIDE_NOINLINE ssize_t post_in_full(struct fid_ep *fid, const struct tide_buffer *buffer,
-					  const struct receive *receive)
+					  void **desc, const struct receive *receive)
 {
 	struct tide_context *context = tide_context_of(&fid->fid);
 	ssize_t ret;
@@ -147,7 +179,7 @@ static TIDE_NOINLINE ssize_t post_in_full(struct fid_ep *fid, const struct tide_
 	tide_progress_enter(context->progress);
 	if (receive->flags & FI_PEEK)
 		tide_progress_run(context->progress);
-	ret = post_locked(context->srx, buffer, receive);
+	ret = post_locked(context->srx, buffer, tide_choose_desc(context, buffer, desc), receive);
 	tide_progress_leave(context->progress);
 	return ret;
 }
@@ -174,7 +206,7 @@ static TIDE_NOINLINE ssize_t post_late(const struct tide_context *context, void 
 	describe(&recv, *receive);
 	tide_buffer_set(&recv.buffer, bytes, size);
 	if (!tide_fastpath_take_oldest(context->srx, &recv, receive->source))
-		ret = post_locked(context->srx, &recv.buffer, receive);
+		ret = post_locked(context->srx, &recv.buffer, NULL, receive);
 	tide_progress_leave(context->progress);
 	return ret;
 }
@@ -202,7 +234,7 @@ TIDE_INLINE ssize_t post(struct fid_ep *fid, void *bytes, size_t size, struct re
 			  receive.flags & (PROBE_FLAGS | FI_MULTI_RECV | TIDE_FI_AUTH_KEY))) {
 		copy = receive;
 		tide_buffer_set(&buffer, bytes, size);
-		return post_in_full(fid, &buffer, &copy);
+		return post_in_full(fid, &buffer, NULL, &copy);
 	}
 	if (tide_unlikely(!tide_lock_try_biased(lock))) {
 		copy = receive;
@@ -216,18 +248,44 @@ TIDE_INLINE ssize_t post(struct fid_ep *fid, void *bytes, size_t size, struct re
 	return 0;
 }
 
-static ssize_t post_vector(struct fid_ep *fid, const struct iovec *iov, size_t count,
-			   struct receive receive)
+static TIDE_COLD ssize_t post_long(struct fid_ep *fid, void *bytes, size_t size, void *desc,
+				   const struct receive *receive)
+{
+	struct tide_buffer buffer;
+
+	tide_buffer_set(&buffer, bytes, size);
+	return post_in_full(fid, &buffer, &desc, receive);
+}
+
+TIDE_INLINE ssize_t post_described(struct fid_ep *fid, void *bytes, size_t size, void *desc,
+				   struct receive receive)
+{
+	struct receive copy;
+
+	if (tide_likely(size <= SHORT_MAX || !desc))
+		return post(fid, bytes, size, receive);
+	copy = receive;
+	return post_long(fid, bytes, size, desc, &copy);
+}
+
+static TIDE_NOINLINE ssize_t post_parts(struct fid_ep *fid, const struct iovec *iov, void **desc,
+					size_t count, struct receive receive)
 {
 	struct tide_buffer vector;
 
-	if (count == 1 && iov)
-		return post(fid, iov->iov_base, iov->iov_len, receive);
 	/* -FI_EMSGSIZE is ignored: a buffer may be longer than the longest message. */
 	if (tide_buffer_from_iov(&vector, iov, count) == -FI_EINVAL ||
-	    receive.flags & FI_MULTI_RECV)
+	    (receive.flags & FI_MULTI_RECV && count != 1))
 		return -FI_EINVAL;
-	return post_in_full(fid, &vector, &receive);
+	return post_in_full(fid, &vector, desc, &receive);
+}
+
+static ssize_t post_vector(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
+			   struct receive receive)
+{
+	if (count == 1 && iov && (tide_likely(iov->iov_len <= SHORT_MAX) || !desc))
+		return post(fid, iov->iov_base, iov->iov_len, receive);
+	return post_parts(fid, iov, desc, count, receive);
 }
 
 TIDE_INLINE uint64_t untagged_rx_flags(struct fid_ep *fid)
@@ -253,20 +311,17 @@ TIDE_INLINE uint64_t tagged_rx_flags(struct fid_ep *fid)
 	return flags;
 }
 
-#pragma GCC diagnostic ignored "-Wunused-parameter" /* no local buffer needs a descriptor */
-/* NOLINTBEGIN(misc-unused-parameters) */
-
 static ssize_t msg_recv(struct fid_ep *fid, void *bytes, size_t size, void *desc, fi_addr_t source,
 			void *context)
 {
-	return post(fid, bytes, size,
-		    (struct receive){source, 0, 0, context, untagged_rx_flags(fid)});
+	return post_described(fid, bytes, size, desc,
+			      (struct receive){source, 0, 0, context, untagged_rx_flags(fid)});
 }
 
 static ssize_t msg_recvv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			 fi_addr_t source, void *context)
 {
-	return post_vector(fid, iov, count,
+	return post_vector(fid, iov, desc, count,
 			   (struct receive){source, 0, 0, context, untagged_rx_flags(fid)});
 }
 
@@ -276,21 +331,21 @@ static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_
 		return -FI_EINVAL;
 	if (flags & ~(RX_FLAGS | FI_MULTI_RECV | FI_MSG | FI_RECV))
 		return -FI_EBADFLAGS;
-	return post_vector(fid, msg->msg_iov, msg->iov_count,
+	return post_vector(fid, msg->msg_iov, msg->desc, msg->iov_count,
 			   (struct receive){msg->addr, 0, 0, msg->context, flags | FI_MSG});
 }
 
 static ssize_t msg_send(struct fid_ep *fid, const void *bytes, size_t size, void *desc,
 			fi_addr_t dest, void *context)
 {
-	return send_buffer(fid, bytes, size,
-			   (struct send){dest, 0, 0, context, tide_default_flags(fid) | FI_MSG});
+	return send_described(fid, bytes, size, desc,
+			      (struct send){dest, 0, 0, context, tide_default_flags(fid) | FI_MSG});
 }
 
 static ssize_t msg_sendv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			 fi_addr_t dest, void *context)
 {
-	return send_vector(fid, iov, count,
+	return send_vector(fid, iov, desc, count,
 			   (struct send){dest, 0, 0, context, tide_default_flags(fid) | FI_MSG});
 }
 
@@ -300,7 +355,7 @@ static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_
 		return -FI_EINVAL;
 	if (flags & ~(TIDE_TX_FLAGS | FI_MSG | FI_SEND))
 		return -FI_EBADFLAGS;
-	return send_vector(fid, msg->msg_iov, msg->iov_count,
+	return send_vector(fid, msg->msg_iov, msg->desc, msg->iov_count,
 			   (struct send){msg->addr, 0, flags & FI_REMOTE_CQ_DATA ? msg->data : 0,
 					 msg->context, flags | FI_MSG});
 }
@@ -314,9 +369,9 @@ static ssize_t msg_inject(struct fid_ep *fid, const void *bytes, size_t size, fi
 static ssize_t msg_senddata(struct fid_ep *fid, const void *bytes, size_t size, void *desc,
 			    uint64_t data, fi_addr_t dest, void *context)
 {
-	return send_buffer(fid, bytes, size,
-			   (struct send){dest, 0, data, context,
-					 tide_default_flags(fid) | FI_MSG | FI_REMOTE_CQ_DATA});
+	return send_described(fid, bytes, size, desc,
+			      (struct send){dest, 0, data, context,
+					    tide_default_flags(fid) | FI_MSG | FI_REMOTE_CQ_DATA});
 }
 
 static ssize_t msg_injectdata(struct fid_ep *fid, const void *bytes, size_t size, uint64_t data,
@@ -330,14 +385,14 @@ static ssize_t msg_injectdata(struct fid_ep *fid, const void *bytes, size_t size
 static ssize_t tagged_recv(struct fid_ep *fid, void *bytes, size_t size, void *desc,
 			   fi_addr_t source, uint64_t tag, uint64_t ignore, void *context)
 {
-	return post(fid, bytes, size,
-		    (struct receive){source, tag, ignore, context, tagged_rx_flags(fid)});
+	return post_described(fid, bytes, size, desc,
+			      (struct receive){source, tag, ignore, context, tagged_rx_flags(fid)});
 }
 
 static ssize_t tagged_recvv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			    fi_addr_t source, uint64_t tag, uint64_t ignore, void *context)
 {
-	return post_vector(fid, iov, count,
+	return post_vector(fid, iov, desc, count,
 			   (struct receive){source, tag, ignore, context, tagged_rx_flags(fid)});
 }
 
@@ -356,7 +411,8 @@ static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *ms
 	if (!msg || !probe_is_valid(flags & PROBE_FLAGS, msg->context))
 		return -FI_EINVAL;
 	/* A peek or a discard has no use for a buffer, and callers leave it unset. */
-	return post_vector(fid, msg->msg_iov, flags & (FI_PEEK | FI_DISCARD) ? 0 : msg->iov_count,
+	return post_vector(fid, msg->msg_iov, msg->desc,
+			   flags & (FI_PEEK | FI_DISCARD) ? 0 : msg->iov_count,
 			   (struct receive){msg->addr, msg->tag, msg->ignore, msg->context,
 					    flags | FI_TAGGED});
 }
@@ -364,8 +420,8 @@ static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *ms
 static ssize_t tagged_send(struct fid_ep *fid, const void *bytes, size_t size, void *desc,
 			   fi_addr_t dest, uint64_t tag, void *context)
 {
-	return send_buffer(
-		fid, bytes, size,
+	return send_described(
+		fid, bytes, size, desc,
 		(struct send){dest, tag, 0, context, tide_default_flags(fid) | FI_TAGGED});
 }
 
@@ -373,7 +429,7 @@ static ssize_t tagged_sendv(struct fid_ep *fid, const struct iovec *iov, void **
 			    fi_addr_t dest, uint64_t tag, void *context)
 {
 	return send_vector(
-		fid, iov, count,
+		fid, iov, desc, count,
 		(struct send){dest, tag, 0, context, tide_default_flags(fid) | FI_TAGGED});
 }
 
@@ -383,7 +439,7 @@ static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *ms
 		return -FI_EINVAL;
 	if (flags & ~(TIDE_TX_FLAGS | FI_TAGGED | FI_SEND))
 		return -FI_EBADFLAGS;
-	return send_vector(fid, msg->msg_iov, msg->iov_count,
+	return send_vector(fid, msg->msg_iov, msg->desc, msg->iov_count,
 			   (struct send){msg->addr, msg->tag,
 					 flags & FI_REMOTE_CQ_DATA ? msg->data : 0, msg->context,
 					 flags | FI_TAGGED});
@@ -399,9 +455,10 @@ static ssize_t tagged_inject(struct fid_ep *fid, const void *bytes, size_t size,
 static ssize_t tagged_senddata(struct fid_ep *fid, const void *bytes, size_t size, void *desc,
 			       uint64_t data, fi_addr_t dest, uint64_t tag, void *context)
 {
-	return send_buffer(fid, bytes, size,
-			   (struct send){dest, tag, data, context,
-					 tide_default_flags(fid) | FI_TAGGED | FI_REMOTE_CQ_DATA});
+	return send_described(
+		fid, bytes, size, desc,
+		(struct send){dest, tag, data, context,
+			      tide_default_flags(fid) | FI_TAGGED | FI_REMOTE_CQ_DATA});
 }
 
 static ssize_t tagged_injectdata(struct fid_ep *fid, const void *bytes, size_t size, uint64_t data,
@@ -411,8 +468,6 @@ static ssize_t tagged_injectdata(struct fid_ep *fid, const void *bytes, size_t s
 			   (struct send){dest, tag, data, NULL,
 					 TIDE_INJECT_FLAGS | FI_TAGGED | FI_REMOTE_CQ_DATA});
 }
-
-/* NOLINTEND(misc-unused-parameters) */
 
 TIDE_OPS(fi_ops_msg, tide_msg_ops) = {
 	.recv = msg_recv,

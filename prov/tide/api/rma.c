@@ -69,6 +69,7 @@ static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64
 				  msg->context, &op);
 	if (!ret) {
 		describe(op, msg, &local);
+		op->mr_desc = tide_choose_desc(context, &local, msg->desc);
 		ret = tide_tx_submit(op);
 	}
 	tide_progress_leave(context->progress);
@@ -85,11 +86,11 @@ struct access {
 	uint64_t flags;
 };
 
-static ssize_t transfer_vector(struct fid_ep *fid, const struct iovec *iov, size_t count,
-			       struct access access)
+static ssize_t transfer_vector(struct fid_ep *fid, const struct iovec *iov, void **desc,
+			       size_t count, struct access access)
 {
 	struct fi_rma_iov rma_iov = {access.address, 0, access.key};
-	struct fi_msg_rma msg = {iov,	   NULL, count,		 access.peer,
+	struct fi_msg_rma msg = {iov,	   desc, count,		 access.peer,
 				 &rma_iov, 1,	 access.context, access.data};
 
 	for (size_t i = 0; iov && i < tide_min(count, TIDE_IOV_MAX); i++)
@@ -97,10 +98,10 @@ static ssize_t transfer_vector(struct fid_ep *fid, const struct iovec *iov, size
 	return transfer(fid, &msg, access.flags);
 }
 
-static ssize_t transfer_buffer(struct fid_ep *fid, const void *bytes, size_t size,
+static ssize_t transfer_buffer(struct fid_ep *fid, const void *bytes, size_t size, void *desc,
 			       struct access access)
 {
-	return transfer_vector(fid, &(struct iovec){(void *) bytes, size}, 1, access);
+	return transfer_vector(fid, &(struct iovec){(void *) bytes, size}, &desc, 1, access);
 }
 
 static ssize_t transfer_msg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags,
@@ -111,14 +112,11 @@ static ssize_t transfer_msg(struct fid_ep *fid, const struct fi_msg_rma *msg, ui
 	return msg ? transfer(fid, msg, flags | direction) : -FI_EINVAL;
 }
 
-#pragma GCC diagnostic ignored "-Wunused-parameter" /* no local buffer needs a descriptor */
-/* NOLINTBEGIN(misc-unused-parameters) */
-
 static ssize_t rma_read(struct fid_ep *fid, void *bytes, size_t size, void *desc, fi_addr_t peer,
 			uint64_t address, uint64_t key, void *context)
 {
 	return transfer_buffer(
-		fid, bytes, size,
+		fid, bytes, size, desc,
 		(struct access){peer, address, key, 0, context, tide_default_flags(fid) | FI_READ});
 }
 
@@ -126,7 +124,7 @@ static ssize_t rma_readv(struct fid_ep *fid, const struct iovec *iov, void **des
 			 fi_addr_t peer, uint64_t address, uint64_t key, void *context)
 {
 	return transfer_vector(
-		fid, iov, count,
+		fid, iov, desc, count,
 		(struct access){peer, address, key, 0, context, tide_default_flags(fid) | FI_READ});
 }
 
@@ -138,7 +136,7 @@ static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uin
 static ssize_t rma_write(struct fid_ep *fid, const void *bytes, size_t size, void *desc,
 			 fi_addr_t peer, uint64_t address, uint64_t key, void *context)
 {
-	return transfer_buffer(fid, bytes, size,
+	return transfer_buffer(fid, bytes, size, desc,
 			       (struct access){peer, address, key, 0, context,
 					       tide_default_flags(fid) | FI_WRITE});
 }
@@ -146,7 +144,7 @@ static ssize_t rma_write(struct fid_ep *fid, const void *bytes, size_t size, voi
 static ssize_t rma_writev(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
 			  fi_addr_t peer, uint64_t address, uint64_t key, void *context)
 {
-	return transfer_vector(fid, iov, count,
+	return transfer_vector(fid, iov, desc, count,
 			       (struct access){peer, address, key, 0, context,
 					       tide_default_flags(fid) | FI_WRITE});
 }
@@ -160,7 +158,7 @@ static ssize_t rma_inject(struct fid_ep *fid, const void *bytes, size_t size, fi
 			  uint64_t address, uint64_t key)
 {
 	return transfer_buffer(
-		fid, bytes, size,
+		fid, bytes, size, NULL,
 		(struct access){peer, address, key, 0, NULL, TIDE_INJECT_FLAGS | FI_WRITE});
 }
 
@@ -169,7 +167,7 @@ static ssize_t rma_writedata(struct fid_ep *fid, const void *bytes, size_t size,
 			     void *context)
 {
 	return transfer_buffer(
-		fid, bytes, size,
+		fid, bytes, size, desc,
 		(struct access){peer, address, key, data, context,
 				tide_default_flags(fid) | FI_WRITE | FI_REMOTE_CQ_DATA});
 }
@@ -177,12 +175,10 @@ static ssize_t rma_writedata(struct fid_ep *fid, const void *bytes, size_t size,
 static ssize_t rma_injectdata(struct fid_ep *fid, const void *bytes, size_t size, uint64_t data,
 			      fi_addr_t peer, uint64_t address, uint64_t key)
 {
-	return transfer_buffer(fid, bytes, size,
+	return transfer_buffer(fid, bytes, size, NULL,
 			       (struct access){peer, address, key, data, NULL,
 					       TIDE_INJECT_FLAGS | FI_WRITE | FI_REMOTE_CQ_DATA});
 }
-
-/* NOLINTEND(misc-unused-parameters) */
 
 TIDE_OPS(fi_ops_rma, tide_rma_ops) = {
 	.read = rma_read,

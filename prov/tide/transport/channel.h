@@ -35,10 +35,11 @@ struct tide_sink {
 		      struct tide_buffer *to);
 	/*
 	 * The same for a DATA frame that has yet to be delivered. It may be filled at once, and
-	 * returning false says only that its turn has to come first.
+	 * returning false says only that its turn has to come first. It gives the buffer's
+	 * descriptor too.
 	 */
 	bool (*place_ahead)(struct tide_sink *sink, const struct tide_frame *frame,
-			    struct tide_buffer *to);
+			    struct tide_buffer *to, const void **mr_desc);
 	/* A one-sided write of the peer's has landed. */
 	void (*written)(struct tide_sink *sink, size_t size);
 	/* An allocation has failed. Returns true if memory has been freed for another try. */
@@ -115,7 +116,7 @@ struct tide_bulk_ops {
 	 * Returns where that range ends in the channel's output, or 0 if there is no room.
 	 */
 	uint64_t (*put)(struct tide_channel *channel, const struct tide_frame *frame,
-			const struct tide_buffer *payload);
+			const struct tide_buffer *payload, const void *mr_desc);
 	/*
 	 * Gives back a buffer whose last put ends at `end`; what the peer lacks of it is copied.
 	 * Returns false if the peer may have sent its FIN early, and the rest is unreadable.

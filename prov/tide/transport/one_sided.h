@@ -44,6 +44,7 @@ enum tide_access_state {
 struct tide_access {
 	struct tide_list member; /* for its owner's use */
 	const struct tide_buffer *local;
+	const void *mr_desc;
 	uint32_t number; /* of a write: the target's channel keeps the latest in `landed` */
 	enum tide_access_state state;
 };

@@ -17,6 +17,7 @@
 /* For the few functions on the path of a small message, and for what they leave aside. */
 #define TIDE_INLINE static inline __attribute__((always_inline))
 #define TIDE_NOINLINE __attribute__((noinline))
+#define TIDE_COLD __attribute__((noinline, cold)) /* a call of it leaves the caller's hot code */
 
 #define TIDE_CACHE_LINE 64U
 #define TIDE_KIB ((size_t) 1024)

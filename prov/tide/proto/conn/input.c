@@ -134,9 +134,9 @@ bool tide_conn_place(struct tide_sink *sink, const struct tide_frame *frame, str
 }
 
 bool tide_conn_place_ahead(struct tide_sink *sink, const struct tide_frame *frame,
-			   struct tide_buffer *to)
+			   struct tide_buffer *to, const void **mr_desc)
 {
-	return tide_rndv_place_ahead(conn_of(sink), frame, to);
+	return tide_rndv_place_ahead(conn_of(sink), frame, to, mr_desc);
 }
 
 static void take_data(struct tide_conn *conn, const struct tide_frame *frame, const void *payload)

@@ -9,7 +9,7 @@ bool tide_conn_deliver(struct tide_sink *sink, const struct tide_frame *frame, c
 bool tide_conn_place(struct tide_sink *sink, const struct tide_frame *frame,
 		     struct tide_buffer *to);
 bool tide_conn_place_ahead(struct tide_sink *sink, const struct tide_frame *frame,
-			   struct tide_buffer *to);
+			   struct tide_buffer *to, const void **mr_desc);
 
 /*
  * Drops the requests that have reached this host, whether or not progress has been driven (rule

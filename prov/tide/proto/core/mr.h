@@ -77,6 +77,12 @@ bool tide_mr_resolve(struct tide_worker *worker, const struct tide_peer *peer,
 		     const struct tide_rma_iov *rma_iov, size_t count, uint64_t access,
 		     struct tide_mr_set *mrs, struct tide_buffer *memory);
 
+/* A peer's key names a region as surely as its descriptor does. This is the first range's. */
+static inline const void *tide_mr_set_desc(const struct tide_mr_set *mrs)
+{
+	return mrs->count ? &mrs->of_iov[0]->region : NULL;
+}
+
 static inline bool tide_mr_set_includes(const struct tide_mr_set *mrs, const struct tide_mr *mr)
 {
 	for (size_t i = 0; i < mrs->count; i++) {

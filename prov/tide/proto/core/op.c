@@ -23,6 +23,7 @@ struct tide_op *tide_op_new(struct tide_conn *conn, struct tide_tx_ctx *tx_ctx)
 	op->payload.size = op->payload.count = op->result.size = op->result.count = 0;
 	op->sent = op->fetched = op->put_end = 0;
 	op->copy = NULL;
+	op->mr_desc = NULL;
 	return op;
 }
 

@@ -62,9 +62,10 @@ struct tide_op {
 	struct tide_hash_node by_id; /* while it has an id */
 	struct tide_buffer payload;
 	size_t sent;
-	size_t wanted;	  /* how much of the payload is to be sent for now */
-	uint64_t put_end; /* of its latest bulk put, or 0 */
-	void *copy;	  /* of the payload, where the caller's may change */
+	size_t wanted;	     /* how much of the payload is to be sent for now */
+	uint64_t put_end;    /* of its latest bulk put, or 0 */
+	void *copy;	     /* of the payload, where the caller's may change */
+	const void *mr_desc; /* of the payload or the result, or NULL */
 	struct tide_buffer result;
 	size_t fetched;
 	union {

@@ -22,6 +22,9 @@ struct tide_envelope {
 	bool expected; /* a receive with room for all of it was already posted */
 };
 
+/* A flag of tide's own: the receive's `mr_desc` is set. The fast path leaves that alone. */
+#define TIDE_RECV_HAS_DESC (1ULL << 61)
+
 struct tide_recv {
 	struct tide_posted posted;
 	void *context;
@@ -30,9 +33,11 @@ struct tide_recv {
 
 	/* FI_MULTI_RECV only. The buffer is released when it is unposted and has no slices left. */
 	bool unposted;
-	int error; /* why it was withdrawn; -1 for no completion */
+	int16_t error; /* why it was withdrawn; -1 for no completion */
+	uint32_t slices;
 	size_t used;
-	size_t slices;
+
+	const void *mr_desc;
 };
 
 /* The part of a receive that one message has taken. */

@@ -43,4 +43,13 @@ static inline bool tide_xfer_is_message(const struct tide_xfer *xfer)
 	return xfer->slice.recv;
 }
 
+static inline const void *tide_xfer_mr_desc(const struct tide_xfer *xfer)
+{
+	const struct tide_recv *recv = xfer->slice.recv;
+
+	if (!recv)
+		return tide_mr_set_desc(&xfer->mrs);
+	return recv->flags & TIDE_RECV_HAS_DESC ? recv->mr_desc : NULL;
+}
+
 #endif

@@ -180,6 +180,7 @@ static void start_response(const struct request *request)
 	op->payload = request->memory;
 	op->wanted = request->memory.size;
 	op->mrs = request->mrs;
+	op->mr_desc = tide_mr_set_desc(&op->mrs);
 	op->rx_ctx = request->envelope.rx_ctx;
 	tide_op_move(op, TIDE_OP_STREAMING);
 	tide_ctrl_owe(conn);

@@ -86,12 +86,14 @@ static bool find_destination(struct tide_conn *conn, const struct tide_frame *fr
 }
 
 bool tide_rndv_place_ahead(struct tide_conn *conn, const struct tide_frame *frame,
-			   struct tide_buffer *to)
+			   struct tide_buffer *to, const void **mr_desc)
 {
 	struct destination destination;
 
 	if (!look_up(conn, frame, &destination) || !is_unfilled(&destination, frame))
 		return false;
+	*mr_desc =
+		destination.read ? destination.read->mr_desc : tide_xfer_mr_desc(destination.xfer);
 	tide_buffer_slice(destination.buffer, frame->data, frame->length, to);
 	return true;
 }

@@ -60,7 +60,7 @@ bool tide_rndv_place(struct tide_conn *conn, const struct tide_frame *frame,
 
 /* The same for a frame whose turn has not come. */
 bool tide_rndv_place_ahead(struct tide_conn *conn, const struct tide_frame *frame,
-			   struct tide_buffer *to);
+			   struct tide_buffer *to, const void **mr_desc);
 
 /* Takes a DATA frame. Returns the RMA write that it completes, for the caller to end; else NULL. */
 struct tide_xfer *tide_rndv_on_data(struct tide_conn *conn, const struct tide_frame *frame,

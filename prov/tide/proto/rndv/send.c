@@ -31,7 +31,7 @@ static bool put_chunk(struct tide_op *op, struct tide_frame *frame)
 
 	frame->credit = tide_conn_next_credit(conn);
 	tide_buffer_slice(&op->payload, op->sent, frame->length, &chunk);
-	end = conn->channel->bulk->put(conn->channel, frame, &chunk);
+	end = conn->channel->bulk->put(conn->channel, frame, &chunk, op->mr_desc);
 	if (!end)
 		return false;
 	conn->credits.returned = frame->credit;

@@ -38,8 +38,9 @@ static enum tide_choice start_access(struct tide_op *op, int grant,
 	/* A repeat needs the payload. */
 	if (op->flags & FI_INJECT && !op->copy && !tide_op_copy_payload(op))
 		return TIDE_CHOICE_REQUEST;
-	op->access =
-		(struct tide_access){.local = local_of(op), .number = channel->writes_started + 1};
+	op->access = (struct tide_access){.local = local_of(op),
+					  .mr_desc = op->mr_desc,
+					  .number = channel->writes_started + 1};
 	outcome = channel->one_sided->start(channel, grant, range, &op->access);
 	if (outcome != TIDE_ACCESS_STARTED)
 		return outcome == TIDE_ACCESS_NO_ROOM ? TIDE_CHOICE_WAIT : TIDE_CHOICE_REQUEST;

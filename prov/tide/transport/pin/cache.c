@@ -228,9 +228,10 @@ struct tide_pin *tide_pin_get_slice(struct tide_pin_cache *cache, struct tide_re
 	return pin;
 }
 
-static struct tide_pin *get_from_region(struct tide_pin_cache *cache, const void *base, size_t size)
+static struct tide_pin *get_from_region(struct tide_pin_cache *cache, const void *base, size_t size,
+					const void *mr_desc)
 {
-	struct tide_region *region = tide_regions_find(cache->regions, base, size);
+	struct tide_region *region = tide_regions_find(cache->regions, mr_desc, base, size);
 	struct iovec slice;
 
 	if (!region)
@@ -241,12 +242,13 @@ static struct tide_pin *get_from_region(struct tide_pin_cache *cache, const void
 	return tide_pin_get_slice(cache, region, slice);
 }
 
-struct tide_pin *tide_pin_get(struct tide_pin_cache *cache, const void *base, size_t size)
+struct tide_pin *tide_pin_get(struct tide_pin_cache *cache, const void *base, size_t size,
+			      const void *mr_desc)
 {
 	struct tide_pin *pin = find(cache, NULL, base, size);
 
-	if (!pin)
-		pin = get_from_region(cache, base, size);
+	if (!pin && mr_desc)
+		pin = get_from_region(cache, base, size, mr_desc);
 	if (pin)
 		return pin;
 	pin = new_pin(cache, NULL, base, size);

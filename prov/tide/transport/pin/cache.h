@@ -51,8 +51,9 @@ bool tide_pin_cache_shrink(struct tide_pin_cache *cache);
 
 void tide_pin_cache_forget_region(struct tide_pin_cache *cache, const struct tide_region *region);
 
-/* Returns a pin that covers the buffer, or NULL with errno set. */
-struct tide_pin *tide_pin_get(struct tide_pin_cache *cache, const void *base, size_t size);
+/* Returns a pin that covers the buffer, or NULL with errno set. `mr_desc` may be NULL. */
+struct tide_pin *tide_pin_get(struct tide_pin_cache *cache, const void *base, size_t size,
+			      const void *mr_desc);
 
 /* Returns a pin that covers a slice of the region, or NULL if that does not fit the cache. */
 struct tide_pin *tide_pin_get_slice(struct tide_pin_cache *cache, struct tide_region *region,

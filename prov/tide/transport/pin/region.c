@@ -28,14 +28,15 @@ void tide_regions_remove(struct tide_regions *regions, struct tide_region *regio
 	pthread_mutex_unlock(&regions->mutex);
 }
 
-struct tide_region *tide_regions_find(struct tide_regions *regions, const void *base, size_t size)
+struct tide_region *tide_regions_find(struct tide_regions *regions, const void *mr_desc,
+				      const void *base, size_t size)
 {
 	struct tide_region *found = NULL;
 
 	pthread_mutex_lock(&regions->mutex);
 	tide_list_each(struct tide_region, region, &regions->newest_first, member) {
-		if (tide_range_holds((uintptr_t) region->base, region->size, (uintptr_t) base,
-				     size)) {
+		if (region == mr_desc && tide_range_holds((uintptr_t) region->base, region->size,
+							  (uintptr_t) base, size)) {
 			atomic_store(&region->used, true);
 			found = region;
 			break;

@@ -2,7 +2,8 @@
  * The regions of a domain with FI_MR_ALLOCATED, whose pages the application has promised to keep
  * until it closes them. A device may therefore keep them registered, whatever memory they are.
  *
- * A buffer's region is found by its address, so no descriptor has to travel with an operation.
+ * A region's address is its descriptor, and it serves only the operations that come with that. An
+ * application's own cache may keep a region open after its memory has gone.
  */
 #ifndef TIDE_TRANSPORT_PIN_REGION_H
 #define TIDE_TRANSPORT_PIN_REGION_H
@@ -36,10 +37,9 @@ void tide_regions_add(struct tide_regions *regions, struct tide_region *region);
 /* If the region is then `used`, it must stay allocated until each worker has forgotten it. */
 void tide_regions_remove(struct tide_regions *regions, struct tide_region *region);
 
-/*
- * Returns the newest region that holds the range, or NULL. An older one may be left over in the
- * application's own cache, from memory that has gone.
+/* Returns the open region that `mr_desc` names, if it holds the range. `mr_desc` may be anything.
  */
-struct tide_region *tide_regions_find(struct tide_regions *regions, const void *base, size_t size);
+struct tide_region *tide_regions_find(struct tide_regions *regions, const void *mr_desc,
+				      const void *base, size_t size);
 
 #endif

@@ -108,7 +108,7 @@ static void append_frame(struct tide_outbox *outbox, struct tide_segment *segmen
 }
 
 bool tide_outbox_append_zcopy(struct tide_outbox *outbox, const struct tide_frame *header,
-			      const struct tide_buffer *payload)
+			      const struct tide_buffer *payload, const void *mr_desc)
 {
 	struct tide_frame frame = *header;
 
@@ -121,6 +121,7 @@ bool tide_outbox_append_zcopy(struct tide_outbox *outbox, const struct tide_fram
 		struct tide_segment *segment = new_segment(outbox, TIDE_SEGMENT_SMALL);
 
 		segment->zcopy = true;
+		segment->mr_desc = mr_desc;
 		segment->bytes = payload->parts[i].iov_base;
 		segment->room = payload->parts[i].iov_len;
 		append(outbox, segment);

@@ -35,7 +35,8 @@ struct tide_segment {
 	size_t size;
 	size_t room;
 	uint8_t *bytes;
-	uint8_t *copy; /* what `bytes` points to once a zero-copy segment has been revoked */
+	uint8_t *copy;	     /* what `bytes` points to once a zero-copy segment has been revoked */
+	const void *mr_desc; /* of a zero-copy segment's bytes, or NULL */
 	uint8_t storage[];
 };
 
@@ -78,7 +79,7 @@ static inline void tide_outbox_commit(struct tide_outbox *outbox, size_t size)
  * Appends a DATA frame with a zero-copy payload, and its trailer. Without memory it adds nothing.
  */
 bool tide_outbox_append_zcopy(struct tide_outbox *outbox, const struct tide_frame *header,
-			      const struct tide_buffer *payload);
+			      const struct tide_buffer *payload, const void *mr_desc);
 
 /* Puts zeros in the place of a zero-copy segment, and has its trailer say so. */
 void tide_outbox_mark_unreadable(struct tide_outbox *outbox, struct tide_segment *segment);

@@ -244,7 +244,7 @@ void tide_stream_allow_unacknowledged(struct tide_stream *stream, size_t size)
 }
 
 static uint64_t put(struct tide_channel *channel, const struct tide_frame *frame,
-		    const struct tide_buffer *payload)
+		    const struct tide_buffer *payload, const void *mr_desc)
 {
 	struct tide_stream *stream = tide_stream_of(channel);
 	struct tide_frame header = stamped(stream, frame);
@@ -258,8 +258,9 @@ static uint64_t put(struct tide_channel *channel, const struct tide_frame *frame
 	tide_stream_allow_unacknowledged(stream, window + frame->length);
 	if (header.flags & TIDE_FRAME_FIN_EARLY && !tide_outbox_expect_tail(&stream->outbox))
 		header.flags &= (uint8_t) ~TIDE_FRAME_FIN_EARLY;
-	if (!tide_outbox_append_zcopy(&stream->outbox, &header, payload) &&
-	    !(make_memory(stream) && tide_outbox_append_zcopy(&stream->outbox, &header, payload)))
+	if (!tide_outbox_append_zcopy(&stream->outbox, &header, payload, mr_desc) &&
+	    !(make_memory(stream) &&
+	      tide_outbox_append_zcopy(&stream->outbox, &header, payload, mr_desc)))
 		return 0;
 	stream->zcopy_end = stream->outbox.committed - sizeof(header);
 	channel->next_out++; /* for the trailer */

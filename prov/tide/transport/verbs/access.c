@@ -112,7 +112,8 @@ static enum tide_access_start add_pinned(struct tide_batch *batch, enum ibv_wr_o
 		struct iovec part = local.parts[i];
 
 		/* A request makes do with less, so a failure here is no news for the user. */
-		access->pins[i] = tide_pin_get(&verbs->device->pins, part.iov_base, part.iov_len);
+		access->pins[i] = tide_pin_get(&verbs->device->pins, part.iov_base, part.iov_len,
+					       access->owner->mr_desc);
 		if (!access->pins[i]) {
 			unpin(verbs, access);
 			return TIDE_ACCESS_UNFIT;

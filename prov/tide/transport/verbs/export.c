@@ -58,7 +58,7 @@ static struct export *start_export(struct tide_verbs *verbs, const struct tide_s
 	if (!export)
 		return NULL;
 	export->range = (struct iovec){segment->bytes + offset, segment->size - offset};
-	export->pin = tide_verbs_pin(verbs->device, export->range);
+	export->pin = tide_verbs_pin(verbs->device, export->range, segment->mr_desc);
 	if (!export->pin)
 		return NULL;
 	export->end = segment->position + segment->size;
@@ -72,7 +72,8 @@ static bool is_exportable(const struct tide_verbs *verbs, const struct tide_segm
 			  size_t offset)
 {
 	return segment->zcopy && segment->size - offset > COPIED_MAX && verbs->device->can_export &&
-	       verbs->recovery != TIDE_VERBS_ENDS && segment->position >= verbs->out.copy_until;
+	       verbs->recovery != TIDE_VERBS_ENDS && segment->position >= verbs->out.copy_until &&
+	       !verbs->granting.untold;
 }
 
 size_t tide_batch_add_export(struct tide_batch *batch, const struct tide_segment *segment,

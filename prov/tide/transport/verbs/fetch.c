@@ -55,12 +55,12 @@ void tide_verbs_end_reads(struct tide_verbs *verbs)
 	verbs->out.unfinished_reads = 0;
 }
 
-static bool find_place(const struct tide_verbs *verbs, const struct tide_frame *frame,
+static bool find_place(const struct tide_verbs *verbs, struct tide_rdma_read *read,
 		       struct tide_buffer *place)
 {
 	struct tide_sink *sink = verbs->carrier.stream->channel.sink;
 
-	return sink->place_ahead(sink, frame, place);
+	return sink->place_ahead(sink, &read->frame, place, &read->mr_desc);
 }
 
 /* Describes the export's bytes that no read has asked for, as a frame of their own. */
@@ -93,7 +93,8 @@ static struct tide_pin *pin_for(struct tide_verbs *verbs, const struct tide_rdma
 		return last->pin;
 	}
 	place.iov_len = tide_min(place.iov_len, verbs->device->piece_max);
-	return verbs->device->fork_safe ? tide_verbs_pin(verbs->device, place) : NULL;
+	return verbs->device->fork_safe ? tide_verbs_pin(verbs->device, place, read->mr_desc)
+					: NULL;
 }
 
 /* Memory that cannot be registered is filled through a ring, one read at a time. */
@@ -127,7 +128,7 @@ static bool add_read(struct tide_batch *batch, struct tide_rx_desc *desc)
 	struct tide_buffer place;
 	struct ibv_sge part;
 
-	if (!describe_rest(verbs, desc, &read->frame) || !find_place(verbs, &read->frame, &place))
+	if (!describe_rest(verbs, desc, &read->frame) || !find_place(verbs, read, &place))
 		return false;
 	read->to = place.parts[0].iov_base;
 	read->size = (uint32_t) tide_min(tide_min(place.parts[0].iov_len, verbs->device->piece_max),
@@ -188,10 +189,9 @@ void tide_verbs_after_input(struct tide_carrier *carrier)
 	struct tide_buffer place;
 
 	for (uint32_t i = 0; i < verbs->in.read_count; i++) {
-		const struct tide_rdma_read *read = read_at(verbs, i);
+		struct tide_rdma_read *read = read_at(verbs, i);
 
-		if (read->pin && !is_complete(verbs, read) &&
-		    !find_place(verbs, &read->frame, &place))
+		if (read->pin && !is_complete(verbs, read) && !find_place(verbs, read, &place))
 			refuse(verbs, "the peer exported data that it has also sent");
 	}
 	tide_verbs_start_reads(verbs);

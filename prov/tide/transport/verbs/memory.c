@@ -87,9 +87,10 @@ void tide_verbs_close_pins(struct tide_verbs_device *device)
 	tide_pin_cache_close(&device->pins);
 }
 
-struct tide_pin *tide_verbs_pin(struct tide_verbs_device *device, struct iovec range)
+struct tide_pin *tide_verbs_pin(struct tide_verbs_device *device, struct iovec range,
+				const void *mr_desc)
 {
-	struct tide_pin *pin = tide_pin_get(&device->pins, range.iov_base, range.iov_len);
+	struct tide_pin *pin = tide_pin_get(&device->pins, range.iov_base, range.iov_len, mr_desc);
 
 	if (!pin)
 		tide_verbs_lock_failure(errno);

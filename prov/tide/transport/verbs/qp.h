@@ -121,6 +121,7 @@ struct tide_verbs_sending {
 struct tide_rdma_read {
 	struct tide_frame frame; /* says where it belongs */
 	uint8_t *to;
+	const void *mr_desc;
 	uint32_t size;
 	uint32_t request;
 	struct tide_pin *pin;
@@ -296,7 +297,8 @@ void tide_verbs_end_reads(struct tide_verbs *verbs);
 /* In memory.c. The cache must be closed even if opening it has failed. */
 int tide_verbs_open_pins(struct tide_verbs_device *device);
 void tide_verbs_close_pins(struct tide_verbs_device *device);
-struct tide_pin *tide_verbs_pin(struct tide_verbs_device *device, struct iovec range);
+struct tide_pin *tide_verbs_pin(struct tide_verbs_device *device, struct iovec range,
+				const void *mr_desc);
 void tide_verbs_unpin(struct tide_verbs *verbs, struct tide_pin *pin);
 void tide_verbs_forget_region(struct tide_iface *all, const struct tide_region *region);
 
