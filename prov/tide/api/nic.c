@@ -64,6 +64,8 @@ static int duplicate(const struct fid_nic *from, struct fid_nic **result)
 {
 	struct fid_nic *nic = malloc(sizeof(*nic));
 
+	/* fi_dupinfo has the original here, and closes what it finds after a failure. */
+	*result = NULL;
 	if (!nic)
 		return -FI_ENOMEM;
 	*nic = (struct fid_nic){

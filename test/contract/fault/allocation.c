@@ -343,6 +343,28 @@ TEST(allocation, fails_in_fi_getinfo)
 	fi_freeinfo(hints);
 }
 
+TEST(allocation, fails_as_a_nic_is_copied)
+{
+	struct fi_info *hints = hints_for(CONFIG()), *info, *copy;
+	long nth = 0;
+
+	fail_allocation(0);
+	CHECK_OK(fi_getinfo(TEST_VERSION, NULL, NULL, 0, hints, &info));
+	if (!info->nic)
+		skip_test("sysfs shows no interface but loopback");
+	do {
+		fail_allocation(++nth);
+		copy = fi_dupinfo(info);
+		CHECK_EQ(!copy, allocation_failed());
+	} while (!copy);
+	CHECK_TRUE(nth > 1);
+	fail_allocation(0);
+	CHECK_OK(strcmp(copy->nic->device_attr->name, info->nic->device_attr->name));
+	fi_freeinfo(copy);
+	fi_freeinfo(info);
+	fi_freeinfo(hints);
+}
+
 TEST(allocation, fails_on_unconnected_endpoints)
 {
 	sweep(CONFIG(), unconnected);
