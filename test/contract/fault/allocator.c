@@ -4,15 +4,21 @@
 #include <malloc.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdio.h>
 #include <string.h>
 
 void *__real_malloc(size_t size);
 void *__real_calloc(size_t count, size_t size);
 void *__real_realloc(void *memory, size_t size);
+void *__real_reallocarray(void *memory, size_t count, size_t size);
+ssize_t __real___getdelim(char **line, size_t *room, int delimiter, FILE *file);
 void __real_free(void *memory);
 void *__wrap_malloc(size_t size);
 void *__wrap_calloc(size_t count, size_t size);
 void *__wrap_realloc(void *memory, size_t size);
+void *__wrap_reallocarray(void *memory, size_t count, size_t size);
+ssize_t __wrap___getdelim(char **line, size_t *room, int delimiter, FILE *file);
+ssize_t __wrap_getline(char **line, size_t *room, FILE *file);
 void __wrap_free(void *memory);
 
 struct allocator tide_test_allocator;
@@ -59,6 +65,29 @@ void *__wrap_realloc(void *memory, size_t size)
 	if (fails(__builtin_return_address(0), size))
 		return NULL;
 	return counted(__real_realloc(counted(memory, -1), size), 1);
+}
+
+void *__wrap_reallocarray(void *memory, size_t count, size_t size)
+{
+	if (fails(__builtin_return_address(0), count * size))
+		return NULL;
+	return counted(__real_reallocarray(counted(memory, -1), count, size), 1);
+}
+
+/* What an optimised build calls for getline. */
+ssize_t __wrap___getdelim(char **line, size_t *room, int delimiter, FILE *file)
+{
+	ssize_t length;
+
+	counted(*line, -1);
+	length = __real___getdelim(line, room, delimiter, file);
+	counted(*line, 1);
+	return length;
+}
+
+ssize_t __wrap_getline(char **line, size_t *room, FILE *file)
+{
+	return __wrap___getdelim(line, room, '\n', file);
 }
 
 void __wrap_free(void *memory)
