@@ -506,6 +506,8 @@ TEST(av_auth_key, keys_serve_for_encryption_and_are_wiped_with_the_table)
 	struct node *client;
 
 	watch_for_secret(RED);
+	if (expected_path() == FI_TIDE_PATH_VERBS) /* which encryption rules out */
+		setting("FI_TIDE_TRANSPORTS", "tcp");
 	setting("FI_TIDE_ENCRYPT", "yes");
 	server = server_open(KEYED());
 	client = client_of(server, RED);

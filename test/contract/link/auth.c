@@ -115,7 +115,8 @@ TEST(auth, a_key_is_wiped_from_memory_that_is_freed)
 	void (*const ways[])(struct fi_info * hints) = {endpoint_key, domain_key, NULL};
 
 	watch_for_secret(KEY);
-	setting("FI_TIDE_ENCRYPT", "yes");
+	if (expected_path() != FI_TIDE_PATH_VERBS) /* which encryption rules out */
+		setting("FI_TIDE_ENCRYPT", "yes");
 	for (size_t i = 0; i < COUNT_OF(ways); i++) {
 		check_case("way %zu", i);
 		setting("FI_TIDE_AUTH_KEY", ways[i] ? NULL : KEY);
