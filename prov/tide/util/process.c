@@ -26,6 +26,8 @@ static struct {
 	uint64_t recount_at;
 } fds = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
+atomic_bool tide_fd_lack_alerted;
+
 static pthread_once_t fork_handlers = PTHREAD_ONCE_INIT;
 static unsigned generation;
 

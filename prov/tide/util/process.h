@@ -2,6 +2,8 @@
 #ifndef TIDE_UTIL_PROCESS_H
 #define TIDE_UTIL_PROCESS_H
 
+#include <stdatomic.h>
+
 #include "util/base.h"
 
 /*
@@ -30,6 +32,9 @@ struct tide_fd_usage {
 };
 
 struct tide_fd_usage tide_fd_usage(void);
+
+/* For tide_alert_once: a lack of descriptors has several symptoms, which share one line (S3). */
+extern atomic_bool tide_fd_lack_alerted;
 
 /* An eventfd used as a flag: readable from tide_flag_raise until tide_flag_lower. */
 int tide_flag_open(void);

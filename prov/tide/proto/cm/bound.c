@@ -83,7 +83,8 @@ static bool note_room(struct tide_ep *ep, bool has_room)
 
 	bound->full_since = has_room ? TIDE_NEVER : tide_min(bound->full_since, now_of(ep));
 	if (!has_room && now_of(ep) - bound->full_since > connect_timeout(ep) / 2)
-		tide_alert(
+		tide_alert_once(
+			&tide_fd_lack_alerted,
 			"cannot open a link for now: descriptors are short, and none of %zu links "
 			"can be closed (see ulimit -n)",
 			bound->counts[TIDE_PLACE_LINKED]);

@@ -42,9 +42,6 @@ enum turn {
 
 static const struct tide_cm_sock_ops sock_ops;
 
-/* A lack of descriptors has several symptoms here, which share one line on standard error. */
-static atomic_bool alerted;
-
 static void set_timer(struct tide_conn *conn, uint64_t when)
 {
 	tide_progress_set_timer(&conn->worker->progress, &conn->cm->dial.timer, when);
@@ -107,7 +104,7 @@ static void note_local_failure(struct tide_conn *conn, const struct tide_cm_sock
 	conn->cm->dial.local_failures += sock->unix_socket;
 	if (wanted && !local_wanted(conn))
 		tide_alert_once(
-			&alerted,
+			&tide_fd_lack_alerted,
 			"cannot share memory with %s on this host, so the link will use the "
 			"network; descriptors may be short (see ulimit -n)",
 			tide_addr_format(&conn->peer->name.addr).text);
@@ -158,7 +155,8 @@ static int start_sock(struct tide_conn *conn, int socket, bool local, const stru
 	struct tide_cm_sock *sock;
 
 	if ((socket == -EMFILE || socket == -ENFILE) && !is_probing(conn))
-		tide_alert_once(&alerted, "cannot dial a peer for now: %s (see ulimit -n)",
+		tide_alert_once(&tide_fd_lack_alerted,
+				"cannot dial a peer for now: %s (see ulimit -n)",
 				fi_strerror(-socket));
 	if (socket < 0)
 		return socket;

@@ -139,9 +139,12 @@ static int start_watching(struct tide_listener *listener)
 
 static void pause_accepting(struct tide_listener *listener, int error)
 {
-	if (!listener->starved)
-		tide_alert("cannot accept connections for now: %s%s", fi_strerror(error),
-			   error == EMFILE ? " (see ulimit -n)" : "");
+	if (!listener->starved && error == EMFILE)
+		tide_alert_once(&tide_fd_lack_alerted,
+				"cannot accept connections for now: %s (see ulimit -n)",
+				fi_strerror(error));
+	else if (!listener->starved)
+		tide_alert("cannot accept connections for now: %s", fi_strerror(error));
 	listener->starved = true;
 	stop_watching(listener);
 	tide_progress_set_timer(listener->progress, &listener->pause,
