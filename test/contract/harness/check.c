@@ -143,11 +143,12 @@ struct deadline deadline_in(unsigned ms)
 void relax(uint64_t since_ms)
 {
 	uint64_t waited_ms = now_ms() - since_ms, nap_us = NAP_MIN_US + waited_ms * NAP_US_PER_MS;
+	uint64_t longest_us = scaled_time(NAP_MAX_US);
 
 	if (waited_ms < YIELDING_MS)
 		sched_yield();
 	else
-		usleep((useconds_t) (nap_us < NAP_MAX_US ? nap_us : NAP_MAX_US));
+		usleep((useconds_t) (nap_us < longest_us ? nap_us : longest_us));
 }
 
 void deadline_check(struct site site, const struct deadline *deadline, const char *what)
