@@ -50,7 +50,7 @@ void tide_recv_withdraw(struct tide_srx *srx, struct tide_recv *recv, int error)
 {
 	tide_match_unpost(&srx->matchers[tide_recv_is_tagged(recv)], &recv->posted);
 	recv->unposted = true;
-	recv->error = (int16_t) (error ? error : NO_COMPLETION);
+	recv->error = error ? error : NO_COMPLETION;
 	if (!(recv->flags & FI_MULTI_RECV) || !recv->slices)
 		tide_recv_fail(srx, recv, recv->error);
 }

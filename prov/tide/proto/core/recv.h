@@ -32,9 +32,9 @@ struct tide_recv {
 	struct tide_buffer buffer;
 
 	/* FI_MULTI_RECV only. The buffer is released when it is unposted and has no slices left. */
-	bool unposted;
-	int16_t error; /* why it was withdrawn; -1 for no completion */
-	uint32_t slices;
+	int error; /* why it was withdrawn; -1 for no completion */
+	uint32_t slices : 31;
+	bool unposted : 1;
 	size_t used;
 
 	const void *mr_desc;
