@@ -1,15 +1,15 @@
 /* L6: an orderly end. */
+#include "contract/harness/fixture.h"
 #include "contract/link/traffic.h"
 
 #define FLOOD_SIZE (4 * KIB)
 #define ENDLESS 100000
 
 /* Leaves accepted injects queued at the sender, beyond what the path holds. */
-static struct flood back_up(struct node *sender, struct node *receiver)
+static struct flood back_up(struct node *sender)
 {
 	struct flood flood = {.size = FLOOD_SIZE, .limit = ENDLESS};
 
-	node_hold(receiver, true);
 	node_call(sender, flood_step, &flood, sizeof(flood));
 	CHECK_TRUE(flood.sent < ENDLESS);
 	return flood;
@@ -18,8 +18,10 @@ static struct flood back_up(struct node *sender, struct node *receiver)
 TEST(orderly_end, L6_accepted_injects_arrive_first)
 {
 	struct pair pair = pair_up();
-	struct flood flood = back_up(pair.peer, pair.self);
+	struct flood flood;
 
+	node_hold(pair.self, true);
+	flood = back_up(pair.peer);
 	node_hold(pair.self, false);
 	node_close(pair.peer);
 	CHECK_EQ(expect_down(pair.self, 0)->dropped, 0);
@@ -116,9 +118,9 @@ TEST(orderly_end, L6_two_that_close_together_do_not_wait_for_each_other)
 	for (size_t i = 0; i < 2; i++)
 		nodes[i] = node_spawn(CONFIG());
 	link_up(nodes[0], nodes[1]);
-	node_hold(nodes[0], true);
+	pair_hold((struct pair){nodes[0], nodes[1]}, true);
 	for (size_t i = 0; i < 2; i++)
-		back_up(nodes[i], nodes[!i]);
+		back_up(nodes[i]);
 	close_both(nodes);
 }
 
@@ -143,8 +145,9 @@ static struct node *close_towards_stopped(struct node *stopped)
 
 	log_capture(closer);
 	link_up(closer, stopped);
-	back_up(closer, stopped);
-	node_stop(stopped);
+	node_hold(stopped, true);
+	node_stop(stopped); /* first, or its service thread may keep up with a slow sender */
+	back_up(closer);
 	node_start(closer, close_endpoint, NULL, 0);
 	return closer;
 }
