@@ -1,6 +1,7 @@
 /* The linker's --wrap puts these in front of the provider's own functions. */
 #include "contract/fault/paths.h"
 
+#include <assert.h>
 #include <linux/membarrier.h>
 #include <stdarg.h>
 #include <sys/syscall.h>
@@ -27,22 +28,22 @@ int __wrap_epoll_wait(int set, struct epoll_event *events, int count, int timeou
 	return __real_epoll_wait(set, events, count, timeout_ms);
 }
 
-/* Like the C library, it passes on six arguments however many there were. */
+/* The provider makes two calls this way: userfaultfd has one argument, and membarrier three. */
 long __wrap_syscall(long number, ...)
 {
-	long words[6];
+	int words[3] = {0};
 	va_list arguments;
 
+	assert(number == SYS_membarrier || number == SYS_userfaultfd);
 	va_start(arguments, number);
-	for (size_t i = 0; i < tide_count(words); i++)
-		words[i] = va_arg(arguments, long);
+	for (size_t i = 0; i < (number == SYS_membarrier ? 3 : 1); i++)
+		words[i] = va_arg(arguments, int);
 	va_end(arguments);
-	if (number == SYS_membarrier && (int) words[0] == MEMBARRIER_CMD_PRIVATE_EXPEDITED)
+	if (number == SYS_membarrier && words[0] == MEMBARRIER_CMD_PRIVATE_EXPEDITED)
 		tide_test_path_counts.process_barriers++;
-	else if (number == SYS_membarrier &&
-		 (int) words[0] != MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
+	else if (number == SYS_membarrier && words[0] != MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
 		tide_test_path_counts.other_barriers++;
-	return __real_syscall(number, words[0], words[1], words[2], words[3], words[4], words[5]);
+	return __real_syscall(number, words[0], words[1], words[2]);
 }
 
 int __wrap_tide_tx_submit(struct tide_op *op)
