@@ -164,6 +164,7 @@ static void send_and_remove(struct pair pair, uint64_t first, uint64_t end)
 		send = post_send(pair.self, XFER(.tag = number, .size = SMALL, .seed = number));
 		expect_done(send);
 		op_free(send);
+		test_feed_watchdog();
 		CHECK_OK(remove_peer(pair.self, 0));
 		flood_expect(pair.peer, ANY, SMALL, number);
 	}
