@@ -155,12 +155,14 @@ class Ucx:
     def run(self, setup: Setup) -> Result:
         return with_placement(setup, lambda: self.time(setup))
 
+    def options(self, setup: Setup, port: int) -> list[str]:
+        count = repeats(setup, self.transport, self.size)
+        return f"{self.test} -s {self.size} -n {count} -w {count // 4} -p {port} -f -v".split()
+
     def time(self, setup: Setup) -> float:
         cpus = sorted(os.sched_getaffinity(0))
         port = free_port()
-        count = repeats(setup, self.transport, self.size)
-        command = [locate(setup.ucx_perftest)]
-        command += f"{self.test} -s {self.size} -n {count} -w {count // 4} -p {port} -f -v".split()
+        command = [locate(setup.ucx_perftest), *self.options(setup, port)]
         variables = {"UCX_TLS": "posix,sysv,cma" if self.transport == "shm" else "tcp",
                      "UCX_NET_DEVICES": "lo", "UCX_WARN_UNUSED_ENV_VARS": "n"}
         with started(command + ["-c", str(cpus[1 % len(cpus)])], variables) as server:

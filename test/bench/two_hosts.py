@@ -7,8 +7,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from contestants import (TIMEOUT_S, Absent, Failed, Remote, Result, Setup, await_listener, execute,
-                         finish, locate, parse_measure, parse_ucx, repeats, started)
+from contestants import (TIMEOUT_S, Absent, Failed, Remote, Result, Setup, Ucx, await_listener,
+                         execute, finish, locate, parse_measure, parse_ucx, started)
 
 # As in enum fi_tide_path.
 PATHS = {"verbs": 2, "tcp": 3}
@@ -96,13 +96,8 @@ def last_words(process: "subprocess.Popen[str]") -> str:
         return ""
 
 
-@dataclass(frozen=True)
-class UcxApart:
+class UcxApart(Ucx):
     """ucx_perftest, with its server on the other host."""
-
-    transport: str
-    size: int
-    test: str  # its options, such as "-t tag_lat"
 
     def run(self, setup: Setup) -> Result:
         remote = setup.remote
@@ -111,9 +106,7 @@ class UcxApart:
         if not exists_there(remote, shlex.quote(program)):
             raise Absent(f"{remote.host} has no {program}")
         cpus = sorted(os.sched_getaffinity(0))
-        count = repeats(setup, self.transport, self.size)
-        command = [program, *self.test.split()]
-        command += f"-s {self.size} -n {count} -w {count // 4} -p {UCX_PORT} -f -v".split()
+        command = [program, *self.options(setup, UCX_PORT)]
         variables = {"UCX_TLS": "ib" if self.transport == "verbs" else "tcp",
                      "UCX_WARN_UNUSED_ENV_VARS": "n"}
         if remote.interface and self.transport == "tcp":
