@@ -12,6 +12,8 @@ import os
 import re
 import shlex
 import sys
+import time
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -24,6 +26,10 @@ CLIFF = 1.3
 
 # Cores that share a cache pass a line in about 20 to 100 ns, and others in 200 or more.
 NEAR_NS = 140
+PLACEMENTS = "near", "far"
+
+# A host moves a guest's cores when they wake up.
+PAUSE_S = 0.02
 
 Turn = dict[str, Result]
 
@@ -54,6 +60,8 @@ def parse_arguments() -> argparse.Namespace:
     add("-s", "--sizes", type=parse_sizes, default=[], help="such as 8,64K,1M")
     add("-n", "--turns", type=positive, help="how often each contestant runs")
     add("-t", "--ms", type=positive, help="how long each run measures")
+    add("-b", "--both", type=positive, metavar="SECONDS",
+        help="go on for up to that long, until each contestant has its turns with both placements")
     add("-x", "--without", default="", help="contestants to leave out, such as ucx,libfabric")
     add("-1", "--one-buffer", action="store_true",
         help="receive a whole window into one buffer, as ucx_perftest does")
@@ -75,6 +83,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"there is no suite {name}")
     for name in set(arguments.suites) - set(possible):
         parser.error(f"the suite {name} {'cannot take' if arguments.host else 'needs'} --host")
+    if arguments.both and arguments.host:
+        parser.error("--both is for the cores of one host")
     if arguments.libfabric and not Path(arguments.libfabric, "libfabric.so.1").exists():
         parser.error(f"there is no libfabric.so.1 in {arguments.libfabric}")
     return arguments
@@ -114,6 +124,12 @@ def with_cores(turns: list[Turn], where: str) -> list[Turn]:
             for turn in turns]
 
 
+def fewest_runs(turns: list[Turn], where: str) -> int:
+    """How many runs with that placement the contestant that has the fewest has."""
+    placed = with_cores(turns, where)
+    return min((len(values(placed, name)) for name in turns[-1]), default=sys.maxsize)
+
+
 class Contest:
     def __init__(self, left_out: set[str], verbose: bool) -> None:
         self.left_out = left_out
@@ -124,29 +140,47 @@ class Contest:
         self.failed = 0
         self.previous: dict[str, tuple[Row, float]] = {}
 
-    def play(self, row: Row, setup: Setup, count: int) -> list[Turn]:
+    def play_turn(self, row: Row, setup: Setup, turns: list[Turn]) -> None:
         """Each turn starts with another contestant. One that fails is not tried again."""
+        names = [name for name in row.jobs
+                 if name not in self.left_out and (not turns or name in turns[-1])]
+        first = len(turns) % max(len(names), 1)
+        turn: Turn = {}
+        for name in names[first:] + names[:first]:
+            try:
+                turn[name] = row.jobs[name].run(setup)
+            except Absent as reason:
+                print(f"skipping {name}: {reason}")
+                self.left_out.add(name)
+            except Failed as reason:
+                print(f"FAILED: {name} in {row.case} {spell_size(row.size)}: {reason}")
+                self.failed += 1
+        turns.append(turn)
+        if self.verbose:
+            places = " ".join(str(placement(turn[name])) for name in row.jobs if name in turn)
+            print(f"  turn {len(turns)}: {self.speeds(row, [turn])} {places}")
+
+    def play(self, row: Row, setup: Setup, count: int) -> list[Turn]:
         turns: list[Turn] = []
-        names = [name for name in row.jobs if name not in self.left_out]
-        for number in range(count):
-            turn: Turn = {}
-            first = number % max(len(names), 1)
-            for name in names[first:] + names[:first]:
-                try:
-                    turn[name] = row.jobs[name].run(setup)
-                except Absent as reason:
-                    print(f"skipping {name}: {reason}")
-                    self.left_out.add(name)
-                    names.remove(name)
-                except Failed as reason:
-                    print(f"FAILED: {name} in {row.case} {spell_size(row.size)}: {reason}")
-                    self.failed += 1
-                    names.remove(name)
-            if self.verbose:
-                places = " ".join(str(placement(turn[name])) for name in row.jobs if name in turn)
-                print(f"  turn {number + 1}: {self.speeds(row, [turn])} {places}")
-            turns.append(turn)
+        for _ in range(count):
+            self.play_turn(row, setup, turns)
         return turns
+
+    def play_both(self, rows: list[Row], setup: Setup, count: int, seconds: int) -> None:
+        """A placement cannot be chosen, so each turn goes to the row that most lacks the present one."""
+        played = [(row, self.play(row, setup, 1)) for row in rows]
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and any(
+                fewest_runs(turns, where) < count for _, turns in played for where in PLACEMENTS):
+            where = placement(Measure("line").run(replace(setup, budget_ms=1))) or "near"
+            runs, _, number = min((fewest_runs(turns, where), len(turns), number)
+                                  for number, (_, turns) in enumerate(played))
+            if runs < count:
+                self.play_turn(played[number][0], setup, played[number][1])
+            else:
+                time.sleep(PAUSE_S)
+        for row, turns in played:
+            self.report(row, turns)
 
     @staticmethod
     def speeds(row: Row, turns: list[Turn]) -> str:
@@ -202,7 +236,7 @@ class Contest:
         if places == {None}:
             self.unjudged += len(row.ratios)
             print(f"{row.case:<20}{spell_size(row.size):>8}  the cores moved during every run")
-        for where in (place for place in ("", "near", "far") if place in places):
+        for where in (place for place in ("", *PLACEMENTS) if place in places):
             turns = with_cores(all_turns, where)
             remarks = [self.judge_ratio(ratio, turns, played) for ratio in row.ratios]
             remarks += [self.judge_bound(bound, turns) for bound in row.bounds]
@@ -251,6 +285,9 @@ def main() -> int:
                           arguments.ms or suite.budget_ms, arguments.one_buffer, remote)
             turns = arguments.turns or suite.turns
             print(f"# {name}: {turns} turns of {setup.budget_ms} ms; {describe_machine(setup)}")
+            if arguments.both:
+                contest.play_both(rows, setup, turns, arguments.both)
+                continue
             for row in within_reach(rows, remote, measure) if remote else rows:
                 contest.report(row, contest.play(row, setup, turns))
     if not chosen:
