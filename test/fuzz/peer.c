@@ -297,7 +297,7 @@ void peer_refuse(struct input *input)
 /* Writes the spans of a request for remote memory. Returns how many bytes they cover. */
 static uint64_t write_spans(struct tide_frame *frame, uint8_t *payload, struct input *input)
 {
-	static const uint8_t counts[] = {1, 1, 1, 2, 2, 0, TIDE_IOV_MAX, TIDE_IOV_MAX + 1};
+	static const uint8_t counts[] = {1, 1, 0, 2, 2, 0, TIDE_IOV_MAX, TIDE_IOV_MAX + 1};
 	union tide_rma_form form = {.rma_iov_count = counts[take_byte(input) % tide_count(counts)]};
 	bool atomic = frame->type == TIDE_FRAME_ATOMIC;
 	uint64_t covered = 0;
@@ -306,6 +306,14 @@ static uint64_t write_spans(struct tide_frame *frame, uint8_t *payload, struct i
 		form.kind = take_byte(input) % 4;
 		form.op = take_byte(input) % 20;
 		form.datatype = take_byte(input) % 18;
+	}
+	if (!form.rma_iov_count) {
+		struct tide_rma_start start = {.key = take_byte(input) % 4};
+
+		start.address = take_number(input);
+		covered = form.size = (uint32_t) take_number(input);
+		memcpy(payload, &start, sizeof(start));
+		frame->length += sizeof(start);
 	}
 	frame->tag = form.tag;
 	for (size_t i = 0; i < form.rma_iov_count; i++) {

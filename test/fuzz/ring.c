@@ -66,7 +66,7 @@ bool ring_write(struct ring *ring, const struct tide_frame *frame, const void *p
 	record.length = (uint32_t) length;
 	tide_ring_commit(writer, record, to);
 	tide_ring_line_at(writer->ring, position)->record.length = frame->length;
-	tide_ring_alert(writer);
+	tide_ring_follow_up(writer, record.length);
 	return true;
 }
 

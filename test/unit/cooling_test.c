@@ -16,6 +16,13 @@ static bool deliver(struct tide_sink *sink, const struct tide_frame *frame, cons
 	return true;
 }
 
+static bool take_no_line(struct tide_sink *sink, const volatile struct tide_record *record)
+{
+	(void) sink;
+	(void) record;
+	return false;
+}
+
 static bool take_no_batch(struct tide_sink *sink, struct tide_ring_reader *reader)
 {
 	(void) sink;
@@ -29,7 +36,8 @@ Test(cooling, a_record_that_shows_only_after_the_reader_has_let_go_is_found)
 	static struct tide_service service;
 	static struct tide_progress progress;
 	static struct tide_iface all = {.progress = &progress};
-	static struct tide_sink sink = {.deliver = deliver, .take_batch = take_no_batch};
+	static struct tide_sink sink = {
+		.deliver = deliver, .take_line = take_no_line, .take_batch = take_no_batch};
 	static struct tide_shm shm = {.channel = {.sink = &sink, .progress = &progress}};
 	struct tide_shm_iface *iface = tide_shm_iface_of(&all);
 

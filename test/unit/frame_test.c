@@ -67,6 +67,18 @@ Test(frame, golden_request_for_remote_memory)
 	expect_golden(&span, sizeof(span), "0010000000000000 0800000000000000 0807060504030201");
 }
 
+Test(frame, golden_short_form)
+{
+	const union tide_rma_form form = {
+		.tag = tide_rma_short_form(TIDE_ATOMIC_COMPARE, FI_CSWAP, FI_UINT64, 8)};
+	const struct tide_rma_start start = {.address = 0x1000, .key = 0x0102030405060708};
+
+	expect_golden(&form, sizeof(form), "00 02 0c 07 08000000");
+	cr_assert(!form.rma_iov_count && form.kind == TIDE_ATOMIC_COMPARE && form.op == FI_CSWAP &&
+		  form.datatype == FI_UINT64 && form.size == 8);
+	expect_golden(&start, sizeof(start), "0010000000000000 0807060504030201");
+}
+
 /* An inbox, and a layer above it that keeps what it is given. */
 struct reader {
 	struct tide_progress progress;

@@ -36,8 +36,9 @@ static void start_at(uint32_t line, uint32_t bulk)
 	tide_ring_writer_init(&writer, &ring);
 	tide_ring_reader_init(&reader, &ring);
 	REQUIRE(!tide_ring_has_record(&reader));
-	writer.line = reader.line = line;
-	writer.bulk = reader.bulk = bulk;
+	writer.line = writer.turn = writer.claim_after = reader.line = line;
+	writer.bulk = reader.bulk = reader.bulk_dirtied = bulk;
+	ring.attention = TIDE_RING_POLLED;
 	tide_ring_make_room(&reader);
 	tide_ring_refresh(&writer);
 	written = taken = 0;
@@ -52,18 +53,21 @@ static void set_up(void)
 
 /*
  * Each line of an inline payload starts with the stamp that it will be polled for: on the next lap,
- * or on the one after, since a record that spills over the end leaves lines as they were.
+ * or on the one after, since a record that spills over the end leaves lines as they were. Some
+ * differ from it in the byte that the reader sets.
  */
 static void craft(uint8_t *payload, const struct tide_record *record)
 {
 	uint32_t stamp = record->position + (record->id % 4 ? 1 : 2) * TIDE_RING_LINES;
+	uint32_t other = record->id % 3 ? 0 : record->id % 256;
 
 	memcpy(payload, noise + record->id, record->length);
 	if (record->length > TIDE_RING_INLINE_MAX)
 		return;
 	for (size_t at = TIDE_RING_FIRST_LINE_MAX; at < record->length; at += TIDE_CACHE_LINE) {
-		stamp++;
-		memcpy(payload + at, &stamp, tide_min(sizeof(stamp), record->length - at));
+		uint32_t word = ++stamp ^ other;
+
+		memcpy(payload + at, &word, tide_min(sizeof(stamp), record->length - at));
 	}
 }
 
@@ -83,9 +87,30 @@ static bool put(uint32_t length)
 	record.data = ~dice.state;
 	craft(payload, &record);
 	tide_ring_commit(&writer, record, payload);
+	if (tide_ring_needs_follow_up(&writer, length))
+		tide_ring_follow_up(&writer, length);
+	if (!roll(&dice, 20) && tide_ring_note_turn(&writer))
+		tide_ring_expect_reply(&writer, length);
 	REQUIRE(written - taken < tide_count(unread));
 	unread[written++ % tide_count(unread)] = record;
 	return true;
+}
+
+/* Into three parts, which may be empty. Returns where they are, side by side. */
+static const uint8_t *move_out(uint32_t length)
+{
+	static uint8_t moved[TIDE_FRAME_PAYLOAD_MAX + 1];
+	uint32_t second = roll(&dice, length + 1),
+		 third = second + roll(&dice, length - second + 1);
+	struct tide_buffer to = {0};
+
+	tide_buffer_add(&to, moved, second);
+	tide_buffer_add(&to, moved + second, third - second);
+	tide_buffer_add(&to, moved + third, length - third);
+	memset(moved, 1, length + 1);
+	tide_ring_move_out(&reader, &to);
+	REQUIRE(moved[length] == 1);
+	return moved;
 }
 
 /* After the last record, the reader must find nothing. */
@@ -103,9 +128,16 @@ static void take(void)
 	REQUIRE(payload && !memcmp(&got, record, sizeof(got)));
 	REQUIRE(payload + got.length <= (const uint8_t *) (&ring + 1));
 	craft(wanted, record);
+	if (got.length > TIDE_RING_INLINE_MAX && roll(&dice, 2))
+		payload = move_out(got.length);
 	REQUIRE(!memcmp(payload, wanted, got.length));
-	if (tide_ring_room_due(&reader))
+	if (tide_ring_room_due(&reader)) {
+		if (roll(&dice, 2))
+			tide_ring_dirty_lines(&reader);
 		tide_ring_make_room(&reader);
+	}
+	if (roll(&dice, 2))
+		tide_ring_expect_record(&reader);
 	REQUIRE(tide_ring_has_record(&reader) == (taken != written));
 }
 

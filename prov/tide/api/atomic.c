@@ -124,32 +124,86 @@ static int submit(struct tide_op *op, const struct fi_msg_atomic *msg, enum tide
 	return tide_tx_submit(op);
 }
 
-static ssize_t perform(struct fid_ep *fid, const struct fi_msg_atomic *msg, struct extras extras)
+/*
+ * Operands are always copied. A fetch writes to the caller's buffer, so it must not count as an
+ * inject, which would go on after its peer's removal.
+ */
+static uint64_t flags_of(const struct extras *extras)
 {
-	struct tide_context *context = tide_context_of(&fid->fid);
-	uint64_t flags = extras.flags | FI_ATOMIC;
+	return FI_ATOMIC |
+	       (extras->kind == TIDE_ATOMIC_WRITE ? extras->flags | FI_WRITE
+						  : (extras->flags & ~FI_INJECT) | FI_READ);
+}
+
+static TIDE_NOINLINE ssize_t perform_in_full(struct tide_context *context,
+					     const struct fi_msg_atomic *msg,
+					     const struct extras *extras)
+{
 	struct operands operands;
 	struct tide_op *op;
-	int ret = measure(&operands, msg, &extras);
+	int ret = measure(&operands, msg, extras);
 
 	if (!ret)
-		ret = tide_check_request(context, operands.size, flags);
+		ret = tide_check_request(context, operands.size, extras->flags);
 	if (ret)
 		return ret;
-	/*
-	 * Operands are always copied. A fetch writes to the caller's buffer, so it must not count
-	 * as an inject, which would go on after its peer's removal.
-	 */
-	flags = extras.kind == TIDE_ATOMIC_WRITE ? flags | FI_WRITE
-						 : (flags & ~FI_INJECT) | FI_READ;
 
 	tide_progress_enter(context->progress);
 	ret = tide_context_new_op(context->tx_ctx, msg->addr,
-				  tide_effective_flags(context->tx_ctx, flags), msg->context, &op);
+				  tide_effective_flags(context->tx_ctx, flags_of(extras)),
+				  msg->context, &op);
 	if (!ret)
-		ret = submit(op, msg, extras.kind, &operands);
+		ret = submit(op, msg, extras->kind, &operands);
 	tide_progress_leave(context->progress);
 	return ret;
+}
+
+/* Returns false unless the vector is one element, and else gives its place. */
+TIDE_INLINE bool is_single(struct vector vector, void **place)
+{
+	if (vector.count != 1 || !vector.parts || vector.parts->count != 1)
+		return false;
+	*place = vector.parts->addr;
+	return true;
+}
+
+/* The fast path takes atomics on one element. Returns false for those that it does not take. */
+TIDE_INLINE bool perform_short(const struct tide_context *context, const struct fi_msg_atomic *msg,
+			       const struct extras *extras)
+{
+	size_t size = tide_arithmetic_size(extras->kind, msg->op, msg->datatype);
+	void *value = NULL, *compare = NULL, *result = NULL;
+
+	_Static_assert(2 * sizeof(long double _Complex) <= TIDE_SHORT_OPERANDS_MAX,
+		       "the largest element goes inline");
+	if (!size || msg->rma_iov_count != 1 || !msg->rma_iov || !msg->rma_iov->count ||
+	    (msg->op != FI_ATOMIC_READ &&
+	     !is_single((struct vector){msg->msg_iov, msg->iov_count}, &value)) ||
+	    (extras->kind == TIDE_ATOMIC_COMPARE && !is_single(extras->compares, &compare)) ||
+	    (extras->kind != TIDE_ATOMIC_WRITE && !is_single(extras->results, &result)))
+		return false;
+	return tide_context_access(
+		context, msg->addr,
+		&(struct tide_short_access){
+			.type = TIDE_FRAME_ATOMIC,
+			.operand_count = tide_arithmetic_operands(extras->kind, msg->op),
+			.form.tag = tide_rma_short_form((uint8_t) extras->kind, (uint8_t) msg->op,
+							(uint8_t) msg->datatype, (uint32_t) size),
+			.start = {msg->rma_iov->addr, msg->rma_iov->key},
+			.operands = {value, compare},
+			.result = result,
+			.data = msg->data,
+			.context = msg->context,
+			.flags = flags_of(extras),
+		});
+}
+
+static ssize_t perform(struct fid_ep *fid, const struct fi_msg_atomic *msg,
+		       const struct extras *extras)
+{
+	struct tide_context *context = tide_context_of(&fid->fid);
+
+	return perform_short(context, msg, extras) ? 0 : perform_in_full(context, msg, extras);
 }
 
 static ssize_t perform_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
@@ -157,7 +211,7 @@ static ssize_t perform_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 {
 	if (extras.flags & ~(TIDE_TX_FLAGS | FI_ATOMIC))
 		return -FI_EBADFLAGS;
-	return msg ? perform(fid, msg, extras) : -FI_EINVAL;
+	return msg ? perform(fid, msg, &extras) : -FI_EINVAL;
 }
 
 /* The arguments of the calls that name one remote range. */
@@ -170,8 +224,8 @@ struct target {
 	void *context;
 };
 
-static ssize_t perform_on(struct fid_ep *fid, struct vector values, struct target target,
-			  struct extras extras)
+TIDE_INLINE ssize_t perform_on(struct fid_ep *fid, struct vector values, struct target target,
+			       struct extras extras)
 {
 	struct vector counted = target.op == FI_ATOMIC_READ ? extras.results : values;
 	struct fi_rma_ioc rma_iov = {target.address, size_of_vector(counted, 1), target.key};
@@ -186,7 +240,7 @@ static ssize_t perform_on(struct fid_ep *fid, struct vector values, struct targe
 		.context = target.context,
 	};
 
-	return perform(fid, &msg, extras);
+	return perform(fid, &msg, &extras);
 }
 
 #define ONE(bytes, count) ((struct vector){&(struct fi_ioc){(void *) (bytes), count}, 1})

@@ -7,6 +7,7 @@
 
 #include "api/domain.h"
 #include "proto/cm/ep.h"
+#include "proto/tx/fastpath.h"
 #include "proto/tx/tx.h"
 
 /* The options from FI_OPT_MAX_MSG_SIZE to FI_OPT_INJECT_ATOMIC_SIZE. */
@@ -84,6 +85,21 @@ static inline int tide_context_new_op(struct tide_tx_ctx *tx_ctx, fi_addr_t dest
 	int ret = tide_cm_route(tx_ctx->ep, dest, &conn, &peer_rx_ctx);
 
 	return ret ? ret : tide_tx_prepare(conn, tx_ctx, peer_rx_ctx, flags, context, op);
+}
+
+/* Returns false if the access has to take the general path. It adds to the access's flags. */
+TIDE_INLINE bool tide_context_access(const struct tide_context *context, fi_addr_t dest,
+				     struct tide_short_access *access)
+{
+	bool sent;
+
+	if (tide_unlikely(!context->tx_ctx))
+		return false;
+	access->flags = tide_effective_flags(context->tx_ctx, access->flags);
+	tide_progress_enter(context->progress);
+	sent = tide_fastpath_access(context->tx_ctx, dest, access);
+	tide_progress_leave(context->progress);
+	return sent;
 }
 
 /* Gives -FI_EINVAL for too many parts, and -FI_EMSGSIZE for too many bytes. */

@@ -43,19 +43,13 @@ static void describe(struct tide_op *op, const struct fi_msg_rma *msg,
 	op->frame.tag = fill_rma_iov(op->rma_iov, msg->rma_iov, local->size);
 }
 
-/* `flags` have FI_READ or FI_WRITE. */
-static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
+static TIDE_NOINLINE ssize_t transfer_in_full(struct tide_context *context,
+					      const struct fi_msg_rma *msg, uint64_t flags)
 {
-	struct tide_context *context = tide_context_of(&fid->fid);
 	struct tide_buffer local;
 	struct tide_op *op;
 	int ret = tide_buffer_from_iov(&local, msg->msg_iov, msg->iov_count);
 
-	if (flags & FI_READ)
-		flags &= ~(FI_INJECT | FI_REMOTE_CQ_DATA);
-	/* As for messages, an inject has the default completion level only if it is counted. */
-	if (flags & TIDE_SILENT && context->tx_ctx && context->tx_ctx->writes)
-		flags |= context->tx_flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE);
 	if (!ret)
 		ret = tide_check_request(context, local.size, flags);
 	if (!ret)
@@ -74,6 +68,47 @@ static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64
 	}
 	tide_progress_leave(context->progress);
 	return ret;
+}
+
+TIDE_INLINE bool is_short(const struct fi_msg_rma *msg, uint64_t flags)
+{
+	return msg->iov_count == 1 && msg->rma_iov_count == 1 && msg->msg_iov && msg->rma_iov &&
+	       msg->msg_iov->iov_len <= msg->rma_iov->len &&
+	       msg->msg_iov->iov_len <=
+		       (flags & FI_READ ? TIDE_SHORT_READ_MAX : TIDE_SHORT_OPERANDS_MAX);
+}
+
+TIDE_INLINE bool transfer_short(const struct tide_context *context, const struct fi_msg_rma *msg,
+				uint64_t flags)
+{
+	struct tide_short_access access = {
+		.type = flags & FI_READ ? TIDE_FRAME_READ : TIDE_FRAME_WRITE,
+		.operand_count = !(flags & FI_READ),
+		.form.tag = tide_rma_short_form(0, 0, 0, (uint32_t) msg->msg_iov->iov_len),
+		.start = {msg->rma_iov->addr, msg->rma_iov->key},
+		.operands = {msg->msg_iov->iov_base},
+		.result = msg->msg_iov->iov_base,
+		.data = msg->data,
+		.context = msg->context,
+		.flags = flags | FI_RMA,
+	};
+
+	return tide_context_access(context, msg->addr, &access);
+}
+
+/* `flags` have FI_READ or FI_WRITE. */
+static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
+{
+	struct tide_context *context = tide_context_of(&fid->fid);
+
+	if (flags & FI_READ)
+		flags &= ~(FI_INJECT | FI_REMOTE_CQ_DATA);
+	/* As for messages, an inject has the default completion level only if it is counted. */
+	if (flags & TIDE_SILENT && context->tx_ctx && context->tx_ctx->writes)
+		flags |= context->tx_flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE);
+	if (is_short(msg, flags) && transfer_short(context, msg, flags))
+		return 0;
+	return transfer_in_full(context, msg, flags);
 }
 
 /* The arguments of the calls that name one remote range. */

@@ -19,6 +19,7 @@
 #define TIDE_BATCH_MAX 64U
 
 struct tide_channel;
+struct tide_record;
 struct tide_ring_reader;
 
 /* Whoever gets a channel's input. */
@@ -44,7 +45,11 @@ struct tide_sink {
 	void (*written)(struct tide_sink *sink, size_t size);
 	/* An allocation has failed. Returns true if memory has been freed for another try. */
 	bool (*make_memory)(struct tide_sink *sink);
-	/* The fast path takes frames straight from a ring. Returns false if it took none. */
+	/*
+	 * The fast path takes frames straight from a ring, and admits them itself: a record of one
+	 * line, which the caller then passes, or several. Each returns false if it took none.
+	 */
+	bool (*take_line)(struct tide_sink *sink, const volatile struct tide_record *record);
 	bool (*take_batch)(struct tide_sink *sink, struct tide_ring_reader *reader);
 	struct tide_task task; /* deferred when the channel has something to report */
 };

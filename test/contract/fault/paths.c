@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "proto/rma/target.h"
 #include "proto/rx/fastpath.h"
 #include "proto/rx/post.h"
 #include "proto/tx/tx.h"
@@ -17,7 +18,9 @@ WRAPPED(epoll_wait);
 WRAPPED(syscall);
 WRAPPED(tide_arrival_take_frame);
 WRAPPED(tide_fastpath_receive);
+WRAPPED(tide_fastpath_take_message);
 WRAPPED(tide_recv_post);
+WRAPPED(tide_target_serve);
 WRAPPED(tide_tx_submit);
 
 struct path_counts tide_test_path_counts;
@@ -73,4 +76,20 @@ bool __wrap_tide_fastpath_receive(struct tide_conn *conn, const struct tide_fram
 
 	tide_test_path_counts.single_fast_arrivals += taken;
 	return taken;
+}
+
+bool __wrap_tide_fastpath_take_message(struct tide_conn *conn,
+				       const volatile struct tide_record *record, uint32_t kind)
+{
+	bool taken = __real_tide_fastpath_take_message(conn, record, kind);
+
+	tide_test_path_counts.single_fast_arrivals += taken;
+	return taken;
+}
+
+bool __wrap_tide_target_serve(struct tide_conn *conn, struct tide_rx_ctx *rx_ctx,
+			      const struct tide_frame *frame, const uint8_t *payload)
+{
+	tide_test_path_counts.general_accesses++;
+	return __real_tide_target_serve(conn, rx_ctx, frame, payload);
 }

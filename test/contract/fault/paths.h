@@ -14,6 +14,7 @@ struct path_counts {
 	atomic_long general_sends;
 	atomic_long general_posts;
 	atomic_long general_arrivals;
+	atomic_long general_accesses;
 	atomic_long single_fast_arrivals; /* those that are not part of a batch */
 	atomic_long process_barriers;
 	atomic_long other_barriers;

@@ -83,44 +83,55 @@ static ssize_t perform(struct pair pair, const struct call *call, enum form form
 	return posted;
 }
 
+static const int32_t before[COUNT] = {6, -2, 0};
+static const struct example {
+	enum family family;
+	enum fi_op op;
+	int32_t after[COUNT];
+} examples[] = {
+	{BASE, FI_SUM, {9, 3, -7}},	     {BASE, FI_MIN, {3, -2, -7}},
+	{BASE, FI_ATOMIC_WRITE, {3, 5, -7}}, {FETCH, FI_PROD, {18, -10, 0}},
+	{FETCH, FI_LAND, {1, 1, 0}},	     {FETCH, FI_ATOMIC_READ, {6, -2, 0}},
+	{COMPARE, FI_CSWAP, {3, -2, 0}},     {COMPARE, FI_CSWAP_GT, {6, 5, 0}},
+	{COMPARE, FI_MSWAP, {2, -1, -7}},    {FETCH, FI_SUM, {9, 3, -7}},
+};
+
+/* Works on `count` of the example's elements, from `first` on. */
+static void try_example(struct pair pair, struct region *region, const struct example *example,
+			enum form form, size_t first, size_t count)
+{
+	int32_t operand[] = {3, 5, -7}, compare[] = {6, 1, -1}, result[COUNT] = {0};
+	size_t size = count * sizeof(int32_t);
+	struct call call = {example->family,
+			    example->op,
+			    FI_INT32,
+			    count,
+			    sizeof(int32_t),
+			    (uint8_t *) &operand[first],
+			    (uint8_t *) &compare[first],
+			    (uint8_t *) result};
+
+	check_case("example %td, form %d, %zu from %zu", example - examples, form, count, first);
+	memset(region->bytes, BLANK, SMALL);
+	memcpy(region->bytes, &before[first], size);
+	CHECK_OK(perform(pair, &call, form));
+	CHECK_OK(memcmp(region->bytes, &example->after[first], size));
+	CHECK_TRUE(bytes_are(region->bytes + size, SMALL - size, BLANK));
+	CHECK_TRUE(call.family == BASE || !memcmp(result, &before[first], size));
+}
+
 TEST(atomics, every_form_of_each_class_applies_its_operation)
 {
-	static const int32_t before[COUNT] = {6, -2, 0};
-	static const struct {
-		enum family family;
-		enum fi_op op;
-		int32_t after[COUNT];
-	} cases[] = {
-		{BASE, FI_SUM, {9, 3, -7}},	     {BASE, FI_MIN, {3, -2, -7}},
-		{BASE, FI_ATOMIC_WRITE, {3, 5, -7}}, {FETCH, FI_PROD, {18, -10, 0}},
-		{FETCH, FI_LAND, {1, 1, 0}},	     {FETCH, FI_ATOMIC_READ, {6, -2, 0}},
-		{COMPARE, FI_CSWAP, {3, -2, 0}},     {COMPARE, FI_CSWAP_GT, {6, 5, 0}},
-		{COMPARE, FI_MSWAP, {2, -1, -7}},
-	};
 	struct pair pair = pair_apart(CONFIG());
 	struct region *region = region_open(pair.peer, SMALL, REMOTE_ACCESS, KEY);
 
-	for (size_t i = 0; i < COUNT_OF(cases); i++) {
-		for (enum form form = 0; form <= (cases[i].family == BASE ? INJECT : MESSAGE);
-		     form++) {
-			int32_t operand[] = {3, 5, -7}, compare[] = {6, 1, -1}, result[COUNT] = {0};
-			struct call call = {cases[i].family,
-					    cases[i].op,
-					    FI_INT32,
-					    COUNT,
-					    sizeof(int32_t),
-					    (uint8_t *) operand,
-					    (uint8_t *) compare,
-					    (uint8_t *) result};
-
-			check_case("case %zu, form %d", i, form);
-			memcpy(region->bytes, before, sizeof(before));
-			CHECK_OK(perform(pair, &call, form));
-			CHECK_OK(memcmp(region->bytes, cases[i].after, sizeof(before)));
-			CHECK_TRUE(bytes_are(region->bytes + sizeof(before), SMALL - sizeof(before),
-					     BLANK));
-			CHECK_TRUE(call.family == BASE || !memcmp(result, before, sizeof(before)));
-		}
+	for (const struct example *at = examples; at < examples + COUNT_OF(examples); at++) {
+		for (enum form form = 0; form <= (at->family == BASE ? INJECT : MESSAGE); form++)
+			try_example(pair, region, at, form, 0, COUNT);
+		for (size_t first = 0; first < COUNT; first++)
+			try_example(pair, region, at, PLAIN, first, 1);
+		if (at->family == BASE)
+			try_example(pair, region, at, INJECT, 0, 1);
 	}
 }
 
@@ -167,6 +178,10 @@ TEST(atomics, what_is_called_valid_works_up_to_its_count_and_the_rest_is_refused
 			   payload_matches(result, call.count * call.size, way));
 		call.count++;
 		CHECK_EQ(perform(pair, &call, PLAIN), -FI_EMSGSIZE);
+		call.count = 1;
+		payload_fill(region->bytes, call.size, ~way);
+		CHECK_OK(perform(pair, &call, PLAIN));
+		CHECK_TRUE(call.family == BASE || payload_matches(result, call.size, ~way));
 	}
 	CHECK_TRUE(valid > 300);
 	call.op = 99;

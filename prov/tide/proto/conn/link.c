@@ -2,10 +2,10 @@
 
 #include "proto/conn/close.h"
 #include "proto/conn/evicted.h"
+#include "proto/conn/fastpath.h"
 #include "proto/conn/input.h"
 #include "proto/conn/watch.h"
 #include "proto/core/reach.h"
-#include "proto/rx/fastpath.h"
 #include "proto/rx/unexp.h"
 #include "proto/tx/one_sided.h"
 #include "proto/tx/tx.h"
@@ -261,6 +261,7 @@ void tide_conn_init(struct tide_conn *conn, struct tide_ep *ep, struct tide_peer
 			 .place_ahead = tide_conn_place_ahead,
 			 .written = note_written,
 			 .make_memory = make_memory,
+			 .take_line = tide_fastpath_take_line,
 			 .take_batch = tide_fastpath_take_batch},
 		.tx.queues = queues,
 		.rx.drop_marks = (void *) (queues + ep->tx_ctx_count),

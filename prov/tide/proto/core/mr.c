@@ -86,27 +86,38 @@ static bool admits(const struct tide_mr_scope *scope, const struct tide_peer *pe
 	       (!scope->only.family || has_address(peer, &scope->only));
 }
 
+struct tide_mr *tide_mr_resolve_range(struct tide_worker *worker, const struct tide_peer *peer,
+				      struct tide_rma_iov range, uint64_t access, void **memory)
+{
+	struct tide_mr *mr = look_up(worker->mrs, range.key);
+	uint64_t offset;
+
+	assert(tide_worker_held(worker));
+	if (!mr || (mr->access & access) != access || !admits(&mr->scope, peer) ||
+	    range.address < mr->first_address)
+		return NULL;
+	offset = range.address - mr->first_address;
+	if (offset > mr->size || range.size > mr->size - offset)
+		return NULL;
+	/* By way of an integer: a region that covers all memory has the base NULL. */
+	*memory = (void *) ((uintptr_t) mr->base + offset); /* NOLINT */
+	return mr;
+}
+
 bool tide_mr_resolve(struct tide_worker *worker, const struct tide_peer *peer,
 		     const struct tide_rma_iov *rma_iov, size_t count, uint64_t access,
 		     struct tide_mr_set *mrs, struct tide_buffer *memory)
 {
-	assert(tide_worker_held(worker) && count <= TIDE_IOV_MAX);
+	assert(count <= TIDE_IOV_MAX);
 	memory->count = memory->size = 0;
 	mrs->count = count;
 	for (size_t i = 0; i < count; i++) {
-		struct tide_mr *mr = look_up(worker->mrs, rma_iov[i].key);
-		uint64_t offset;
+		void *part;
 
-		if (!mr || (mr->access & access) != access || !admits(&mr->scope, peer) ||
-		    rma_iov[i].address < mr->first_address)
+		mrs->of_iov[i] = tide_mr_resolve_range(worker, peer, rma_iov[i], access, &part);
+		if (!mrs->of_iov[i])
 			return false;
-		offset = rma_iov[i].address - mr->first_address;
-		if (offset > mr->size || rma_iov[i].size > mr->size - offset)
-			return false;
-		mrs->of_iov[i] = mr;
-		/* By way of an integer: a region that covers all memory has the base NULL. */
-		tide_buffer_add(memory, (void *) ((uintptr_t) mr->base + offset), /* NOLINT */
-				rma_iov[i].size);
+		tide_buffer_add(memory, part, rma_iov[i].size);
 	}
 	return true;
 }

@@ -43,15 +43,33 @@ struct tide_rma_iov {
 	uint64_t key;
 };
 
-/* The `tag` of a TIDE_FRAME_WRITE, READ or ATOMIC, whose payload starts with the ranges. */
+/*
+ * The `tag` of a TIDE_FRAME_WRITE, READ or ATOMIC, whose payload starts with the ranges. A count of
+ * 0 marks the *short form*, in which an access to a word fits one line of a ring: it has one range,
+ * with its size here, and the rest in a struct tide_rma_start.
+ */
 union tide_rma_form {
 	struct {
 		uint8_t rma_iov_count;
 		uint8_t kind; /* enum tide_atomic_class */
 		uint8_t op;
 		uint8_t datatype;
+		uint32_t size;
 	};
 	uint64_t tag;
+};
+
+/* As one word: a load of the tag would have to wait for stores to its fields. */
+static inline uint64_t tide_rma_short_form(uint8_t kind, uint8_t op, uint8_t datatype,
+					   uint32_t size)
+{
+	return (uint64_t) size << 32 | (uint32_t) datatype << 24 | (uint32_t) op << 16 |
+	       (uint32_t) kind << 8;
+}
+
+struct tide_rma_start {
+	uint64_t address;
+	uint64_t key;
 };
 
 /* The regions that one request touches. */
@@ -72,7 +90,11 @@ int tide_mr_add(struct tide_mr_table *table, struct tide_mr *mr);
  */
 void tide_mr_remove(struct tide_mr_table *table, struct tide_mr *mr);
 
-/* False unless every range lies in a region that allows that peer all of `access`. */
+/* Finds the region that a range lies in, or NULL unless one allows that peer all of `access`. */
+struct tide_mr *tide_mr_resolve_range(struct tide_worker *worker, const struct tide_peer *peer,
+				      struct tide_rma_iov range, uint64_t access, void **memory);
+
+/* The same for several. Returns false unless every range is allowed. */
 bool tide_mr_resolve(struct tide_worker *worker, const struct tide_peer *peer,
 		     const struct tide_rma_iov *rma_iov, size_t count, uint64_t access,
 		     struct tide_mr_set *mrs, struct tide_buffer *memory);

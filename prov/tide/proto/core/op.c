@@ -90,15 +90,21 @@ void tide_op_move(struct tide_op *op, enum tide_op_state state)
 	tide_list_append(state == TIDE_OP_STREAMING ? &tx->streaming : &tx->unacked, &op->member);
 }
 
-void tide_op_add_id(struct tide_op *op)
+uint32_t tide_op_unused_id(struct tide_conn *conn, const struct tide_tx_ctx *tx_ctx)
 {
-	struct tide_worker *worker = op->conn->worker;
+	uint32_t id;
 
-	assert(!tide_op_has_id(op));
 	do
-		op->frame.id = ++worker->last_id << TIDE_FRAME_ID_SHIFT | op->tx_ctx->index;
-	while (!tide_op_has_id(op) || tide_op_find(op->conn, op->frame.id));
-	tide_hash_insert(&worker->ops_by_id, &op->by_id, op->frame.id >> TIDE_FRAME_ID_SHIFT);
+		id = ++conn->worker->last_id << TIDE_FRAME_ID_SHIFT | tx_ctx->index;
+	while (!(id >> TIDE_FRAME_ID_SHIFT) || tide_op_find(conn, id));
+	return id;
+}
+
+void tide_op_add_id(struct tide_op *op, uint32_t id)
+{
+	assert(!tide_op_has_id(op) && tide_frame_tx_ctx(id) == op->tx_ctx->index);
+	op->frame.id = id;
+	tide_hash_insert(&op->conn->worker->ops_by_id, &op->by_id, id >> TIDE_FRAME_ID_SHIFT);
 }
 
 void tide_op_remove_id(struct tide_op *op)
@@ -125,6 +131,14 @@ void tide_op_hash_context(struct tide_op *op)
 	op->has_context_hashed = true;
 	tide_hash_insert(&op->conn->worker->ops_by_context, &op->by_context,
 			 tide_hash_pointer(op->context));
+}
+
+void tide_op_submitted(struct tide_op *op)
+{
+	op->conn->tx.unfinished++;
+	if (tide_unlikely(op->conn->worker->ops_by_context.count))
+		tide_op_hash_context(op);
+	tide_op_count(op, TIDE_TXQ_BACKLOG);
 }
 
 void tide_op_count_long_read(struct tide_op *op)

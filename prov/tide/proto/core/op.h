@@ -102,9 +102,13 @@ void tide_op_requeue(struct tide_op *op);
 void tide_op_move(struct tide_op *op, enum tide_op_state state);
 
 /* Give an operation an id, by which the peer's frames name it, and take that away. */
-void tide_op_add_id(struct tide_op *op);
+uint32_t tide_op_unused_id(struct tide_conn *conn, const struct tide_tx_ctx *tx_ctx);
+void tide_op_add_id(struct tide_op *op, uint32_t id);
 void tide_op_remove_id(struct tide_op *op);
 struct tide_op *tide_op_find(struct tide_conn *conn, uint32_t id);
+
+/* Counts a new request as unfinished. From now on only tide_op_finish frees it. */
+void tide_op_submitted(struct tide_op *op);
 
 /* Lets fi_cancel find a request that has been submitted. */
 void tide_op_hash_context(struct tide_op *op);

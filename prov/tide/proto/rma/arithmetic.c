@@ -4,8 +4,6 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "compat/ofi.h"
-
 /* Every integer is widened to this, whose arithmetic wraps and so never overflows. */
 #ifdef __SIZEOF_INT128__
 __extension__ typedef unsigned __int128 wide_t;
@@ -395,8 +393,9 @@ static void update(const struct element_op *element_op, void *target, union elem
 	}
 }
 
-void tide_arithmetic_apply(uint32_t op, uint32_t datatype, void *target, const void *operand,
-			   const void *compare, void *result, size_t count)
+static TIDE_NOINLINE void apply_any(uint32_t op, uint32_t datatype, void *target,
+				    const void *operand, const void *compare, void *result,
+				    size_t count)
 {
 	size_t size = types[datatype].size;
 	struct element_op element_op = {.op = op, .datatype = datatype, .size = size};
@@ -411,4 +410,34 @@ void tide_arithmetic_apply(uint32_t op, uint32_t datatype, void *target, const v
 		if (result)
 			memcpy((char *) result + at, &old, size);
 	}
+}
+
+#define DEFINE_ADDITION(bits)                                                                      \
+	static void add_##bits(uint##bits##_t *target, const void *operand, void *result)          \
+	{                                                                                          \
+		uint##bits##_t value;                                                              \
+                                                                                                   \
+		memcpy(&value, operand, sizeof(value));                                            \
+		value = __atomic_fetch_add(target, value, __ATOMIC_SEQ_CST);                       \
+		if (result)                                                                        \
+			memcpy(result, &value, sizeof(value));                                     \
+	}
+
+DEFINE_ADDITION(32)
+DEFINE_ADDITION(64)
+
+/* Counters and tickets are most of what atomics are used for, and need only one instruction. */
+void tide_arithmetic_apply(uint32_t op, uint32_t datatype, void *target, const void *operand,
+			   const void *compare, void *result, size_t count)
+{
+	size_t size = types[datatype].size;
+	bool adds = op == FI_SUM && count == 1 && types[datatype].kind <= UNSIGNED &&
+		    !((uintptr_t) target & (size - 1));
+
+	if (adds && size == sizeof(uint64_t))
+		add_64(target, operand, result);
+	else if (adds && size == sizeof(uint32_t))
+		add_32(target, operand, result);
+	else
+		apply_any(op, datatype, target, operand, compare, result, count);
 }

@@ -2,6 +2,7 @@
 #ifndef TIDE_PROTO_RMA_ARITHMETIC_H
 #define TIDE_PROTO_RMA_ARITHMETIC_H
 
+#include "compat/ofi.h"
 #include "util/base.h"
 
 enum tide_atomic_class {
@@ -21,5 +22,13 @@ size_t tide_arithmetic_size(enum tide_atomic_class kind, uint32_t op, uint32_t d
  */
 void tide_arithmetic_apply(uint32_t op, uint32_t datatype, void *target, const void *operand,
 			   const void *compare, void *result, size_t count);
+
+/* How many operands go with each element. */
+static inline uint32_t tide_arithmetic_operands(enum tide_atomic_class kind, uint32_t op)
+{
+	if (kind == TIDE_ATOMIC_COMPARE)
+		return 2;
+	return op == FI_ATOMIC_READ ? 0 : 1;
+}
 
 #endif

@@ -16,21 +16,40 @@ struct request {
 	struct tide_buffer memory;
 };
 
-static bool parse(struct request *request, const struct tide_frame *frame, const uint8_t *payload)
+/* Copies the ranges out, and returns how many bytes they took, or 0 if those are not there. */
+static size_t take_ranges(struct request *request, const uint8_t *payload, size_t length)
 {
-	size_t count, size;
+	size_t count = request->form.rma_iov_count;
+	struct tide_rma_start start;
 
-	request->form.tag = frame->tag;
-	count = request->rma_iov_count = request->form.rma_iov_count;
-	size = count * sizeof(struct tide_rma_iov);
-	if (count > TIDE_IOV_MAX || frame->length < size)
-		return false;
-	request->bytes = payload + size;
-	request->length = frame->length - size;
-	request->envelope.size = 0;
-	for (size_t i = 0; i < count; i++) {
+	if (!count && length >= sizeof(start)) {
+		memcpy(&start, payload, sizeof(start));
+		request->rma_iov[0] =
+			(struct tide_rma_iov){start.address, request->form.size, start.key};
+		request->rma_iov_count = 1;
+		return sizeof(start);
+	}
+	if (count > TIDE_IOV_MAX || length < count * sizeof(struct tide_rma_iov))
+		return 0;
+	for (size_t i = 0; i < count; i++)
 		memcpy(&request->rma_iov[i], payload + i * sizeof(struct tide_rma_iov),
 		       sizeof(struct tide_rma_iov));
+	request->rma_iov_count = count;
+	return count * sizeof(struct tide_rma_iov);
+}
+
+static bool parse(struct request *request, const struct tide_frame *frame, const uint8_t *payload)
+{
+	size_t taken;
+
+	request->form.tag = frame->tag;
+	taken = take_ranges(request, payload, frame->length);
+	if (!taken)
+		return false;
+	request->bytes = payload + taken;
+	request->length = frame->length - taken;
+	request->envelope.size = 0;
+	for (size_t i = 0; i < request->rma_iov_count; i++) {
 		if (request->rma_iov[i].size > TIDE_MESSAGE_MAX)
 			return false;
 		request->envelope.size += request->rma_iov[i].size;
@@ -83,13 +102,18 @@ static TIDE_NOINLINE void consider_grant(const struct request *request)
 					request->memory.parts[0].iov_base);
 }
 
+static void before_access(struct tide_conn *conn, size_t size)
+{
+	tide_conn_count_in(conn, size);
+	tide_progress_leader(&conn->worker->progress)->accessed = true;
+	order_after_earlier_accesses();
+}
+
 static bool permit(struct request *request, uint64_t access)
 {
 	struct tide_conn *conn = request->envelope.conn;
 
-	tide_conn_count_in(conn, request->envelope.size);
-	tide_progress_leader(&conn->worker->progress)->accessed = true;
-	order_after_earlier_accesses();
+	before_access(conn, request->envelope.size);
 	if (!tide_mr_resolve(conn->worker, conn->peer, request->rma_iov, request->rma_iov_count,
 			     access, &request->mrs, &request->memory)) {
 		tide_ctrl_fin(conn, request->envelope.id, FI_EACCES);
@@ -215,9 +239,7 @@ void tide_target_abort_read(struct tide_conn *conn, uint32_t id)
 
 static size_t operand_count(union tide_rma_form form)
 {
-	if (form.kind == TIDE_ATOMIC_COMPARE)
-		return 2;
-	return form.op == FI_ATOMIC_READ ? 0 : 1;
+	return tide_arithmetic_operands(form.kind, form.op);
 }
 
 static void apply(const struct request *request, size_t element, uint8_t *results)
@@ -253,9 +275,7 @@ static bool serve_atomic(struct request *request)
 	const struct tide_envelope *envelope = &request->envelope;
 	union tide_rma_form form = request->form;
 	bool fetches = form.kind != TIDE_ATOMIC_WRITE, writes = operand_count(form);
-	size_t element = form.kind <= TIDE_ATOMIC_COMPARE
-				 ? tide_arithmetic_size(form.kind, form.op, form.datatype)
-				 : 0;
+	size_t element = tide_arithmetic_size(form.kind, form.op, form.datatype);
 	uint8_t results[TIDE_ATOMIC_MAX];
 	struct tide_buffer fetched;
 
@@ -302,5 +322,56 @@ bool tide_target_serve(struct tide_conn *conn, struct tide_rx_ctx *rx_ctx,
 		valid = serve_atomic(&request);
 	if (!valid)
 		tide_channel_fail(conn->channel, "a request for remote memory is malformed");
+	return true;
+}
+
+/* The rights that a short request needs, or 0 unless it has all its operands and fits a FIN. */
+TIDE_INLINE uint64_t short_access(enum tide_frame_type type, union tide_rma_form form,
+				  size_t length)
+{
+	size_t operands =
+		type == TIDE_FRAME_ATOMIC ? operand_count(form) : type == TIDE_FRAME_WRITE;
+	bool fetches = type == TIDE_FRAME_ATOMIC ? form.kind != TIDE_ATOMIC_WRITE : !operands;
+
+	if (form.rma_iov_count || !form.size || form.size > TIDE_SHORT_RESULT_MAX ||
+	    length != sizeof(struct tide_rma_start) + operands * form.size ||
+	    (type == TIDE_FRAME_ATOMIC &&
+	     form.size != tide_arithmetic_size(form.kind, form.op, form.datatype)))
+		return 0;
+	return (fetches ? FI_REMOTE_READ : 0) | (operands ? FI_REMOTE_WRITE : 0);
+}
+
+bool tide_target_serve_short(struct tide_conn *conn, enum tide_frame_type type,
+			     union tide_rma_form form, const uint8_t *payload, size_t length,
+			     struct tide_short_result *result)
+{
+	const uint8_t *operand = payload + sizeof(struct tide_rma_start);
+	const struct tide_rx_ctx *rx_ctx = conn->ep->rx_ctxs;
+	uint64_t access = short_access(type, form, length);
+	struct tide_rma_start start;
+	struct tide_mr *mr;
+	void *memory;
+
+	if (tide_unlikely(!access))
+		return false;
+	memcpy(&start, payload, sizeof(start));
+	__asm__ volatile("" : "+m"(start)); /* or the compiler might read the ring again */
+	mr = tide_mr_resolve_range(conn->worker, conn->peer,
+				   (struct tide_rma_iov){start.address, form.size, start.key},
+				   access, &memory);
+	if (tide_unlikely(!mr))
+		return false;
+	before_access(conn, form.size);
+	if (type == TIDE_FRAME_ATOMIC)
+		tide_arithmetic_apply(form.op, form.datatype, memory, operand, operand + form.size,
+				      result->bytes, 1);
+	else if (type == TIDE_FRAME_WRITE)
+		tide_copy_short(memory, operand, form.size);
+	else
+		tide_copy_short(result->bytes, memory, form.size);
+	result->size = access & FI_REMOTE_READ ? form.size : 0;
+	tide_cntr_note(result->size ? rx_ctx->remote_reads : rx_ctx->remote_writes, form.size);
+	if (access & FI_REMOTE_WRITE)
+		tide_cntr_note(mr->writes, form.size);
 	return true;
 }

@@ -14,4 +14,20 @@ void tide_target_finish_write(struct tide_xfer *xfer);
 /* Stops the response to a long read that the peer has cancelled. */
 void tide_target_abort_read(struct tide_conn *conn, uint32_t id);
 
+#define TIDE_SHORT_RESULT_MAX 24
+
+struct tide_short_result {
+	size_t size;
+	uint8_t bytes[TIDE_SHORT_RESULT_MAX];
+};
+
+/*
+ * For the fast path: serves a request in the short form, without flags, for the first receive
+ * context. The credit and the FIN are the caller's. Returns false, with nothing done, unless it
+ * succeeds.
+ */
+bool tide_target_serve_short(struct tide_conn *conn, enum tide_frame_type type,
+			     union tide_rma_form form, const uint8_t *payload, size_t length,
+			     struct tide_short_result *result);
+
 #endif

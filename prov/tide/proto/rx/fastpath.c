@@ -3,7 +3,6 @@
 #include "proto/rx/unexp.h"
 #include "transport/shm/ring_reader.h"
 
-#define KIND_CQ_DATA tide_record_kind(0, TIDE_FRAME_CQ_DATA, 0, 0)
 #define BATCH_CREDIT_MAX (TIDE_BATCH_MAX * tide_credit_cost(TIDE_RING_INLINE_MAX))
 
 /* Where a connection's messages go, if they are for its first receive context. */
@@ -83,27 +82,44 @@ TIDE_INLINE bool fill(struct tide_conn *conn, const struct fastpath *fastpath,
 	return true;
 }
 
+/* `posted` is the message's receive, or NULL if it has none. */
+TIDE_INLINE bool fill_or_keep(struct tide_conn *conn, const struct fastpath *fastpath,
+			      struct tide_posted *posted, const struct tide_frame *frame,
+			      const void *payload)
+{
+	return posted ? fill(conn, fastpath, tide_container(posted, struct tide_recv, posted),
+			     frame, payload)
+		      : tide_unexp_keep_plain(conn, frame, payload);
+}
+
+/* Books messages whose credit has been checked, and goes back at once. */
+TIDE_INLINE void count_in(struct tide_conn *conn, uint32_t messages, uint32_t bytes)
+{
+	uint32_t cost = bytes + messages * tide_credit_cost(0);
+
+	assert(cost <= tide_credits_rx_left(&conn->credits));
+	tide_conn_note_use(conn);
+	conn->traffic.messages_in += messages;
+	conn->traffic.bytes_in += bytes;
+	conn->credits.charged += cost;
+	tide_conn_release_credit(conn, cost);
+}
+
 bool tide_fastpath_receive(struct tide_conn *conn, const struct tide_frame *frame,
 			   const void *payload, struct tide_search *search)
 {
-	uint32_t cost = tide_credit_cost(frame->length);
-	struct tide_posted *posted;
 	struct fastpath fastpath;
 
 	if (tide_unlikely(frame->flags & ~TIDE_FRAME_CQ_DATA || frame->context ||
-			  cost > tide_credits_rx_left(&conn->credits) ||
+			  tide_credit_cost(frame->length) > tide_credits_rx_left(&conn->credits) ||
 			  !open_fastpath(&fastpath, conn->ep->rx_ctxs, conn->rx.queues,
 					 frame->type == TIDE_FRAME_TAGGED)))
 		return false;
-	posted = tide_match_find_posted(fastpath.matcher, fastpath.source, frame->tag);
-	*search = (struct tide_search){true, posted};
-	if (posted ? !fill(conn, &fastpath, tide_container(posted, struct tide_recv, posted), frame,
-			   payload)
-		   : !tide_unexp_keep_plain(conn, frame, payload))
+	*search = (struct tide_search){
+		true, tide_match_find_posted(fastpath.matcher, fastpath.source, frame->tag)};
+	if (!fill_or_keep(conn, &fastpath, search->found, frame, payload))
 		return false;
-	tide_credits_charge(&conn->credits, cost);
-	tide_conn_count_in(conn, frame->length);
-	tide_conn_release_credit(conn, cost);
+	count_in(conn, 1, frame->length);
 	return true;
 }
 
@@ -142,97 +158,163 @@ __attribute__((flatten)) bool tide_fastpath_take_oldest(struct tide_srx *srx,
 	       tide_fastpath_take_unexp(recv, oldest);
 }
 
-/* Consecutive records of one type and flags. The checks that they share are made once. */
-struct batch {
-	struct fastpath fastpath;
-	struct tide_ring_reader reader;
-	uint32_t kind;
-	uint32_t sequence;
-	uint32_t bytes;
-	union tide_cq_slot *slot;
-};
-
 /*
- * Adds the next record to the batch. Returns false to leave it, even if it is malformed, to
- * tide_conn_deliver. It calls no function, so that the batch stays in registers.
+ * Completes the oldest receive in `slot`, and gives the place for the payload. Returns false unless
+ * that receive is the message's. It calls no function, so that its callers stay in registers.
  */
-TIDE_INLINE bool extend(struct tide_conn *conn, struct batch *batch, bool tagged)
+TIDE_INLINE bool fill_oldest(struct tide_conn *conn, const struct fastpath *fastpath,
+			     union tide_cq_slot *slot, struct fi_cq_tagged_entry entry, void **to)
 {
-	const volatile struct tide_record *record = tide_ring_peek(&batch->reader);
-	uint32_t length = record->length;
-	uint64_t tag = record->tag;
-	struct tide_posted *posted;
+	struct tide_posted *posted =
+		tide_match_find_first(fastpath->matcher, fastpath->source, entry.tag);
 	struct tide_recv *recv;
 	enum fit fit;
-	void *to;
 
-	if (tide_unlikely(record->kind != batch->kind || record->sequence != batch->sequence ||
-			  length > TIDE_RING_INLINE_MAX))
-		return false;
-	posted = tide_match_find_first(batch->fastpath.matcher, batch->fastpath.source, tag);
 	if (tide_unlikely(!posted))
 		return false;
 	recv = tide_container(posted, struct tide_recv, posted);
-	fit = fit_of(&batch->fastpath, recv, length);
-	if (tide_unlikely(fit == FIT_NONE || !tide_credits_regain(&conn->credits, record->credit)))
+	fit = fit_of(fastpath, recv, (uint32_t) entry.len);
+	if (tide_unlikely(fit == FIT_NONE))
 		return false;
-
-	to = complete(&batch->slot++->completion, conn->peer, recv, fit,
-		      (struct fi_cq_tagged_entry){
-			      .flags = tide_recv_flags(tagged, batch->kind & KIND_CQ_DATA),
-			      .len = length,
-			      .data = record->data,
-			      .tag = tag});
-	tide_copy_short(to, tide_ring_advance(&batch->reader, length), length);
+	*to = complete(&slot->completion, conn->peer, recv, fit, entry);
 	if (tide_likely(fit == FIT_ALONE)) {
 		tide_match_unpost_recent(posted);
 		tide_pool_keep(&conn->worker->recvs, recv);
 	}
-	batch->sequence++;
-	batch->bytes += length;
 	return true;
+}
+
+TIDE_INLINE struct fi_cq_tagged_entry entry_of(const volatile struct tide_record *record,
+					       uint64_t flags, uint32_t length)
+{
+	return (struct fi_cq_tagged_entry){
+		.flags = flags, .len = length, .data = record->data, .tag = record->tag};
+}
+
+TIDE_INLINE bool take_line(struct tide_conn *conn, const volatile struct tide_record *record,
+			   uint32_t kind, bool tagged)
+{
+	uint32_t length = record->length;
+	struct fastpath fastpath;
+	void *to;
+
+	if (tide_unlikely(
+		    length > TIDE_RING_FIRST_LINE_MAX ||
+		    tide_credit_cost(length) > tide_credits_rx_left(&conn->credits) ||
+		    !open_fastpath(&fastpath, conn->ep->rx_ctxs, conn->rx.queues, tagged) ||
+		    !tide_cq_has_room(fastpath.cq) || !tide_pool_has_room(&conn->worker->recvs) ||
+		    !fill_oldest(conn, &fastpath, tide_cq_slot(fastpath.cq, fastpath.cq->tail),
+				 entry_of(record, tide_recv_flags(tagged, kind & TIDE_KIND_CQ_DATA),
+					  length),
+				 &to)))
+		return false;
+	tide_copy_short(to, (const void *) (record + 1), length);
+	fastpath.cq->tail++;
+	conn->channel->next_in++;
+	count_in(conn, 1, length);
+	return true;
+}
+
+bool tide_fastpath_take_message(struct tide_conn *conn, const volatile struct tide_record *record,
+				uint32_t kind)
+{
+	return (uint8_t) kind == TIDE_FRAME_TAGGED ? take_line(conn, record, kind, true)
+						   : take_line(conn, record, kind, false);
+}
+
+/* Takes the inline records of one kind that return no more credit and fill the oldest receives. */
+TIDE_INLINE bool take_in_order(struct tide_conn *conn, const struct fastpath *fastpath,
+			       struct tide_ring_reader *reader, uint32_t kind, bool tagged)
+{
+	uint64_t flags = tide_recv_flags(tagged, kind & TIDE_KIND_CQ_DATA);
+	uint32_t sequence = conn->channel->next_in, bytes = 0, count;
+	struct tide_ring_reader ahead = *reader;
+	union tide_cq_slot *slot;
+	const union tide_cq_slot *end;
+
+	if (tide_unlikely(!tide_cq_has_batch_room(fastpath->cq, TIDE_BATCH_MAX) ||
+			  !tide_pool_has_room(&conn->worker->recvs) ||
+			  tide_credits_rx_left(&conn->credits) < BATCH_CREDIT_MAX))
+		return false;
+	slot = &fastpath->cq->slots[fastpath->cq->tail];
+	end = slot + TIDE_BATCH_MAX;
+	do {
+		const volatile struct tide_record *record = tide_ring_peek(&ahead);
+		uint32_t length = record->length;
+		void *to;
+
+		if (tide_unlikely(record->kind != kind || record->sequence != sequence ||
+				  record->credit != conn->credits.regained ||
+				  length > TIDE_RING_INLINE_MAX ||
+				  !fill_oldest(conn, fastpath, slot,
+					       entry_of(record, flags, length), &to)))
+			break;
+		tide_copy_short(to, tide_ring_advance(&ahead, length), length);
+		sequence++;
+		bytes += length;
+	} while (++slot != end && tide_ring_has_record(&ahead));
+	count = sequence - conn->channel->next_in;
+	if (!count)
+		return false;
+	reader->line = ahead.line;
+	conn->channel->next_in = sequence;
+	fastpath->cq->tail += count;
+	count_in(conn, count, bytes);
+	return true;
+}
+
+/* Takes the records of one kind that tide_fastpath_receive would, until the writer is due room. */
+static TIDE_NOINLINE __attribute__((flatten)) bool take_any(struct tide_conn *conn,
+							    struct fastpath fastpath,
+							    struct tide_ring_reader *reader,
+							    uint32_t kind)
+{
+	uint32_t credit = tide_credits_rx_left(&conn->credits), count = 0, bytes = 0;
+	struct tide_ring_reader ahead = *reader;
+	struct tide_posted *posted = NULL;
+	uint64_t last_tag = 0;
+
+	do {
+		struct tide_frame frame;
+		const void *payload = tide_ring_take(&ahead, &frame);
+
+		if (tide_unlikely(!payload || tide_record_kind_of(&frame) != kind ||
+				  frame.sequence != conn->channel->next_in + count ||
+				  tide_credit_cost(frame.length) > credit ||
+				  !tide_credits_regain(&conn->credits, frame.credit)))
+			break;
+		/* A tag that has just found no receive still has none. */
+		if (!count || posted || frame.tag != last_tag)
+			posted = tide_match_find_posted(fastpath.matcher, fastpath.source,
+							frame.tag);
+		last_tag = frame.tag;
+		if (!fill_or_keep(conn, &fastpath, posted, &frame, payload))
+			break;
+		credit -= tide_credit_cost(frame.length);
+		bytes += frame.length;
+		reader->line = ahead.line;
+		reader->bulk = ahead.bulk;
+	} while (++count < TIDE_BATCH_MAX && !tide_ring_room_due(&ahead) &&
+		 tide_ring_has_record(&ahead));
+	conn->channel->next_in += count;
+	count_in(conn, count, bytes);
+	return count;
 }
 
 TIDE_INLINE bool take_batch(struct tide_conn *conn, struct tide_ring_reader *reader, uint32_t kind,
 			    bool tagged)
 {
-	struct batch batch = {.reader = *reader, .kind = kind, .sequence = conn->channel->next_in};
-	const union tide_cq_slot *end;
-	uint32_t count, cost;
+	struct fastpath fastpath;
 
-	if (tide_unlikely(
-		    !open_fastpath(&batch.fastpath, conn->ep->rx_ctxs, conn->rx.queues, tagged) ||
-		    !tide_cq_has_batch_room(batch.fastpath.cq, TIDE_BATCH_MAX) ||
-		    !tide_pool_has_room(&conn->worker->recvs) ||
-		    tide_credits_rx_left(&conn->credits) < BATCH_CREDIT_MAX))
+	if (tide_unlikely(!open_fastpath(&fastpath, conn->ep->rx_ctxs, conn->rx.queues, tagged)))
 		return false;
-	batch.slot = &batch.fastpath.cq->slots[batch.fastpath.cq->tail];
-	end = batch.slot + TIDE_BATCH_MAX;
-	if (!extend(conn, &batch, tagged))
-		return false;
-	while (tide_ring_has_record(&batch.reader) && batch.slot != end &&
-	       extend(conn, &batch, tagged))
-		;
-	count = batch.sequence - conn->channel->next_in;
-	cost = batch.bytes + count * tide_credit_cost(0);
-	reader->line = batch.reader.line;
-	conn->channel->next_in = batch.sequence;
-	batch.fastpath.cq->tail += count;
-	tide_conn_note_use(conn);
-	conn->traffic.messages_in += count;
-	conn->traffic.bytes_in += batch.bytes;
-	tide_credits_charge(&conn->credits, cost); /* within BATCH_CREDIT_MAX */
-	tide_conn_release_credit(conn, cost);
-	return true;
+	return take_in_order(conn, &fastpath, reader, kind, tagged) ||
+	       take_any(conn, fastpath, reader, kind);
 }
 
-bool tide_fastpath_take_batch(struct tide_sink *sink, struct tide_ring_reader *reader)
+bool tide_fastpath_take_messages(struct tide_conn *conn, struct tide_ring_reader *reader,
+				 uint32_t kind)
 {
-	struct tide_conn *conn = tide_container(sink, struct tide_conn, sink);
-	uint32_t kind = tide_ring_peek(reader)->kind;
-	uint32_t type = (kind & ~KIND_CQ_DATA) ^ tide_record_kind(0, 0, 0, conn->channel->epoch);
-
-	if (type == TIDE_FRAME_TAGGED)
-		return take_batch(conn, reader, kind, true);
-	return type == TIDE_FRAME_MESSAGE && take_batch(conn, reader, kind, false);
+	return (uint8_t) kind == TIDE_FRAME_TAGGED ? take_batch(conn, reader, kind, true)
+						   : take_batch(conn, reader, kind, false);
 }

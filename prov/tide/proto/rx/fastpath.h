@@ -1,7 +1,6 @@
 /*
- * The receiving half of the fast path: a message that needs no more than a copy and a completion,
- * and its receive, whichever comes first. Each function here does all that post.c or arrival.c
- * would, or nothing.
+ * The fast path for a message that needs no more than a copy and a completion, and for its receive,
+ * whichever comes first. Each function here does all that post.c or arrival.c would, or nothing.
  */
 #ifndef TIDE_PROTO_RX_FASTPATH_H
 #define TIDE_PROTO_RX_FASTPATH_H
@@ -81,7 +80,13 @@ bool tide_fastpath_take_unexp(struct tide_recv *recv, struct tide_unexp *message
  */
 bool tide_fastpath_take_oldest(struct tide_srx *srx, struct tide_recv *recv, fi_addr_t source);
 
-/* The sink's `take_batch`: takes from a ring the short messages that match the oldest receives. */
-bool tide_fastpath_take_batch(struct tide_sink *sink, struct tide_ring_reader *reader);
+/*
+ * For conn/fastpath.c, which has found the next record to be a message of that kind, in sequence,
+ * and has regained its credit. These admit it, or several of its kind, or return false.
+ */
+bool tide_fastpath_take_message(struct tide_conn *conn, const volatile struct tide_record *record,
+				uint32_t kind);
+bool tide_fastpath_take_messages(struct tide_conn *conn, struct tide_ring_reader *reader,
+				 uint32_t kind);
 
 #endif

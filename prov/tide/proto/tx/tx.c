@@ -44,7 +44,7 @@ TIDE_INLINE bool send_request(struct tide_op *op, struct tide_frame *frame,
 	    (awaited && !tide_reserve_admits_request(conn->worker)))
 		return false;
 	if (awaited)
-		tide_op_add_id(op);
+		tide_op_add_id(op, tide_op_unused_id(conn, op->tx_ctx));
 	frame->id = op->frame.id;
 	if (!tide_conn_send(conn, frame, payload)) {
 		tide_op_remove_id(op);
@@ -205,10 +205,7 @@ int tide_tx_submit(struct tide_op *op)
 	int ret = 0;
 
 	assert(tide_worker_held(conn->worker));
-	conn->tx.unfinished++;
-	if (tide_unlikely(conn->worker->ops_by_context.count))
-		tide_op_hash_context(op);
-	tide_op_count(op, TIDE_TXQ_BACKLOG);
+	tide_op_submitted(op);
 	if (conn->gate < TIDE_GATE_REQUESTS)
 		return enqueue(op);
 	if (!tide_list_empty(&op->txq->ops))

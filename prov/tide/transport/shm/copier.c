@@ -2,24 +2,26 @@
 
 #include <string.h>
 
-#define COPIES_PER_TRIAL 64
-#define COST_MAX (1U << 24)
+#include "transport/shm/cost.h"
 
-bool tide_copier_choose(struct tide_copier *copier)
+static bool prefers_bypass(const struct tide_copier *copier)
 {
 	/* A bypass also makes the reader go to memory, which the writer's time does not show. */
-	bool bypass = copier->costs[true] && 2 * copier->costs[false] > 5 * copier->costs[true];
-
-	return ++copier->copies % COPIES_PER_TRIAL ? bypass : !bypass;
+	return 3 * copier->costs[false] > 4 * copier->costs[true];
 }
 
-/* A page fault or an interrupt can only make a copy slower, so a cost rises by small steps. */
-void tide_copier_learn(struct tide_copier *copier, bool bypassed, uint64_t cost)
+void tide_copier_learn(struct tide_copier *copier, uint32_t size, uint64_t ticks)
 {
-	uint32_t known = copier->costs[bypassed];
-	uint64_t most = known ? tide_min(known + known / 8 + 1, COST_MAX) : COST_MAX;
+	uint32_t *cost = &copier->costs[copier->bypasses];
 
-	copier->costs[bypassed] = (uint32_t) tide_min(tide_max(cost, 1), most);
+	if (copier->copied >= TIDE_RING_BULK)
+		*cost = tide_cost_revised(*cost, ticks * TIDE_KIB / size);
+	copier->copied += size;
+	if (copier->copied < TIDE_COPIER_SPELL)
+		return;
+	copier->copied = 0;
+	copier->bypasses =
+		prefers_bypass(copier) != (++copier->spells % TIDE_COPIER_SPELLS_PER_TRIAL == 0);
 }
 
 #ifdef __x86_64__
@@ -48,19 +50,17 @@ static void copy_past_caches(uint8_t *to, const uint8_t *from, size_t size)
 void tide_copier_copy(struct tide_copier *copier, void *to, const void *from, size_t size)
 {
 	uint64_t start;
-	bool bypass;
 
 	if (size < TIDE_COPIER_MIN) {
 		memcpy(to, from, size);
 		return;
 	}
-	bypass = tide_copier_choose(copier);
 	start = __rdtsc();
-	if (bypass)
+	if (copier->bypasses)
 		copy_past_caches(to, from, size);
 	else
 		memcpy(to, from, size);
-	tide_copier_learn(copier, bypass, (__rdtsc() - start) * TIDE_KIB / size);
+	tide_copier_learn(copier, (uint32_t) size, __rdtsc() - start);
 }
 
 #else

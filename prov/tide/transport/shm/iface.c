@@ -4,7 +4,7 @@
 
 #include "transport/iface.h"
 #include "transport/shm/memfd.h"
-#include "transport/shm/shm.h"
+#include "transport/shm/read.h"
 #include "util/memory.h"
 #include "util/process.h"
 
@@ -17,58 +17,6 @@
 
 /* At least one whole millisecond, in which any processor's store buffer drains. */
 #define SECOND_LOOK_MS 2
-
-static void make_room(struct tide_shm *shm)
-{
-	if (tide_ring_make_room(&shm->reader))
-		tide_ring_the_bell(&shm->writer);
-}
-
-/* Returns false, and leaves the record in the ring, if the channel has stalled. */
-TIDE_INLINE bool deliver_record(struct tide_shm *shm)
-{
-	struct tide_channel *channel = &shm->channel;
-	uint32_t line = shm->reader.line, bulk = shm->reader.bulk;
-	struct tide_frame frame;
-	const void *payload = tide_ring_take(&shm->reader, &frame);
-
-	if (tide_unlikely(!payload)) {
-		tide_channel_fail(channel, "a frame is too long");
-	} else if (tide_channel_admit(channel, &frame) &&
-		   !tide_channel_deliver(channel, &frame, payload)) {
-		shm->reader.line = line;
-		shm->reader.bulk = bulk;
-		return false;
-	}
-	return true;
-}
-
-TIDE_INLINE void read_records(struct tide_shm *shm, unsigned records)
-{
-	struct tide_channel *channel = &shm->channel;
-	uint32_t first = channel->next_in;
-
-	while (tide_ring_has_record(&shm->reader) && !channel->stopped &&
-	       channel->next_in - first < records) {
-		uint32_t position = shm->reader.line;
-
-		if (tide_likely(tide_ring_peek(&shm->reader)->length <= TIDE_RING_INLINE_MAX &&
-				channel->sink->take_batch(channel->sink, &shm->reader)))
-			tide_ring_expect_reply(&shm->writer);
-		else if (!deliver_record(shm))
-			break;
-		if (tide_ring_note_turn(&shm->writer))
-			tide_pace_turn(&shm->pace, position);
-		if (tide_unlikely(tide_ring_room_due(&shm->reader)))
-			make_room(shm);
-	}
-}
-
-void tide_shm_read(struct tide_shm *shm, unsigned records)
-{
-	read_records(shm, records);
-	make_room(shm);
-}
 
 static void set_attention(struct tide_shm *shm, enum tide_ring_attention attention)
 {
@@ -145,7 +93,7 @@ static void cool_down(struct tide_shm_iface *iface, unsigned first)
 			tide_progress_set_timer(iface->progress, &shm->second_look,
 						tide_progress_now(iface->progress) +
 							SECOND_LOOK_MS);
-		make_room(shm);
+		tide_shm_make_room(shm);
 		ring_own_bell(shm);
 	}
 	set_hot_count(iface, first);
@@ -187,52 +135,13 @@ static void read_cold(struct tide_shm *shm)
 	}
 }
 
-/* If we have written since the last read, the next record starts a burst. */
-TIDE_INLINE bool expects_burst(const struct tide_shm *shm)
-{
-	struct tide_pace pace = shm->pace;
-
-	if (shm->writer.turn != shm->writer.line)
-		tide_pace_turn(&pace, shm->reader.line);
-	return tide_pace_may_rest(&pace, shm->reader.line);
-}
-
-/* Reads in a long burst, unless it is time to rest. Returns whether it has read. */
-static TIDE_NOINLINE bool read_paced(struct tide_shm *shm)
-{
-	struct tide_ring_reader *reader = &shm->reader;
-	uint64_t start = tide_now_ns();
-	uint32_t first = reader->line;
-
-	if (start < shm->pace.rests_until)
-		return false;
-	if (shm->pace.rests_until)
-		tide_ring_read_ahead(reader, tide_pace_resume(&shm->pace, reader->line,
-							      tide_ring_has_record(reader)));
-	read_records(shm, TIDE_BATCH_MAX);
-	if (reader->line == first)
-		return false;
-	if (tide_pace_may_rest(&shm->pace, reader->line))
-		tide_pace_rest(&shm->pace, start, tide_now_ns());
-	return true;
-}
-
 static TIDE_NOINLINE bool read_hot(struct tide_shm_iface *iface, unsigned first)
 {
 	bool came = false;
 
 	for (unsigned i = first; i < iface->hot_count; i++) {
-		struct tide_shm *shm = iface->hot[i];
-
-		if (tide_unlikely(shm->pace.rests_until)) {
-			came |= read_paced(shm);
-		} else if (tide_ring_has_record(&shm->reader)) {
-			came = true;
-			if (expects_burst(shm))
-				read_paced(shm);
-			else
-				read_records(shm, TIDE_BATCH_MAX);
-		}
+		if (tide_shm_needs_poll(iface->hot[i]))
+			came |= tide_shm_poll(iface->hot[i]);
 	}
 	return came;
 }
@@ -264,10 +173,9 @@ static bool poll_rings(struct tide_poller *poller)
 	if (tide_unlikely(atomic_load_explicit(&iface->bell->rung_words, memory_order_relaxed)))
 		return read_rung(iface);
 	for (unsigned i = 0; i < iface->hot_count; i++) {
-		const struct tide_shm *shm = iface->hot[i];
-
-		if (tide_unlikely(shm->pace.rests_until) || tide_ring_has_record(&shm->reader))
-			return read_hot(iface, i);
+		if (tide_shm_needs_poll(iface->hot[i]))
+			return i + 1 == iface->hot_count ? tide_shm_poll(iface->hot[i])
+							 : read_hot(iface, i);
 	}
 	return false;
 }

@@ -33,6 +33,18 @@ static inline void tide_pace_turn(struct tide_pace *pace, uint32_t position)
 	pace->burst_start = position;
 }
 
+/* Whether a burst that started at this position would be expected to be long. */
+static inline bool tide_pace_was_long(const struct tide_pace *pace, uint32_t position)
+{
+	return position - pace->burst_start >= TIDE_RING_LONG_BURST;
+}
+
+/* Whether the present burst or the last one is long. */
+static inline bool tide_pace_in_bursts(const struct tide_pace *pace, uint32_t position)
+{
+	return pace->burst_length >= TIDE_RING_LONG_BURST || tide_pace_was_long(pace, position);
+}
+
 /* How many more lines are expected. */
 static inline uint32_t tide_pace_left(const struct tide_pace *pace, uint32_t position)
 {

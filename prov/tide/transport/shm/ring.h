@@ -54,6 +54,13 @@ static inline uint32_t tide_record_kind(uint32_t type, uint32_t flags, uint32_t 
 	return type | flags << 8 | context << 16 | epoch << 24;
 }
 
+#define TIDE_KIND_CQ_DATA tide_record_kind(0, TIDE_FRAME_CQ_DATA, 0, 0)
+
+static inline uint32_t tide_record_kind_of(const struct tide_frame *frame)
+{
+	return tide_record_kind(frame->type, frame->flags, frame->context, frame->epoch);
+}
+
 union tide_ring_line {
 	alignas(TIDE_CACHE_LINE) _Atomic uint32_t stamp;
 	struct tide_record record;
@@ -65,6 +72,7 @@ struct tide_ring {
 	alignas(128) _Atomic uint32_t attention;
 	alignas(128) _Atomic uint32_t wants_room; /* the writer is asleep on a full ring */
 	_Atomic uint32_t pings;
+	_Atomic uint32_t bypasses; /* its bulk payloads go past the caches: see copier.h */
 	/* A record never wraps: it spills over the end, and the lines it stands for are skipped. */
 	alignas(128) union tide_ring_line lines[TIDE_RING_LINES + TIDE_RING_RECORD_LINES - 1];
 	alignas(4096) uint8_t bulk[TIDE_RING_BULK];
@@ -75,6 +83,15 @@ _Static_assert(sizeof(struct tide_ring) == 20 * TIDE_KIB + TIDE_RING_BULK,
 static inline union tide_ring_line *tide_ring_line_at(struct tide_ring *ring, uint32_t position)
 {
 	return &ring->lines[position % TIDE_RING_LINES];
+}
+
+/*
+ * Takes a free line out of the other core's cache. It needs a store: on some processors a prefetch
+ * for writing does nothing to a line that both cores have.
+ */
+TIDE_INLINE void tide_ring_dirty(union tide_ring_line *line)
+{
+	*(volatile uint32_t *) &line->record.sequence = 0;
 }
 
 static inline uint8_t *tide_ring_inline_payload(struct tide_ring *ring, uint32_t position)

@@ -1,10 +1,16 @@
-/* The reading end of a ring. It trusts nothing that it finds there. */
+/*
+ * The reading end of a ring. It trusts nothing that it finds there.
+ *
+ * It *dirties* what it has read before it gives that back. A line that both cores share takes the
+ * writer four to seven times as long to win as one that is the reader's alone.
+ */
 #ifndef TIDE_TRANSPORT_SHM_RING_READER_H
 #define TIDE_TRANSPORT_SHM_RING_READER_H
 
 #include <string.h>
 
 #include "transport/shm/ring.h"
+#include "util/buffer.h"
 
 /* How much of a payload is prefetched while the layers above find its receive. */
 #define TIDE_RING_READ_LEAD 1024U
@@ -15,9 +21,22 @@ struct tide_ring_reader {
 	uint32_t bulk;
 	uint32_t line_told; /* these two are what the writer has been told is consumed */
 	uint32_t bulk_told;
+	uint32_t bulk_dirtied;
 };
 
 void tide_ring_reader_init(struct tide_ring_reader *reader, struct tide_ring *ring);
+
+/* Whether the writer's long payloads go past the caches, which dirtying would only slow down. */
+static inline bool tide_ring_is_bypassed(const struct tide_ring_reader *reader)
+{
+	return atomic_load_explicit(&reader->ring->bypasses, memory_order_relaxed);
+}
+
+/* Copies all of the bulk payload that has just been taken, and dirties it on the way. */
+void tide_ring_move_out(struct tide_ring_reader *reader, const struct tide_buffer *to);
+
+/* Dirties the lines that tide_ring_make_room is about to give back. */
+void tide_ring_dirty_lines(const struct tide_ring_reader *reader);
 
 /* Tells the writer what has been consumed. Returns whether it is asleep, waiting for that. */
 bool tide_ring_make_room(struct tide_ring_reader *reader);
@@ -26,6 +45,17 @@ TIDE_INLINE bool tide_ring_has_record(const struct tide_ring_reader *reader)
 {
 	return atomic_load_explicit(&tide_ring_line_at(reader->ring, reader->line)->stamp,
 				    memory_order_acquire) == reader->line;
+}
+
+/*
+ * Dirties the line that is about to be polled, so that the writer's prefetch of it will work. The
+ * record may be there already, so this stores the one byte of its stamp that no lap changes.
+ */
+TIDE_INLINE void tide_ring_expect_record(const struct tide_ring_reader *reader)
+{
+	_Static_assert(TIDE_RING_LINES == UINT8_MAX + 1, "that byte is the line's index");
+	__atomic_store_n((uint8_t *) tide_ring_line_at(reader->ring, reader->line),
+			 (uint8_t) reader->line, __ATOMIC_RELAXED);
 }
 
 /* The next frame in place. The writer could still change it, so read each field only once. */

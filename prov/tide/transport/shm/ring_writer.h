@@ -1,9 +1,10 @@
 /*
  * The writing end of a ring.
  *
- * The reader has a copy of every line, and a store has to wait until that is gone. So the writer
- * prefetches lines for writing before it needs them. It leaves out the line being polled, which the
- * reader would take straight back, unless a record is about to follow.
+ * A store has to wait until its line has left the reader's cache, and a core has room for the
+ * stores of only a few records. So the writer *claims* lines before it needs them, with one store
+ * to each, and waits for many at once. It leaves out the line being polled, which the reader would
+ * take straight back, unless a record is about to follow.
  */
 #ifndef TIDE_TRANSPORT_SHM_RING_WRITER_H
 #define TIDE_TRANSPORT_SHM_RING_WRITER_H
@@ -16,25 +17,26 @@
 /* This many lines with nothing coming the other way make a burst, unless one is expected. */
 #define TIDE_RING_BURST 3U
 
-/* How far ahead lines are prefetched, first and again. */
-#define TIDE_RING_LEAD 16U
-#define TIDE_RING_LAST_LEAD 4U
+/* In a burst, lines are claimed after each stretch of this many. */
+#define TIDE_RING_STRETCH 16U
 
-/* A longer copy overwrites whole lines without reading them, which a prefetch would undo. */
-#define TIDE_RING_BULK_LEAD 1024U
+/* A longer payload's own stores are enough to keep the core busy. */
+#define TIDE_RING_CLAIMED_MAX 1024U
 
 struct tide_ring_writer {
 	struct tide_ring *ring;
 	uint32_t line;
 	uint32_t line_limit;	 /* by what was last seen of the reader's progress */
 	uint32_t turn;		 /* where it was when something last came the other way */
-	uint32_t burst_after;	 /* how many lines past `turn` a burst is assumed */
+	uint32_t claim_after;	 /* where the next stretch starts */
 	uint32_t payloads_until; /* up to here, a line may start with last lap's payload */
 	uint32_t bulk;
 	uint32_t bulk_limit;
+	uint32_t bulk_claimed;
 	struct tide_bell *bell; /* the reader's */
 	uint32_t bell_bit;
-	int socket; /* a byte on it wakes the reader */
+	int socket;    /* a byte on it wakes the reader */
+	bool bypasses; /* as the ring has it */
 	struct tide_copier copier;
 	uint8_t draft[TIDE_RING_INLINE_MAX]; /* where an inline payload is put together */
 };
@@ -47,7 +49,10 @@ void *tide_ring_reserve(struct tide_ring_writer *writer, size_t size);
 /* Looks at the reader's progress, and returns whether there is any since the last look. */
 bool tide_ring_refresh(struct tide_ring_writer *writer);
 
-void tide_ring_alert(struct tide_ring_writer *writer);
+/* Alerts the reader unless it is polling, and claims what more records of that length would need.
+ */
+void tide_ring_follow_up(struct tide_ring_writer *writer, uint32_t length);
+
 void tide_ring_the_bell(struct tide_ring_writer *writer);
 
 /* Says whether any record fits, with one line left for BYE and one for tide_ring_invalidate. */
@@ -56,45 +61,21 @@ static inline bool tide_ring_has_lines(const struct tide_ring_writer *writer)
 	return writer->line_limit - writer->line >= TIDE_RING_RECORD_LINES + 2;
 }
 
-/* Prefetches the lines that more records like the one at `position` would need. */
-TIDE_INLINE void tide_ring_prefetch(const struct tide_ring_writer *writer, uint32_t position,
-				    uint32_t length)
-{
-	struct tide_ring *ring = writer->ring;
-	uint32_t since_turn = position - writer->turn;
-	uint32_t lines = length <= TIDE_RING_FIRST_LINE_MAX ? 1 : writer->line - position;
-
-	/* Only in a burst, since a reader that keeps up has to fetch each such line twice. */
-	if (since_turn > writer->burst_after) {
-		for (uint32_t i = 0; i < lines; i++)
-			tide_prefetch_to_write(
-				tide_ring_line_at(ring, writer->line + TIDE_RING_LEAD - i));
-		/* The reader's own prefetcher may have taken this one back. */
-		tide_prefetch_to_write(tide_ring_line_at(ring, writer->line + TIDE_RING_LAST_LEAD));
-	} else if (tide_unlikely(since_turn == writer->burst_after)) {
-		for (uint32_t i = 1; i <= TIDE_RING_LEAD; i++)
-			tide_prefetch_to_write(tide_ring_line_at(ring, writer->line + i));
-	}
-	if (tide_likely(length <= TIDE_RING_FIRST_LINE_MAX))
-		return;
-	for (uint32_t i = 1; i < lines; i++)
-		tide_prefetch_to_write(tide_ring_line_at(ring, writer->line) + i);
-	if (length <= TIDE_RING_INLINE_MAX || length > TIDE_RING_BULK_LEAD)
-		return;
-	for (uint32_t at = 0; at < length; at += TIDE_CACHE_LINE)
-		tide_prefetch_to_write(ring->bulk + (writer->bulk + at) % TIDE_RING_BULK);
-}
-
-/* An old payload must not pass for the stamp of the record that will start there. */
+/*
+ * An old payload must not pass for the stamp of the record that will start there, even after
+ * tide_ring_expect_record has set its low byte.
+ */
 TIDE_INLINE void tide_ring_invalidate(union tide_ring_line *line, uint32_t position)
 {
-	if (tide_unlikely(atomic_load_explicit(&line->stamp, memory_order_relaxed) == position))
+	uint32_t old = atomic_load_explicit(&line->stamp, memory_order_relaxed);
+
+	if (tide_unlikely((old ^ position) <= UINT8_MAX))
 		atomic_store_explicit(&line->stamp, ~position, memory_order_relaxed);
 }
 
 /*
  * Writes a record. `payload` is copied if it goes inline, and else is in the bulk area already.
- * tide_ring_alert must follow, unless tide_ring_is_polled says otherwise.
+ * tide_ring_follow_up must follow, if tide_ring_needs_follow_up says so.
  */
 TIDE_INLINE void tide_ring_commit(struct tide_ring_writer *writer, struct tide_record record,
 				  const void *payload)
@@ -127,7 +108,6 @@ TIDE_INLINE void tide_ring_commit(struct tide_ring_writer *writer, struct tide_r
 	tide_copy_short((uint8_t *) line + sizeof(record), payload, first);
 	/* Orders the frame and the payload before the stamp. */
 	atomic_store_explicit(&line->stamp, position, memory_order_release);
-	tide_ring_prefetch(writer, position, record.length);
 }
 
 /* Something has come the other way, which ends a burst. Returns whether anything was written. */
@@ -137,19 +117,24 @@ TIDE_INLINE bool tide_ring_note_turn(struct tide_ring_writer *writer)
 
 	if (!written)
 		return false;
-	writer->burst_after = written < TIDE_RING_LONG_BURST ? TIDE_RING_BURST : 0;
+	writer->claim_after = writer->line + (written < TIDE_RING_LONG_BURST ? TIDE_RING_BURST : 0);
 	writer->turn = writer->line;
 	return true;
 }
 
 /*
- * A message has come the other way. If we sent one before it we are likely to reply, so our next
- * line is prefetched while the message is delivered. Any sooner, and the reader would take it back.
+ * Starts to win the next line, which is always free, for a reply to a record of that length: see
+ * reply.h for when. A prefetch holds up no later store, but the copies for a longer record give the
+ * reader time to share the line again.
  */
-TIDE_INLINE void tide_ring_expect_reply(const struct tide_ring_writer *writer)
+TIDE_INLINE void tide_ring_expect_reply(const struct tide_ring_writer *writer, uint32_t length)
 {
-	if (writer->turn != writer->line)
-		tide_prefetch_to_write(tide_ring_line_at(writer->ring, writer->line));
+	union tide_ring_line *line = tide_ring_line_at(writer->ring, writer->line);
+
+	if (tide_likely(length <= TIDE_RING_FIRST_LINE_MAX))
+		tide_prefetch_to_write(line);
+	else
+		tide_ring_dirty(line);
 }
 
 TIDE_INLINE bool tide_ring_is_polled(const struct tide_ring_writer *writer)
@@ -158,6 +143,17 @@ TIDE_INLINE bool tide_ring_is_polled(const struct tide_ring_writer *writer)
 	atomic_signal_fence(memory_order_seq_cst);
 	return atomic_load_explicit(&writer->ring->attention, memory_order_relaxed) ==
 	       TIDE_RING_POLLED;
+}
+
+TIDE_INLINE bool tide_ring_is_past_stretch(const struct tide_ring_writer *writer)
+{
+	return (int32_t) (writer->line - writer->claim_after) > 0;
+}
+
+TIDE_INLINE bool tide_ring_needs_follow_up(const struct tide_ring_writer *writer, uint32_t length)
+{
+	return tide_unlikely(length > TIDE_RING_FIRST_LINE_MAX ||
+			     tide_ring_is_past_stretch(writer) || !tide_ring_is_polled(writer));
 }
 
 #endif

@@ -7,6 +7,7 @@
 
 #include "transport/path.h"
 #include "transport/shm/memfd.h"
+#include "transport/shm/read.h"
 #include "util/memory.h"
 #include "util/process.h"
 

@@ -9,6 +9,7 @@
 
 #include "transport/channel.h"
 #include "transport/shm/pace.h"
+#include "transport/shm/reply.h"
 #include "transport/shm/ring_reader.h"
 #include "transport/shm/ring_writer.h"
 
@@ -45,6 +46,7 @@ struct tide_shm {
 	struct tide_ring_writer writer;
 	struct tide_ring_reader reader;
 	struct tide_pace pace;
+	struct tide_reply_timing reply;
 	struct tide_shm_iface *iface;
 	enum tide_ring_attention attention; /* as we last set it */
 	uint32_t bell_bit;
@@ -98,13 +100,26 @@ TIDE_INLINE struct tide_record tide_shm_record(struct tide_shm *shm, struct tide
 	};
 }
 
-/* `payload` is copied if it goes inline; a longer one is in the reserved place already. */
+/*
+ * `payload` is copied if it goes inline; a longer one is in the reserved place already. Returns
+ * whether tide_ring_follow_up is due, which is left to the caller so that this makes no call.
+ */
+TIDE_INLINE bool tide_shm_write(struct tide_shm *shm, struct tide_record record,
+				const void *payload)
+{
+	bool starts_turn = shm->writer.line == shm->writer.turn;
+
+	tide_ring_commit(&shm->writer, record, payload);
+	if (starts_turn)
+		tide_ring_expect_record(&shm->reader);
+	return tide_ring_needs_follow_up(&shm->writer, record.length);
+}
+
 TIDE_INLINE void tide_shm_commit(struct tide_shm *shm, struct tide_record record,
 				 const void *payload)
 {
-	tide_ring_commit(&shm->writer, record, payload);
-	if (tide_unlikely(!tide_ring_is_polled(&shm->writer)))
-		tide_ring_alert(&shm->writer);
+	if (tide_shm_write(shm, record, payload))
+		tide_ring_follow_up(&shm->writer, record.length);
 }
 
 /* The polling of rings, in iface.c. */
@@ -118,8 +133,5 @@ void tide_shm_iface_destroy(struct tide_iface *all);
 int tide_shm_iface_add(struct tide_shm_iface *iface, struct tide_shm *shm);
 void tide_shm_iface_start(struct tide_shm *shm);
 void tide_shm_iface_remove(struct tide_shm *shm);
-
-/* Delivers at least that many records if they are there; a batch of the fast path may go beyond. */
-void tide_shm_read(struct tide_shm *shm, unsigned records);
 
 #endif
