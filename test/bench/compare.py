@@ -167,7 +167,7 @@ class Contest:
         return turns
 
     def play_both(self, rows: list[Row], setup: Setup, count: int, seconds: int) -> None:
-        """A placement cannot be chosen, so each turn goes to the row that most lacks the present one."""
+        """No placement can be chosen, so each turn goes to the row that lacks the present one."""
         played = [(row, self.play(row, setup, 1)) for row in rows]
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline and any(

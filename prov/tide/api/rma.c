@@ -12,19 +12,17 @@ static int check_rma_iov(const struct fi_msg_rma *msg, size_t size)
 }
 
 /* Takes the first `size` bytes of the remote ranges, and returns how many ranges they touch. */
-static size_t fill_rma_iov(struct tide_rma_iov *rma_iov, const struct fi_rma_iov *ranges,
-			   size_t size)
+static size_t fill_rma_iov(struct tide_rma_iov *rma_iov, const struct fi_msg_rma *msg, size_t size)
 {
 	size_t count = 0;
 
 	do {
-		size_t length = tide_min(size, ranges[count].len);
+		const struct fi_rma_iov *range = &msg->rma_iov[count];
+		size_t length = tide_min(size, range->len);
 
-		rma_iov[count] =
-			(struct tide_rma_iov){ranges[count].addr, length, ranges[count].key};
+		rma_iov[count++] = (struct tide_rma_iov){range->addr, length, range->key};
 		size -= length;
-		count++;
-	} while (size);
+	} while (size && count < msg->rma_iov_count);
 	return count;
 }
 
@@ -40,7 +38,7 @@ static void describe(struct tide_op *op, const struct fi_msg_rma *msg,
 		op->payload = *local;
 	}
 	/* The tag is a union tide_rma_form, whose first byte is the number of ranges. */
-	op->frame.tag = fill_rma_iov(op->rma_iov, msg->rma_iov, local->size);
+	op->frame.tag = fill_rma_iov(op->rma_iov, msg, local->size);
 }
 
 static TIDE_NOINLINE ssize_t transfer_in_full(struct tide_context *context,
