@@ -188,6 +188,13 @@ TEST(rma, counters_on_the_endpoint_and_on_a_region_count_remote_accesses)
 	CHECK_EQ(fi_cntr_read(counters[0]), 2);
 	CHECK_EQ(fi_cntr_read(counters[1]), 4);
 	CHECK_EQ(fi_cntr_read(counters[2]), 2);
+
+	/* A word takes the target's fast path. A fetch counts as a read, and in the region too. */
+	for (enum op_kind kind = OP_WRITE; kind <= OP_FETCH_ADD; kind++)
+		expect_done(op_post(op_new(peer, kind, XFER(.size = 8, .key = 1))));
+	CHECK_EQ(fi_cntr_read(counters[0]), 4);
+	CHECK_EQ(fi_cntr_read(counters[1]), 5);
+	CHECK_EQ(fi_cntr_read(counters[2]), 4);
 	CHECK_EQ(self->completions, 0);
 
 	CHECK_EQ(fi_close(&counters[2]->fid), -FI_EBUSY);
