@@ -133,7 +133,7 @@ TIDE_INLINE struct tide_conn *route_line(const struct tide_tx_ctx *tx_ctx, size_
 		       : NULL;
 }
 
-/* It returns straight after any call that it makes, so a message of one line stays in registers. */
+/* Sends a message of one line itself. Each call is a tail call, so it saves no registers. */
 TIDE_INLINE ssize_t send_buffer(struct fid_ep *fid, const void *bytes, size_t size, void *desc,
 				struct send send)
 {

@@ -12,7 +12,7 @@ TIDE_INLINE bool is_next(struct tide_conn *conn, const volatile struct tide_reco
 	       tide_credits_regain(&conn->credits, record->credit);
 }
 
-/* The frame's type if it has no flags and is for this epoch's first context, and else more. */
+/* The frame's type. With flags, another context or another epoch, the value is above all types. */
 TIDE_INLINE uint32_t plain_type(const struct tide_conn *conn, uint32_t kind)
 {
 	return kind ^ tide_record_kind(0, 0, 0, conn->channel->epoch);

@@ -19,7 +19,7 @@ enum tide_gate {
 	TIDE_GATE_SHUT,	    /* there is no path, or either side has said BYE */
 	TIDE_GATE_CONTROL,  /* the orderly close is holding new requests back */
 	TIDE_GATE_REQUESTS, /* requests go through their queues */
-	TIDE_GATE_FAST,	    /* a short message may skip its queue, by the fast path */
+	TIDE_GATE_FAST,	    /* a short request may skip its queue, by the fast path */
 	TIDE_GATE_FAST_RING /* and that path may write the channel's ring itself */
 };
 
@@ -78,7 +78,7 @@ struct tide_conn_tx {
 
 /* The peer's requests. */
 struct tide_conn_rx {
-	/* The peer's queues in the first receive context. NULL shuts the fast path. */
+	/* The peer's queues in the first receive context. NULL keeps messages off the fast path. */
 	struct tide_peer_queues *queues;
 	struct tide_list xfers;
 	size_t data_frames; /* counts on, to show that the peer is sending */

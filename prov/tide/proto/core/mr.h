@@ -59,7 +59,7 @@ union tide_rma_form {
 	uint64_t tag;
 };
 
-/* As one word: a load of the tag would have to wait for stores to its fields. */
+/* The short form's tag, built as one word: loading it after stores to its fields would stall. */
 static inline uint64_t tide_rma_short_form(uint8_t kind, uint8_t op, uint8_t datatype,
 					   uint32_t size)
 {

@@ -101,7 +101,7 @@ void tide_op_requeue(struct tide_op *op);
 /* Moves an operation from its queue or list to TIDE_OP_STREAMING or TIDE_OP_UNACKED. */
 void tide_op_move(struct tide_op *op, enum tide_op_state state);
 
-/* Give an operation an id, by which the peer's frames name it, and take that away. */
+/* An id is what the peer's frames name an operation by. One is unused until it is added. */
 uint32_t tide_op_unused_id(struct tide_conn *conn, const struct tide_tx_ctx *tx_ctx);
 void tide_op_add_id(struct tide_op *op, uint32_t id);
 void tide_op_remove_id(struct tide_op *op);

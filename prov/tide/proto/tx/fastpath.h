@@ -71,8 +71,7 @@ TIDE_INLINE bool tide_fastpath_can_write(const struct tide_conn *conn, size_t si
 	       tide_ring_has_lines(&tide_shm_of(conn->channel)->writer);
 }
 
-/* Writes a frame with an inline payload, with no call. Returns whether tide_fastpath_follow_up must
- * follow. */
+/* Writes an inline frame, and makes no call. Returns whether tide_fastpath_follow_up is due. */
 TIDE_INLINE bool tide_fastpath_write(struct tide_conn *conn, struct tide_frame frame,
 				     const void *payload, size_t length)
 {

@@ -2,8 +2,7 @@
 
 void tide_shm_make_room(struct tide_shm *shm)
 {
-	/* In a dialogue the writer wins each line while it is polled, so this would gain nothing.
-	 */
+	/* Outside a burst the reader polls each line before it is written, which undoes this. */
 	if (tide_pace_in_bursts(&shm->pace, shm->reader.line))
 		tide_ring_dirty_lines(&shm->reader);
 	if (tide_ring_make_room(&shm->reader))

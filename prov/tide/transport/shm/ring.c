@@ -8,7 +8,7 @@
 /* Fresh memory is all zeros, which must not be the first stamp. */
 #define FIRST_LINE TIDE_RING_LINES
 
-/* Of a payload that is moved out. */
+/* How much tide_ring_move_out copies before it dirties that. */
 #define PIECE_SIZE 512
 
 static uint64_t pack(uint32_t line, uint32_t bulk)
@@ -84,7 +84,7 @@ void tide_ring_the_bell(struct tide_ring_writer *writer)
 		tide_bell_note_woken(writer->bell, sleep);
 }
 
-/* Claims that many lines from the next on, but for that one itself. */
+/* Claims the next `count` lines, except the first, which the reader is polling. */
 static void claim_lines(const struct tide_ring_writer *writer, uint32_t count)
 {
 	struct tide_ring *ring = writer->ring;

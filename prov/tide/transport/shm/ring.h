@@ -4,7 +4,7 @@
  * A record starts on a cache line, with its frame and a small payload. Its first word is its own
  * position, the *stamp*, stored last, so the reader polls the very line that brings the message. A
  * larger payload goes to the bulk area, at a place that both sides work out from the lengths so
- * far.
+ * far. The reader stores to lines and bulk bytes as well: see ring_reader.h.
  */
 #ifndef TIDE_TRANSPORT_SHM_RING_H
 #define TIDE_TRANSPORT_SHM_RING_H

@@ -49,8 +49,7 @@ void *tide_ring_reserve(struct tide_ring_writer *writer, size_t size);
 /* Looks at the reader's progress, and returns whether there is any since the last look. */
 bool tide_ring_refresh(struct tide_ring_writer *writer);
 
-/* Alerts the reader unless it is polling, and claims what more records of that length would need.
- */
+/* Alerts the reader unless it is polling, and claims room for more records of that length. */
 void tide_ring_follow_up(struct tide_ring_writer *writer, uint32_t length);
 
 void tide_ring_the_bell(struct tide_ring_writer *writer);
