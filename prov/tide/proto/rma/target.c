@@ -68,6 +68,24 @@ static void order_after_earlier_accesses(void)
 #endif
 }
 
+/*
+ * A word gets one store. A copy may make two, and the second could undo the reset of a flag that
+ * the application has just seen.
+ */
+TIDE_INLINE void write_short(void *to, const void *from, size_t size)
+{
+	if (size == sizeof(uint64_t))
+		memcpy(to, from, sizeof(uint64_t));
+	else if (size == sizeof(uint32_t))
+		memcpy(to, from, sizeof(uint32_t));
+	else if (size == sizeof(uint16_t))
+		memcpy(to, from, sizeof(uint16_t));
+	else if (size == sizeof(uint8_t))
+		memcpy(to, from, sizeof(uint8_t));
+	else
+		tide_copy_short(to, from, size);
+}
+
 /* Nothing would count a one-sided access. */
 static bool is_counted(const struct tide_mr *mr, const struct tide_rx_ctx *rx_ctx)
 {
@@ -182,7 +200,10 @@ static bool serve_write(struct request *request)
 	}
 	if (!permit(request, FI_REMOTE_WRITE))
 		return true;
-	tide_buffer_write(&request->memory, 0, request->bytes, request->length);
+	if (request->memory.count == 1 && request->length <= sizeof(uint64_t))
+		write_short(request->memory.parts[0].iov_base, request->bytes, request->length);
+	else
+		tide_buffer_write(&request->memory, 0, request->bytes, request->length);
 	if (request->length == envelope->size) {
 		note_written(envelope, &request->mrs, &request->memory);
 		return true;
@@ -366,7 +387,7 @@ bool tide_target_serve_short(struct tide_conn *conn, enum tide_frame_type type,
 		tide_arithmetic_apply(form.op, form.datatype, memory, operand, operand + form.size,
 				      result->bytes, 1);
 	else if (type == TIDE_FRAME_WRITE)
-		tide_copy_short(memory, operand, form.size);
+		write_short(memory, operand, form.size);
 	else
 		tide_copy_short(result->bytes, memory, form.size);
 	result->size = access & FI_REMOTE_READ ? form.size : 0;
