@@ -85,7 +85,7 @@ void fabric_heal(void)
 	filter("delete table ip cut");
 }
 
-/* Soft-RoCE does not connect again after its interface has been down under load. */
+/* Once an interface has been down under load, Soft-RoCE connects nobody again, not even rping. */
 void cable_pull(void)
 {
 	filter("add table ip cut; add chain ip cut in { type filter hook input priority 0; }; "

@@ -42,19 +42,20 @@ take_access(struct tide_conn *conn, const volatile struct tide_record *record,
 {
 	uint32_t length = record->length, cost = tide_credit_cost(length);
 	struct tide_frame fin = {.type = TIDE_FRAME_FIN, .id = record->id};
-	struct tide_short_result result;
+	struct tide_ring_writer *writer = &tide_shm_of(conn->channel)->writer;
+	size_t fetched;
 
 	if (tide_unlikely(length > TIDE_RING_FIRST_LINE_MAX || !may_serve(conn, cost)))
 		return false;
-	tide_ring_expect_reply(&tide_shm_of(conn->channel)->writer, length);
+	tide_ring_expect_reply(writer, length);
 	if (!tide_target_serve_short(conn, type, (union tide_rma_form){.tag = record->tag},
-				     (const void *) (record + 1), length, &result))
+				     (const void *) (record + 1), length, writer->draft, &fetched))
 		return false;
 	conn->channel->next_in++;
 	tide_credits_charge(&conn->credits, cost);
 	tide_credits_release(&conn->credits, cost);
-	if (tide_fastpath_write(conn, fin, result.bytes, result.size))
-		tide_fastpath_follow_up(conn, result.size);
+	if (tide_fastpath_write(conn, fin, writer->draft, fetched))
+		tide_fastpath_follow_up(conn, fetched);
 	return true;
 }
 

@@ -364,7 +364,7 @@ TIDE_INLINE uint64_t short_access(enum tide_frame_type type, union tide_rma_form
 
 bool tide_target_serve_short(struct tide_conn *conn, enum tide_frame_type type,
 			     union tide_rma_form form, const uint8_t *payload, size_t length,
-			     struct tide_short_result *result)
+			     void *result, size_t *result_size)
 {
 	const uint8_t *operand = payload + sizeof(struct tide_rma_start);
 	const struct tide_rx_ctx *rx_ctx = conn->ep->rx_ctxs;
@@ -385,13 +385,13 @@ bool tide_target_serve_short(struct tide_conn *conn, enum tide_frame_type type,
 	before_access(conn, form.size);
 	if (type == TIDE_FRAME_ATOMIC)
 		tide_arithmetic_apply(form.op, form.datatype, memory, operand, operand + form.size,
-				      result->bytes, 1);
+				      result, 1);
 	else if (type == TIDE_FRAME_WRITE)
 		write_short(memory, operand, form.size);
 	else
-		tide_copy_short(result->bytes, memory, form.size);
-	result->size = access & FI_REMOTE_READ ? form.size : 0;
-	tide_cntr_note(result->size ? rx_ctx->remote_reads : rx_ctx->remote_writes, form.size);
+		tide_copy_short(result, memory, form.size);
+	*result_size = access & FI_REMOTE_READ ? form.size : 0;
+	tide_cntr_note(*result_size ? rx_ctx->remote_reads : rx_ctx->remote_writes, form.size);
 	if (access & FI_REMOTE_WRITE)
 		tide_cntr_note(mr->writes, form.size);
 	return true;

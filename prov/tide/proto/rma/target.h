@@ -14,12 +14,8 @@ void tide_target_finish_write(struct tide_xfer *xfer);
 /* Stops the response to a long read that the peer has cancelled. */
 void tide_target_abort_read(struct tide_conn *conn, uint32_t id);
 
+/* The most that tide_target_serve_short fetches. */
 #define TIDE_SHORT_RESULT_MAX 24
-
-struct tide_short_result {
-	size_t size;
-	uint8_t bytes[TIDE_SHORT_RESULT_MAX];
-};
 
 /*
  * For the fast path: serves a request in the short form, without flags, for the first receive
@@ -28,6 +24,6 @@ struct tide_short_result {
  */
 bool tide_target_serve_short(struct tide_conn *conn, enum tide_frame_type type,
 			     union tide_rma_form form, const uint8_t *payload, size_t length,
-			     struct tide_short_result *result);
+			     void *result, size_t *result_size);
 
 #endif
