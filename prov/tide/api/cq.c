@@ -5,6 +5,9 @@
 /* A read that finds completions does not poll for input, except once in this many reads. */
 #define READS_PER_PROGRESS 16
 
+/* Of more entries than this, most were made long enough ago to be copied with wide loads. */
+#define FRESH_MAX 2
+
 struct tide_fid_cq {
 	struct fid_cq fid;
 	struct tide_cq cq;
@@ -52,7 +55,10 @@ TIDE_INLINE size_t copy_entries(const struct tide_cq *cq, char *to, size_t size,
 	const union tide_cq_slot *end = first + tide_min(count, tide_cq_contiguous(cq));
 
 	for (; slot != end && tide_likely(!has_failed(&slot->completion)); slot++, to += size) {
-		copy_entry(to, &slot->completion.entry, size);
+		if (end - first > FRESH_MAX)
+			memcpy(to, &slot->completion.entry, size);
+		else
+			copy_entry(to, &slot->completion.entry, size);
 		if (sources)
 			*sources++ = tide_av_id_source(&slot->completion.source);
 	}

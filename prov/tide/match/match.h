@@ -129,17 +129,11 @@ TIDE_INLINE void tide_match_post(struct tide_matcher *matcher, struct tide_poste
 /* For a receive that has just been unlinked. */
 void tide_match_unindex(struct tide_matcher *matcher, struct tide_posted *posted);
 
-/* For a receive that is not indexed. */
-TIDE_INLINE void tide_match_unpost_recent(struct tide_posted *posted)
+TIDE_INLINE void tide_match_unpost(struct tide_matcher *matcher, struct tide_posted *posted)
 {
 	tide_list_unlink(&posted->in_order);
 	if (posted->selector.source)
 		tide_list_unlink(&posted->of_source);
-}
-
-TIDE_INLINE void tide_match_unpost(struct tide_matcher *matcher, struct tide_posted *posted)
-{
-	tide_match_unpost_recent(posted);
 	if (tide_unlikely(posted->pattern != TIDE_POSTED_UNINDEXED))
 		tide_match_unindex(matcher, posted);
 }
@@ -151,18 +145,54 @@ TIDE_INLINE bool tide_match_misses_indexed(const struct tide_posted_queue *queue
 	       (queue->missed && queue->missed_source == source && queue->missed_tag == tag);
 }
 
-/* The oldest receive that is not indexed, if it is the match and no search is needed. */
-TIDE_INLINE struct tide_posted *
-tide_match_find_first(struct tide_matcher *matcher, const struct tide_source *source, uint64_t tag)
-{
-	struct tide_list *recent = &matcher->posted.recent;
-	struct tide_posted *first = tide_container(recent->next, struct tide_posted, in_order);
+/* Consecutive receives that messages take, from the oldest that is not indexed on. */
+struct tide_match_run {
+	struct tide_list *next;
+	size_t count;
+};
 
-	if (tide_likely(!tide_list_empty(recent) &&
+TIDE_INLINE struct tide_match_run tide_match_start_run(struct tide_matcher *matcher)
+{
+	return (struct tide_match_run){matcher->posted.recent.next, 0};
+}
+
+/* The receive after the run, if it is the match and no search is needed. */
+TIDE_INLINE struct tide_posted *tide_match_find_next(struct tide_matcher *matcher,
+						     struct tide_match_run run,
+						     const struct tide_source *source, uint64_t tag)
+{
+	struct tide_posted *next = tide_container(run.next, struct tide_posted, in_order);
+
+	if (tide_likely(run.next != &matcher->posted.recent &&
 			tide_match_misses_indexed(&matcher->posted, source, tag) &&
-			tide_selects(&first->selector, source, tag)))
-		return first;
+			tide_selects(&next->selector, source, tag)))
+		return next;
 	return NULL;
+}
+
+/* Adds that receive to the run. Nothing else may use the matcher until tide_match_end_run. */
+TIDE_INLINE void tide_match_extend_run(struct tide_match_run *run, struct tide_posted *next)
+{
+	assert(run->next == &next->in_order);
+	if (next->selector.source)
+		tide_list_unlink(&next->of_source);
+	run->next = next->in_order.next;
+	run->count++;
+}
+
+/* Unposts the run's receives, and returns the first. Each one's first word points to the next. */
+TIDE_INLINE struct tide_posted *tide_match_end_run(struct tide_matcher *matcher,
+						   struct tide_match_run run,
+						   struct tide_posted **last)
+{
+	struct tide_list *recent = &matcher->posted.recent, *first = recent->next;
+
+	_Static_assert(offsetof(struct tide_posted, in_order.next) == 0, "that is the first word");
+	assert(run.count);
+	*last = tide_container(run.next->prev, struct tide_posted, in_order);
+	recent->next = run.next;
+	run.next->prev = recent;
+	return tide_container(first, struct tide_posted, in_order);
 }
 
 struct tide_posted *tide_match_search_posted(struct tide_matcher *matcher,
@@ -172,7 +202,8 @@ struct tide_posted *tide_match_search_posted(struct tide_matcher *matcher,
 TIDE_INLINE struct tide_posted *
 tide_match_find_posted(struct tide_matcher *matcher, const struct tide_source *source, uint64_t tag)
 {
-	struct tide_posted *first = tide_match_find_first(matcher, source, tag);
+	struct tide_posted *first =
+		tide_match_find_next(matcher, tide_match_start_run(matcher), source, tag);
 
 	return first ? first : tide_match_search_posted(matcher, source, tag);
 }

@@ -60,19 +60,21 @@ static inline bool tide_pool_has_room(const struct tide_pool *pool)
 	return pool->spare_count < pool->spare_max;
 }
 
-/* Keeps an object even if the pool is over its limit. */
-static inline void tide_pool_keep(struct tide_pool *pool, void *object)
+/* Keeps `count` objects that are chained already, even if the pool is over its limit. */
+static inline void tide_pool_keep_chain(struct tide_pool *pool, void *first, void *last,
+					size_t count)
 {
-	if (TIDE_POOLS_KEEP)
-		tide_pool_push(pool, object);
-	else
-		free(object);
+	*(void **) last = pool->spare;
+	pool->spare = first;
+	pool->spare_count += count;
+	while (!TIDE_POOLS_KEEP && count--)
+		free(tide_pool_pop(pool));
 }
 
 static inline void tide_pool_put(struct tide_pool *pool, void *object)
 {
-	if (tide_likely(tide_pool_has_room(pool)))
-		tide_pool_keep(pool, object);
+	if (TIDE_POOLS_KEEP && tide_likely(tide_pool_has_room(pool)))
+		tide_pool_push(pool, object);
 	else
 		free(object);
 }

@@ -159,14 +159,15 @@ __attribute__((flatten)) bool tide_fastpath_take_oldest(struct tide_srx *srx,
 }
 
 /*
- * Completes the oldest receive in `slot`, and gives the place for the payload. Returns false unless
- * that receive is the message's. It calls no function, so that its callers stay in registers.
+ * Completes the receive after the run in `slot`, and gives the place for the payload. Returns false
+ * unless that receive is the message's. It makes no call, so that its callers stay in registers.
  */
-TIDE_INLINE bool fill_oldest(struct tide_conn *conn, const struct fastpath *fastpath,
-			     union tide_cq_slot *slot, struct fi_cq_tagged_entry entry, void **to)
+TIDE_INLINE bool fill_next(struct tide_conn *conn, const struct fastpath *fastpath,
+			   struct tide_match_run *run, union tide_cq_slot *slot,
+			   struct fi_cq_tagged_entry entry, void **to)
 {
 	struct tide_posted *posted =
-		tide_match_find_first(fastpath->matcher, fastpath->source, entry.tag);
+		tide_match_find_next(fastpath->matcher, *run, fastpath->source, entry.tag);
 	struct tide_recv *recv;
 	enum fit fit;
 
@@ -177,11 +178,21 @@ TIDE_INLINE bool fill_oldest(struct tide_conn *conn, const struct fastpath *fast
 	if (tide_unlikely(fit == FIT_NONE))
 		return false;
 	*to = complete(&slot->completion, conn->peer, recv, fit, entry);
-	if (tide_likely(fit == FIT_ALONE)) {
-		tide_match_unpost_recent(posted);
-		tide_pool_keep(&conn->worker->recvs, recv);
-	}
+	if (tide_likely(fit == FIT_ALONE))
+		tide_match_extend_run(run, posted);
 	return true;
+}
+
+TIDE_INLINE void free_run(struct tide_conn *conn, struct tide_matcher *matcher,
+			  struct tide_match_run run)
+{
+	struct tide_posted *first, *last;
+
+	_Static_assert(offsetof(struct tide_recv, posted) == 0, "a run is chained as a pool is");
+	if (tide_unlikely(!run.count))
+		return;
+	first = tide_match_end_run(matcher, run, &last);
+	tide_pool_keep_chain(&conn->worker->recvs, first, last, run.count);
 }
 
 TIDE_INLINE struct fi_cq_tagged_entry entry_of(const volatile struct tide_record *record,
@@ -195,20 +206,24 @@ TIDE_INLINE bool take_line(struct tide_conn *conn, const volatile struct tide_re
 			   uint32_t kind, bool tagged)
 {
 	uint32_t length = record->length;
+	struct tide_match_run run;
 	struct fastpath fastpath;
 	void *to;
 
-	if (tide_unlikely(
-		    length > TIDE_RING_FIRST_LINE_MAX ||
-		    tide_credit_cost(length) > tide_credits_rx_left(&conn->credits) ||
-		    !open_fastpath(&fastpath, conn->ep->rx_ctxs, conn->rx.queues, tagged) ||
-		    !tide_cq_has_room(fastpath.cq) || !tide_pool_has_room(&conn->worker->recvs) ||
-		    !fill_oldest(conn, &fastpath, tide_cq_slot(fastpath.cq, fastpath.cq->tail),
-				 entry_of(record, tide_recv_flags(tagged, kind & TIDE_KIND_CQ_DATA),
-					  length),
-				 &to)))
+	if (tide_unlikely(length > TIDE_RING_FIRST_LINE_MAX ||
+			  tide_credit_cost(length) > tide_credits_rx_left(&conn->credits) ||
+			  !open_fastpath(&fastpath, conn->ep->rx_ctxs, conn->rx.queues, tagged) ||
+			  !tide_cq_has_room(fastpath.cq) ||
+			  !tide_pool_has_room(&conn->worker->recvs)))
+		return false;
+	run = tide_match_start_run(fastpath.matcher);
+	if (tide_unlikely(!fill_next(
+		    conn, &fastpath, &run, tide_cq_slot(fastpath.cq, fastpath.cq->tail),
+		    entry_of(record, tide_recv_flags(tagged, kind & TIDE_KIND_CQ_DATA), length),
+		    &to)))
 		return false;
 	tide_copy_short(to, (const void *) (record + 1), length);
+	free_run(conn, fastpath.matcher, run);
 	fastpath.cq->tail++;
 	conn->channel->next_in++;
 	count_in(conn, 1, length);
@@ -222,45 +237,61 @@ bool tide_fastpath_take_message(struct tide_conn *conn, const volatile struct ti
 						   : take_line(conn, record, kind, false);
 }
 
-/* Takes the inline records of one kind that return no more credit and fill the oldest receives. */
-TIDE_INLINE bool take_in_order(struct tide_conn *conn, const struct fastpath *fastpath,
-			       struct tide_ring_reader *reader, uint32_t kind, bool tagged)
+/*
+ * Takes the inline records of one kind and length that return no more credit and fill the oldest
+ * receives, as far as the end of the ring.
+ */
+TIDE_INLINE bool take_alike(struct tide_conn *conn, const struct fastpath *fastpath,
+			    struct tide_ring_reader *reader, uint32_t kind, bool tagged,
+			    uint32_t length)
 {
-	uint64_t flags = tide_recv_flags(tagged, kind & TIDE_KIND_CQ_DATA);
-	uint32_t sequence = conn->channel->next_in, bytes = 0, count;
-	struct tide_ring_reader ahead = *reader;
-	union tide_cq_slot *slot;
-	const union tide_cq_slot *end;
+	const uint32_t credit = conn->credits.regained, lines = tide_ring_lines_for(length);
+	const uint64_t flags = tide_recv_flags(tagged, kind & TIDE_KIND_CQ_DATA);
+	const union tide_ring_line *line = tide_ring_line_at(reader->ring, reader->line);
+	union tide_cq_slot *slot = &fastpath->cq->slots[fastpath->cq->tail];
+	const union tide_cq_slot *end =
+		slot + tide_min(TIDE_BATCH_MAX, tide_ring_records_to_end(reader, lines));
+	struct tide_match_run run = tide_match_start_run(fastpath->matcher);
+	uint32_t sequence = conn->channel->next_in, position = reader->line, count;
 
-	if (tide_unlikely(!tide_cq_has_batch_room(fastpath->cq, TIDE_BATCH_MAX) ||
-			  !tide_pool_has_room(&conn->worker->recvs) ||
-			  tide_credits_rx_left(&conn->credits) < BATCH_CREDIT_MAX))
-		return false;
-	slot = &fastpath->cq->slots[fastpath->cq->tail];
-	end = slot + TIDE_BATCH_MAX;
 	do {
-		const volatile struct tide_record *record = tide_ring_peek(&ahead);
-		uint32_t length = record->length;
+		const volatile struct tide_record *record = &line->record;
 		void *to;
 
-		if (tide_unlikely(record->kind != kind || record->sequence != sequence ||
-				  record->credit != conn->credits.regained ||
-				  length > TIDE_RING_INLINE_MAX ||
-				  !fill_oldest(conn, fastpath, slot,
-					       entry_of(record, flags, length), &to)))
+		if (tide_unlikely(record->kind != kind || record->length != length ||
+				  record->sequence != sequence || record->credit != credit ||
+				  !fill_next(conn, fastpath, &run, slot,
+					     entry_of(record, flags, length), &to)))
 			break;
-		tide_copy_short(to, tide_ring_advance(&ahead, length), length);
+		tide_copy_short(to, (const void *) (record + 1), length);
 		sequence++;
-		bytes += length;
-	} while (++slot != end && tide_ring_has_record(&ahead));
+		position += lines;
+		line += lines;
+	} while (++slot != end && tide_ring_line_holds(line, position));
 	count = sequence - conn->channel->next_in;
 	if (!count)
 		return false;
-	reader->line = ahead.line;
+	free_run(conn, fastpath->matcher, run);
+	reader->line = position;
 	conn->channel->next_in = sequence;
 	fastpath->cq->tail += count;
-	count_in(conn, count, bytes);
+	count_in(conn, count, count * length);
 	return true;
+}
+
+TIDE_INLINE bool take_in_order(struct tide_conn *conn, const struct fastpath *fastpath,
+			       struct tide_ring_reader *reader, uint32_t kind, bool tagged,
+			       uint32_t length)
+{
+	if (tide_unlikely(length > TIDE_RING_INLINE_MAX ||
+			  !tide_cq_has_batch_room(fastpath->cq, TIDE_BATCH_MAX) ||
+			  !tide_pool_has_room(&conn->worker->recvs) ||
+			  tide_credits_rx_left(&conn->credits) < BATCH_CREDIT_MAX))
+		return false;
+	/* One or two words get a loop of their own, in which the copy has no branch. */
+	if (length >= 8 && length <= 16)
+		return take_alike(conn, fastpath, reader, kind, tagged, length);
+	return take_alike(conn, fastpath, reader, kind, tagged, length);
 }
 
 /* Takes the records of one kind that tide_fastpath_receive would, until the writer is due room. */
@@ -304,12 +335,17 @@ static TIDE_NOINLINE __attribute__((flatten)) bool take_any(struct tide_conn *co
 TIDE_INLINE bool take_batch(struct tide_conn *conn, struct tide_ring_reader *reader, uint32_t kind,
 			    bool tagged)
 {
+	uint32_t length = tide_ring_peek(reader)->length;
 	struct fastpath fastpath;
 
 	if (tide_unlikely(!open_fastpath(&fastpath, conn->ep->rx_ctxs, conn->rx.queues, tagged)))
 		return false;
-	return take_in_order(conn, &fastpath, reader, kind, tagged) ||
-	       take_any(conn, fastpath, reader, kind);
+	if (!take_in_order(conn, &fastpath, reader, kind, tagged, length))
+		return take_any(conn, fastpath, reader, kind);
+	/* Messages of mixed lengths would otherwise make a batch each. */
+	if (tide_ring_has_record(reader) && tide_ring_peek(reader)->length != length)
+		take_any(conn, fastpath, reader, kind);
+	return true;
 }
 
 bool tide_fastpath_take_messages(struct tide_conn *conn, struct tide_ring_reader *reader,

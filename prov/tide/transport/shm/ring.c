@@ -84,15 +84,26 @@ void tide_ring_the_bell(struct tide_ring_writer *writer)
 		tide_bell_note_woken(writer->bell, sleep);
 }
 
+static void dirty_lines(struct tide_ring *ring, uint32_t start, uint32_t count)
+{
+	while (count) {
+		union tide_ring_line *line = tide_ring_line_at(ring, start);
+		uint32_t run =
+			(uint32_t) tide_min(count, TIDE_RING_LINES - start % TIDE_RING_LINES);
+
+		for (const union tide_ring_line *end = line + run; line != end; line++)
+			tide_ring_dirty(line);
+		start += run;
+		count -= run;
+	}
+}
+
 /* Claims the next `count` lines, except the first, which the reader is polling. */
 static void claim_lines(const struct tide_ring_writer *writer, uint32_t count)
 {
-	struct tide_ring *ring = writer->ring;
-	uint32_t first = writer->line;
-
-	count = (uint32_t) tide_min(count, writer->line_limit - first);
-	for (uint32_t i = 1; i < count; i++)
-		tide_ring_dirty(tide_ring_line_at(ring, first + i));
+	count = (uint32_t) tide_min(count, writer->line_limit - writer->line);
+	if (count > 1)
+		dirty_lines(writer->ring, writer->line + 1, count - 1);
 }
 
 static void dirty_bulk(struct tide_ring *ring, uint32_t start, uint32_t end)
@@ -135,8 +146,7 @@ void tide_ring_follow_up(struct tide_ring_writer *writer, uint32_t length)
 
 void tide_ring_dirty_lines(const struct tide_ring_reader *reader)
 {
-	for (uint32_t at = reader->line_told; at != reader->line; at++)
-		tide_ring_dirty(tide_ring_line_at(reader->ring, at));
+	dirty_lines(reader->ring, reader->line_told, reader->line - reader->line_told);
 }
 
 /* Dirties the bulk area up to that position, unless that would slow the writer down. */

@@ -41,10 +41,20 @@ void tide_ring_dirty_lines(const struct tide_ring_reader *reader);
 /* Tells the writer what has been consumed. Returns whether it is asleep, waiting for that. */
 bool tide_ring_make_room(struct tide_ring_reader *reader);
 
+TIDE_INLINE bool tide_ring_line_holds(const union tide_ring_line *line, uint32_t position)
+{
+	return atomic_load_explicit(&line->stamp, memory_order_acquire) == position;
+}
+
 TIDE_INLINE bool tide_ring_has_record(const struct tide_ring_reader *reader)
 {
-	return atomic_load_explicit(&tide_ring_line_at(reader->ring, reader->line)->stamp,
-				    memory_order_acquire) == reader->line;
+	return tide_ring_line_holds(tide_ring_line_at(reader->ring, reader->line), reader->line);
+}
+
+/* How many records of that many lines would start before the ring wraps. */
+TIDE_INLINE uint32_t tide_ring_records_to_end(const struct tide_ring_reader *reader, uint32_t lines)
+{
+	return (TIDE_RING_LINES - reader->line % TIDE_RING_LINES + lines - 1) / lines;
 }
 
 /*
