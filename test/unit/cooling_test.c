@@ -51,6 +51,7 @@ Test(cooling, a_record_that_shows_only_after_the_reader_has_let_go_is_found)
 	tide_shm_commit(&shm, tide_shm_record(&shm, (struct tide_frame){0}), "");
 	tide_progress_poll(&progress);
 	cr_assert(delivered == 1 && tide_ring_is_polled(&shm.writer));
+	cr_assert_not(shm.pace.rests_until, "a link's first record was taken for a burst");
 
 	/* The writer has seen that just now, and so rings no bell. */
 	cr_assert(iface->poller.arm(&iface->poller));

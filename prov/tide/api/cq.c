@@ -51,18 +51,20 @@ TIDE_INLINE void copy_entry(void *to, const struct fi_cq_tagged_entry *from, siz
 TIDE_INLINE size_t copy_entries(const struct tide_cq *cq, char *to, size_t size, size_t count,
 				fi_addr_t *sources)
 {
-	const union tide_cq_slot *first = tide_cq_slot(cq, cq->head), *slot = first;
-	const union tide_cq_slot *end = first + tide_min(count, tide_cq_contiguous(cq));
+	const union tide_cq_slot *slot = tide_cq_slot(cq, cq->head);
+	size_t copied = 0;
 
-	for (; slot != end && tide_likely(!has_failed(&slot->completion)); slot++, to += size) {
-		if (end - first > FRESH_MAX)
+	count = tide_min(count, tide_cq_contiguous(cq));
+	for (; copied < count && tide_likely(!has_failed(&slot->completion));
+	     copied++, slot++, to += size) {
+		if (count > FRESH_MAX)
 			memcpy(to, &slot->completion.entry, size);
 		else
 			copy_entry(to, &slot->completion.entry, size);
 		if (sources)
 			*sources++ = tide_av_id_source(&slot->completion.source);
 	}
-	return (size_t) (slot - first);
+	return copied;
 }
 
 static TIDE_NOINLINE ssize_t take_any(struct tide_fid_cq *queue, char *to, size_t count,

@@ -116,6 +116,7 @@ TEST(firewalled, L12_a_watching_receive_waits_for_the_peer_to_dial)
 	expect_pending(receive);
 	post_send(peer, XFER(.addr = insert_peer(peer, self), .size = SMALL, .seed = 1));
 	expect_payload(receive, SMALL, 1);
+	AWAIT(sentinels_of(self) == (expected_path() != FI_TIDE_PATH_SHM));
 	node_kill(peer);
 	start = now_ms();
 	AWAIT(state_of(self, 0) == FI_TIDE_LINK_DOWN);

@@ -9,7 +9,8 @@ static bool may_start(const struct tide_conn *conn, const struct tide_tx_ctx *tx
 
 	return counts[TIDE_TXQ_BACKLOG] < tx_ctx->queue_size &&
 	       !(tx_ctx->order && (counts[TIDE_TXQ_LONG_SENDS] || counts[TIDE_TXQ_LONG_READS])) &&
-	       conn->worker->ops.spare && tide_reserve_admits_request(conn->worker);
+	       (tide_likely(conn->worker->ops.spare) || tide_pool_fill(&conn->worker->ops, 1)) &&
+	       tide_reserve_admits_request(conn->worker);
 }
 
 static void write_request(struct tide_conn *conn, const struct tide_short_access *access,

@@ -58,6 +58,7 @@ static void warm_up(struct tide_shm *shm)
 	iface->hot[iface->hot_count] = shm;
 	set_hot_count(iface, iface->hot_count + 1);
 	shm->swept_at_line = shm->reader.line - 1;
+	shm->pace = tide_pace_at(shm->reader.line);
 	set_attention(shm, attention_when_hot(iface));
 	sweep_later(iface);
 }

@@ -19,12 +19,18 @@
 /* About as many misses as a core can have outstanding. */
 #define TIDE_PACE_FETCH_MAX 32U
 
-/* Positions are the reader's, in lines. All zeros is a new one. */
+/* Positions are the reader's, in lines. */
 struct tide_pace {
 	uint64_t rests_until; /* 0 unless it is resting */
 	uint32_t burst_start;
 	uint32_t burst_length; /* what is expected: that of the last one */
 };
+
+/* For a ring that has just begun to be polled, of which nothing is expected. */
+static inline struct tide_pace tide_pace_at(uint32_t position)
+{
+	return (struct tide_pace){.burst_start = position};
+}
 
 /* A burst starts at this position. */
 static inline void tide_pace_turn(struct tide_pace *pace, uint32_t position)
