@@ -61,7 +61,7 @@ def parse_arguments() -> argparse.Namespace:
     add("-n", "--turns", type=positive, help="how often each contestant runs")
     add("-t", "--ms", type=positive, help="how long each run measures")
     add("-b", "--both", type=positive, metavar="SECONDS",
-        help="go on for up to that long, until each contestant has its turns with both placements")
+        help="go on for up to that long, until each row has its turns with both placements")
     add("-x", "--without", default="", help="contestants to leave out, such as ucx,libfabric")
     add("-1", "--one-buffer", action="store_true",
         help="receive a whole window into one buffer, as ucx_perftest does")
@@ -120,14 +120,16 @@ def placement(result: Result) -> str | None:
 
 
 def with_cores(turns: list[Turn], where: str) -> list[Turn]:
-    return [{name: result for name, result in turn.items() if placement(result) in (where, "")}
+    """A run that has no placement is compared with any."""
+    return [{name: result for name, result in turn.items()
+             if not where or placement(result) in (where, "")}
             for turn in turns]
 
 
-def fewest_runs(turns: list[Turn], where: str) -> int:
-    """How many runs with that placement the contestant that has the fewest has."""
+def runs_made(turns: list[Turn], where: str) -> int:
+    """The most runs that any contestant has with that placement. One that sleeps may get none."""
     placed = with_cores(turns, where)
-    return min((len(values(placed, name)) for name in turns[-1]), default=sys.maxsize)
+    return max((len(values(placed, name)) for name in turns[-1]), default=sys.maxsize)
 
 
 class Contest:
@@ -171,9 +173,9 @@ class Contest:
         played = [(row, self.play(row, setup, 1)) for row in rows]
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline and any(
-                fewest_runs(turns, where) < count for _, turns in played for where in PLACEMENTS):
+                runs_made(turns, where) < count for _, turns in played for where in PLACEMENTS):
             where = placement(Measure("line").run(replace(setup, budget_ms=1))) or "near"
-            runs, _, number = min((fewest_runs(turns, where), len(turns), number)
+            runs, _, number = min((runs_made(turns, where), len(turns), number)
                                   for number, (_, turns) in enumerate(played))
             if runs < count:
                 self.play_turn(played[number][0], setup, played[number][1])
@@ -219,7 +221,8 @@ class Contest:
         return f"{text} (at most {bound.at_most:g}: {self.verdict(median(found) <= bound.at_most)})"
 
     def find_cliff(self, row: Row, turns: list[Turn], where: str) -> str | None:
-        times = values(turns, "tide")
+        if not (times := values(turns, "tide")):
+            return None
         before, self.previous[where] = self.previous.get(where), (row, median(times))
         if not before or before[0].case != row.case:
             return None

@@ -319,8 +319,11 @@ Test(pin, nothing_is_kept_where_userfaultfd_is_denied)
 	uint8_t *bytes = map_at(NULL, SIZE, MAP_PRIVATE);
 
 	cr_assert(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-	cr_assert(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
-			 &(struct sock_fprog){tide_count(deny), deny}));
+	if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
+		  &(struct sock_fprog){tide_count(deny), deny})) {
+		cr_assert(errno == EINVAL && prctl(PR_GET_SECCOMP) < 0);
+		cr_skip_test("needs seccomp");
+	}
 	open_cache(TIDE_MIB);
 	cr_assert_eq(use(bytes, SIZE) + use(bytes, SIZE), 2);
 	cr_assert_eq(locked, 0);
