@@ -24,8 +24,11 @@
 /* TCP gets this long to connect. A new dial then starts, sooner than TCP's own retries would. */
 #define CONNECT_MS 2000
 
-/* After this many failures of a local transport that the peer has, the network will do. */
-#define LOCAL_FAILURES_MAX 4
+/*
+ * After this many failures of a local transport that the peer has, the network will do. With their
+ * backoff they take an eighth of a second, in which a peer that is full can evict other links.
+ */
+#define LOCAL_FAILURES_MAX 8
 
 /* A probe leaves the application this part of the descriptors, and at least this many. */
 #define PROBE_SPARE_PARTS 32
