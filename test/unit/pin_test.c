@@ -11,6 +11,7 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include <criterion/criterion.h>
@@ -223,10 +224,22 @@ static void *unmap_on_request(void *unused)
 	return unused;
 }
 
+/* Far below the other mappings, or any thread's next mmap could take a hole that is made in it. */
+static uint8_t *map_apart(size_t size)
+{
+	uint8_t *hint = map_at(NULL, size, MAP_PRIVATE) - 16384 * TIDE_MIB;
+	uint8_t *bytes =
+		mmap(hint, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	cr_assert_neq(bytes, MAP_FAILED);
+	return bytes;
+}
+
 /* The address is free as soon as munmap has begun, which is before the monitor hears of it. */
 Test(pin, an_address_that_another_thread_is_still_unmapping_is_not_taken_for_the_old)
 {
-	uint8_t *bytes = map_at(NULL, 3 * SIZE, MAP_PRIVATE) + SIZE;
+	uint8_t *bytes = map_apart(3 * SIZE) + SIZE;
+	time_t deadline = time(NULL) + 50;
 	pthread_t thread;
 
 	open_watching_cache(TIDE_MIB);
@@ -240,8 +253,11 @@ Test(pin, an_address_that_another_thread_is_still_unmapping_is_not_taken_for_the
 		tide_pin_put(&cache, pin);
 		to_unmap = bytes;
 		while (syscall(SYS_mmap, bytes, SIZE, PROT_READ | PROT_WRITE,
-			       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) < 0)
+			       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) < 0) {
+			if (time(NULL) > deadline)
+				cr_assert_fail("the address never became free");
 			sched_yield();
+		}
 	}
 	finished = true;
 	pthread_join(thread, NULL);
